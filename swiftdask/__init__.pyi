@@ -1,0 +1,16 @@
+from . import costs as costs
+from .cluster.ingest import ingest as ingest
+from .estimators.baselines import CPALS as CPALS
+from .estimators.baselines import CPAPR as CPAPR
+from .estimators.baselines import CPNMU as CPNMU
+from .estimators.baselines import GCP as GCP
+from .estimators.baselines import SimilarityCP as SimilarityCP
+from .estimators.baselines import SupervisedCP as SupervisedCP
+from .estimators.persistence import load_model as load_model
+from .estimators.swift import SWIFT as SWIFT
+from .service.client import Job as Job
+from .service.client import jobs as jobs
+from .service.client import submit as submit
+from .storage.reading import read as read
+from .tensor.sparse_tensor import SparseTensor as SparseTensor
+from .transport.distance import wasserstein_distance as wasserstein_distance

@@ -1,0 +1,1 @@
+"""Scores, rank selection, plots and the report."""

@@ -1,0 +1,1 @@
+"""Dask: the cluster runner and out-of-core ingest."""

@@ -1,0 +1,1 @@
+"""SWIFT and the baselines, as scikit-learn estimators."""

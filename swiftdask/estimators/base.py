@@ -1,0 +1,145 @@
+"""What SWIFT and the baselines share: input, the runner, the driver, and the fitted attributes."""
+
+import logging
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from numbers import Integral, Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils._param_validation import Interval
+from sklearn.utils.validation import check_is_fitted
+
+from swiftdask.cluster.choice import open_runner
+from swiftdask.native.arrays import Floats
+from swiftdask.runners.base import Runner
+from swiftdask.solver.driver import Observer, Progress, Step, drive
+from swiftdask.solver.model import CPModel
+from swiftdask.solver.starts import make_start
+from swiftdask.tensor.base import Tensor, mode_number
+from swiftdask.tensor.conversion import as_tensor
+
+logger = logging.getLogger(__name__)
+
+
+class CPEstimator(TransformerMixin, BaseEstimator, ABC):  # type: ignore[misc]
+    """A CP factorization. A subclass gives its parameters, its step, and its projection of new slices.
+
+    Attributes
+    ----------
+    weights_
+        (rank,) weights of the components, largest first.
+    factors_
+        One (size, rank) array for each mode, with columns that sum to one.
+    objective_
+        The estimator's loss at the returned model.
+    n_iter_
+        The number of iterations taken.
+    history_
+        The ``objective`` and the elapsed ``seconds``. Row k is after k iterations, and row 0 is the start.
+    modes_, labels_
+        The names of the modes, and each one's labels by its name.
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        "rank": [Interval(Integral, 1, None, closed="left")],
+        "init": [str, "array-like"],
+        "max_iter": [Interval(Integral, 0, None, closed="left")],
+        "tol": [Interval(Real, 0, None, closed="left")],
+        "random_state": [Interval(Integral, 0, None, closed="left"), None],
+        "n_jobs": [
+            Interval(Integral, None, -1, closed="right"),
+            Interval(Integral, 1, None, closed="left"),
+            None,
+        ],
+    }
+
+    rank: int
+    init: Any
+    max_iter: int
+    tol: float
+    random_state: int | None
+    n_jobs: int | None
+
+    @abstractmethod
+    def _step(self, tensor: Tensor, y: Any, runner: Runner) -> Step:
+        """Prepare the method's iteration on `tensor`, and set the fitted attributes that are its own."""
+
+    @abstractmethod
+    def _project(self, tensor: Tensor, mode: int, runner: Runner) -> Floats:
+        """Fit one row for each index of `mode`, with the other factors fixed and unweighted.
+
+        `tensor` matches the model in the other modes. A row may not depend on the other rows.
+        """
+
+    def fit(self, X: Any, y: Any = None, *, client: Any = None, observers: Sequence[Observer] = ()) -> Self:
+        """Factorize a tensor.
+
+        Parameters
+        ----------
+        X
+            A tensor, or an array from NumPy, SciPy or ``sparse``.
+        y
+            One outcome for each sample. Only supervised estimators use it.
+        client
+            The Dask client to run on. By default the current one, or else local threads.
+        observers
+            Functions that are given the fit's progress, at the start and after every iteration.
+        """
+        self._validate_params()
+        tensor = as_tensor(X)
+        if tensor.nnz == 0:
+            raise ValueError("The tensor is empty: it has no positive entries, so there is nothing to fit.")
+        logger.info("Fitting %s of rank %d to %s", type(self).__name__, self.rank, tensor)
+        rng = np.random.default_rng(self.random_state)
+        with open_runner(client, self.n_jobs) as runner:
+            step = self._step(tensor, y, runner)
+            start = make_start(self.init, tensor, int(self.rank), runner, rng)
+            progress = drive(step, start, max_iter=self.max_iter, tol=self.tol, observers=observers)
+        self._adopt(tensor, progress)
+        if self.tol > 0 and self.max_iter > 0 and not progress.has_converged(self.tol):
+            message = f"The fit was still improving after max_iter={self.max_iter} iterations."
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        return self
+
+    def transform(self, X: Any, *, mode: str | int = 0, client: Any = None) -> Floats | pd.DataFrame:
+        """Return the loadings of new slices on the components, with the other factors fixed."""
+        check_is_fitted(self, "factors_")
+        with open_runner(client, self.n_jobs) as runner:
+            return self._project(as_tensor(X), mode_number(self.modes_, mode), runner)
+
+    def _adopt(self, tensor: Tensor, progress: Progress) -> None:
+        self.modes_, self.labels_ = tensor.modes, dict(tensor.labels)
+        self.weights_, self.factors_ = progress.iterate.model.largest_first()
+        self.objective_ = progress.iterate.objective
+        self.n_iter_ = progress.iteration
+        history = {"objective": progress.objectives, "seconds": progress.seconds}
+        self.history_ = pd.DataFrame(history).rename_axis("iteration")
+
+    @property
+    def _model(self) -> CPModel:
+        check_is_fitted(self, "factors_")
+        return CPModel(self.weights_, self.factors_)
+
+    def factor(self, mode: str | int) -> pd.DataFrame:
+        """Return one mode's factor, with a row for each label and a column for each component."""
+        factors = self._model.factors
+        number = mode_number(self.modes_, mode)
+        return pd.DataFrame(factors[number], self.labels_[self.modes_[number]]).rename_axis(
+            columns="component"
+        )
+
+    def components(self, top: int = 10) -> pd.DataFrame:
+        """Return each component's `top` labels in every mode: component, mode, label and loading."""
+        if top < 1:
+            raise ValueError(f"top must be at least 1, not {top}.")
+        listed = []
+        for component in range(len(self._model.weights)):
+            for mode, factor in zip(self.modes_, self.factors_, strict=True):
+                largest = pd.Series(factor[:, component], self.labels_[mode]).nlargest(top)
+                listed += [(component, mode, label, loading) for label, loading in largest.items()]
+        return pd.DataFrame(listed, columns=["component", "mode", "label", "loading"])

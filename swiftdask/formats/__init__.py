@@ -1,0 +1,1 @@
+"""Tables and tensor files, in and out."""

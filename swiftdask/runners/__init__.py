@@ -1,0 +1,1 @@
+"""Where work on blocks runs: the runner protocol, and local threads."""

@@ -1,0 +1,1 @@
+"""Fits that run beside a Dask scheduler and outlive their client."""

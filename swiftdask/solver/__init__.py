@@ -1,0 +1,1 @@
+"""Starts, passes over blocks, updates, and the driver loop."""

@@ -1,0 +1,1 @@
+"""Zarr: tensor stores, checkpoints and models."""

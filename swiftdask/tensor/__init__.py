@@ -1,0 +1,1 @@
+"""The labelled sparse tensor and its blocks of fibres."""

@@ -1,0 +1,1 @@
+"""Optimal transport on fibres: the solvers, and distances."""
