@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from numbers import Integral
+from typing import Any
 
 import pandas as pd
 
@@ -20,11 +21,14 @@ class Tensor(ABC):
         The name of each mode.
     labels
         The labels of each mode, by its name. A mode without labels has a ``pandas.RangeIndex``.
+    attrs
+        JSON values that stores and models keep, such as how the tensor's table was read.
     """
 
     shape: tuple[int, ...]
     modes: tuple[str, ...]
     labels: Mapping[str, pd.Index]
+    attrs: dict[str, Any]
 
     @property
     def ndim(self) -> int:

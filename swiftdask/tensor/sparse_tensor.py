@@ -31,6 +31,8 @@ class SparseTensor(Tensor):
         The modes' names. By default, mode0, mode1 and so on.
     labels
         Distinct labels for some or all of the modes, by name.
+    attrs
+        JSON values to keep with the tensor.
 
     Examples
     --------
@@ -50,10 +52,12 @@ class SparseTensor(Tensor):
         *,
         modes: Sequence[str] | None = None,
         labels: Mapping[str, Any] | None = None,
+        attrs: Mapping[str, Any] | None = None,
     ) -> None:
         self.shape = checks.checked_shape(shape)
         self.modes = checks.checked_modes(modes, self.ndim)
         self.labels = checks.checked_labels(labels, self.modes, self.shape)
+        self.attrs = dict(attrs or {})
         columns = checks.checked_columns(coords, self.modes, self.shape)
         columns, summed = canonical_entries(columns, checks.checked_values(values, columns))
         self._columns: Indices = frozen(columns)
@@ -90,7 +94,9 @@ class SparseTensor(Tensor):
 
     def with_values(self, values: ArrayLike) -> "SparseTensor":
         """Return a tensor with other values at the same coordinates."""
-        return SparseTensor(self.coords, values, self.shape, modes=self.modes, labels=self.labels)
+        return SparseTensor(
+            self.coords, values, self.shape, modes=self.modes, labels=self.labels, attrs=self.attrs
+        )
 
     def to_sparse(self) -> Any:
         """Return the tensor as a ``sparse.COO``."""
@@ -129,7 +135,9 @@ class SparseTensor(Tensor):
         if is_labelled(sample_labels) and sample_labels[chosen].is_unique:
             labels[self.modes[0]] = sample_labels[chosen]
         shape = (len(chosen), *self.shape[1:])
-        return SparseTensor(columns.T, self._values[entries], shape, modes=self.modes, labels=labels)
+        return SparseTensor(
+            columns.T, self._values[entries], shape, modes=self.modes, labels=labels, attrs=self.attrs
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_blocks": {}}
