@@ -1,0 +1,1 @@
+"""The steps of the CP methods that SWIFT is compared with."""
