@@ -1,1 +1,8 @@
-"""Ground costs: the interface that solvers see, and the recipes that make one."""
+"""Ground costs: the interface that solvers see, and the recipes that make one.
+
+The public names are listed in ``__init__.pyi`` and imported on first use.
+"""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

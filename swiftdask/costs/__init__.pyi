@@ -1,0 +1,17 @@
+from .base import Cost as Cost
+from .base import DenseCost as DenseCost
+from .base import NeighbourCost as NeighbourCost
+from .features import Cycle as Cycle
+from .features import Features as Features
+from .features import Haversine as Haversine
+from .features import Line as Line
+from .given import Graph as Graph
+from .given import Identity as Identity
+from .given import Uniform as Uniform
+from .learned import Cosine as Cosine
+from .learned import Embedding as Embedding
+from .notes import CostWarning as CostWarning
+from .recipe import Recipe as Recipe
+from .resolve import Neighbours as Neighbours
+from .sets import Hierarchy as Hierarchy
+from .sets import Sets as Sets

@@ -1,0 +1,141 @@
+"""Costs that the user states outright: a matrix, a graph, or one number for every move."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+
+from swiftdask.costs.base import Cost, DenseCost, NeighbourCost
+from swiftdask.costs.labels import finite_numbers, keyed, listing, locate, positions_in
+from swiftdask.costs.recipe import Mode, Recipe, check_positive
+from swiftdask.costs.structured import UniformCost
+from swiftdask.native.arrays import Array, Floats
+
+_MOST_GRAPH_PLACES = 2**26
+
+
+@dataclass(frozen=True, eq=False)
+class Matrix(Recipe):
+    """A square matrix, taken as it is: an array in the mode's order, or a DataFrame matched by label."""
+
+    matrix: Any
+
+    def build(self, mode: Mode) -> Cost:
+        if isinstance(self.matrix, pd.DataFrame):
+            frame = keyed(self.matrix, mode.labels)
+            rows = positions_in(frame.index, mode.labels, "the matrix's rows")
+            columns = positions_in(frame.columns, mode.labels, "the matrix's columns")
+            matrix = finite_numbers(frame.iloc[rows, columns])
+        else:
+            given = np.asarray(self.matrix)
+            if given.dtype.kind not in "biuf" or given.ndim == 0:
+                raise ValueError(f"expected a matrix of numbers, a recipe or None, not {self.matrix!r:.60}.")
+            if given.shape != (mode.size, mode.size):
+                raise ValueError(
+                    f"the matrix has shape {given.shape}, but the mode has size {mode.size}, so it must be "
+                    f"{(mode.size, mode.size)}. For features, use swiftdask.costs.Features."
+                )
+            matrix = given
+        # Solvers read columns. The copy also keeps a fitted model safe from changes to the user's array.
+        matrix = np.array(matrix, dtype=np.float64, order="F")
+        if matrix.size and not 0 <= matrix.min() <= matrix.max() < np.inf:
+            row, column = np.argwhere(~np.isfinite(matrix) | (matrix < 0))[0]
+            raise _bad_move(mode.labels, row, column, matrix[row, column])
+        return DenseCost(matrix)
+
+
+@dataclass(frozen=True, eq=False)
+class Graph(Recipe):
+    """The moves that are allowed, with their costs. Staying in place is always allowed, and free by default.
+
+    Parameters
+    ----------
+    edges
+        A DataFrame with three columns: the model's label, the data's label and the cost. An edge goes both
+        ways unless its reverse is listed too, and edges to labels that the mode lacks are left out. Or a
+        SciPy sparse matrix, whose stored entries are the allowed ones of the cost matrix.
+    """
+
+    edges: Any
+
+    def build(self, mode: Mode) -> Cost:
+        return self.graph(mode, mode.size)
+
+    def graph(self, mode: Mode, k: int) -> NeighbourCost:
+        listed = self._stored(mode) if scipy.sparse.issparse(self.edges) else self._listed(mode)
+        stays = np.arange(mode.size)
+        sources, targets, costs = map(np.concatenate, zip(listed, (stays, stays, 0.0 * stays), strict=True))
+        if (wrong := np.flatnonzero(~np.isfinite(costs) | (costs < 0))).size:
+            raise _bad_move(mode.labels, sources[wrong[0]], targets[wrong[0]], costs[wrong[0]])
+
+        first = np.unique(sources * mode.size + targets, return_index=True)[1]
+        order = first[np.lexsort((costs[first], sources[first] != targets[first], targets[first]))]
+        sources, targets, costs = sources[order], targets[order], costs[order]
+        places = np.arange(len(targets)) - np.searchsorted(targets, targets)
+        k = min(k, int(places.max(initial=0)) + 1)
+        if k * mode.size > _MOST_GRAPH_PLACES:
+            raise ValueError(
+                f"{listing(mode.labels[[targets[places.argmax()]]])} has {k:,} neighbours, and that many for "
+                f"each of {mode.size:,} indices is too many. Keep the nearest with swiftdask.costs.Neighbours."
+            )
+        kept = places < k
+        neighbours = np.repeat(stays.astype(np.int32)[:, None], k, axis=1)
+        table = np.full((mode.size, k), np.inf)
+        neighbours[targets[kept], places[kept]] = sources[kept]
+        table[targets[kept], places[kept]] = costs[kept]
+        return NeighbourCost(neighbours, table, f"given graph of up to {k} neighbours")
+
+    def _stored(self, mode: Mode) -> tuple[Array, Array, Floats]:
+        if self.edges.shape != (mode.size, mode.size):
+            raise ValueError(f"the graph has shape {self.edges.shape}, but the mode has size {mode.size}.")
+        entries = self.edges.tocsr().tocoo()
+        return entries.row, entries.col, entries.data
+
+    def _listed(self, mode: Mode) -> tuple[Array, Array, Floats]:
+        """Return the table's edges, and then their reverses, which count only where they are new."""
+        if not isinstance(self.edges, pd.DataFrame) or self.edges.shape[1] != 3:
+            raise ValueError(
+                "a graph is a sparse matrix, or a table of three columns: label, label and cost."
+            )
+        edges = self.edges.drop_duplicates()
+        sources, targets = (locate(pd.Index(edges.iloc[:, end]), mode.labels) for end in (0, 1))
+        known = (sources >= 0) & (targets >= 0)
+        if not known.any():
+            raise ValueError(f"no edge joins two of the mode's labels, which are {listing(mode.labels)}.")
+        sources, targets, costs = sources[known], targets[known], finite_numbers(edges.iloc[known, [2]])[:, 0]
+        if (again := pd.Index(sources * mode.size + targets).duplicated()).any():
+            pair = mode.labels[[sources[again][0], targets[again][0]]]
+            raise ValueError(f"the edge {listing(pair)} is listed with different costs. Keep one.")
+        return np.append(sources, targets), np.append(targets, sources), np.tile(costs, 2)
+
+
+@dataclass(frozen=True)
+class Uniform(Recipe):
+    """The same `cost` for every move between two different indices."""
+
+    cost: float = 1.0
+
+    def __post_init__(self) -> None:
+        check_positive("cost", self.cost)
+
+    def build(self, mode: Mode) -> UniformCost:
+        return UniformCost(mode.size, float(self.cost), f"uniform, {self.cost:g} a move")
+
+
+@dataclass(frozen=True)
+class Identity(Recipe):
+    """No transport: each cell is compared with itself alone. Unlike ``None``, the mode keeps its term."""
+
+    def build(self, mode: Mode) -> Cost:
+        stays = np.arange(mode.size, dtype=np.int32)[:, None]
+        return NeighbourCost(stays, np.zeros((mode.size, 1)), "identity: no mass moves")
+
+
+def _bad_move(labels: pd.Index, source: int, target: int, cost: float) -> ValueError:
+    fault = "NaN" if np.isnan(cost) else f"negative ({cost:g})" if cost < 0 else "infinite"
+    return ValueError(
+        f"the entry at ({listing(labels[[source, target]])}) is {fault}. Costs must be finite and "
+        "nonnegative. To forbid a move, leave it out of a swiftdask.costs.Graph."
+    )

@@ -1,0 +1,121 @@
+"""Matching the labels of a user's table to those of a mode, whatever their order and type."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from swiftdask.native.arrays import Array, Floats
+from swiftdask.tensor.base import is_labelled
+
+_NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal"}
+_DATES = {"datetime64", "datetime", "date", "period"}
+
+
+def locate(given: pd.Index, labels: pd.Index) -> Array:
+    """Return the position in `labels` of each given label, or -1 if it is not there.
+
+    Text is compared with text as it is. It is read as numbers or dates only where the other side has them.
+    """
+    given, labels = _plain(given), _plain(labels)
+    positions = pd.Series(np.arange(len(labels)), labels.astype(str))
+    found = positions[~positions.index.duplicated()].reindex(given.astype(str), fill_value=-1).to_numpy()
+    kinds = {given.inferred_type, labels.inferred_type}
+    if (found >= 0).all() or not kinds & (_NUMBERS | _DATES):
+        return found
+
+    read = _times if kinds & _DATES else _numbers
+    # Labels that matched as text are spoken for. That also keeps long integers from meeting as floats.
+    free = np.setdiff1d(np.arange(len(labels)), found)
+    values, wanted = read(labels[free]), read(given).where(found < 0)
+    free, values = free[values.notna()], values.dropna()
+    clashes = values.duplicated(keep=False)
+    if (ambiguous := clashes & values.isin(wanted)).any():
+        raise ValueError(
+            f"the labels {listing(labels[free[ambiguous]])} cannot be told apart by their value. "
+            "Give the table's labels as text."
+        )
+    matched = values[~clashes].get_indexer(wanted)
+    return np.where(found >= 0, found, np.append(free[~clashes], -1)[matched])
+
+
+def positions_in(given: pd.Index, labels: pd.Index, where: str) -> Array:
+    """Return the position in `given` of each of a mode's labels, all of which must be there once."""
+    found = locate(given, labels)
+    counts = require_all(found, given, labels, where)
+    if counts.max(initial=0) > 1:
+        raise ValueError(f"{where} hold {listing(labels[counts > 1])} more than once. Keep one of each.")
+    return np.argsort(found)[np.count_nonzero(found < 0) :]
+
+
+def require_all(found: Array, given: pd.Index, labels: pd.Index, where: str) -> Array:
+    """Return how often `locate` found each of a mode's labels, and refuse if it missed any."""
+    counts = np.bincount(found[found >= 0], minlength=len(labels))
+    if counts.all():
+        return counts
+    missing = labels[counts == 0]
+    remedy = "Add them, or leave them out of the data."
+    if len(missing) == len(labels) or not is_labelled(labels):
+        remedy = (
+            f"They hold {listing(given)}. Index the table by label, or give an array in the mode's order."
+        )
+    raise ValueError(
+        f"{where} lack {len(missing):,} of the mode's {len(labels):,} labels: {listing(missing)}. {remedy}"
+    )
+
+
+def keyed(table: pd.DataFrame | pd.Series, labels: pd.Index) -> pd.DataFrame:
+    """Return a table indexed by its labels: the column that is named as the mode, or else its index."""
+    frame = table.to_frame() if isinstance(table, pd.Series) else table
+    if labels.name in frame.columns and frame.shape[1] > 1:
+        return frame.set_index(labels.name)
+    return frame
+
+
+def rows_for(table: Any, labels: pd.Index) -> pd.DataFrame:
+    """Return a row for each of a mode's labels: by label from pandas, and in order from anything else."""
+    if isinstance(table, pd.DataFrame | pd.Series):
+        frame = keyed(table, labels)
+        if not frame.index.is_unique:
+            frame = frame[
+                ~frame.set_axis(range(frame.shape[1]), axis=1).reset_index().duplicated().to_numpy()
+            ]
+        return frame.iloc[positions_in(frame.index, labels, "the table's rows")].set_axis(labels)
+    array = np.asarray(table)
+    if array.ndim not in (1, 2) or len(array) != len(labels):
+        raise ValueError(f"it needs a row for each of {len(labels):,} indices, but has shape {array.shape}.")
+    return pd.DataFrame(array, labels)
+
+
+def finite_numbers(frame: pd.DataFrame) -> Floats:
+    """Return a table's cells as finite numbers."""
+    numeric = all(dtype.kind in "biuf" for dtype in set(frame.dtypes))
+    converted = frame if numeric else frame.astype(str).apply(pd.to_numeric, errors="coerce")
+    numbers = converted.to_numpy(np.float64, na_value=np.nan)
+    if not np.isfinite(numbers).all():
+        row, column = np.argwhere(~np.isfinite(numbers))[0]
+        raise ValueError(
+            f"row {listing(frame.index[[row]])}, column {listing(frame.columns[[column]])} holds "
+            f"{frame.iat[row, column]!s:.40}, which is not a finite number. Correct it or leave it out."
+        )
+    return numbers
+
+
+def listing(labels: pd.Index) -> str:
+    """Return the first few labels, for a message."""
+    shown = [repr(label) if isinstance(label, str) else str(label) for label in labels[:3]]
+    return ", ".join(shown + ["..."] * (len(labels) > 3))
+
+
+def _plain(labels: pd.Index) -> pd.Index:
+    labels = labels.to_flat_index()
+    return pd.Index(np.asarray(labels), tupleize_cols=False) if labels.dtype == "category" else labels
+
+
+def _numbers(labels: pd.Index) -> pd.Index:
+    return pd.Index(pd.to_numeric(labels.astype(str), errors="coerce"), dtype=np.float64)
+
+
+def _times(labels: pd.Index) -> pd.Index:
+    times = labels.to_timestamp() if isinstance(labels, pd.PeriodIndex) else labels
+    return pd.to_datetime(times.astype(str), errors="coerce", format="ISO8601", utc=True)

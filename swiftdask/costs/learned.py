@@ -1,0 +1,179 @@
+"""Costs learned from the tensor itself."""
+
+import logging
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Literal
+
+import numpy as np
+import scipy.sparse
+
+from swiftdask.costs import marginals
+from swiftdask.costs.base import Cost, DenseCost, NeighbourCost
+from swiftdask.costs.given import Uniform
+from swiftdask.costs.marginals import Sparse
+from swiftdask.costs.neighbours import nearest, nearest_rows
+from swiftdask.costs.notes import sampled_moves
+from swiftdask.costs.recipe import LONGEST_DENSE, NEIGHBOURS, Mode, Recipe, check_count
+from swiftdask.costs.structured import CosineCost
+from swiftdask.native.arrays import Array, Floats, Indices
+from swiftdask.tensor.blocks import FibreBlock
+
+logger = logging.getLogger(__name__)
+
+_VECTORS = {"presence": "presence vectors", "tfidf": "TF-IDF vectors", "fibres": "rows of the unfolding"}
+# Vectors with more entries than this are gathered on a sample of their coordinates, to bound the memory.
+MOST_GATHERED = 20_000_000
+# Where the typical cosine distance is below this, nearly every sample holds nearly every index.
+_ALIKE = 0.1
+
+
+@dataclass(frozen=True)
+class Cosine(Recipe):
+    """Cosine distances between vectors taken from the data: dense up to 4,096 indices, 16 neighbours above.
+
+    Parameters
+    ----------
+    vectors
+        ``"presence"``: for an index, the 0/1 vector of the samples that hold it; for a sample, that of the
+        indices it holds in every other mode. ``"tfidf"``: the same with TF-IDF weights of the counts.
+        ``"fibres"``: the rows of the mode's unfolding.
+    """
+
+    vectors: Literal["presence", "tfidf", "fibres"] = "presence"
+
+    def __post_init__(self) -> None:
+        if self.vectors not in _VECTORS:
+            raise ValueError(f"vectors must be one of {', '.join(_VECTORS)}, not {self.vectors!r}.")
+
+    def build(self, mode: Mode) -> Cost:
+        if mode.size > LONGEST_DENSE:
+            return self.graph(mode, NEIGHBOURS)
+        return DenseCost(_cosine_distances(self._gram(mode)), self._description)
+
+    def graph(self, mode: Mode, k: int) -> NeighbourCost:
+        return nearest_rows(_gather(mode, self.vectors), k, mode.runner, self._description)
+
+    @property
+    def _description(self) -> str:
+        return f"cosine distance between {_VECTORS[self.vectors]}"
+
+    def _gram(self, mode: Mode) -> Floats:
+        tensor, number, runner = mode.tensor, mode.number, mode.runner
+        if self.vectors == "fibres":
+            function = partial(_fibre_gram, mode.size, tensor.sum() / tensor.nnz)
+            return marginals.as_dense(runner.fold(function, tensor.blocks(number), operator.add))
+        if number == 0:
+            return marginals.as_dense(marginals.gram(_gather(mode, self.vectors).T))
+        return marginals.sample_gram(tensor, number, runner, _weighing(mode, number, self.vectors))
+
+
+@dataclass(frozen=True)
+class Embedding(Recipe):
+    """Cosine distances in a latent semantic embedding: the leading singular vectors of the TF-IDF marginal.
+
+    Indices that never meet in a sample are near if they keep the same company. Above 4,096 indices the cost
+    is a graph of 16 neighbours. For an embedding of your own, use `Features`.
+
+    Parameters
+    ----------
+    dimensions
+        The number of singular vectors.
+    """
+
+    dimensions: int = 32
+
+    def __post_init__(self) -> None:
+        check_count("dimensions", self.dimensions)
+
+    def build(self, mode: Mode) -> Cost:
+        return self.graph(mode, NEIGHBOURS) if mode.size > LONGEST_DENSE else self._embed(mode)
+
+    def graph(self, mode: Mode, k: int) -> NeighbourCost:
+        return nearest(self._embed(mode), k, mode.runner)
+
+    def _embed(self, mode: Mode) -> CosineCost:
+        from sklearn.utils.extmath import randomized_svd
+
+        vectors = _gather(mode, "tfidf")
+        dimensions = min(int(self.dimensions), *vectors.shape)
+        basis = randomized_svd(vectors, dimensions, random_state=0)[2]
+        return CosineCost.of(vectors @ basis.T, f"cosine distance in a {dimensions}-dimensional embedding")
+
+
+def automatic_cost(mode: Mode) -> Cost | None:
+    """Return what ``"auto"`` gives a mode."""
+    if mode.number == 0:
+        return None
+    cost = Cosine().build(mode)
+    if not isinstance(cost, DenseCost) or mode.size == 1 or np.median(sampled_moves(cost)) >= _ALIKE:
+        return cost
+    # Free moves would let the model put a fibre's mass anywhere, and leave this mode's factor undetermined.
+    reason = "nearly every sample holds every index, so the data tell no indices apart"
+    return replace(Uniform().build(mode), description=f"uniform, as {reason}")
+
+
+def _cosine_distances(gram: Floats) -> Floats:
+    """Turn a Gram matrix into cosine distances, in place. A zero vector is at distance 1 from the others."""
+    lengths = np.sqrt(gram.diagonal())
+    lengths[lengths == 0] = 1
+    gram /= np.outer(lengths, -lengths)
+    gram += 1
+    np.fill_diagonal(gram, 0)
+    return np.maximum(gram, 0, out=gram)
+
+
+def _weighing(mode: Mode, number: int, vectors: str) -> Callable[[Sparse], Sparse]:
+    """Return the function that weighs rows of the marginal of mode `number`."""
+    if vectors == "presence":
+        return marginals.presence
+    holders = marginals.holder_counts(mode.tensor, number, mode.runner)
+    return partial(marginals.tfidf, holders=holders, n_samples=mode.tensor.shape[0])
+
+
+def _gather(mode: Mode, vectors: str) -> Sparse:
+    """Return a vector for each index of the mode, as the rows of a matrix of bounded size."""
+    tensor, runner = mode.tensor, mode.runner
+    if vectors == "fibres":
+        function = partial(_sampled_fibres, mode.size, _kept_share(mode, tensor.nnz))
+        parts = runner.fold(function, tensor.blocks(mode.number), operator.iadd)
+        return scipy.sparse.vstack(parts, format="csr").T.tocsr()
+
+    sources = [mode.number] if mode.number else range(1, tensor.ndim)
+    entries = tensor.nnz * len(sources)
+    if entries > MOST_GATHERED:
+        entries = sum(int(marginals.holder_counts(tensor, source, runner).sum()) for source in sources)
+    share, rng = _kept_share(mode, entries), np.random.default_rng(0)
+    parts = []
+    for source in sources:
+        kept = rng.random(tensor.shape[0 if mode.number else source]) < share
+        select = partial(_weigh_and_thin, _weighing(mode, source, vectors), kept, mode.number > 0)
+        parts.append(marginals.sample_marginal(tensor, source, runner, select))
+    return parts[0].T.tocsr() if mode.number else scipy.sparse.hstack(parts, format="csr")
+
+
+def _kept_share(mode: Mode, entries: int) -> float:
+    share = MOST_GATHERED / entries
+    if share < 1:
+        logger.info("The cost of %s is estimated from %.2g%% of the data", mode.name, 100 * share)
+    return share
+
+
+def _weigh_and_thin(
+    weigh: Callable[[Sparse], Sparse], kept: Array, by_sample: bool, samples: Indices, rows: Sparse
+) -> Sparse:
+    rows = weigh(rows).copy()
+    rows.data *= np.repeat(kept[samples], np.diff(rows.indptr)) if by_sample else kept[rows.indices]
+    rows.eliminate_zeros()
+    return rows
+
+
+def _fibre_gram(size: int, unit: float, block: FibreBlock) -> Floats | Sparse:
+    return marginals.gram(marginals.fibre_rows(block, size) / unit)
+
+
+def _sampled_fibres(size: int, share: float, block: FibreBlock) -> list[Sparse]:
+    kept = np.random.default_rng(block.nnz).random(block.n_fibres) < share
+    return [marginals.fibre_rows(block, size)[kept]]

@@ -1,0 +1,98 @@
+"""The compiled search for the sparse rows with the largest inner products."""
+
+from typing import TypeAlias
+
+from swiftdask.native.arrays import Array, Floats, Indices
+from swiftdask.native.jit import kernel, routine
+
+Compressed: TypeAlias = tuple[Array, ...]
+"""The offsets, indices and values of a matrix, by rows or by columns."""
+
+
+@kernel
+def search_rows(
+    rows: Compressed,
+    columns: Compressed,
+    window: int,
+    first: int,
+    scratch: tuple[Array, Indices, Array],
+    found: Indices,
+    products: Floats,
+) -> None:
+    """Find candidates for the rows from `first` on, and their exact inner products with those rows.
+
+    Parameters
+    ----------
+    rows, columns
+        One matrix of positive entries in both forms. Each column lists its rows in order.
+    window
+        How many rows a row meets in each of its columns, around its own place there.
+    scratch
+        Zeros for each row, room for one more index than there are rows, and zeros for each column.
+    found, products
+        (rows searched, candidates) zeros, to be filled. A place that is not needed keeps its zero.
+    """
+    offsets, indices, values = rows
+    starts, holders, weights = columns
+    scores, met, spread = scratch
+    for place in range(len(found)):
+        row, count = first + place, 0
+        for entry in range(offsets[row], offsets[row + 1]):
+            start, stop = starts[indices[entry]], starts[indices[entry] + 1]
+            if stop - start > window:
+                middle = _position(holders, start, stop, row)
+                start = min(max(middle - window // 2, start), stop - window)
+                stop = start + window
+            value = values[entry]
+            for other in range(start, stop):
+                holder = holders[other]
+                # Written without a branch, which would be mispredicted. The test against the number of rows
+                # matters only where products underflow, so that a row seems new more than once.
+                met[count] = holder
+                count += (scores[holder] == 0) & (count < len(scores))
+                scores[holder] += value * weights[other]
+        scores[row] = 0
+        _keep_best(scores, met, count, found[place], products[place])
+        _rescore(rows, row, spread, found[place], products[place])
+
+
+@routine
+def _position(holders: Indices, low: int, high: int, row: int) -> int:
+    while low < high:
+        middle = (low + high) // 2
+        if holders[middle] < row:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+@routine
+def _keep_best(scores: Array, met: Indices, count: int, best: Indices, best_scores: Floats) -> None:
+    """Move the highest scores to a sorted list, and leave `scores` at zero."""
+    last = len(best) - 1
+    for number in range(count):
+        score = scores[met[number]]
+        scores[met[number]] = 0
+        if score > best_scores[last]:
+            place = last
+            while place > 0 and best_scores[place - 1] < score:
+                best[place], best_scores[place] = best[place - 1], best_scores[place - 1]
+                place -= 1
+            best[place], best_scores[place] = met[number], score
+
+
+@routine
+def _rescore(rows: Compressed, row: int, spread: Array, best: Indices, best_scores: Floats) -> None:
+    """Replace the candidates' partial scores by whole inner products."""
+    offsets, indices, values = rows
+    for entry in range(offsets[row], offsets[row + 1]):
+        spread[indices[entry]] = values[entry]
+    for place in range(len(best)):
+        if best_scores[place] > 0:
+            product = 0.0
+            for entry in range(offsets[best[place]], offsets[best[place] + 1]):
+                product += spread[indices[entry]] * values[entry]
+            best_scores[place] = product
+    for entry in range(offsets[row], offsets[row + 1]):
+        spread[indices[entry]] = 0
