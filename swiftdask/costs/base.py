@@ -27,6 +27,10 @@ class Cost(ABC):
     def columns(self, indices: Indices) -> Floats:
         """Return ``C[:, indices].T``: one row for each data index, infinite where a move is forbidden."""
 
+    @abstractmethod
+    def between(self, model: Indices, data: Indices) -> Floats:
+        """Return ``C[model][:, data]``, in time that does not grow with the length of the mode."""
+
     def to_dense(self) -> Floats:
         """Return the whole matrix."""
         return self.columns(np.arange(self.size, dtype=np.int32)).T
@@ -45,6 +49,9 @@ class DenseCost(Cost):
 
     def columns(self, indices: Indices) -> Floats:
         return self.matrix.T[indices]
+
+    def between(self, model: Indices, data: Indices) -> Floats:
+        return self.matrix[np.ix_(model, data)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,3 +80,9 @@ class NeighbourCost(Cost):
             columns, (np.arange(len(indices))[:, None], self.neighbours[indices]), self.costs[indices]
         )
         return columns
+
+    def between(self, model: Indices, data: Indices) -> Floats:
+        entries = np.full((len(model), len(data)), np.inf)
+        for neighbours, costs in zip(self.neighbours[data].T, self.costs[data].T, strict=True):
+            np.minimum(entries, costs, out=entries, where=model[:, None] == neighbours)
+        return entries

@@ -79,8 +79,8 @@ class Haversine(Recipe):
         degrees = finite_numbers(frame)
         if (wrong := (np.abs(degrees) > [90, 360]).any(axis=1)).any():
             raise ValueError(
-                f"{listing(frame.index[wrong][:1])} is at {tuple(degrees[wrong][0].tolist())}, which is not a "
-                "latitude and a longitude in degrees. Are the columns swapped?"
+                f"{listing(frame.index[wrong][:1])} is at {tuple(degrees[wrong][0].tolist())}, which is "
+                "not a latitude and a longitude in degrees. Are the columns swapped?"
             )
         latitude, longitude = np.radians(degrees).T
         points = np.column_stack([_on_circle(longitude) * np.cos(latitude)[:, None], np.sin(latitude)])

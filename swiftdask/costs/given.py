@@ -77,8 +77,8 @@ class Graph(Recipe):
         k = min(k, int(places.max(initial=0)) + 1)
         if k * mode.size > _MOST_GRAPH_PLACES:
             raise ValueError(
-                f"{listing(mode.labels[[targets[places.argmax()]]])} has {k:,} neighbours, and that many for "
-                f"each of {mode.size:,} indices is too many. Keep the nearest with swiftdask.costs.Neighbours."
+                f"{listing(mode.labels[[targets[places.argmax()]]])} has {k:,} neighbours, and that many "
+                f"for each of {mode.size:,} indices is too many. Keep the nearest with costs.Neighbours."
             )
         kept = places < k
         neighbours = np.repeat(stays.astype(np.int32)[:, None], k, axis=1)

@@ -107,7 +107,7 @@ def _nearest_by_point(cost: PointCost, k: int, runner: Runner) -> NeighbourCost:
         others, chords = nearest_points(cost.points[placed], k - 1, runner)
         found[placed], costs[placed] = (
             placed[others],
-            np.where(np.isinf(chords), np.inf, cost.between(chords)),
+            np.where(np.isinf(chords), np.inf, cost.of_chords(chords)),
         )
     if cosine:
         costs[costs > 1 - 1e-12] = np.inf  # An index of no similarity is no neighbour.

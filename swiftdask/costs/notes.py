@@ -43,8 +43,8 @@ def warn_of_scale(cost: Cost, mode: str, rho: float, lam: float) -> None:
         )
     elif rho * typical < _BLURRED and not isinstance(cost, NeighbourCost):
         note = (
-            f"The cost of {mode!r} tells no indices apart at rho={rho:g}: a typical move costs {typical:.3g}, "
-            "so mass spreads freely. Rescale it so that unrelated indices cost about 1, or choose another."
+            f"The cost of {mode!r} tells no indices apart at rho={rho:g}: a typical move costs "
+            f"{typical:.3g}, so mass spreads freely. Rescale it so that unrelated indices cost about 1."
         )
     else:
         return

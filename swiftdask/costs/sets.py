@@ -107,6 +107,6 @@ class Hierarchy(Recipe):
 
 
 def _set_cost(owners: Array, members: Array, size: int, description: str) -> SetCost:
-    shape = (size, members.max(initial=0) + 1)
+    shape = (size, int(members.max(initial=0)) + 1)
     sets = scipy.sparse.csr_array((np.ones(len(owners)), (owners, members)), shape=shape)
-    return SetCost(sets.indptr.astype(np.int64), sets.indices.astype(np.int32), description)
+    return SetCost(sets.indptr.astype(np.int64), sets.indices.astype(np.int32), shape[1], description)

@@ -1,5 +1,9 @@
-"""Costs that make their columns on demand, in memory that grows only with the length of the mode."""
+"""Costs that make their columns on demand, in memory that grows only with the length of the mode.
 
+All are symmetric, and free on the diagonal.
+"""
+
+from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Self
 
@@ -7,12 +11,26 @@ import numpy as np
 import scipy.sparse
 
 from swiftdask.costs.base import Cost
-from swiftdask.costs.marginals import Sparse, unit_rows
+from swiftdask.costs.marginals import Sparse
 from swiftdask.native.arrays import Floats, Indices, Offsets
 
 
+class _StructuredCost(Cost):
+    @abstractmethod
+    def _moves(self, first: Indices, second: Indices | slice) -> Floats:
+        """Return a new (first, second) array of costs. Those from an index to itself may be anything."""
+
+    def columns(self, indices: Indices) -> Floats:
+        columns = self._moves(indices, slice(None))
+        columns[np.arange(len(indices)), indices] = 0
+        return columns
+
+    def between(self, model: Indices, data: Indices) -> Floats:
+        return np.where(model[:, None] == data, 0, self._moves(model, data))
+
+
 @dataclass(frozen=True, eq=False)
-class UniformCost(Cost):
+class UniformCost(_StructuredCost):
     """The same cost for every move between two of `length` indices."""
 
     length: int
@@ -23,12 +41,12 @@ class UniformCost(Cost):
     def size(self) -> int:
         return self.length
 
-    def columns(self, indices: Indices) -> Floats:
-        return _free_to_stay(np.full((len(indices), self.length), self.cost), indices)
+    def _moves(self, first: Indices, second: Indices | slice) -> Floats:
+        return np.full((len(first), self.length if isinstance(second, slice) else len(second)), self.cost)
 
 
 @dataclass(frozen=True, eq=False)
-class PointCost(Cost):
+class PointCost(_StructuredCost):
     """A cost that rises with the straight distance between (size, dimensions) `points`."""
 
     points: Floats
@@ -38,14 +56,14 @@ class PointCost(Cost):
     def size(self) -> int:
         return len(self.points)
 
-    def between(self, chords: Floats) -> Floats:
+    def of_chords(self, chords: Floats) -> Floats:
         """Return the costs of moves between points at these straight distances."""
         return chords
 
-    def columns(self, indices: Indices) -> Floats:
+    def _moves(self, first: Indices, second: Indices | slice) -> Floats:
         from scipy.spatial.distance import cdist
 
-        return self.between(cdist(self.points[indices], self.points))
+        return self.of_chords(cdist(self.points[first], self.points[second]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +72,7 @@ class ArcCost(PointCost):
 
     radius: float
 
-    def between(self, chords: Floats) -> Floats:
+    def of_chords(self, chords: Floats) -> Floats:
         return 2 * self.radius * np.arcsin(np.minimum(chords / (2 * self.radius), 1))
 
 
@@ -68,43 +86,42 @@ class CosineCost(PointCost):
         lengths = np.hypot.reduce(np.abs(vectors), axis=1, keepdims=True)
         return cls(vectors / np.where(lengths > 0, lengths, 1), description)
 
-    def between(self, chords: Floats) -> Floats:
+    def of_chords(self, chords: Floats) -> Floats:
         return chords * chords / 2
 
-    def columns(self, indices: Indices) -> Floats:
-        return _distances(self.points[indices] @ self.points.T, indices)
+    def _moves(self, first: Indices, second: Indices | slice) -> Floats:
+        return _distances(self.points[first] @ self.points[second].T)
 
 
 @dataclass(frozen=True, eq=False)
-class SetCost(Cost):
+class SetCost(_StructuredCost):
     """The cosine distance between sets, 1 − |A ∩ B| / √(|A| |B|). An empty set costs 1 to reach.
 
-    Index i has the distinct members ``members[offsets[i]:offsets[i + 1]]``, numbered from zero.
+    Index i has the distinct members ``members[offsets[i]:offsets[i + 1]]``, numbered below `n_members`.
     """
 
     offsets: Offsets
     members: Indices
+    n_members: int
     description: str
 
     @property
     def size(self) -> int:
         return len(self.offsets) - 1
 
-    def vectors(self) -> Sparse:
-        """Return the sets as rows of length one."""
-        entries = (np.ones(len(self.members)), self.members, self.offsets)
-        return unit_rows(scipy.sparse.csr_array(entries, shape=(self.size, self.members.max(initial=0) + 1)))
+    def vectors(self, indices: Indices | slice = slice(None)) -> Sparse:
+        """Return sets as rows of length one."""
+        starts = self.offsets[:-1][indices]
+        counts = self.offsets[1:][indices] - starts
+        offsets = np.append(0, np.cumsum(counts))
+        members = self.members[np.repeat(starts - offsets[:-1], counts) + np.arange(offsets[-1])]
+        entries = (np.repeat(counts, counts) ** -0.5, members, offsets)
+        return scipy.sparse.csr_array(entries, shape=(len(counts), self.n_members))
 
-    def columns(self, indices: Indices) -> Floats:
-        vectors = self.vectors()
-        return _distances((vectors[indices] @ vectors.T).toarray(), indices)
+    def _moves(self, first: Indices, second: Indices | slice) -> Floats:
+        return _distances((self.vectors(first) @ self.vectors(second).T).toarray())
 
 
-def _distances(cosines: Floats, indices: Indices) -> Floats:
+def _distances(cosines: Floats) -> Floats:
     np.subtract(1, cosines, out=cosines)
-    return _free_to_stay(np.maximum(cosines, 0, out=cosines), indices)
-
-
-def _free_to_stay(columns: Floats, indices: Indices) -> Floats:
-    columns[np.arange(len(indices)), indices] = 0
-    return columns
+    return np.maximum(cosines, 0, out=cosines)
