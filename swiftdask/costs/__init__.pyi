@@ -1,6 +1,4 @@
 from .base import Cost as Cost
-from .base import DenseCost as DenseCost
-from .base import NeighbourCost as NeighbourCost
 from .features import Cycle as Cycle
 from .features import Features as Features
 from .features import Haversine as Haversine

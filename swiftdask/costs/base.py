@@ -70,6 +70,14 @@ class NeighbourCost(Cost):
     costs: Floats
     description: str = "given neighbour graph"
 
+    def __post_init__(self) -> None:
+        # Kernels follow these indices without checking them, and a graph may come from a file.
+        inside = (self.neighbours >= 0) & (self.neighbours < self.size)
+        if self.neighbours.shape != self.costs.shape or not inside.all():
+            raise ValueError(
+                "A neighbour graph needs a cost for each neighbour, and indices within its mode."
+            )
+
     @property
     def size(self) -> int:
         return len(self.neighbours)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from swiftdask.costs.base import Cost
-from swiftdask.costs.labels import finite_numbers, listing, rows_for
+from swiftdask.costs.labels import as_numbers, as_times, finite_numbers, listing, rows_for
 from swiftdask.costs.notes import sampled_moves
 from swiftdask.costs.recipe import Mode, Recipe, check_positive
 from swiftdask.costs.structured import ArcCost, CosineCost, PointCost
@@ -161,11 +161,10 @@ def _positions(given: Any, mode: Mode) -> tuple[Floats, str]:
         return values.codes.astype(np.float64), ""
     if isinstance(values, pd.TimedeltaIndex) and not values.hasnans:
         return np.asarray(values / pd.Timedelta(days=1)), " days"
-    text = (values.to_timestamp() if isinstance(values, pd.PeriodIndex) else values).astype(str)
-    numbers = np.asarray(pd.to_numeric(text, errors="coerce"), dtype=np.float64)
-    if np.isfinite(numbers).all():
+    numbers = as_numbers(values).to_numpy()
+    if np.isfinite(numbers).all() and not isinstance(values, pd.PeriodIndex):
         return numbers, ""
-    times = pd.to_datetime(text, errors="coerce", format="ISO8601", utc=True)
+    times = as_times(values)
     if not times.hasnans:
         return np.asarray((times - times.min()) / pd.Timedelta(days=1)), " days"
     wrong = values[times.isna() if np.isnan(numbers).all() else ~np.isfinite(numbers)]

@@ -128,7 +128,7 @@ class Uniform(Recipe):
 class Identity(Recipe):
     """No transport: each cell is compared with itself alone. Unlike ``None``, the mode keeps its term."""
 
-    def build(self, mode: Mode) -> Cost:
+    def build(self, mode: Mode) -> NeighbourCost:
         stays = np.arange(mode.size, dtype=np.int32)[:, None]
         return NeighbourCost(stays, np.zeros((mode.size, 1)), "identity: no mass moves")
 

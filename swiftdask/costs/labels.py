@@ -1,5 +1,8 @@
 """Matching the labels of a user's table to those of a mode, whatever their order and type."""
 
+import re
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +13,7 @@ from swiftdask.tensor.base import is_labelled
 
 _NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal"}
 _DATES = {"datetime64", "datetime", "date", "period"}
+_ZONE = re.compile(r"(?:Z|[+-]\d\d:?\d\d)$")
 
 
 def locate(given: pd.Index, labels: pd.Index) -> Array:
@@ -24,7 +28,12 @@ def locate(given: pd.Index, labels: pd.Index) -> Array:
     if (found >= 0).all() or not kinds & (_NUMBERS | _DATES):
         return found
 
-    read = _times if kinds & _DATES else _numbers
+    read: Callable[[pd.Index], pd.Index] = as_numbers
+    if kinds & _DATES:
+        # Unless both sides name their time zones, times are compared as the clock shows them.
+        read = partial(
+            as_times, zoned=all(side.astype(str).str.contains(_ZONE).any() for side in (given, labels))
+        )
     # Labels that matched as text are spoken for. That also keeps long integers from meeting as floats.
     free = np.setdiff1d(np.arange(len(labels)), found)
     values, wanted = read(labels[free]), read(given).where(found < 0)
@@ -107,15 +116,19 @@ def listing(labels: pd.Index) -> str:
     return ", ".join(shown + ["..."] * (len(labels) > 3))
 
 
-def _plain(labels: pd.Index) -> pd.Index:
-    labels = labels.to_flat_index()
-    return pd.Index(np.asarray(labels), tupleize_cols=False) if labels.dtype == "category" else labels
-
-
-def _numbers(labels: pd.Index) -> pd.Index:
+def as_numbers(labels: pd.Index) -> pd.Index:
+    """Read labels as numbers, with NaN for those that are not."""
     return pd.Index(pd.to_numeric(labels.astype(str), errors="coerce"), dtype=np.float64)
 
 
-def _times(labels: pd.Index) -> pd.Index:
-    times = labels.to_timestamp() if isinstance(labels, pd.PeriodIndex) else labels
-    return pd.to_datetime(times.astype(str), errors="coerce", format="ISO8601", utc=True)
+def as_times(labels: pd.Index, *, zoned: bool = True) -> pd.DatetimeIndex:
+    """Read labels as ISO 8601 times, with NaT for those that are not. A period stands for its start."""
+    text = (labels.to_timestamp() if isinstance(labels, pd.PeriodIndex) else labels).astype(str)
+    if not zoned:
+        text = text.str.replace(_ZONE, "", regex=True)
+    return pd.to_datetime(text, errors="coerce", format="ISO8601", utc=True)
+
+
+def _plain(labels: pd.Index) -> pd.Index:
+    labels = labels.to_flat_index()
+    return pd.Index(np.asarray(labels), tupleize_cols=False) if labels.dtype == "category" else labels

@@ -12,13 +12,14 @@ import scipy.sparse
 
 from swiftdask.costs import marginals
 from swiftdask.costs.base import Cost, DenseCost, NeighbourCost
-from swiftdask.costs.given import Uniform
+from swiftdask.costs.given import Identity, Uniform
 from swiftdask.costs.marginals import Sparse
 from swiftdask.costs.neighbours import nearest, nearest_rows
 from swiftdask.costs.notes import sampled_moves
 from swiftdask.costs.recipe import LONGEST_DENSE, NEIGHBOURS, Mode, Recipe, check_count
 from swiftdask.costs.structured import CosineCost
 from swiftdask.native.arrays import Array, Floats, Indices
+from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.blocks import FibreBlock
 
 logger = logging.getLogger(__name__)
@@ -26,7 +27,7 @@ logger = logging.getLogger(__name__)
 _VECTORS = {"presence": "presence vectors", "tfidf": "TF-IDF vectors", "fibres": "rows of the unfolding"}
 # Vectors with more entries than this are gathered on a sample of their coordinates, to bound the memory.
 MOST_GATHERED = 20_000_000
-# Where the typical cosine distance is below this, nearly every sample holds nearly every index.
+# Where the typical cosine distance is below this, the same samples hold nearly every index.
 _ALIKE = 0.1
 
 
@@ -61,7 +62,7 @@ class Cosine(Recipe):
         return f"cosine distance between {_VECTORS[self.vectors]}"
 
     def _gram(self, mode: Mode) -> Floats:
-        tensor, number, runner = mode.tensor, mode.number, mode.runner
+        tensor, number, runner = _source(mode), mode.number, mode.runner
         if self.vectors == "fibres":
             function = partial(_fibre_gram, mode.size, tensor.sum() / tensor.nnz)
             return marginals.as_dense(runner.fold(function, tensor.blocks(number), operator.add))
@@ -107,12 +108,22 @@ def automatic_cost(mode: Mode) -> Cost | None:
     """Return what ``"auto"`` gives a mode."""
     if mode.number == 0:
         return None
-    cost = Cosine().build(mode)
-    if not isinstance(cost, DenseCost) or mode.size == 1 or np.median(sampled_moves(cost)) >= _ALIKE:
-        return cost
     # Free moves would let the model put a fibre's mass anywhere, and leave this mode's factor undetermined.
-    reason = "nearly every sample holds every index, so the data tell no indices apart"
-    return replace(Uniform().build(mode), description=f"uniform, as {reason}")
+    reason = "as the same samples hold nearly every index, so the data tell no indices apart"
+    if mode.size > LONGEST_DENSE:
+        holders = marginals.holder_counts(_source(mode), mode.number, mode.runner)
+        if np.median(holders[holders > 0]) > (1 - _ALIKE) * mode.tensor.shape[0]:
+            return replace(Identity().build(mode), description=f"identity, {reason}")
+    cost = Cosine().build(mode)
+    if isinstance(cost, DenseCost) and mode.size > 1 and np.median(sampled_moves(cost)) < _ALIKE:
+        return replace(Uniform().build(mode), description=f"uniform, {reason}")
+    return cost
+
+
+def _source(mode: Mode) -> Tensor:
+    if mode.tensor.nnz == 0:
+        raise ValueError("it cannot be learned from data with no positive entries. Give a matrix.")
+    return mode.tensor
 
 
 def _cosine_distances(gram: Floats) -> Floats:
@@ -135,7 +146,7 @@ def _weighing(mode: Mode, number: int, vectors: str) -> Callable[[Sparse], Spars
 
 def _gather(mode: Mode, vectors: str) -> Sparse:
     """Return a vector for each index of the mode, as the rows of a matrix of bounded size."""
-    tensor, runner = mode.tensor, mode.runner
+    tensor, runner = _source(mode), mode.runner
     if vectors == "fibres":
         function = partial(_sampled_fibres, mode.size, _kept_share(mode, tensor.nnz))
         parts = runner.fold(function, tensor.blocks(mode.number), operator.iadd)

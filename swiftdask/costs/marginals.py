@@ -7,7 +7,7 @@ sample and a column for each index.
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from typing import Any, Generic, TypeAlias
 
 import numpy as np
@@ -24,7 +24,8 @@ Sparse: TypeAlias = Any
 
 # Above this share of nonzeros, BLAS on the dense matrix beats a sparse product.
 _DENSE_SHARE = 0.04
-_SMALL_GRAM = 2**18
+_MOST_DENSE_CELLS = 2**24
+_SMALL_GRAM = 2**20
 
 
 def fold_samples(
@@ -105,8 +106,9 @@ def gram(rows: Sparse) -> Floats | Sparse:
     """Return ``rows.T @ rows``, dense or sparse as suits it. Results of either kind can be added."""
     count, size = rows.shape
     if rows.nnz > _DENSE_SHARE * count * size:
-        dense = rows.toarray()
-        return dense.T @ dense
+        rows, step = rows.tocsr(), 1 + _MOST_DENSE_CELLS // size
+        parts = (rows[start : start + step].toarray() for start in range(0, count, step))
+        return reduce(operator.iadd, (part.T @ part for part in parts))
     product = rows.T @ rows
     return product.toarray() if size * size <= _SMALL_GRAM else product
 

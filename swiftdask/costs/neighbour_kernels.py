@@ -26,34 +26,44 @@ def search_rows(
     rows, columns
         One matrix of positive entries in both forms. Each column lists its rows in order.
     window
-        How many rows a row meets in each of its columns, around its own place there.
+        How many rows a row meets in each of its columns.
     scratch
         Zeros for each row, room for one more index than there are rows, and zeros for each column.
     found, products
         (rows searched, candidates) zeros, to be filled. A place that is not needed keeps its zero.
     """
     offsets, indices, values = rows
-    starts, holders, weights = columns
+    starts, holders, _ = columns
     scores, met, spread = scratch
     for place in range(len(found)):
         row, count = first + place, 0
         for entry in range(offsets[row], offsets[row + 1]):
             start, stop = starts[indices[entry]], starts[indices[entry] + 1]
-            if stop - start > window:
-                middle = _position(holders, start, stop, row)
-                start = min(max(middle - window // 2, start), stop - window)
-                stop = start + window
-            value = values[entry]
-            for other in range(start, stop):
-                holder = holders[other]
-                # Written without a branch, which would be mispredicted. The test against the number of rows
-                # matters only where products underflow, so that a row seems new more than once.
-                met[count] = holder
-                count += (scores[holder] == 0) & (count < len(scores))
-                scores[holder] += value * weights[other]
+            # Half of the window is the column's first rows, and the rest lies around this row.
+            head = min(start + window // 2, stop)
+            rest = min(window - window // 2, stop - head)
+            near = min(max(_position(holders, head, stop, row) - rest // 2, head), stop - rest)
+            count = _meet(columns, start, head, values[entry], scores, met, count)
+            count = _meet(columns, near, near + rest, values[entry], scores, met, count)
         scores[row] = 0
         _keep_best(scores, met, count, found[place], products[place])
         _rescore(rows, row, spread, found[place], products[place])
+
+
+@routine
+def _meet(
+    columns: Compressed, start: int, stop: int, value: float, scores: Array, met: Indices, count: int
+) -> int:
+    """Add to the scores of the rows in part of a column, list the new ones, and return the list's length."""
+    _, holders, weights = columns
+    for entry in range(start, stop):
+        holder = holders[entry]
+        # A branch here would be mispredicted. The test against the number of rows matters only where products
+        # underflow, so that a row seems new more than once.
+        met[count] = holder
+        count += (scores[holder] == 0) & (count < len(scores))
+        scores[holder] += value * weights[entry]
+    return count
 
 
 @routine

@@ -14,7 +14,7 @@ from swiftdask.native.arrays import Array, Floats, Indices, frozen
 from swiftdask.runners.base import Runner
 
 # The search of sparse rows may take this many steps in all, or this many for each entry if that is more.
-_FREE_STEPS = 2**30
+_FREE_STEPS = 2**32
 _STEPS_AN_ENTRY = 256
 # Where it must skip some, it scores this many candidates exactly for each neighbour that it keeps.
 _CANDIDATES_A_NEIGHBOUR = 4
@@ -39,8 +39,8 @@ def nearest_rows(vectors: Sparse, k: int, runner: Runner, description: str) -> N
     """Return the graph of the sparse nonnegative rows that are nearest by cosine.
 
     Rows meet through the columns that they share, which takes as many steps as the squares of the columns'
-    lengths add up to. Where that is too many, a row meets only those nearest to it in each long column, whose
-    rows are ordered by their number of entries: rows that differ much in that cannot be very similar.
+    lengths add up to. Where that is too many, a row meets only part of each long column: the rows with the
+    fewest entries, for which one shared column counts most, and those with about as many entries as itself.
     """
     size = vectors.shape[0]
     if k == 1 or vectors.nnz == 0:

@@ -42,6 +42,8 @@ class Neighbours(Recipe):
 
     def __post_init__(self) -> None:
         check_count("k", self.k)
+        if self.of is None or (isinstance(self.of, str) and self.of in ("auto", "none")):
+            raise ValueError(f"Neighbours need a cost to be nearest by, such as 'cosine', not {self.of!r}.")
 
     def build(self, mode: Mode) -> Cost:
         return _as_recipe(self.of).graph(mode, min(int(self.k), mode.size))
