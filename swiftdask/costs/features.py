@@ -77,7 +77,7 @@ class Haversine(Recipe):
         if frame.shape[1] != 2:
             raise ValueError(f"expected columns latitude and longitude, not {listing(frame.columns)}.")
         degrees = finite_numbers(frame)
-        if (wrong := (np.abs(degrees) > [90, 360]).any(axis=1)).any():
+        if (wrong := np.nonzero(np.abs(degrees) > [90, 360])[0]).size:
             raise ValueError(
                 f"{listing(frame.index[wrong][:1])} is at {tuple(degrees[wrong][0].tolist())}, which is "
                 "not a latitude and a longitude in degrees. Are the columns swapped?"

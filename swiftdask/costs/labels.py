@@ -28,13 +28,12 @@ def locate(given: pd.Index, labels: pd.Index) -> Array:
     if (found >= 0).all() or not kinds & (_NUMBERS | _DATES):
         return found
 
-    read: Callable[[pd.Index], pd.Index] = as_numbers
+    read: Callable[[pd.Index], pd.Index] = _exact_numbers
     if kinds & _DATES:
         # Unless both sides name their time zones, times are compared as the clock shows them.
         read = partial(
             as_times, zoned=all(side.astype(str).str.contains(_ZONE).any() for side in (given, labels))
         )
-    # Labels that matched as text are spoken for. That also keeps long integers from meeting as floats.
     free = np.setdiff1d(np.arange(len(labels)), found)
     values, wanted = read(labels[free]), read(given).where(found < 0)
     free, values = free[values.notna()], values.dropna()
@@ -118,7 +117,7 @@ def listing(labels: pd.Index) -> str:
 
 def as_numbers(labels: pd.Index) -> pd.Index:
     """Read labels as numbers, with NaN for those that are not."""
-    return pd.Index(pd.to_numeric(labels.astype(str), errors="coerce"), dtype=np.float64)
+    return pd.Index(pd.to_numeric(labels.astype(str).to_series(), errors="coerce").astype(np.float64))
 
 
 def as_times(labels: pd.Index, *, zoned: bool = True) -> pd.DatetimeIndex:
@@ -127,6 +126,12 @@ def as_times(labels: pd.Index, *, zoned: bool = True) -> pd.DatetimeIndex:
     if not zoned:
         text = text.str.replace(_ZONE, "", regex=True)
     return pd.to_datetime(text, errors="coerce", format="ISO8601", utc=True)
+
+
+def _exact_numbers(labels: pd.Index) -> pd.Index:
+    """Leave out long identifiers, which would run together as floats."""
+    numbers = as_numbers(labels)
+    return numbers.where(np.abs(numbers) < 2**53)
 
 
 def _plain(labels: pd.Index) -> pd.Index:

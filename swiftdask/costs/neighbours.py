@@ -101,14 +101,10 @@ def _search_rows(
 def _nearest_by_point(cost: PointCost, k: int, runner: Runner) -> NeighbourCost:
     cosine = isinstance(cost, CosineCost)
     placed = np.flatnonzero(cost.points.any(axis=1)) if cosine else np.arange(cost.size)
-    k = min(k, max(len(placed), 1))
     found, costs = np.zeros((cost.size, k - 1), dtype=np.int32), np.full((cost.size, k - 1), np.inf)
-    if k > 1:
-        others, chords = nearest_points(cost.points[placed], k - 1, runner)
-        found[placed], costs[placed] = (
-            placed[others],
-            np.where(np.isinf(chords), np.inf, cost.of_chords(chords)),
-        )
+    if (count := min(k, len(placed)) - 1) > 0:
+        others, chords = nearest_points(cost.points[placed], count, runner)
+        found[placed, :count], costs[placed, :count] = placed[others], cost.of_chords(chords)
     if cosine:
         costs[costs > 1 - 1e-12] = np.inf  # An index of no similarity is no neighbour.
     return _graph(found, costs, cost.description)

@@ -25,7 +25,8 @@ def sampled_moves(cost: Cost) -> Floats:
     indices = np.linspace(0, cost.size - 1, count).astype(np.int32)
     if isinstance(cost, NeighbourCost):
         return cost.costs[indices, 1:]
-    return cost.columns(indices)[np.arange(cost.size) != indices[:, None]].reshape(count, -1)
+    others = np.arange(cost.size) != indices[:, None]
+    return np.reshape(cost.columns(indices)[others], (count, -1))
 
 
 def warn_of_scale(cost: Cost, mode: str, rho: float, lam: float) -> None:

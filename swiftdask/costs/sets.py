@@ -38,13 +38,14 @@ class Sets(Recipe):
             frame = rows_for(self.table, mode.labels)
         owners = locate(frame.index, mode.labels)
         require_all(owners, frame.index, mode.labels, "the table's rows")
-        cells = frame.set_axis(owners).set_axis(range(frame.shape[1]), axis=1)[owners >= 0].stack()
+        frame = frame.set_axis(owners)[owners >= 0]
+        cells = pd.concat({column: frame.iloc[:, column] for column in range(frame.shape[1])})
         listed = cells.explode().dropna().astype(str).str.split(self.separator, regex=False).explode()
         listed = listed.astype(str).str.strip()
         listed = listed[listed != ""]
-        members, distinct = pd.MultiIndex.from_arrays([listed.index.get_level_values(1), listed]).factorize()
+        members, distinct = pd.MultiIndex.from_arrays([listed.index.get_level_values(0), listed]).factorize()
         description = f"cosine distance between sets, from {len(distinct):,} members"
-        return _set_cost(listed.index.get_level_values(0).to_numpy(), members, mode.size, description)
+        return _set_cost(listed.index.get_level_values(1).to_numpy(), members, mode.size, description)
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
 import pandas as pd
 
 from swiftdask.costs.features import Cycle, Features, Haversine, Line, coordinate_columns
@@ -12,6 +13,10 @@ from swiftdask.costs.labels import locate
 from swiftdask.costs.learned import Cosine, Embedding
 from swiftdask.costs.resolve import Neighbours
 from swiftdask.costs.sets import Hierarchy, Sets
+from swiftdask.native.arrays import Floats
+
+TableReader: TypeAlias = Callable[[str], pd.DataFrame]
+NumberReader: TypeAlias = Callable[[pd.Series], Floats]
 
 SPEC_HELP = (
     "SPEC is KIND[:FILE[:COLUMN,...]][:OPTION=VALUE]... Without a file: auto, none, cosine, tfidf, fibres, "
@@ -21,8 +26,8 @@ SPEC_HELP = (
     "origin=airports.csv, movie=movies.csv:genres, hour=cycle:period=24, date=line:scale=7."
 )
 
-# A colon in a URL or after a drive letter does not part two fields.
-_FIELDS = re.compile(r":(?!//)(?<!\b[A-Za-z]:(?=[\\/]))")
+# A colon in a URL, after a drive letter or as an option's value does not part two fields.
+_FIELDS = re.compile(r"(?<!=):(?!//)(?<!\b[A-Za-z]:(?=[\\/]))")
 _OPTION = re.compile(r"([a-z]+)=([^/\\]*|.)")
 
 
@@ -61,34 +66,41 @@ _READERS: dict[str, Callable[[str], Any]] = {
 }
 
 
-def parse_cost(spec: str, read_table: Callable[[str], pd.DataFrame]) -> Any:
+def parse_cost(spec: str, read_table: TableReader, to_numbers: NumberReader) -> Any:
     """Return the entry of ``costs`` that `spec` describes, as `SPEC_HELP` explains.
 
     Parameters
     ----------
     read_table
         Reads a file as a frame of text.
+    to_numbers
+        Reads a column of that frame as numbers, with NaN for an empty cell.
     """
     fields = _FIELDS.split(spec)
-    options = dict(match.groups() for field in fields if (match := _OPTION.fullmatch(field)))
+    options = {match[1]: match[2] for field in fields if (match := _OPTION.fullmatch(field))}
     words = [field for field in fields if not _OPTION.fullmatch(field)]
     try:
         if words[:1] != ["neighbours"]:
-            return _make(words, options, read_table)
+            return _make(words, options, read_table, to_numbers)
         count = _read({"k": options.pop("k")}) if "k" in options else {}
-        return Neighbours(_make(words[1:] or ["cosine"], options, read_table), **count)
+        return Neighbours(_make(words[1:] or ["cosine"], options, read_table, to_numbers), **count)
     except ValueError as error:
         raise ValueError(f"The cost {spec!r}: {error}") from None
 
 
-def _make(words: list[str], options: dict[str, str], read_table: Callable[[str], pd.DataFrame]) -> Any:
+def _make(
+    words: list[str], options: dict[str, str], read_table: TableReader, to_numbers: NumberReader
+) -> Any:
     name = words.pop(0) if words and words[0] in _KINDS else None
     if len(words) > 2 or (name is None and not (words and "." in words[0])):
         raise ValueError(f"that is neither a kind of cost nor a file. {SPEC_HELP}")
     table = None
     if words:
-        table = _indexed(read_table(words[0]), options.pop("key", None), words[1] if words[1:] else None)
-        name, table = _recognise(name, table, options.get("separator", "|"))
+        labels, table = _chosen(
+            read_table(words[0]), options.pop("key", None), words[1] if words[1:] else None
+        )
+        name, table = _recognise(name, labels, table, options.get("separator", "|"))
+        table = _with_numbers(name, table, to_numbers).set_axis(labels)
 
     kind = _KINDS[str(name)]
     if unknown := set(options) - set(kind.options):
@@ -115,19 +127,34 @@ def _read(options: dict[str, str]) -> dict[str, Any]:
     return values
 
 
-def _indexed(table: pd.DataFrame, key: str | None, columns: str | None) -> pd.DataFrame:
-    """Return the chosen columns, or all, indexed by the labels in the column `key`, or the first."""
+def _chosen(table: pd.DataFrame, key: str | None, columns: str | None) -> tuple[pd.Index, pd.DataFrame]:
+    """Return the labels in the column `key`, or the first, and the columns named, or all the others."""
     chosen = [] if columns is None else columns.split(",")
     for name in chosen if key is None else [key, *chosen]:
         if name not in table.columns:
             raise ValueError(f"the table has no column {name!r}. It has {_names(table)}.")
-    labels = table.columns[0] if key is None else key
-    return table[chosen or table.columns.drop(labels)].set_axis(pd.Index(table[labels]))
+    is_key = np.arange(table.shape[1]) == (0 if key is None else list(table.columns).index(key))
+    return pd.Index(table.loc[:, is_key].iloc[:, 0]), table[chosen] if chosen else table.loc[:, ~is_key]
 
 
-def _recognise(name: str | None, table: pd.DataFrame, separator: str) -> tuple[str, pd.DataFrame]:
+def _with_numbers(name: str, table: pd.DataFrame, to_numbers: NumberReader) -> pd.DataFrame:
+    """Convert the columns that hold numbers in a table of this kind."""
+    if name in ("sets", "hierarchy"):
+        return table
+    columns = {}
+    for number, (_, cells) in enumerate(table.items()):
+        dates = name in ("line", "cycle") and cells.str.match(r"\d{4}-\d\d").any()
+        columns[number] = (
+            cells.to_numpy() if dates or (name == "graph" and number == 0) else to_numbers(cells)
+        )
+    return pd.DataFrame(columns, table.index).set_axis(table.columns, axis=1)
+
+
+def _recognise(
+    name: str | None, labels: pd.Index, table: pd.DataFrame, separator: str
+) -> tuple[str, pd.DataFrame]:
     """Return the kind of cost, where the table leaves no doubt of it, and the columns that it uses."""
-    if name is None and (locate(table.index, table.columns) >= 0).all():
+    if name is None and (locate(labels, table.columns) >= 0).all():
         return "matrix", table
     if name in (None, "haversine") and (coordinates := coordinate_columns(table)):
         return "haversine", table[coordinates]

@@ -72,7 +72,8 @@ def wasserstein_distance(
     if len(shapes[0]) == 1:
         A, B, costs = _as_row(A), _as_row(B), [None, _only_cost(costs)]
     model, data = as_tensor(A), as_tensor(B)
-    coords, values = map(np.concatenate, zip(_entries(model, data), _entries(data, data), strict=True))
+    both = _entries(model, data), _entries(data, data)
+    coords, values = np.concatenate([own[0] for own in both]), np.concatenate([own[1] for own in both])
 
     total = 0.0
     with ThreadRunner() as runner:

@@ -1,0 +1,91 @@
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics.pairwise import cosine_distances, haversine_distances
+
+from swiftdask.costs import Cycle, Features, Haversine, Line
+
+POINTS = np.random.default_rng(0).normal(size=(6, 3))
+NAMES = list("abcdef")
+
+
+def gaps(positions):
+    return np.abs(np.subtract.outer(positions, positions))
+
+
+def test_cosine_features_are_matched_by_label(cost_for):
+    points = POINTS * [[0], [1], [1], [1], [1], [1]]
+    table = pd.DataFrame(points, NAMES).iloc[[3, 1, 0, 5, 1, 4, 2]]
+    table.loc["unused"] = np.nan
+    for given in (table, table.reset_index(names="item"), points * 1e200):
+        np.testing.assert_allclose(cost_for(Features(given), NAMES).to_dense(), cosine_distances(points))
+
+
+def test_euclidean_features_keep_their_precision_far_from_zero(cost_for):
+    cost = cost_for(Features(POINTS + 1e9, "euclidean", scale=2), 6)
+    np.testing.assert_allclose(
+        cost.to_dense(), np.linalg.norm(POINTS - POINTS[:, None], axis=2) / 2, atol=1e-6
+    )
+
+
+def test_haversine_finds_its_columns_by_name(cost_for):
+    degrees = np.array([[51.47, -0.45], [40.64, -73.78], [-33.95, 151.18], [0, 179.9], [0, -179.9], [90, 0]])
+    table = pd.DataFrame({"name": "airport", "Lng": degrees[:, 1], "latitude_deg": degrees[:, 0]}, NAMES)
+    kilometres = 6371.0088 * haversine_distances(np.radians(degrees))
+    for given in (table[::-1], degrees):
+        np.testing.assert_allclose(cost_for(Haversine(given, scale=100), NAMES).to_dense(), kilometres / 100)
+
+
+@pytest.mark.parametrize(
+    ("labels", "positions"),
+    [
+        (3, [0, 1, 2]),
+        ([1.5, 2, 10], [1.5, 2, 10]),
+        (["1", "02", "10"], [1, 2, 10]),
+        (pd.to_datetime(["2024-02-28", "2024-03-01", "2024-03-02"]), [0, 2, 3]),
+        (["2024-02-28", "2024-03-01 12:00"], [0, 2.5]),
+        (pd.period_range("2024-01", periods=3, freq="M"), [0, 31, 60]),
+        (pd.to_timedelta([0, 12], unit="h"), [0, 0.5]),
+        (pd.CategoricalIndex(["low", "high"], ["low", "mid", "high"], ordered=True), [0, 2]),
+    ],
+)
+def test_a_line_takes_its_positions_from_the_labels(cost_for, labels, positions):
+    np.testing.assert_allclose(cost_for(Line(scale=2), labels).to_dense(), gaps(positions) / 2)
+
+
+def test_a_line_takes_given_positions(cost_for):
+    cost = cost_for(Line(pd.Series({"b": 5, "a": 1, "c": 2}), scale=1), list("abc"))
+    np.testing.assert_allclose(cost.to_dense(), gaps([1, 5, 2]))
+
+
+@pytest.mark.parametrize(("hours", "period"), [(range(24), None), ([0, 1, 5, 23], None), ([5, 6, 22], 24)])
+def test_a_cycle_goes_the_shorter_way(cost_for, hours, period):
+    cost = cost_for(Cycle(period=period, scale=1), list(hours))
+    np.testing.assert_allclose(cost.to_dense(), np.minimum(gaps(hours), 24 - gaps(hours)), atol=1e-6)
+
+
+@pytest.mark.parametrize("positions", [np.arange(50), [*range(50), 1e9], [*range(50), *[0] * 200]])
+def test_the_default_scale_ignores_units_outliers_and_repeats(cost_for, positions):
+    for unit in (1e-3, 1e6):
+        cost = cost_for(Line(unit * np.array(positions)), len(positions))
+        assert cost.to_dense()[0, 1] == pytest.approx(1 / 4)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "message"),
+    [
+        (Features(POINTS[:5]), r"a row for each of 6 indices, but has shape \(5, 3\)"),
+        (Features(pd.DataFrame(POINTS[:5], NAMES[:5])), "lack 1 of the mode's 6 labels: 'f'"),
+        (Features(pd.DataFrame(POINTS)), "Index the table by label"),
+        (Features(pd.DataFrame(np.arange(7), [*NAMES, "a"])), "'a' more than once"),
+        (Features(pd.DataFrame({"x": [1, 2, None, 4, 5, 6]}, NAMES)), "row 'c', column 'x' holds nan"),
+        (Haversine(POINTS), "latitude and longitude"),
+        (Haversine([[151, -33]] * 6), "swapped"),
+        (Line(), "numbers or dates, unlike 'a'"),
+        (Line(range(6), scale=0), "scale must be a positive number"),
+        (Cycle(range(6), period=-1), "period must be a positive number"),
+    ],
+)
+def test_bad_features_are_named(cost_for, recipe, message):
+    with pytest.raises(ValueError, match=message):
+        cost_for(recipe, NAMES)

@@ -1,0 +1,86 @@
+import tracemalloc
+
+import numpy as np
+import pytest
+from sklearn.feature_extraction.text import TfidfTransformer
+from sklearn.metrics.pairwise import cosine_distances
+
+import swiftdask as sd
+from swiftdask.costs import learned
+from swiftdask.costs.base import NeighbourCost
+from swiftdask.tensor.conversion import as_tensor
+
+
+def reference_vectors(dense, mode, vectors):
+    if vectors == "fibres":
+        return np.moveaxis(dense, mode, 0).reshape(dense.shape[mode], -1)
+
+    def weighed(other):
+        counts = dense.sum(axis=tuple(set(range(1, dense.ndim)) - {other}))
+        return counts > 0 if vectors == "presence" else TfidfTransformer().fit_transform(counts).toarray()
+
+    return weighed(mode).T if mode else np.hstack([weighed(other) for other in range(1, dense.ndim)])
+
+
+@pytest.mark.parametrize("vectors", ["presence", "tfidf", "fibres"])
+def test_cosine_costs_match_scikit_learn(resolve, straddling, vectors):
+    graphs = resolve(sd.costs.Neighbours(vectors, k=100), straddling)
+    for mode, (cost, graph) in enumerate(zip(resolve(vectors, straddling), graphs, strict=True)):
+        expected = cosine_distances(reference_vectors(straddling.to_dense(), mode, vectors))
+        np.testing.assert_allclose(cost.to_dense(), expected, atol=1e-12)
+        np.testing.assert_allclose(graph.to_dense(), np.where(expected < 1, expected, np.inf), atol=1e-6)
+
+
+def test_a_full_embedding_keeps_the_tfidf_cosines(resolve, straddling):
+    pairs = zip(resolve("embedding", straddling), resolve("tfidf", straddling), strict=True)
+    for embedded, plain in pairs:
+        np.testing.assert_allclose(embedded.to_dense(), plain.to_dense(), atol=1e-9)
+
+
+def test_an_embedding_joins_indices_that_keep_the_same_company(resolve):
+    topic = [[1, 1, 0], [1, 0, 1]]
+    tensor = as_tensor(np.kron(np.eye(2), topic))
+    assert resolve("presence", tensor)[1].to_dense()[1, 2] == 1
+    embedded = resolve(sd.costs.Embedding(2), tensor)[1].to_dense()
+    np.testing.assert_allclose(embedded, 1 - np.kron(np.eye(2), np.ones((3, 3))), atol=1e-9)
+
+
+@pytest.mark.parametrize("costs", ["cosine", "tfidf", "fibres", "embedding", "neighbours"])
+def test_costs_do_not_depend_on_the_threads(resolve, straddling, costs):
+    for one, three in zip(*(resolve(costs, straddling, threads=count) for count in (1, 3)), strict=True):
+        np.testing.assert_array_equal(one.to_dense(), three.to_dense())
+
+
+@pytest.mark.parametrize("costs", ["auto", "cosine", "tfidf", "fibres", "embedding"])
+def test_long_modes_get_neighbours_and_no_matrix(resolve, straddling, costs):
+    resolve(sd.costs.Neighbours("embedding" if costs == "embedding" else "cosine"), straddling)  # Imports.
+    shape = (12, 30_000, 30_000)
+    tensor = sd.SparseTensor(np.random.default_rng(0).integers(shape, size=(100, 3)), np.ones(100), shape)
+    tracemalloc.start()
+    resolved = resolve(costs, tensor)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 100e6
+    assert all(isinstance(cost, NeighbourCost) and cost.costs.shape == (30_000, 16) for cost in resolved[1:])
+
+
+@pytest.mark.parametrize(("vectors", "mode"), [("presence", 0), ("presence", 1), ("fibres", 1)])
+def test_large_vectors_are_sampled_and_still_find_the_groups(monkeypatch, resolve, vectors, mode):
+    groups = np.arange(300) % 10
+    dense = (groups[:, None] == groups) & (np.random.default_rng(0).random((300, 300)) < 0.9)
+    gathered, search = [], learned.nearest_rows
+    monkeypatch.setattr(learned, "MOST_GATHERED", 4000)
+    monkeypatch.setattr(
+        learned, "nearest_rows", lambda rows, *rest: gathered.append(rows.nnz) or search(rows, *rest)
+    )
+    graph = resolve({1: "uniform", mode: sd.costs.Neighbours(vectors)}, as_tensor(dense))[mode]
+    assert gathered[0] == pytest.approx(4000, rel=0.2)
+    assert np.isfinite(graph.costs).all()
+    assert (groups[graph.neighbours] == groups[:, None]).all()
+
+
+@pytest.mark.parametrize(("size", "move"), [(6, 1), (5000, np.inf)])
+def test_auto_does_not_make_moves_free_on_dense_data(resolve, size, move):
+    cost = resolve("auto", as_tensor(np.ones((3, size))), rho=10)[1]
+    assert "tell no indices apart" in cost.description
+    np.testing.assert_array_equal(cost.columns(np.array([0]))[0], [0] + [move] * (size - 1))
