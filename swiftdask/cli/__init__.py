@@ -1,1 +1,3 @@
-"""The command line."""
+"""The command line. Nothing here imports a numerical library until a command runs."""
+
+from swiftdask.cli.program import main as main

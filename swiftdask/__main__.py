@@ -1,0 +1,6 @@
+"""``python -m swiftdask``."""
+
+from swiftdask.cli import main
+
+if __name__ == "__main__":
+    main(prog_name="swiftdask")

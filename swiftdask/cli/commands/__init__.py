@@ -1,0 +1,1 @@
+"""The commands. Each module defines a click command of its own name, and needs no registering."""

@@ -1,0 +1,99 @@
+"""The options that make an estimator."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import click
+
+from swiftdask.cli.groups import Decorator, option_group
+from swiftdask.cli.inputs import Source
+
+_MODELS = {"swift": "SWIFT", "cp-als": "CPALS", "cp-nmu": "CPNMU", "cp-apr": "CPAPR"}
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The estimator's options that the user gave, by the names of its parameters."""
+
+    given: dict[str, Any]
+
+    def estimator(self, source: Source, **parameters: Any) -> Any:
+        """Return the estimator, with any files that its options name read. `parameters` are added."""
+        import swiftdask
+
+        given = self.given | parameters
+        name = given.pop("model", "swift")
+        estimator = getattr(swiftdask, _MODELS[name])()
+        if foreign := given.keys() - estimator.get_params().keys():
+            raise ValueError(f"--model {name} has no setting {min(foreign)}. Leave out that option.")
+        if "costs" in given:
+            given["costs"] = _costs(given["costs"], source)
+        estimator.set_params(**given)._validate_params()
+        return estimator
+
+
+def _costs(texts: tuple[str, ...], source: Source) -> Any:
+    from swiftdask.costs.specs import parse_cost
+    from swiftdask.formats.numbers import to_numbers
+    from swiftdask.formats.options import ReadOptions
+
+    if texts in (("auto",), ("cosine",)):
+        return texts[0]
+    names = {mode.spec: mode.name for mode in ReadOptions.of(modes=source.options.get("modes")).table_modes}
+    numbers = partial(to_numbers, allow_empty=True)
+    costs = {}
+    for text in texts:
+        modes, equals, spec = text.partition("=")
+        if not equals:
+            raise ValueError(f"--cost takes MODE=SPEC, such as drug=cosine, not {text!r}.")
+        for mode in (names.get(mode, mode) for mode in modes.split(",")):
+            if mode in costs:
+                raise ValueError(f"--cost is given twice for {mode}.")
+            costs[mode] = parse_cost(spec, source.read_table, numbers)
+    return costs
+
+
+def _lam(ctx: click.Context, parameter: click.Parameter, text: str | None) -> Any:
+    if text is None:
+        return None
+    values = tuple(click.FLOAT.convert(item, parameter, ctx) for item in text.split(","))
+    if len(values) > 2:
+        raise click.BadParameter("give one number, or two with a comma between them.")
+    return values if len(values) == 2 else values[0]
+
+
+_OPTIONS = {
+    "rank": click.option("--rank", type=click.IntRange(1), required=True, help="The number of components."),
+    "costs": click.option(
+        "--cost",
+        "costs",
+        metavar="MODE=SPEC",
+        multiple=True,
+        help="The cost of moving mass between a mode's labels. Repeatable. For example drug=cosine, "
+        "drug=none, date=line:scale=7, hour=cycle, origin,dest=airports.csv or movie=movies.csv:genres.",
+    ),
+    "rho": click.option("--rho", type=float, help="The larger, the less mass moves between labels."),
+    "lam": click.option(
+        "--lam", metavar="L[,L]", callback=_lam, help="How firmly the model's and the data's mass are kept."
+    ),
+    "max_iter": click.option("--max-iter", type=click.IntRange(0), help="The most iterations."),
+    "tol": click.option("--tol", type=float, help="Stop once an iteration gains less. 0 runs them all."),
+    "random_state": click.option("--seed", "random_state", type=click.IntRange(0), help="The random seed."),
+    "method": click.option("--method", type=click.Choice(["newton", "paper"]), help="The transport solver."),
+    "model": click.option("--model", type=click.Choice(list(_MODELS)), help="SWIFT, or a classical CP."),
+    "n_jobs": click.option(
+        "-j", "--jobs", "n_jobs", type=int, help="The number of threads. By default, all."
+    ),
+}
+
+
+def estimator_options(*, without: Collection[str] = ()) -> Decorator:
+    """Return a decorator that adds the estimator's options, which a command takes as ``settings: Settings``.
+
+    `without` names parameters, such as ``rank``, for which the command has options of its own.
+    """
+    return option_group(
+        "settings", Settings, {name: o for name, o in _OPTIONS.items() if name not in without}
+    )

@@ -1,0 +1,142 @@
+"""Text as dates, and dates in bins."""
+
+import re
+from datetime import datetime
+
+import numpy as np
+import pandas as pd
+
+from swiftdask.formats.limits import MOST_PERIODS
+from swiftdask.formats.options import Mode
+
+WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
+MONTHS = (
+    *("January", "February", "March", "April", "May", "June"),
+    *("July", "August", "September", "October", "November", "December"),
+)
+
+
+def _ordered(names: list[str]) -> pd.Index:
+    return pd.CategoricalIndex(names, categories=names, ordered=True)
+
+
+_PERIODS = {"datehour": "h", "day": "D", "week": "W-SUN", "month": "M", "quarter": "Q", "year": "Y"}
+_CYCLES: dict[str, pd.Index] = {
+    "hour": pd.Index(np.arange(24)),
+    "weekday": _ordered([name[:3] for name in WEEKDAYS]),
+    "dayofmonth": pd.Index(np.arange(1, 32)),
+    "dayofyear": pd.Index(np.arange(1, 367)),
+    "weekofyear": pd.Index(np.arange(1, 54)),
+    "monthofyear": _ordered([name[:3] for name in MONTHS]),
+}
+_SERIALS = {"unix": ("s", "unix"), "unix-ms": ("ms", "unix"), "excel": ("D", "1899-12-30")}
+
+_ISO = r"\d{4}([-/]\d\d?([-/]\d\d?([T ]\d.*)?)?|[01]\d[0-3]\d([T ]\d.*)?)"
+_ZONE = r"(:\d\d(?:\.\d+)?) ?(?:Z|UTC|[+-]\d\d(?::?\d\d)?)$"
+_DAYS = (
+    *("%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y", "%d.%m.%Y", "%Y.%m.%d", "%m/%Y"),
+    *("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d%b%Y", "%b %d, %Y", "%B %d, %Y", "%b %Y", "%B %Y"),
+    *("%d/%m/%y", "%m/%d/%y", "%d.%m.%y", "%d-%b-%y"),
+)
+_TIMES = ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p")
+
+
+def date_readings(texts: pd.Index, date_format: str | None = None) -> dict[str, pd.DatetimeIndex]:
+    """Return the dates in each format that fits the first text, with NaT where it fails another.
+
+    Times are taken as written, whatever zone follows them.
+    """
+    if date_format in _SERIALS:
+        unit, origin = _SERIALS[date_format]
+        serials = pd.to_numeric(texts, errors="coerce")
+        dates = pd.to_datetime(serials, unit=unit, origin=origin, errors="coerce")
+        return {date_format: dates.round("ms")}
+    if "%z" not in (date_format or "") and texts.str.contains(r":.*[Z+C-]").any():
+        texts = texts.str.replace(_ZONE, r"\1", regex=True)
+    if date_format:
+        return {date_format: pd.to_datetime(texts, format=date_format, errors="coerce").tz_localize(None)}
+    if re.fullmatch(_ISO, texts[0]):
+        dated = texts.where(texts.str.fullmatch(_ISO))
+        return {"ISO8601": pd.to_datetime(dated, format="ISO8601", errors="coerce")}
+    readings = {}
+    for day in _day_formats(texts[0]):
+        # One column may hold several forms of time, as spreadsheets leave out midnight's.
+        dates = pd.Series(pd.to_datetime(texts, format=day, errors="coerce").as_unit("us"))
+        for time in _TIMES:
+            missing = dates.isna().to_numpy()
+            dates[missing] = pd.to_datetime(texts[missing], format=f"{day} {time}", errors="coerce")
+        readings[day] = pd.DatetimeIndex(dates)
+    return readings
+
+
+def _day_formats(text: str) -> list[str]:
+    day = re.sub(r" \d\d?:\d\d.*", "", text)
+    return [form for form in _DAYS if _fits(day, form)] if re.search(r"\d\d$", day) else []
+
+
+def _fits(text: str, form: str) -> bool:
+    try:
+        datetime.strptime(text, form)
+    except ValueError:
+        return False
+    return True
+
+
+def to_dates(labels: pd.Index, name: str, date_format: str | None) -> pd.DatetimeIndex:
+    """Return distinct labels as local times, or raise a ValueError that shows one that is not a date."""
+    if isinstance(labels, pd.DatetimeIndex):
+        return labels.tz_localize(None)
+    if labels.empty:
+        return pd.DatetimeIndex([])
+    texts = labels.astype("str")
+    readings = date_readings(texts, date_format)
+    complete = {form: dates for form, dates in readings.items() if not dates.hasnans}
+    if not complete:
+        failures = min((dates.isna() for dates in readings.values()), key=np.sum, default=np.array([True]))
+        raise ValueError(
+            f"{name} has {texts[failures.argmax()][:60]!r}, which is not a date in the column's format. "
+            "Correct it, or give date_format: such as '%d/%m/%Y', or 'unix', 'unix-ms' or 'excel'."
+        )
+    (form, dates), *others = complete.items()
+    for other_form, other in others:
+        if not dates.equals(other):
+            raise ValueError(
+                f"{name} has {texts[(dates != other).argmax()]!r}, and no date that shows whether the day or "
+                f"the month comes first. Give date_format: {form!r} or {other_form!r}, and any time after it."
+            )
+    return dates
+
+
+def binned(dates: pd.DatetimeIndex, date_bin: str) -> pd.Index:
+    """Return the label of each date's bin: the start of its period, or its place in the cycle."""
+    if date_bin in _PERIODS:
+        return _starts(dates.to_period(_PERIODS[date_bin]))
+    if date_bin == "weekofyear":
+        return pd.Index(dates.isocalendar()["week"].to_numpy(np.int64))
+    places = {
+        "hour": lambda: dates.hour,
+        "weekday": lambda: dates.weekday,
+        "dayofmonth": lambda: dates.day - 1,
+        "dayofyear": lambda: dates.dayofyear - 1,
+        "monthofyear": lambda: dates.month - 1,
+    }
+    return _CYCLES[date_bin].take(places[date_bin]())
+
+
+def all_bins(seen: pd.Index, mode: Mode) -> pd.Index:
+    """Return a whole cycle, or every period from the first that was seen to the last."""
+    if mode.date_bin in _CYCLES:
+        return _CYCLES[mode.date_bin]
+    if seen.empty:
+        return seen
+    first, last = (pd.Period(date, _PERIODS[str(mode.date_bin)]) for date in (seen.min(), seen.max()))
+    if last.ordinal - first.ordinal >= MOST_PERIODS:
+        raise ValueError(
+            f"{mode.spec} runs from {first} to {last}, which is over the limit of {MOST_PERIODS:,} periods. "
+            "Correct any stray date, or take longer bins."
+        )
+    return _starts(pd.period_range(first, last))
+
+
+def _starts(periods: pd.PeriodIndex) -> pd.DatetimeIndex:
+    return pd.DatetimeIndex(periods.to_timestamp().as_unit("us"), freq=None)

@@ -1,0 +1,130 @@
+"""A column's distinct labels, and their order in a mode."""
+
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from swiftdask.formats.dates import MONTHS, WEEKDAYS, all_bins, binned, date_readings, to_dates
+from swiftdask.formats.options import Mode, ReadOptions
+from swiftdask.native.arrays import Array, Indices
+
+logger = logging.getLogger(__name__)
+
+_NUMBER = r"[+-]?([0-9]+([.,][0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]{1,2})?"
+_NAMED_CYCLES = [
+    {spelling.lower(): place for place, name in enumerate(names) for spelling in (name, name[:3])}
+    for names in (WEEKDAYS, MONTHS)
+]
+
+
+def encode(column: pd.Series, mode: Mode, date_format: str | None) -> tuple[Indices, pd.Index]:
+    """Return each row's position among the column's distinct labels, or -1 if it is empty, and the labels."""
+    name = f"{column.attrs.get('source', 'The DataFrame')}, column {mode.column!r},"
+    try:
+        codes, found = pd.factorize(column)
+    except (TypeError, NotImplementedError):
+        raise ValueError(f"{name} holds lists or records. Give each label a row of its own.") from None
+    labels = _plain(found, keep_order=not mode.date_bin)
+    if labels.dtype in ("str", "category"):
+        labels = labels.where(labels.astype("str").str.strip() != "")
+    if mode.date_bin:
+        filled = np.flatnonzero(labels.notna())
+        bins = binned(to_dates(labels[filled], name, date_format), mode.date_bin)
+        merged = np.full(len(labels), -1)
+        merged[filled], labels = pd.factorize(bins)
+    elif labels.hasnans or found.dtype == object:
+        merged, labels = pd.factorize(labels)
+    else:
+        return codes.astype(np.int32), labels
+    return np.append(merged, -1).astype(np.int32)[codes], labels
+
+
+def _plain(labels: pd.Index, *, keep_order: bool) -> pd.Index:
+    """Return labels as text, numbers or dates in pandas' default types, which every store can hold."""
+    if isinstance(labels, pd.CategoricalIndex):
+        if keep_order and labels.ordered:
+            return labels
+        labels = labels.categories.take(labels.codes)
+    if labels.dtype.kind in "iufb":
+        kind = labels.dtype.kind
+        narrow = kind == "i" or (kind == "u" and labels.to_numpy().max(initial=0) < 2**63)
+        return pd.Index(labels.to_numpy(np.int64 if narrow else getattr(labels.dtype, "numpy_dtype", None)))
+    if labels.dtype.kind == "M" or labels.inferred_type in ("date", "datetime"):
+        return pd.DatetimeIndex(labels).as_unit("us")
+    if labels.dtype == object and labels.inferred_type in ("integer", "floating", "boolean"):
+        inferred = labels.infer_objects()
+        return inferred if inferred.dtype != object else labels.astype("str")
+    return labels.astype("str")
+
+
+def as_text(labels: pd.Index) -> pd.Index:
+    """Return labels as a text file has them. Integers that gaps have turned to floats lose their ``.0``."""
+    text = labels.astype("str")
+    return text.str.removesuffix(".0") if labels.dtype.kind == "f" else text
+
+
+def comparable(parts: Sequence[pd.Index]) -> list[pd.Index]:
+    """Return sets of labels as they are if they are of one kind, or else all as text."""
+    kinds = {"number" if part.dtype.kind in "iuf" else part.dtype for part in parts if len(part)}
+    return list(parts) if len(kinds) <= 1 else [as_text(part) for part in parts]
+
+
+def positions_among(labels: pd.Index, sought: pd.Index) -> Indices:
+    """Return where each sought label is, or -1."""
+    labels, sought = comparable([labels, sought])
+    return labels.get_indexer(sought).astype(np.int32)
+
+
+def mode_labels(mode: Mode, counts: Sequence[pd.Series], options: ReadOptions) -> pd.Index:
+    """Return a mode's labels in order, given the number of rows of each label in each part of the table."""
+    counts = [part for part in counts if len(part)] or [pd.Series([], pd.Index([], dtype="str"), np.int64)]
+    total = counts[0]
+    if len(counts) > 1:
+        first, *others = comparable([part.index for part in counts])
+        total = pd.Series(np.concatenate(counts), first.append(others))
+        total = total.groupby(level=0, sort=False, observed=True).sum()
+    if mode.date_bin:
+        return all_bins(total.index, mode).rename(mode.name)
+    least = options.least_rows()[mode]
+    if (rare := total < least).any():
+        message = "Left out %s labels of %s that are in fewer than %d rows each, and %s rows in all."
+        logger.info(message, f"{rare.sum():,}", mode.name, least, f"{total[rare].sum():,}")
+    return natural_order(total.index[~rare], options.date_format).rename(mode.name)
+
+
+def natural_order(labels: pd.Index, date_format: str | None = None) -> pd.Index:
+    """Sort labels. Text that spells numbers or dates sorts as they do, ahead of other text.
+
+    >>> natural_order(pd.Index(["NA", "10", "9", "250.00", "007", "250.0"])).tolist()
+    ['007', '9', '10', '250.0', '250.00', 'NA']
+    """
+    labels = labels.sort_values()
+    if labels.dtype != "str" or labels.empty:
+        return labels
+    return labels.take(np.argsort(_sort_keys(labels, date_format), kind="stable"))
+
+
+def _sort_keys(texts: pd.Index, date_format: str | None) -> Array:
+    """Return what sorted text stands for, with NaN or NaT, which sort last, where it is only text."""
+    is_number = texts.str.fullmatch(_NUMBER)
+    if is_number.any():
+        numbers = texts.where(is_number).str.replace(",", ".").astype("float64[pyarrow]")
+        return numbers.to_numpy(np.float64, na_value=np.nan)
+    for places in _NAMED_CYCLES:
+        if len(texts) <= len(places) and all(text.lower() in places for text in texts):
+            return np.array([places[text.lower()] for text in texts])
+    if texts.str.fullmatch(r"\d\d?(:\d\d){1,2}").all():
+        return np.array([text.zfill(len(text) + 2 - text.index(":")) for text in texts])
+    readings = {} if not date_format else date_readings(texts, date_format)
+    if all(dates.isna().all() for dates in readings.values()):
+        readings = date_readings(texts)
+    best = min(readings.values(), key=lambda dates: dates.isna().sum(), default=None)
+    if best is None:
+        return np.zeros(len(texts))
+    for dates in readings.values():
+        if dates.isna().sum() == best.isna().sum() and (dates.argsort() != best.argsort()).any():
+            message = "Dates such as %r are sorted as day, then month. If that is wrong, give date_format."
+            logger.warning(message, texts[0])
+    return best.to_numpy()

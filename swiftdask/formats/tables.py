@@ -1,0 +1,113 @@
+"""Tables in files, as DataFrames."""
+
+from collections.abc import Iterator
+from os import PathLike
+from typing import Any, TypeAlias
+
+import pandas as pd
+import pyarrow as pa
+
+from swiftdask.formats.columns import column_positions
+from swiftdask.formats.delimited import DelimitedFile
+from swiftdask.formats.files import File
+from swiftdask.formats.limits import check_bytes, check_rows
+from swiftdask.formats.numbers import to_numbers as to_numbers
+from swiftdask.formats.options import ReadOptions
+from swiftdask.formats.parquet import ParquetFile
+from swiftdask.formats.text import tidied
+from swiftdask.formats.workbook import Sheet
+
+Table: TypeAlias = DelimitedFile | ParquetFile | Sheet
+
+PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+
+
+def inspect_table(file: File, options: ReadOptions) -> Table:
+    """Find a file's format, by its suffix, and its header."""
+    if file.suffix in PARQUET_SUFFIXES:
+        return ParquetFile.inspect(file)
+    if file.suffix in WORKBOOK_SUFFIXES:
+        return Sheet.inspect(file, options)
+    return DelimitedFile.inspect(file, options)
+
+
+def read_frames(file: File, options: ReadOptions, batch_rows: int | None = None) -> Iterator[pd.DataFrame]:
+    """Yield ``options.columns`` of a file, in frames of about `batch_rows`, or else whole.
+
+    A frame's index counts the rows below the header, from one. A file without rows yields nothing.
+    """
+    table = inspect_table(file, options)
+    if batch_rows is None and isinstance(table, ParquetFile):
+        check_rows(table.rows, file.name)
+    pending, start, stop = [], 0, 0
+    for batch in table.batches(options.columns, options.value):
+        pending.append(batch)
+        stop += batch.num_rows
+        if batch_rows is None:
+            check_rows(stop, file.name)
+        elif stop - start >= batch_rows:
+            yield _as_frame(pending, start, table, file)
+            pending, start = [], stop
+    if stop > start:
+        yield _as_frame(pending, start, table, file)
+
+
+def select_columns(frame: pd.DataFrame, options: ReadOptions) -> pd.DataFrame:
+    """Return ``options.columns`` of a user's DataFrame, in which named index levels count as columns."""
+    levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    if levels:
+        frame = frame.reset_index(levels)
+    positions = column_positions(list(map(str, frame.columns)), options.columns, "The DataFrame")
+    selected = frame.iloc[:, positions].set_axis(options.columns, axis="columns")
+    selected.attrs = {}
+    return selected
+
+
+def read_table(source: str | PathLike[str] | File, **options: Any) -> pd.DataFrame:
+    """Read a whole table as text, such as one of costs, features, outcomes or display names.
+
+    An empty cell is ``""``, and empty rows and columns are left out. `to_numbers` converts a column.
+
+    Parameters
+    ----------
+    source
+        A delimited text file, a Parquet file or a workbook.
+    **options
+        ``encoding``, ``separator`` or ``sheet``, where the file does not show it.
+    """
+    file = source if isinstance(source, File) else File.local(source)
+    check_bytes(file.size, file.name)
+    frame = next(read_frames(file, ReadOptions.of(**options)), None)
+    if frame is None:
+        raise ValueError(f"{file.name} has no rows below its header.")
+    text = frame.astype("str").fillna("")
+    filled = (text != "").to_numpy()
+    text = text.iloc[filled.any(axis=1), filled.any(axis=0) | (text.columns != "")]
+    text.attrs = frame.attrs
+    return text
+
+
+def _as_frame(batches: list[pa.RecordBatch], start: int, table: Table, file: File) -> pd.DataFrame:
+    joined = pa.Table.from_batches(batches)
+    is_text = not isinstance(table, ParquetFile)
+    columns = [_as_series(_tidy(column) if is_text else column) for column in joined.columns]
+    frame = pd.concat(columns, axis="columns").set_axis(joined.column_names, axis="columns")
+    frame.index = pd.RangeIndex(start + 1, start + 1 + len(frame))
+    frame.attrs = {"source": file.name, "separator": getattr(table, "separator", None)}
+    return frame
+
+
+def _tidy(column: pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    if not pa.types.is_dictionary(column.type):
+        return pa.chunked_array(map(tidied, column.chunks), column.type)
+    coded = column.combine_chunks()
+    labels = tidied(coded.dictionary)
+    return coded if labels.equals(coded.dictionary) else labels.dictionary_encode().take(coded.indices)
+
+
+def _as_series(column: pa.Array | pa.ChunkedArray) -> pd.Series:
+    # As floats, which is how NumPy holds integers with gaps, long identifiers would run together.
+    exact = pd.ArrowDtype if pa.types.is_integer(column.type) and column.null_count else None
+    series: pd.Series = column.to_pandas(date_as_object=False, types_mapper=exact)
+    return series

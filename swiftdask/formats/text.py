@@ -1,0 +1,55 @@
+"""Bytes as text, and text as it is compared."""
+
+import codecs
+import logging
+import unicodedata
+
+import chardet
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from swiftdask.formats.files import File
+
+logger = logging.getLogger(__name__)
+
+# What Excel writes on Western systems. A few short labels cannot tell other code pages from these.
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
+_BLOCK_BYTES = 2**20
+_BLOCKS_SEARCHED = 64
+
+
+def read_head(file: File, encoding: str | None = None) -> tuple[str, str]:
+    """Return the first lines of a text file, and its encoding."""
+    with file.open() as stream:
+        head = sample = stream.read(_BLOCK_BYTES)
+        for _ in range(0 if encoding else _BLOCKS_SEARCHED):
+            if not sample.isascii() or not (block := stream.read(_BLOCK_BYTES)):
+                break
+            sample = head[:1024] + block
+    try:
+        name = codecs.lookup(encoding or _encoding_of(sample)).name
+        text = codecs.getincrementaldecoder(name)("replace").decode(head).removeprefix("\ufeff")
+    except LookupError:
+        raise ValueError(f"There is no encoding {encoding!r}. Give one such as utf-8 or cp1251.") from None
+    if text.count("\0") > 8:
+        raise ValueError(f"{file.name} is not text. Give it its format's suffix, such as .parquet or .gz.")
+    if name == "cp1252" and encoding is None:
+        logger.warning(
+            "%s is not UTF-8, so it is read as cp1252. If labels look wrong, give encoding.", file.name
+        )
+    if len(head) == _BLOCK_BYTES:
+        text = text[: max(text.rfind("\n"), text.rfind("\r")) + 1] or text
+    return text, "utf-8" if name in ("ascii", "utf-8-sig") else name
+
+
+def _encoding_of(sample: bytes) -> str:
+    found = chardet.detect(sample, include_encodings=_ENCODINGS, max_bytes=len(sample) + 1)
+    return found["encoding"] or "utf-8"
+
+
+def tidied(cells: pa.Array) -> pa.Array:
+    """Return text without the differences that nobody can see: outer spaces, and how accents are coded."""
+    cells = pc.utf8_trim_whitespace(cells)
+    if pc.all(pc.string_is_ascii(cells), min_count=0).as_py():
+        return cells
+    return pa.array([unicodedata.normalize("NFC", cell) for cell in cells.to_pylist()], cells.type)

@@ -1,0 +1,82 @@
+"""Excel and OpenDocument workbooks, as text."""
+
+import io
+import zipfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime, time
+from typing import Any
+
+import pyarrow as pa
+from python_calamine import CalamineError, CalamineWorkbook
+
+from swiftdask.formats.columns import ROWS_SEARCHED, column_positions, has_column, header_row, listed
+from swiftdask.formats.files import File
+from swiftdask.formats.limits import MOST_WORKBOOK_BYTES
+from swiftdask.formats.options import ReadOptions
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """A table on one sheet of a workbook."""
+
+    source: str
+    header: list[str]
+    rows: list[list[Any]]
+
+    @classmethod
+    def inspect(cls, file: File, options: ReadOptions) -> "Sheet":
+        """Load the sheet that is named, or else the only one that has the wanted columns."""
+        sheets = {}
+        for name, rows in _load(file, options.sheet).items():
+            top = [list(map(_as_text, row)) for row in rows[:ROWS_SEARCHED]]
+            if top:
+                position = header_row(top, options.columns)
+                header = [cell.strip() for cell in top[position]]
+                sheets[name] = cls(f"{file.name}, sheet {name!r},", header, rows[position + 1 :])
+        if not sheets:
+            raise ValueError(f"{file.name} is empty.")
+        # A sheet of notes has one column.
+        merits = {
+            name: (sum(has_column(sheet.header, column) for column in options.columns), len(sheet.header) > 1)
+            for name, sheet in sheets.items()
+        }
+        best = [name for name in sheets if merits[name] == max(merits.values())]
+        if len(best) > 1:
+            raise ValueError(f"{file.name} has tables on the sheets {listed(best)}. Choose one with sheet.")
+        return sheets[best[0]]
+
+    def batches(self, columns: Sequence[str], value: str | None) -> Iterator[pa.RecordBatch]:
+        """Yield the named columns, or else all."""
+        positions = column_positions(self.header, columns, self.source) or range(len(self.header))
+        rows = [row for row in self.rows if row.count("") < len(row)]
+        cells = [pa.array([_as_text(row[position]) for row in rows], pa.string()) for position in positions]
+        yield pa.RecordBatch.from_arrays(cells, names=list(columns or self.header))
+
+
+def _load(file: File, sheet: str | None) -> dict[str, list[list[Any]]]:
+    with file.open() as stream:
+        content = io.BytesIO(stream.read(MOST_WORKBOOK_BYTES + 1))
+        size = len(content.getbuffer())
+        if zipfile.is_zipfile(content):
+            size = max(size, sum(member.file_size for member in zipfile.ZipFile(content).infolist()))
+    if size > MOST_WORKBOOK_BYTES:
+        raise ValueError(f"{file.name} unpacks to over 1 GiB, the limit for a workbook. Save it as CSV.")
+    content.seek(0)
+    try:
+        workbook = CalamineWorkbook.from_filelike(content)
+        if sheet is not None and sheet not in workbook.sheet_names:
+            raise ValueError(f"{file.name} has no sheet {sheet!r}, only {listed(workbook.sheet_names)}.")
+        names = workbook.sheet_names if sheet is None else [sheet]
+        return {name: workbook.get_sheet_by_name(name).to_python() for name in names}
+    except CalamineError as error:
+        raise ValueError(f"Cannot read {file.name} as a workbook: {error}") from error
+
+
+def _as_text(cell: Any) -> str:
+    if isinstance(cell, float):
+        # A sheet shows fifteen digits, and has no integers apart from floats.
+        return str(int(cell)) if cell.is_integer() else f"{cell:.15g}"
+    if isinstance(cell, datetime) and cell.time() == time():
+        return str(cell.date())
+    return str(cell).upper() if isinstance(cell, bool) else str(cell)
