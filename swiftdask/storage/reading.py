@@ -91,7 +91,7 @@ def read_table(source: Url, **options: Any) -> pd.DataFrame:
     return tables.read_table(first, **options)
 
 
-def find_files(source: Url | Sequence[Url]) -> list[File]:
+def find_files(source: "Url | Sequence[Url]") -> list[File]:
     """Return the files that paths, URLs, globs and folders of Parquet files stand for."""
     found: dict[str, Location] = {}
     for pattern in _listed(source):
@@ -115,7 +115,7 @@ def is_store(source: Any) -> bool:
     return not location.is_file() and bool(location.names()) and not _parquet_files(location)
 
 
-def holds_tables(source: Url | Sequence[Url], **options: Any) -> bool:
+def holds_tables(source: "Url | Sequence[Url]", **options: Any) -> bool:
     """Say whether `source` names tables, rather than a tensor file or a store."""
     return not is_store(source) and not is_tensor_file(find_files(source)[0], ReadOptions.of(**options))
 

@@ -1,0 +1,223 @@
+import bz2
+import gzip
+import lzma
+import zipfile
+from datetime import date
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import xlsxwriter
+
+import swiftdask as sd
+from swiftdask.formats import limits
+from swiftdask.formats.entries import Entries, assemble
+from swiftdask.formats.files import File
+from swiftdask.formats.options import ReadOptions
+from swiftdask.formats.tables import read_frames, read_table
+from tests.fixtures.tables import cells
+
+CLEAN = "patient,drug,dose\n007,NA,1.5\n007,NA,2\n7,café,1250.25\n1e5,250.0,3\n1e5,250.00,4\n"
+SEMICOLONS = CLEAN.replace(",", ";").replace("1.5", "1,5").replace("1250.25", "1250,25")
+CELLS = {("007", "NA"): 3.5, ("7", "café"): 1250.25, ("1e5", "250.0"): 3, ("1e5", "250.00"): 4}
+
+
+def read(source, **options):
+    return sd.read(source, modes=["patient", "drug"], value="dose", **options)
+
+
+AS_SAVED = {
+    "clean": CLEAN,
+    "tabs": CLEAN.replace(",", "\t"),
+    "bars": CLEAN.replace(",", "|"),
+    "decimal commas": SEMICOLONS,
+    "grouped by points": SEMICOLONS.replace("1250", "1.250"),
+    "grouped by spaces": SEMICOLONS.replace("1250", "1\u00a0250"),
+    "grouped by commas": CLEAN.replace("1250.25", '"1,250.25"'),
+    "exponent": CLEAN.replace("1250.25", "1.25025E+03"),
+    "separator line": "sep=;\n" + SEMICOLONS,
+    "byte-order mark": CLEAN.encode("utf-8-sig"),
+    "windows": CLEAN.replace("\n", "\r\n").encode("cp1252"),
+    "unicode text": CLEAN.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
+    "old mac": CLEAN.replace("\n", "\r"),
+    "decomposed accents": CLEAN.replace("é", "e\u0301"),
+    "title": "Doses, by patient\n\n" + CLEAN,
+    "padded title": "Doses,,\n,,\n" + CLEAN,
+    "title on two lines": '"Doses\nof May",,\n' + CLEAN,
+    "notes": "# Exported today\n# From ward 3\n" + CLEAN,
+    "empty rows": CLEAN.replace("7,café", "\n  \n,,\n7,café") + "\n\n,,\n",
+    "spaces": CLEAN.replace(",", " , "),
+    "header in capitals": CLEAN.replace("patient,drug", "Patient,DRUG"),
+    "trailing separator": CLEAN.replace("\n", ",\n"),
+    "quoted": "".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.splitlines()),
+    "no final newline": CLEAN.rstrip(),
+}
+
+
+@pytest.mark.parametrize("content", AS_SAVED.values(), ids=AS_SAVED)
+def test_a_table_reads_the_same_however_it_was_saved(saved, content):
+    assert cells(read(saved(content))) == CELLS
+
+
+@pytest.mark.parametrize(
+    ("suffix", "compress"),
+    [
+        (".gz", gzip.compress),
+        (".bz2", bz2.compress),
+        (".xz", lzma.compress),
+        (".zst", lambda content: pa.compress(content, "zstd", asbytes=True)),
+    ],
+)
+def test_compressed_files_are_read_unless_cut_short(saved, suffix, compress):
+    content = compress(CLEAN.encode())
+    assert cells(read(saved(content, f"events.CSV{suffix}"))) == CELLS
+    with pytest.raises(ValueError, match="Cannot read"):
+        read(saved(content[:-12], f"short.csv{suffix}"))
+
+
+def test_a_zip_must_hold_one_table(tmp_path):
+    with zipfile.ZipFile(tmp_path / "events.zip", "w") as archive:
+        archive.writestr("__MACOSX/._events.csv", "\0")
+        archive.writestr("events.csv", CLEAN)
+    assert cells(read(tmp_path / "events.zip")) == CELLS
+    with zipfile.ZipFile(tmp_path / "events.zip", "a") as archive:
+        archive.writestr("more.csv", CLEAN)
+    with pytest.raises(ValueError, match="holds 2 files"):
+        read(tmp_path / "events.zip")
+
+
+def test_separators_inside_labels_do_not_mislead(saved):
+    text = "patient,drug,dose\n" + "1,a|b|c|d,1\n2,e|f|g|h,1\n"
+    assert cells(read(saved(text))) == {("1", "a|b|c|d"): 1, ("2", "e|f|g|h"): 1}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_an_accent_far_into_the_file_tells_its_encoding(saved, encoding):
+    text = "patient,drug,dose\n" + "1,aspirin,1\n" * 200_000 + "2,café,1\n"
+    assert read(saved(text.encode(encoding))).labels["drug"].tolist() == ["aspirin", "café"]
+
+
+def test_another_encoding_can_be_named(saved):
+    path = saved("patient,drug,dose\n1,аспирин,2\n".encode("cp1251"))
+    assert cells(read(path, encoding="cp1251")) == {("1", "аспирин"): 2}
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "is empty"),
+        (bytes(range(256)) * 20, "is not text"),
+        (CLEAN.replace("drug", "medicine"), "no column 'drug'. Its columns are 'patient', 'medicine', 'dose'"),
+        ("patient,drug,drug,dose\n1,a,b,2\n", "2 columns named 'drug'"),
+        (CLEAN + "1,a,2,3\n", "4 fields under a header of 3: '1,a,2,3'"),
+        (CLEAN + "1,a\n", "2 fields under a header of 3"),
+        ('patient,drug,dose,note\n1,a,1,"oops\n2,b,1,fine\n', "quote that is never closed"),
+        ('patient,dose,drug\n1,1,"a\n2,1,b', "quote that is never closed"),
+        (CLEAN + "1,a,-2\n", r"data row 6: dose is negative \(-2\)"),
+        (CLEAN + "1,a,NaN\n", "data row 6: dose is 'NaN', not a number"),
+        (CLEAN + "1,a,inf\n", "data row 6: dose is infinite"),
+        (CLEAN + "1,a,5 mg\n", "data row 6: dose is '5 mg', not a number"),
+        (CLEAN + "1,a,\n", "data row 6: dose is empty.*skip_empty_values"),
+        ('patient,drug,dose\n1,a,"1,250"\n', "may mean 1250 or 1.25"),
+        ("patient;drug;dose\n1;a;1.250\n", "may mean 1.25 or 1250"),
+    ],
+)
+def test_a_faulty_table_is_refused_with_the_cause(saved, content, message):
+    with pytest.raises(ValueError, match=message):
+        read(saved(content))
+
+
+@pytest.mark.parametrize(("decimal", "dose"), [(".", 1.25), (",", 1250)])
+def test_the_decimal_option_settles_a_doubt(saved, decimal, dose):
+    assert read(saved("patient;drug;dose\n1;a;1.250\n"), decimal=decimal).sum() == dose
+
+
+@pytest.mark.parametrize("text", ["patient,drug,dose\n", "patient,drug,dose"])
+def test_a_header_alone_is_an_empty_tensor(saved, text):
+    assert read(saved(text)).shape == (0, 0)
+
+
+def write_workbook(path, sheets):
+    with xlsxwriter.Workbook(path, {"default_date_format": "dd/mm/yyyy"}) as workbook:
+        for name, rows in sheets.items():
+            sheet = workbook.add_worksheet(name)
+            for number, row in enumerate(rows):
+                sheet.write_row(number + 1, 1, row)
+    return path
+
+
+def test_a_workbook_is_read_from_the_sheet_that_has_the_columns(tmp_path):
+    rows = [["Doses"], [], ["patient", "drug", "dose"], ["007", 12, 1.125], [], [7, date(2024, 2, 1), 2]]
+    path = write_workbook(tmp_path / "events.xlsx", {"Notes": [["Exported today"]], "May": rows})
+    assert cells(read(path)) == {("007", "12"): 1.125, ("7", "2024-02-01"): 2}
+
+    write_workbook(path, {"May": rows, "June": rows[:4]})
+    with pytest.raises(ValueError, match="sheets 'May', 'June'"):
+        read(path)
+    assert read(path, sheet="June").nnz == 1
+
+
+@pytest.mark.parametrize("name", ["events.xlsx", "events.parquet", "events.csv.gz", "events.zip"])
+def test_a_file_that_is_not_what_its_name_says_is_refused(saved, name):
+    with pytest.raises(ValueError, match="Cannot read"):
+        read(saved(CLEAN, name))
+
+
+def test_parquet_labels_keep_their_types_and_digits(tmp_path):
+    columns = {
+        "patient": [2**60 + 1, 2**60, None],
+        "day": [date(2024, 2, 1), date(2023, 12, 1), date(2022, 1, 1)],
+        "code": [Decimal("10"), Decimal("9"), Decimal("8")],
+        "dose": [Decimal("1.500"), Decimal("2.000"), None],
+    }
+    pq.write_table(pa.table(columns), tmp_path / "events.parquet")
+    tensor = sd.read(tmp_path / "events.parquet", modes=["patient", "day", "code"], value="dose")
+    assert tensor.labels["patient"].tolist() == [2**60, 2**60 + 1]
+    assert tensor.labels["day"].tolist() == [pd.Timestamp("2023-12-01"), pd.Timestamp("2024-02-01")]
+    assert tensor.labels["code"].tolist() == ["9", "10"]
+    assert tensor.values.tolist() == [2, 1.5]
+
+
+def test_a_partitioned_folder_gives_its_path_columns(tmp_path):
+    frame = pd.DataFrame({"patient": ["a", "b"], "drug": ["x y", "z"], "dose": [1, 2]})
+    frame.to_parquet(tmp_path / "events", partition_cols=["drug"])
+    assert cells(read(tmp_path / "events")) == {("a", "x y"): 1, ("b", "z"): 2}
+
+
+def test_reading_in_batches_gives_the_same_tensor(tmp_path):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.integers(500, size=(450_000, 3)), columns=["patient", "drug", "dose"])
+    pa.csv.write_csv(pa.table(frame.sort_values("patient").reset_index(drop=True)), tmp_path / "events.csv")
+    options = ReadOptions(modes=["patient", "drug"], value="dose")
+    frames = list(read_frames(File.local(tmp_path / "events.csv"), options, batch_rows=1000))
+    tensor = assemble([Entries.from_frame(part, options) for part in frames], options)
+    assert len(frames) > 1
+    expected = np.zeros((500, 500))
+    np.add.at(expected, (frame["patient"], frame["drug"]), frame["dose"])
+    np.testing.assert_array_equal(tensor.to_dense(), expected)
+
+
+def test_input_past_the_limits_is_refused(saved, tmp_path, monkeypatch):
+    huge = saved(CLEAN, "huge.csv")
+    with huge.open("ab") as file:
+        file.truncate(limits.MOST_BYTES + 1)
+    with pytest.raises(ValueError, match=r"larger than 4 GiB.*Ingest"):
+        read(huge)
+    monkeypatch.setattr(limits, "MOST_ROWS", 4)
+    with pytest.raises(ValueError, match="more than 4 rows"):
+        read(saved(CLEAN))
+
+
+@pytest.mark.parametrize("title", ["", "Distances,,\n\n"])
+def test_read_table_gives_text_and_keeps_a_matrix_s_empty_corner(saved, title):
+    table = read_table(saved(title + ",007,NA,\n007,0,1.50,\n,,,\nNA,,0,\n".replace(",\n", "\n")))
+    assert table.columns.tolist() == ["", "007", "NA"]
+    assert table.to_numpy().tolist() == [["007", "0", "1.50"], ["NA", "", "0"]]
+
+
+def test_read_table_finds_a_header_with_unnamed_columns(saved):
+    table = read_table(saved("drug,,,\na,1,2,3\nb,4,5,6\n"))
+    assert table["drug"].tolist() == ["a", "b"]
