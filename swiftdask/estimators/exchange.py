@@ -120,7 +120,7 @@ def to_tensorly(model: Any) -> Any:
 
 
 def from_pyttb(source: Any) -> CPModel | SparseTensor:
-    """Return a ``ktensor`` as ``(weights, factors)``, which ``init`` takes, or an ``sptensor`` as a tensor."""
+    """Return a ``ktensor`` as ``(weights, factors)`` for ``init``, or an ``sptensor`` as a tensor."""
     if hasattr(source, "subs"):
         return SparseTensor(source.subs, source.vals.ravel(), source.shape)
     if not hasattr(source, "factor_matrices"):

@@ -32,6 +32,8 @@ _CYCLES: dict[str, pd.Index] = {
 _SERIALS = {"unix": ("s", "unix"), "unix-ms": ("ms", "unix"), "excel": ("D", "1899-12-30")}
 
 _ISO = r"\d{4}([-/]\d\d?([-/]\d\d?([T ]\d.*)?)?|[01]\d[0-3]\d([T ]\d.*)?)"
+_CLOCK = r"\d\d?:\d\d[:.\d]*( [AaPp][Mm])?"
+_TIME_ALONE = "time"
 _ZONE = r"(:\d\d(?:\.\d+)?) ?(?:Z|UTC|[+-]\d\d(?::?\d\d)?)$"
 _DAYS = (
     *("%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y", "%d.%m.%Y", "%Y.%m.%d", "%m/%Y"),
@@ -54,19 +56,22 @@ def date_readings(texts: pd.Index, date_format: str | None = None) -> dict[str, 
     if "%z" not in (date_format or "") and texts.str.contains(r":.*[Z+C-]").any():
         texts = texts.str.replace(_ZONE, r"\1", regex=True)
     if date_format:
-        return {date_format: pd.to_datetime(texts, format=date_format, errors="coerce").tz_localize(None)}
+        return {date_format: _parsed(texts, date_format)}
     if re.fullmatch(_ISO, texts[0]):
         dated = texts.where(texts.str.fullmatch(_ISO))
         return {"ISO8601": pd.to_datetime(dated, format="ISO8601", errors="coerce")}
-    readings = {}
-    for day in _day_formats(texts[0]):
-        # One column may hold several forms of time, as spreadsheets leave out midnight's.
-        dates = pd.Series(pd.to_datetime(texts, format=day, errors="coerce").as_unit("us"))
-        for time in _TIMES:
-            missing = dates.isna().to_numpy()
-            dates[missing] = pd.to_datetime(texts[missing], format=f"{day} {time}", errors="coerce")
-        readings[day] = pd.DatetimeIndex(dates)
-    return readings
+    if re.fullmatch(_CLOCK, texts[0]):
+        return {_TIME_ALONE: _parsed("2000 " + texts, "%Y")}
+    return {day: _parsed(texts, day) for day in _day_formats(texts[0])}
+
+
+def _parsed(texts: pd.Index, form: str) -> pd.DatetimeIndex:
+    """Parse dates that may have times after them, in several forms: spreadsheets leave out midnight."""
+    dates = pd.to_datetime(texts, format=form, errors="coerce").tz_localize(None).to_numpy("M8[us]", copy=True)
+    for time in () if re.search("%[HIMSfp]", form) else _TIMES:
+        missing = np.isnat(dates)
+        dates[missing] = pd.to_datetime(texts[missing], format=f"{form} {time}", errors="coerce")
+    return pd.DatetimeIndex(dates)
 
 
 def _day_formats(text: str) -> list[str]:
@@ -82,14 +87,16 @@ def _fits(text: str, form: str) -> bool:
     return True
 
 
-def to_dates(labels: pd.Index, name: str, date_format: str | None) -> pd.DatetimeIndex:
+def to_dates(labels: pd.Index, name: str, date_bin: str, date_format: str | None) -> pd.DatetimeIndex:
     """Return distinct labels as local times, or raise a ValueError that shows one that is not a date."""
     if isinstance(labels, pd.DatetimeIndex):
         return labels.tz_localize(None)
     if labels.empty:
         return pd.DatetimeIndex([])
-    texts = labels.astype("str")
+    texts = labels.astype("str").str.removesuffix(".0")
     readings = date_readings(texts, date_format)
+    if date_bin != "hour":
+        readings.pop(_TIME_ALONE, None)
     complete = {form: dates for form, dates in readings.items() if not dates.hasnans}
     if not complete:
         failures = min((dates.isna() for dates in readings.values()), key=np.sum, default=np.array([True]))
@@ -102,7 +109,7 @@ def to_dates(labels: pd.Index, name: str, date_format: str | None) -> pd.Datetim
         if not dates.equals(other):
             raise ValueError(
                 f"{name} has {texts[(dates != other).argmax()]!r}, and no date that shows whether the day or "
-                f"the month comes first. Give date_format: {form!r} or {other_form!r}, and any time after it."
+                f"the month comes first. Give date_format: {form!r} or {other_form!r}."
             )
     return dates
 
@@ -115,9 +122,9 @@ def binned(dates: pd.DatetimeIndex, date_bin: str) -> pd.Index:
         return pd.Index(dates.isocalendar()["week"].to_numpy(np.int64))
     places = {
         "hour": lambda: dates.hour,
-        "weekday": lambda: dates.weekday,
+        "weekday": lambda: dates.day_of_week,
         "dayofmonth": lambda: dates.day - 1,
-        "dayofyear": lambda: dates.dayofyear - 1,
+        "dayofyear": lambda: dates.day_of_year - 1,
         "monthofyear": lambda: dates.month - 1,
     }
     return _CYCLES[date_bin].take(places[date_bin]())

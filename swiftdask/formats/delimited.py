@@ -66,7 +66,8 @@ class DelimitedFile:
             if batch.num_rows:
                 last_cell = batch[everything[-1]][-1].as_py()
                 yield batch.select(kept).rename_columns(columns or self.header)
-        if last_cell[-1:] in ("\n", "\r", b"\n", b"\r") and len(last_cell.splitlines()) > 1:
+        swallowed = pa.scalar(last_cell).cast(pa.binary()).as_py().splitlines()[1:2]
+        if swallowed and swallowed[0].count(self.separator.encode()) == len(self.header) - 1:
             raise ValueError(f"{self.file.name} has a quote that is never closed, at {last_cell[:60]!r}.")
 
     def _parsed(self, names: list[str], types: dict[str, Any]) -> Iterator[pa.RecordBatch]:

@@ -31,7 +31,7 @@ def encode(column: pd.Series, mode: Mode, date_format: str | None) -> tuple[Indi
         labels = labels.where(labels.astype("str").str.strip() != "")
     if mode.date_bin:
         filled = np.flatnonzero(labels.notna())
-        bins = binned(to_dates(labels[filled], name, date_format), mode.date_bin)
+        bins = binned(to_dates(labels[filled], name, mode.date_bin, date_format), mode.date_bin)
         merged = np.full(len(labels), -1)
         merged[filled], labels = pd.factorize(bins)
     elif labels.hasnans or found.dtype == object:
@@ -115,8 +115,6 @@ def _sort_keys(texts: pd.Index, date_format: str | None) -> Array:
     for places in _NAMED_CYCLES:
         if len(texts) <= len(places) and all(text.lower() in places for text in texts):
             return np.array([places[text.lower()] for text in texts])
-    if texts.str.fullmatch(r"\d\d?(:\d\d){1,2}").all():
-        return np.array([text.zfill(len(text) + 2 - text.index(":")) for text in texts])
     readings = {} if not date_format else date_readings(texts, date_format)
     if all(dates.isna().all() for dates in readings.values()):
         readings = date_readings(texts)

@@ -64,7 +64,7 @@ def _load(file: File, sheet: str | None) -> dict[str, list[list[Any]]]:
         raise ValueError(f"{file.name} unpacks to over 1 GiB, the limit for a workbook. Save it as CSV.")
     content.seek(0)
     try:
-        workbook = CalamineWorkbook.from_filelike(content)
+        workbook = CalamineWorkbook.from_filelike(content, load_merged_cells=False)
         if sheet is not None and sheet not in workbook.sheet_names:
             raise ValueError(f"{file.name} has no sheet {sheet!r}, only {listed(workbook.sheet_names)}.")
         names = workbook.sheet_names if sheet is None else [sheet]

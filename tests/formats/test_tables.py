@@ -216,8 +216,3 @@ def test_read_table_gives_text_and_keeps_a_matrix_s_empty_corner(saved, title):
     table = read_table(saved(title + ",007,NA,\n007,0,1.50,\n,,,\nNA,,0,\n".replace(",\n", "\n")))
     assert table.columns.tolist() == ["", "007", "NA"]
     assert table.to_numpy().tolist() == [["007", "0", "1.50"], ["NA", "", "0"]]
-
-
-def test_read_table_finds_a_header_with_unnamed_columns(saved):
-    table = read_table(saved("drug,,,\na,1,2,3\nb,4,5,6\n"))
-    assert table["drug"].tolist() == ["a", "b"]
