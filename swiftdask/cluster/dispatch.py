@@ -1,0 +1,154 @@
+"""Tasks on chosen workers, and waiting for them in a way that notices when a worker has gone."""
+
+import asyncio
+import concurrent.futures
+import itertools
+import logging
+import pickle
+import time
+import uuid
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+import cloudpickle
+import dask.config
+from dask.base import annotate
+from dask.task_spec import Task, TaskRef
+from dask.utils import parse_timedelta
+from distributed import Client, Future
+
+from swiftdask.cluster.errors import ClusterError, LostError
+from swiftdask.cluster.residents import Parcel, run
+
+logger = logging.getLogger(__name__)
+
+# Scattering costs a round trip of its own, and Dask warns of graphs over 10 MB.
+_MOST_GRAPH_BYTES = 4_000_000
+_CHECK_SECONDS = 0.5
+
+
+class Dispatcher:
+    """Runs functions on the workers of a blocking client.
+
+    Tasks are pinned strictly, for Dask would steal a loosely pinned one away from its blocks. A task that is
+    pinned to a dead worker waits for ever, so every wait here also watches the workers.
+    """
+
+    def __init__(self, client: Client) -> None:
+        if client.asynchronous:
+            raise ValueError("client is asynchronous. Give a blocking one: Client(..., asynchronous=False).")
+        if client.status != "running":
+            raise ValueError(f"client is {client.status}. Connect a new one, or give None to use threads.")
+        self._client = client
+        # The scheduler remembers every group of tasks, so all of ours are one group.
+        self._group = f"swiftdask-{uuid.uuid4().hex}"
+        self._numbers = itertools.count()
+        self._threads: dict[str, int] = {}
+        self._checked = 0.0
+
+    def workers(self, *, fresh: bool = False) -> dict[str, int]:
+        """Return each worker's number of threads, as of a moment ago. Wait for one, if there are none."""
+        if fresh or time.monotonic() - self._checked > _CHECK_SECONDS:
+            self._look()
+        if not self._threads:
+            self._await_workers()
+        return self._threads
+
+    def submit(
+        self, function: Callable[..., Any], shared: Sequence[Any], own: Mapping[str, Sequence[Any]]
+    ) -> dict[str, Future[Any]]:
+        """Start ``function(*shared, *own[worker])`` on each worker. What is shared is sent only once."""
+        common = self._ship([function, *shared], len(own), own)
+        arguments = {worker: [*common, *self._ship(own[worker], len(own), [worker])] for worker in own}
+        keys = {(self._group, next(self._numbers)): worker for worker in own}
+        graph = {key: _task(key, arguments[worker]) for key, worker in keys.items()}
+        # One graph is one message. A second would wait 10 ms, for which the client batches them.
+        with annotate(workers=keys.get, allow_other_workers=False):
+            futures = self._client.get(graph, list(keys), sync=False)
+        return dict(zip(own, futures, strict=True))
+
+    def submit_anywhere(
+        self, function: Callable[..., Any], shared: Any, items: Sequence[Any]
+    ) -> list[Future[Any]]:
+        """Start ``function(shared, item)`` for each item, wherever Dask sees fit."""
+        common = self._ship([function, shared], len(items), self.workers())
+        keys = [(self._group, next(self._numbers)) for _ in items]
+        arguments = [[*common, *self._ship([item], len(items), self.workers())] for item in items]
+        graph = {key: _task(key, given) for key, given in zip(keys, arguments, strict=True)}
+        return list(self._client.get(graph, keys, sync=False))
+
+    def gather(self, futures: Mapping[str, Future[Any]]) -> dict[str, Any]:
+        """Return the result of each worker's task. Raise `LostError` if one of them goes."""
+        return dict(zip(futures, self.results(list(futures.values()), futures), strict=True))
+
+    def results(self, futures: list[Future[Any]], needed: Collection[str] = ()) -> list[Any]:
+        """Return the results of tasks. Raise `LostError` if a `needed` worker goes, or if all do."""
+        return list(self._watch(lambda: self._client.gather(futures, asynchronous=True), needed))
+
+    def _ship(self, values: Sequence[Any], copies: int, workers: Collection[str]) -> list[Any]:
+        """Return each value as a pickle, or if `copies` of that would be large, as a future on a worker."""
+        shipped = []
+        for value in values:
+            buffers: list[pickle.PickleBuffer] = []
+            pickled = cloudpickle.dumps(value, protocol=5, buffer_callback=buffers.append)
+            if copies * (len(pickled) + sum(memoryview(b).nbytes for b in buffers)) > _MOST_GRAPH_BYTES:
+                shipped.append(self._scatter(value, workers))
+            else:
+                shipped.append(cloudpickle.dumps(value, protocol=5) if buffers else pickled)
+        return shipped
+
+    def _scatter(self, value: Any, workers: Collection[str]) -> Any:
+        parcels = [Parcel(value)]
+        options = {"workers": list(workers), "hash": False, "timeout": 5, "asynchronous": True}
+        return self._watch(lambda: self._client.scatter(parcels, **options), workers)[0]
+
+    def _watch(self, start: Callable[[], Any], needed: Collection[str]) -> Any:
+        """Run one of the client's coroutines on its event loop, and watch the workers until it ends."""
+
+        async def call() -> Any:
+            return await start()
+
+        self._check_connection()
+        pending = asyncio.run_coroutine_threadsafe(call(), self._client.loop.asyncio_loop)  # type: ignore[union-attr]
+        try:
+            while not concurrent.futures.wait([pending], _CHECK_SECONDS).done:
+                self._look()
+                if not self._threads or not self._threads.keys() >= set(needed):
+                    raise LostError("A worker left the cluster.")
+            return pending.result()
+        finally:
+            pending.cancel()
+
+    def _look(self) -> None:
+        self._check_connection()
+        try:
+            threads = self._client.nthreads()
+        except OSError as error:
+            raise ClusterError(f"The Dask scheduler cannot be reached: {error}") from None
+        self._threads = dict(sorted(threads.items(), key=lambda worker: (worker[1], worker[0])))
+        self._checked = time.monotonic()
+
+    def _check_connection(self) -> None:
+        if self._client.status != "running":
+            raise ClusterError("The Dask client was closed, or has lost its scheduler.")
+
+    def _await_workers(self) -> None:
+        patience = parse_timedelta(dask.config.get("swiftdask.worker-timeout", "10 minutes"))
+        logger.warning("The cluster has no workers. Waiting up to %g seconds for one.", patience)
+        deadline = time.monotonic() + patience
+        demand = self._client.submit(int, pure=False)  # An adaptive cluster grows only for a waiting task.
+        while not self._threads:
+            if time.monotonic() > deadline:
+                raise ClusterError(
+                    f"The cluster has had no workers for {patience:g} seconds. Start some, or allow more "
+                    "time with the Dask setting swiftdask.worker-timeout."
+                )
+            time.sleep(_CHECK_SECONDS / 5)
+            self._look()
+        demand.release()
+
+
+def _task(key: Any, arguments: Sequence[Any]) -> Task:
+    return Task(
+        key, run, *(TaskRef(given.key) if isinstance(given, Future) else given for given in arguments)
+    )

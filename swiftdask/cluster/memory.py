@@ -1,0 +1,61 @@
+"""How a worker's memory is shared out. Dask cannot spill what swiftdask holds, so it holds only so much."""
+
+import threading
+import weakref
+from collections.abc import Hashable
+from typing import Any, Generic, TypeVar
+
+Value = TypeVar("Value")
+
+# What Python and the libraries take before any work.
+_BASE_BYTES = 400_000_000
+# The rest is for a round's factor rows and sums, and keeps the worker under the 80% at which Dask pauses it.
+_BLOCK_SHARE = 0.25
+_STATE_SHARE = 0.3
+
+
+def block_room(memory_limit: int) -> int:
+    """Return how many bytes of blocks a worker keeps. It reads the others again in each round."""
+    return int(_BLOCK_SHARE * max(memory_limit - _BASE_BYTES, 0))
+
+
+def state_room(memory_limit: int) -> int:
+    """Return how many bytes of warm starts a worker keeps. Its other blocks start cold in each round."""
+    return int(_STATE_SHARE * max(memory_limit - _BASE_BYTES, 0))
+
+
+class Room:
+    """An amount of memory that the caches of all the jobs on one worker share."""
+
+    def __init__(self, nbytes: int) -> None:
+        self.nbytes = nbytes
+        self.lock = threading.Lock()
+        self.caches: weakref.WeakSet[Cache[Any]] = weakref.WeakSet()
+
+
+class Cache(Generic[Value]):
+    """Keeps what it is offered while there is room.
+
+    Every round reads all its blocks in turn, so evicting the least recently used would never score a hit.
+    """
+
+    def __init__(self, room: Room) -> None:
+        self.nbytes = 0
+        self._room = room
+        self._entries: dict[Hashable, tuple[Value, int]] = {}
+        with room.lock:
+            room.caches.add(self)
+
+    def get(self, key: Hashable) -> Value | None:
+        """Return the value kept under `key`, if there is one."""
+        return self._entries.get(key, (None,))[0]
+
+    def offer(self, key: Hashable, value: Value, nbytes: int) -> bool:
+        """Drop what `key` held, keep `value` in its place if that fits, and say whether it did."""
+        with self._room.lock:
+            self.nbytes -= self._entries.pop(key, (None, 0))[1]
+            fits = sum(cache.nbytes for cache in self._room.caches) + nbytes <= self._room.nbytes
+            if fits:
+                self._entries[key] = (value, nbytes)
+                self.nbytes += nbytes
+            return fits
