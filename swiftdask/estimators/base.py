@@ -3,6 +3,7 @@
 import logging
 import warnings
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Sequence
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
@@ -14,16 +15,22 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils._param_validation import Interval
 from sklearn.utils.validation import check_is_fitted
 
-from swiftdask.cluster.choice import open_runner
+from swiftdask.cluster.choice import is_client, open_runner
+from swiftdask.estimators import persistence
 from swiftdask.native.arrays import Floats
 from swiftdask.runners.base import Runner
 from swiftdask.solver.driver import Observer, Progress, Step, drive
 from swiftdask.solver.model import CPModel
 from swiftdask.solver.starts import make_start
+from swiftdask.storage.checkpoints import Checkpoints
+from swiftdask.storage.locations import Url
 from swiftdask.tensor.base import Tensor, mode_number
 from swiftdask.tensor.conversion import as_tensor
 
 logger = logging.getLogger(__name__)
+
+# A resumed fit may change these: they say when to stop and where to run, not what an iteration does.
+_FREE_ON_RESUMING = ("max_iter", "tol", "n_jobs", "device")
 
 
 class CPEstimator(TransformerMixin, BaseEstimator, ABC):  # type: ignore[misc]
@@ -43,6 +50,8 @@ class CPEstimator(TransformerMixin, BaseEstimator, ABC):  # type: ignore[misc]
         The ``objective`` and the elapsed ``seconds``. Row k is after k iterations, and row 0 is the start.
     modes_, labels_
         The names of the modes, and each one's labels by its name.
+    attrs_
+        The ``attrs`` of the fitted tensor, such as how its table was read.
     """
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
@@ -76,8 +85,19 @@ class CPEstimator(TransformerMixin, BaseEstimator, ABC):  # type: ignore[misc]
         `tensor` matches the model in the other modes. A row may not depend on the other rows.
         """
 
-    def fit(self, X: Any, y: Any = None, *, client: Any = None, observers: Sequence[Observer] = ()) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        client: Any = None,
+        checkpoint: Url | None = None,
+        resume: bool = False,
+        observers: Sequence[Observer] = (),
+    ) -> Self:
         """Factorize a tensor.
+
+        Ctrl-C leaves the estimator fitted at the last whole iteration, and then raises as usual.
 
         Parameters
         ----------
@@ -87,20 +107,37 @@ class CPEstimator(TransformerMixin, BaseEstimator, ABC):  # type: ignore[misc]
             One outcome for each sample. Only supervised estimators use it.
         client
             The Dask client to run on. By default the current one, or else local threads.
+        checkpoint
+            A path or URL at which to keep the fit's progress: from time to time, and when it ends or fails.
+        resume
+            Whether to go on from that checkpoint, if it exists. The data and the parameters must be the
+            same, but for `max_iter`, `tol` and `n_jobs`.
         observers
             Functions that are given the fit's progress, at the start and after every iteration.
         """
         self._validate_params()
+        if client is None and is_client(y):
+            client, y = y, None
+        if resume and checkpoint is None:
+            raise ValueError(
+                "resume=True needs checkpoint=, the path or URL of the checkpoint to go on from."
+            )
         tensor = as_tensor(X)
         if tensor.nnz == 0:
             raise ValueError("The tensor is empty: it has no positive entries, so there is nothing to fit.")
         logger.info("Fitting %s of rank %d to %s", type(self).__name__, self.rank, tensor)
-        rng = np.random.default_rng(self.random_state)
-        with open_runner(client, self.n_jobs) as runner:
-            step = self._step(tensor, y, runner)
-            start = make_start(self.init, tensor, int(self.rank), runner, rng)
-            progress = drive(step, start, max_iter=self.max_iter, tol=self.tol, observers=observers)
-        self._adopt(tensor, progress)
+        checkpoints = None if checkpoint is None else Checkpoints(checkpoint, tensor, self._settings(y))
+        # The deque holds the only reference to a resumed state, which a long mode makes worth freeing.
+        latest: deque[Progress] = deque(maxlen=1)
+        watchers: list[Observer] = [latest.append]
+        if checkpoints is not None:
+            latest.extend(filter(None, [checkpoints.open(resume=resume)]))
+            watchers.append(checkpoints.write_when_due)
+        try:
+            progress = self._iterate(tensor, y, client, latest, [*watchers, *observers])
+        finally:
+            if checkpoints is not None and latest:
+                checkpoints.write(latest[0])
         if self.tol > 0 and self.max_iter > 0 and not progress.has_converged(self.tol):
             message = f"The fit was still improving after max_iter={self.max_iter} iterations."
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
@@ -112,8 +149,57 @@ class CPEstimator(TransformerMixin, BaseEstimator, ABC):  # type: ignore[misc]
         with open_runner(client, self.n_jobs) as runner:
             return self._project(as_tensor(X), mode_number(self.modes_, mode), runner)
 
+    def save(self, url: Url, *, overwrite: bool = False, samples: bool = True) -> None:
+        """Save the fitted model as Zarr, for `swiftdask.load_model`.
+
+        Parameters
+        ----------
+        url
+            A local path or an object-store URL.
+        overwrite
+            Whether to replace a model that is there. It stays whole until the new one is.
+        samples
+            Whether to keep the first mode: its labels, its factor, its cost, and a given `init`. A model
+            without them is smaller and names no sample, and it still transforms new ones.
+        """
+        check_is_fitted(self, "factors_")
+        persistence.save_model(self, url, overwrite=overwrite, samples=samples)
+
+    def _settings(self, y: Any) -> dict[str, Any]:
+        """Return all that decides the iterates, apart from the tensor."""
+        parameters = persistence.parameters_of(self)
+        settings = {name: value for name, value in parameters.items() if name not in _FREE_ON_RESUMING}
+        outcomes = y if y is None or isinstance(y, pd.Series) else np.asarray(y)
+        return {"estimator": persistence.class_name(type(self)), **settings, "y": outcomes}
+
+    def _iterate(
+        self, tensor: Tensor, y: Any, client: Any, latest: deque[Progress], observers: Sequence[Observer]
+    ) -> Progress:
+        """Run from the `latest` progress, if any, which `observers` keep up to date, and adopt the result."""
+        earlier = dict(vars(self))
+        step = None
+        try:
+            with open_runner(client, self.n_jobs) as runner:
+                step = self._step(tensor, y, runner)
+                rng = np.random.default_rng(self.random_state)
+                progress = drive(
+                    step,
+                    latest[0] if latest else make_start(self.init, tensor, int(self.rank), runner, rng),
+                    max_iter=self.max_iter,
+                    tol=self.tol,
+                    observers=observers,
+                )
+        except BaseException as error:
+            if isinstance(error, KeyboardInterrupt) and step is not None and latest:
+                self._adopt(tensor, latest[0])
+            else:  # The costs of this fit must not stay beside the factors of an earlier one.
+                self.__dict__ = earlier
+            raise
+        self._adopt(tensor, progress)
+        return progress
+
     def _adopt(self, tensor: Tensor, progress: Progress) -> None:
-        self.modes_, self.labels_ = tensor.modes, dict(tensor.labels)
+        self.modes_, self.labels_, self.attrs_ = tensor.modes, dict(tensor.labels), dict(tensor.attrs)
         self.weights_, self.factors_ = progress.iterate.model.largest_first()
         self.objective_ = progress.iterate.objective
         self.n_iter_ = progress.iteration
