@@ -38,7 +38,7 @@ class Sheet:
             raise ValueError(f"{file.name} is empty.")
         # A sheet of notes has one column.
         merits = {
-            name: (sum(has_column(sheet.header, column) for column in options.columns), len(sheet.header) > 1)
+            name: (sum(has_column(sheet.header, column) for column in options.columns), sum(map(bool, sheet.header)) > 1)
             for name, sheet in sheets.items()
         }
         best = [name for name in sheets if merits[name] == max(merits.values())]
@@ -64,13 +64,23 @@ def _load(file: File, sheet: str | None) -> dict[str, list[list[Any]]]:
         raise ValueError(f"{file.name} unpacks to over 1 GiB, the limit for a workbook. Save it as CSV.")
     content.seek(0)
     try:
-        workbook = CalamineWorkbook.from_filelike(content, load_merged_cells=False)
+        workbook = CalamineWorkbook.from_filelike(content)
         if sheet is not None and sheet not in workbook.sheet_names:
             raise ValueError(f"{file.name} has no sheet {sheet!r}, only {listed(workbook.sheet_names)}.")
         names = workbook.sheet_names if sheet is None else [sheet]
-        return {name: workbook.get_sheet_by_name(name).to_python() for name in names}
+        return {name: _rows(workbook, name, file.suffix != ".ods") for name in names}
     except CalamineError as error:
         raise ValueError(f"Cannot read {file.name} as a workbook: {error}") from error
+
+
+def _rows(workbook: CalamineWorkbook, name: str, knows_merges: bool) -> list[list[Any]]:
+    """Return a sheet's rows. A label that is merged over several stands in each of them."""
+    sheet = workbook.get_sheet_by_name(name, load_merged_cells=knows_merges)
+    rows = sheet.to_python(skip_empty_area=False)
+    for (top, column), (bottom, _) in sheet.merged_cell_ranges if knows_merges else ():
+        for row in rows[top + 1 : bottom + 1]:
+            row[column : column + 1] = rows[top][column : column + 1]
+    return rows
 
 
 def _as_text(cell: Any) -> str:

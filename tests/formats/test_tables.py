@@ -160,6 +160,12 @@ def test_a_workbook_is_read_from_the_sheet_that_has_the_columns(tmp_path):
     assert read(path, sheet="June").nnz == 1
 
 
+def test_a_merged_label_stands_in_each_of_its_rows(tmp_path):
+    frame = pd.DataFrame({"patient": list("aab"), "drug": list("xyx"), "dose": [1, 2, 3]})
+    frame.set_index(["patient", "drug"]).to_excel(tmp_path / "events.xlsx", merge_cells=True)
+    assert cells(read(tmp_path / "events.xlsx")) == cells(read(frame))
+
+
 @pytest.mark.parametrize("name", ["events.xlsx", "events.parquet", "events.csv.gz", "events.zip"])
 def test_a_file_that_is_not_what_its_name_says_is_refused(saved, name):
     with pytest.raises(ValueError, match="Cannot read"):
