@@ -17,6 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from swiftdask.cluster.choice import is_client, open_runner
 from swiftdask.estimators import persistence
+from swiftdask.estimators.alignment import aligned
 from swiftdask.native.arrays import Floats
 from swiftdask.runners.base import Runner
 from swiftdask.solver.driver import Observer, Progress, Step, drive
@@ -24,7 +25,7 @@ from swiftdask.solver.model import CPModel
 from swiftdask.solver.starts import make_start
 from swiftdask.storage.checkpoints import Checkpoints
 from swiftdask.storage.locations import Url
-from swiftdask.tensor.base import Tensor, mode_number
+from swiftdask.tensor.base import Tensor, is_labelled, mode_number
 from swiftdask.tensor.conversion import as_tensor
 
 logger = logging.getLogger(__name__)
@@ -144,10 +145,36 @@ class CPEstimator(TransformerMixin, BaseEstimator, ABC):  # type: ignore[misc]
         return self
 
     def transform(self, X: Any, *, mode: str | int = 0, client: Any = None) -> Floats | pd.DataFrame:
-        """Return the loadings of new slices on the components, with the other factors fixed."""
+        """Return the loadings of new samples on the components, with the other factors fixed.
+
+        Each row is fitted by itself, and is zero for a sample without data. Labelled data is matched to the
+        model by label. Labels that the model has not seen are left out, with a warning that gives their mass.
+
+        Parameters
+        ----------
+        X
+            A tensor, or an array, with the model's modes.
+        mode
+            The mode whose slices are new: the samples by default, or dates, say.
+        client
+            The Dask client to run on. By default the current one, or else local threads.
+
+        Returns
+        -------
+        A (slices, rank) array, or a DataFrame indexed by label if `mode` has labels.
+        """
         check_is_fitted(self, "factors_")
+        number = mode_number(self.modes_, mode)
         with open_runner(client, self.n_jobs) as runner:
-            return self._project(as_tensor(X), mode_number(self.modes_, mode), runner)
+            tensor = aligned(as_tensor(X), self.labels_, number, runner)
+            rows = self._project(tensor, number, runner)
+        labels = tensor.labels[tensor.modes[number]]
+        return pd.DataFrame(rows, labels).rename_axis(columns="component") if is_labelled(labels) else rows
+
+    def fit_transform(self, X: Any, y: Any = None, **options: Any) -> Floats | pd.DataFrame:
+        """Call `fit` with the options, and then `transform`."""
+        tensor = as_tensor(X)
+        return self.fit(tensor, y, **options).transform(tensor, client=options.get("client"))
 
     def save(self, url: Url, *, overwrite: bool = False, samples: bool = True) -> None:
         """Save the fitted model as Zarr, for `swiftdask.load_model`.

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -84,6 +84,10 @@ class FibreBlock:
     def load(self) -> "FibreBlock":
         return self
 
+    def rows_with(self, own_rows: Indices) -> tuple[Indices, ...]:
+        """Return `rows` with those of the fibres' own mode replaced."""
+        return (*self.rows[: self.mode], own_rows, *self.rows[self.mode + 1 :])
+
     def local_column(self, mode: int) -> Indices:
         """Return each nonzero's position in ``rows[mode]``."""
         if mode == self.mode:
@@ -117,28 +121,43 @@ def cut_blocks(
     """
     if len(values) == 0:
         return []
-    key_columns = [column for other, column in enumerate(columns) if other != mode]
-    indices = columns[mode]
-    if mode != len(columns) - 1:
-        order = lexical_order(key_columns)
-        key_columns, indices, values = (
-            [column[order] for column in key_columns],
-            indices[order],
-            values[order],
-        )
-    offsets = np.append(run_starts(key_columns), len(values))
+    fibres = _sorted_fibres(columns, values, mode)
+    return [
+        _block(fibres, mode, first, last)
+        for first, last in pairwise(_cuts(fibres.offsets, size, most_blocks))
+    ]
 
-    blocks = []
-    for first, last in pairwise(_cuts(offsets, size, most_blocks)):
-        entries = slice(offsets[first], offsets[last])
-        rows, keys = map(list, zip(*(renumber(key[offsets[first:last]]) for key in key_columns), strict=True))
-        own_rows, positions = renumber(indices[entries])
-        rows.insert(mode, own_rows)
-        local_offsets = offsets[first : last + 1] - offsets[first]
-        blocks.append(
-            FibreBlock(mode, tuple(rows), np.column_stack(keys), local_offsets, positions, values[entries])
-        )
-    return blocks
+
+def single_block(columns: Sequence[Indices], values: Floats, mode: int) -> FibreBlock:
+    """Make one block of distinct entries in lexical order, however many or few there are."""
+    fibres = _sorted_fibres(columns, values, mode)
+    return _block(fibres, mode, 0, len(fibres.offsets) - 1)
+
+
+class _Fibres(NamedTuple):
+    key_columns: list[Indices]
+    indices: Indices
+    values: Floats
+    offsets: Offsets
+
+
+def _sorted_fibres(columns: Sequence[Indices], values: Floats, mode: int) -> _Fibres:
+    key_columns = [column for other, column in enumerate(columns) if other != mode]
+    order = slice(None) if mode == len(columns) - 1 else lexical_order(key_columns)
+    key_columns = [column[order] for column in key_columns]
+    offsets = np.append(run_starts(key_columns), len(values))
+    return _Fibres(key_columns, columns[mode][order], values[order], offsets)
+
+
+def _block(fibres: _Fibres, mode: int, first: int, last: int) -> FibreBlock:
+    offsets = fibres.offsets[first : last + 1]
+    entries = slice(offsets[0], offsets[-1])
+    rows, keys = zip(*(renumber(column[offsets[:-1]]) for column in fibres.key_columns), strict=True)
+    own_rows, positions = renumber(fibres.indices[entries])
+    all_rows = (*rows[:mode], own_rows, *rows[mode:])
+    return FibreBlock(
+        mode, all_rows, np.column_stack(keys), offsets - offsets[0], positions, fibres.values[entries]
+    )
 
 
 def _cuts(offsets: Offsets, size: int, most_blocks: int) -> Offsets:

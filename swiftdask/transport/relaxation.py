@@ -33,10 +33,19 @@ class Relaxation(NamedTuple):
         """ε / λ₂: the power in the plan's data marginal, b / v^κ."""
         return 1 / (self.rho * self.lam_data)
 
+    @property
+    def mass_gain(self) -> float:
+        """λ₁ + λ₂ + ε: how much a unit of an optimal plan's mass lowers the loss."""
+        return self.lam_model + self.lam_data + 1 / self.rho
+
+    @property
+    def model_power(self) -> float:
+        """The power p such that scaling a fibre's model values by c scales its optimal plan by c^p."""
+        return self.lam_model / self.mass_gain
+
     def loss(self, model_mass: Any, data_mass: Any, plan_mass: Any) -> Any:
         """Return the loss of fibres with these masses, given the mass of their optimal plans."""
-        gain = self.lam_model + self.lam_data + 1 / self.rho
-        return self.lam_model * model_mass + self.lam_data * data_mass - gain * plan_mass
+        return self.lam_model * model_mass + self.lam_data * data_mass - self.mass_gain * plan_mass
 
 
 def _is_positive(number: Any) -> bool:

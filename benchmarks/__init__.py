@@ -1,0 +1,1 @@
+"""Measurements of speed, scale and accuracy. Run each as ``python -m benchmarks.NAME``."""

@@ -1,0 +1,148 @@
+"""Matches new data to a fitted model by label."""
+
+import operator
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from swiftdask.costs.labels import locate
+from swiftdask.native.arrays import Floats, Indices
+from swiftdask.runners.base import Runner
+from swiftdask.tensor.base import Tensor, is_labelled
+from swiftdask.tensor.blocks import BlockSource, FibreBlock, single_block
+from swiftdask.tensor.sparse_tensor import SparseTensor, canonical_entries
+
+
+class UnseenLabelsWarning(UserWarning):
+    """New data holds labels that the model was not fitted on, and their entries were left out."""
+
+
+def aligned(tensor: Tensor, labels: Mapping[str, pd.Index], free_mode: int, runner: Runner) -> Tensor:
+    """Return `tensor` with every mode but `free_mode` indexed as the model's `labels` are."""
+    tensor = _with_modes_in_order(tensor, tuple(labels))
+    targets = {mode: index for mode, index in enumerate(labels.values()) if mode != free_mode}
+    maps = {
+        mode: positions
+        for mode, target in targets.items()
+        if (positions := _positions(tensor.labels[tensor.modes[mode]], target, list(labels)[mode]))
+        is not None
+    }
+    if not maps:
+        return tensor
+    new_labels = {name: targets.get(mode, tensor.labels[name]) for mode, name in enumerate(tensor.modes)}
+    if isinstance(tensor, SparseTensor):
+        columns, values = _mapped(tensor.coords.T.copy(), tensor.values, maps)
+        shape = [len(index) for index in new_labels.values()]
+        result: Tensor = SparseTensor(columns.T, values, shape, modes=tensor.modes, labels=new_labels)
+    else:
+        result = _MappedTensor(tensor, new_labels, maps, runner)
+    if result.nnz < tensor.nnz:
+        _report_unseen(tensor, result, maps)
+    return result
+
+
+def _with_modes_in_order(tensor: Tensor, modes: tuple[str, ...]) -> Tensor:
+    """Match modes by name, or by position if they share no name that is out of place."""
+    misplaced = any(name in modes and modes.index(name) != mode for mode, name in enumerate(tensor.modes))
+    if tensor.ndim == len(modes) and not misplaced:
+        return tensor
+    if sorted(tensor.modes) != sorted(modes) or not isinstance(tensor, SparseTensor):
+        raise ValueError(
+            f"The model's modes are {', '.join(modes)}, but the data's are {', '.join(tensor.modes)}. "
+            "Read the data with the model's modes, in their order."
+        )
+    order = [tensor.modes.index(name) for name in modes]
+    shape = [tensor.shape[mode] for mode in order]
+    return SparseTensor(tensor.coords[:, order], tensor.values, shape, modes=modes, labels=tensor.labels)
+
+
+def _positions(given: pd.Index, target: pd.Index, name: str) -> Indices | None:
+    """Return the model's index for each of the data's, -1 for an unseen label, or None if all are alike."""
+    if is_labelled(given) and not given.equals(target):
+        positions = locate(given, target).astype(np.int32)
+        if is_labelled(target) or (positions >= 0).any():
+            return positions
+    if len(given) != len(target):
+        raise ValueError(
+            f"Mode {name!r} has size {len(given):,} in the data but {len(target):,} in the model. "
+            "Without labels to match by, the sizes must be equal."
+        )
+    return None
+
+
+def _mapped(columns: Indices, values: Floats, maps: Mapping[int, Indices]) -> tuple[Indices, Floats]:
+    """Overwrite `columns` with the model's indices, and drop the entries that have none."""
+    for mode, positions in maps.items():
+        columns[mode] = positions[columns[mode]]
+    seen = (columns >= 0).all(axis=0)
+    return columns[:, seen], values[seen]
+
+
+def _report_unseen(tensor: Tensor, kept: Tensor, maps: Mapping[int, Indices]) -> None:
+    unseen = {tensor.modes[mode]: positions < 0 for mode, positions in maps.items() if (positions < 0).any()}
+    listed = "; ".join(
+        f"{where.sum():,} of {name}, such as {str(tensor.labels[name][where][0])!r}"
+        for name, where in unseen.items()
+    )
+    if kept.nnz == 0:
+        warnings.warn(f"No entry has labels that the model has seen ({listed}).", UnseenLabelsWarning, 4)
+        return
+    lost = tensor.sum() - kept.sum()
+    message = (
+        f"Left out a mass of {lost:,.6g} ({lost / tensor.sum():.1%}) on labels that the model has not seen"
+    )
+    warnings.warn(f"{message}: {listed}.", UnseenLabelsWarning, stacklevel=4)
+
+
+@dataclass(frozen=True, eq=False)
+class _MappedBlock:
+    """A stored block that takes the model's indices as it is loaded. Its counts are upper bounds."""
+
+    source: BlockSource
+    maps: Mapping[int, Indices]
+    mode: int
+    n_fibres: int
+    nnz: int
+
+    def load(self) -> FibreBlock:
+        block = self.source.load()
+        columns = np.array([block.column(mode) for mode in range(len(block.rows))])
+        columns, values = canonical_entries(*_mapped(columns, block.values, self.maps))
+        return single_block(list(columns), values, self.mode)
+
+
+class _MappedTensor(Tensor):
+    """A stored tensor in the model's indices. It is never held whole."""
+
+    def __init__(
+        self, source: Tensor, labels: Mapping[str, pd.Index], maps: Mapping[int, Indices], runner: Runner
+    ) -> None:
+        self.modes, self.labels, self.attrs = source.modes, labels, source.attrs
+        self.shape = tuple(len(index) for index in labels.values())
+        self._source = source
+        self._blocks = [
+            [_MappedBlock(block, maps, mode, block.n_fibres, block.nnz) for block in source.blocks(mode)]
+            for mode in range(source.ndim)
+        ]
+        last = self._blocks[-1]
+        self._nnz, self._sum = runner.fold(_count_and_sum, last, operator.add) if last else (0, 0)
+
+    @property
+    def nnz(self) -> int:
+        return int(self._nnz)
+
+    def sum(self) -> float:
+        return float(self._sum)
+
+    def blocks(self, mode: int) -> Sequence[BlockSource]:
+        return self._blocks[mode]
+
+    def fingerprint(self) -> str:
+        return f"{self._source.fingerprint()} as {self.shape}"
+
+
+def _count_and_sum(block: FibreBlock) -> Floats:
+    return np.array([block.nnz, block.values.sum()])

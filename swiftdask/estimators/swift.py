@@ -1,0 +1,144 @@
+"""The SWIFT estimator."""
+
+from collections.abc import Mapping
+from numbers import Integral, Real
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.utils._param_validation import Interval, StrOptions
+
+from swiftdask.costs.resolve import resolve_costs
+from swiftdask.estimators.base import CPEstimator
+from swiftdask.native.arrays import Floats
+from swiftdask.runners.base import Runner
+from swiftdask.solver.driver import Step
+from swiftdask.solver.multiplicative import MultiplicativeStep
+from swiftdask.solver.paper import PaperStep
+from swiftdask.solver.updates import Update
+from swiftdask.solver.wasserstein import WassersteinLoss, project
+from swiftdask.tensor.base import Tensor, mode_number
+from swiftdask.transport.relaxation import Relaxation
+
+
+class SWIFT(CPEstimator):
+    """Nonnegative CP factorization under a Wasserstein loss.
+
+    The loss sums, over every fibre of every mode that has a cost, the relaxed entropic cost of transport
+    between the model's fibre and the data's. A model that puts mass on a near label loses less than one
+    that puts it on a far one.
+
+    Parameters
+    ----------
+    rank
+        The number of components.
+    rho
+        The inverse weight of the entropy. The larger it is, the less the plans blur.
+    lam
+        How firmly plans keep to the model's mass and to the data's. One number sets both, as the paper does.
+    costs
+        ``"auto"``, ``"cosine"``, a list, or a dict by mode. An entry is a matrix, a labelled DataFrame, a
+        recipe from `swiftdask.costs` or its name, or None for no transport along that mode.
+    init
+        ``"auto"``, ``"random"``, a list of factor matrices, or (weights, factors).
+    method
+        ``"newton"``, or ``"paper"`` for the published iteration, which is far slower.
+    sinkhorn_steps
+        The Sinkhorn steps in each iteration of ``method="paper"``.
+    sparsity
+        A penalty on the entropy of each component, which concentrates it on fewer labels: one strength for
+        all modes but the samples', or a dict by mode. Try 0.05 to 0.5.
+    fixed_modes
+        The modes whose factors stay as `init` gives them.
+    max_iter, tol
+        The fit stops after `max_iter` iterations, or once each of the last three gained less than `tol`
+        times λ₁ΣΔ.
+    random_state
+        The seed of the start.
+    n_jobs
+        The number of threads, when no Dask client is in use. -1 is every core.
+    device
+        ``"cpu"``.
+
+    Attributes
+    ----------
+    costs_
+        The cost that each mode got, or None. `CPEstimator` lists the other attributes.
+
+    Examples
+    --------
+    >>> counts = np.kron(np.diag([3.0, 1.0]), np.ones((4, 3)))  # Two groups of samples and of features.
+    >>> model = SWIFT(rank=2).fit(counts)
+    >>> model.factors_[1].argmax(axis=1)
+    array([0, 0, 0, 1, 1, 1])
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = CPEstimator._parameter_constraints | {
+        "method": [StrOptions({"newton", "paper"})],
+        "sinkhorn_steps": [Interval(Integral, 1, None, closed="left")],
+        "sparsity": [Interval(Real, 0, None, closed="left"), Mapping],
+        "fixed_modes": [list, tuple],
+        "device": [StrOptions({"cpu"})],
+    }
+
+    def __init__(
+        self,
+        rank: int = 10,
+        *,
+        rho: float = 10.0,
+        lam: float | tuple[float, float] = (1.0, 10.0),
+        costs: Any = "auto",
+        init: Any = "auto",
+        method: str = "newton",
+        sinkhorn_steps: int = 25,
+        sparsity: float | Mapping[str | int, float] = 0.0,
+        fixed_modes: tuple[str | int, ...] = (),
+        max_iter: int = 200,
+        tol: float = 1e-4,
+        random_state: int | None = 0,
+        n_jobs: int | None = -1,
+        device: str = "cpu",
+    ) -> None:
+        self.rank = rank
+        self.rho = rho
+        self.lam = lam
+        self.costs = costs
+        self.init = init
+        self.method = method
+        self.sinkhorn_steps = sinkhorn_steps
+        self.sparsity = sparsity
+        self.fixed_modes = fixed_modes
+        self.max_iter = max_iter
+        self.tol = tol
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.device = device
+
+    @property
+    def _relaxation(self) -> Relaxation:
+        return Relaxation.of(self.rho, self.lam)
+
+    def _step(self, tensor: Tensor, y: Any, runner: Runner) -> Step:
+        relaxation, update = self._relaxation, self._update(tensor.modes)
+        self.costs_ = resolve_costs(self.costs, tensor, runner, rho=relaxation.rho, lam=relaxation.lam_model)
+        if self.method == "paper":
+            return PaperStep(tensor, self.costs_, relaxation, runner, int(self.sinkhorn_steps))
+        return MultiplicativeStep(WassersteinLoss(tensor, self.costs_, relaxation, runner), update)
+
+    def _project(self, tensor: Tensor, mode: int, runner: Runner) -> Floats:
+        return project(self._model, tensor, mode, self.costs_, self._relaxation, runner)
+
+    def _update(self, modes: tuple[str, ...]) -> Update:
+        given = (
+            self.sparsity if isinstance(self.sparsity, Mapping) else dict.fromkeys(modes[1:], self.sparsity)
+        )
+        if not all(
+            isinstance(strength, Real) and 0 <= float(strength) < np.inf for strength in given.values()
+        ):
+            raise ValueError(f"Each strength in sparsity must be a nonnegative number, not {self.sparsity}.")
+        sparsity = {mode_number(modes, mode): float(strength) for mode, strength in given.items() if strength}
+        fixed = {mode_number(modes, mode) for mode in self.fixed_modes}
+        if fixed and isinstance(self.init, str):
+            raise ValueError("fixed_modes keeps factors as init gives them, so init must give factors.")
+        if (fixed or sparsity) and self.method == "paper":
+            raise ValueError("The published iteration has no sparsity or fixed_modes. Use method='newton'.")
+        return Update(fixed, sparsity)

@@ -1,0 +1,146 @@
+"""The accelerated multiplicative step, for any loss whose sweep gives the sums that `Update` needs.
+
+A plain update moves each entry's logarithm by its *pull*. That is far too timid for SWIFT, where transport
+makes the target resemble the current model. This step takes several pulls at once, and adds momentum. It
+takes more while successive pulls agree and fewer when they oppose, and it falls back on the plain update
+whenever the objective would rise.
+"""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from swiftdask.native.arrays import Array, Floats
+from swiftdask.solver.driver import Iterate
+from swiftdask.solver.model import CPModel
+from swiftdask.solver.updates import Update, floored, floored_columns, floored_weights
+
+MOMENTUM = 0.45
+FIRST_STRIDE = 2.0
+_MOST_STRIDE = 8.0
+_STRIDE_AFTER_A_RISE = 0.7
+# The most that acceleration may add to a logarithm. Entries with little weight have wild pulls.
+_MOST_EXTRA = 2.0
+# A sweep may err by this share of the last gain, within these shares of the objective's scale.
+_SLACK_SHARE = 0.1
+_LEAST_SLACK, _MOST_SLACK = 1e-6, 3e-3
+
+
+class Evaluation(NamedTuple):
+    """A sweep's result: the objective, its scale, and each component's share of the target by mode and row."""
+
+    objective: float
+    scale: float
+    sums: list[Floats]
+
+
+class Loss(Protocol):
+    """A loss whose gradient in the logarithms of a factor A is ``mass_price * (weights * A - sums)``."""
+
+    @property
+    def mass_price(self) -> float:
+        """What a unit of model mass costs where there is no data."""
+
+    def evaluate(self, model: CPModel, slack: float) -> Evaluation:
+        """Sweep at `model`. The objective may be off by `slack` times its scale."""
+
+    def final_objective(self, current: Iterate) -> float:
+        """Return the objective at `current` to the accuracy that is reported."""
+
+
+def next_stride(stride: Any, agreement: Any) -> Any:
+    """Return how many pulls to take at once, given the cosine between the last two."""
+    return np.clip(stride * np.exp(0.5 * agreement), 1, _MOST_STRIDE)
+
+
+def accelerated(updated: Floats, extra: Array) -> Floats:
+    """Return the plain update with `extra`, which is overwritten, added to its logarithms."""
+    moved: Floats = updated * np.exp(np.clip(extra, -_MOST_EXTRA, _MOST_EXTRA, out=extra), out=extra)
+    return moved
+
+
+@dataclass(frozen=True)
+class MultiplicativeStep:
+    """The driver's step for `loss`.
+
+    Its memory holds the stride and the last gain and, for the weights and each factor, the plain update,
+    its pull, and the last move.
+    """
+
+    loss: Loss
+    update: Update = field(default_factory=Update)
+
+    def begin(self, model: CPModel) -> Iterate:
+        start = self._evaluate(floored(model), _MOST_SLACK)
+        start.memory.update(stride=np.array(FIRST_STRIDE), gain=np.array(1.0))
+        return start
+
+    def advance(self, current: Iterate) -> Iterate:
+        slack = min(max(_SLACK_SHARE * float(current.memory["gain"]), _LEAST_SLACK), _MOST_SLACK)
+        stride = float(current.memory["stride"])
+        following = self._evaluate(self._leap(current, stride), slack)
+        if following.objective <= current.objective:
+            for n, (new, old) in enumerate(zip(_parts(following.model), _parts(current.model), strict=True)):
+                following.memory[f"move{n}"] = _log_ratio(new, old)
+            stride = next_stride(stride, _agreement(following, current))
+        else:
+            del following
+            weights, *factors = (current.memory[f"updated{n}"] for n in range(len(_parts(current.model))))
+            following = self._evaluate(CPModel(weights, factors), slack)
+            stride = max(stride * _STRIDE_AFTER_A_RISE, 1.0)
+        gain = abs(current.objective - following.objective) / following.scale
+        following.memory.update(stride=np.array(stride), gain=np.array(gain))
+        return following
+
+    def final_objective(self, current: Iterate) -> float:
+        return self.loss.final_objective(current) + self._penalty(current.model)
+
+    def _penalty(self, model: CPModel) -> float:
+        return self.loss.mass_price * self.update.penalty(model)
+
+    def _evaluate(self, model: CPModel, slack: float) -> Iterate:
+        objective, scale, sums = self.loss.evaluate(model, slack)
+        memory: dict[str, Array] = {}
+        for n, (new, old) in enumerate(zip(_parts(self.update(model, sums)), _parts(model), strict=True)):
+            memory[f"updated{n}"], memory[f"pull{n}"] = new, _log_ratio(new, old)
+        return Iterate(model, objective + self._penalty(model), scale, memory)
+
+    def _leap(self, current: Iterate, stride: float) -> CPModel:
+        memory = current.memory
+
+        def leap(n: int, pulls: float) -> Floats:
+            extra = (pulls - 1) * memory[f"pull{n}"]
+            if f"move{n}" in memory:
+                extra += MOMENTUM * memory[f"move{n}"]
+            return accelerated(memory[f"updated{n}"], extra)
+
+        factors = [
+            factor if mode in self.update.fixed_modes else floored_columns(leap(mode + 1, stride))
+            for mode, factor in enumerate(current.model.factors)
+        ]
+        # One pull nearly settles the weights, so more would make them swing.
+        return CPModel(floored_weights(leap(0, 1)), factors)
+
+
+def _parts(model: CPModel) -> list[Floats]:
+    return [model.weights, *model.factors]
+
+
+def _log_ratio(new: Floats, old: Floats) -> Array:
+    # Single precision halves the memory, and these only steer the acceleration.
+    ratio: Array = np.divide(new, old, out=np.empty(new.shape, np.float32), casting="same_kind")
+    return np.log(ratio, out=ratio)
+
+
+def _agreement(new: Iterate, old: Iterate) -> float:
+    """Return the cosine between two iterates' pulls on the factors, with each entry counted by its mass."""
+    products = np.zeros(3)
+    shares = new.model.weights / new.model.weights.sum()
+    for n, factor in enumerate(new.model.factors, start=1):
+        ours, theirs = new.memory[f"pull{n}"], old.memory[f"pull{n}"]
+        pairs = (ours, theirs), (ours, ours), (theirs, theirs)
+        products += [np.einsum("ir,ir,ir->r", factor, *pair) @ shares for pair in pairs]
+    lengths = math.sqrt(products[1] * products[2])
+    return float(products[0] / lengths) if lengths > 0 else 0.0

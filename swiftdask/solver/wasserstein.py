@@ -1,0 +1,95 @@
+"""The Wasserstein loss of a CP model: one sweep of transport over every mode that has a cost."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from swiftdask.costs.base import Cost, NeighbourCost
+from swiftdask.native.arrays import Floats
+from swiftdask.runners.base import Runner, Sweep
+from swiftdask.solver.driver import Iterate
+from swiftdask.solver.model import CPModel
+from swiftdask.solver.multiplicative import Evaluation
+from swiftdask.solver.rows import fit_shares
+from swiftdask.tensor.base import Tensor
+from swiftdask.transport.accuracy import Accuracy
+from swiftdask.transport.contraction import TransportWork
+from swiftdask.transport.relaxation import Relaxation
+
+# The reported objective is promised to a relative 1e-6. The rest of that is left for rounding.
+_REPORTED_ERROR = 5e-7
+_PROJECTION_SLACK = 1e-6
+
+
+class WassersteinLoss:
+    """SWIFT's objective on one tensor."""
+
+    def __init__(
+        self, tensor: Tensor, costs: Sequence[Cost | None], relaxation: Relaxation, runner: Runner
+    ) -> None:
+        self._sweep = _transport_sweep(tensor, costs, relaxation, runner)
+        self._relaxation, self._data_mass = relaxation, tensor.sum()
+        self._terms = sum(cost is not None for cost in costs)
+
+    @property
+    def mass_price(self) -> float:
+        return self._terms * self._relaxation.lam_model
+
+    def evaluate(self, model: CPModel, slack: float) -> Evaluation:
+        gathered = self._sweep(model.weighted_factors(), Accuracy.within(slack, self._relaxation))
+        plan_mass, model_mass = float(gathered.totals[0]), float(model.weights.sum())
+        objective = self._relaxation.loss(self._terms * model_mass, self._terms * self._data_mass, plan_mass)
+        if not (plan_mass > 0 and np.isfinite(objective)):
+            raise ValueError(
+                f"The transport plans have a mass of {plan_mass}. The costs are too large for lam to move "
+                "or keep any mass: rescale them to about one, with zeros on the diagonal."
+            )
+        sums = [gathered.sums[mode] for mode in range(len(model.factors))]
+        for summed in sums:
+            summed /= self._terms
+        return Evaluation(objective, self._relaxation.lam_model * plan_mass, sums)
+
+    def final_objective(self, current: Iterate) -> float:
+        slack = _REPORTED_ERROR * min(abs(current.objective) / current.scale, 1)
+        return self.evaluate(current.model, slack).objective
+
+
+def project(
+    model: CPModel,
+    tensor: Tensor,
+    mode: int,
+    costs: Sequence[Cost | None],
+    relaxation: Relaxation,
+    runner: Runner,
+) -> Floats:
+    """Return the rows of `mode` that minimise the loss of `tensor`, with the other factors fixed.
+
+    Transport along `mode` would tie its rows together, so only the other modes' costs count. If they have
+    none, no mass moves.
+    """
+    others: list[Cost | None] = [None if other == mode else cost for other, cost in enumerate(costs)]
+    if all(cost is None for cost in others):
+        stays = np.arange(tensor.shape[mode - 1], dtype=np.int32)[:, None]
+        others[mode - 1] = NeighbourCost(stays, np.zeros(stays.shape))
+    size, rank = tensor.shape[mode], len(model.weights)
+    if tensor.nnz == 0:
+        return np.zeros((size, rank))
+    sweep = _transport_sweep(tensor, others, relaxation, runner)
+    # In float32, a row's place in a tile could tip a stopping test, and so let the batch show in the row.
+    accuracy = Accuracy.within(_PROJECTION_SLACK, relaxation)._replace(precision=np.float64)
+
+    def sums_at(rows: Floats) -> Floats:
+        return sweep([*model.factors[:mode], rows, *model.factors[mode + 1 :]], accuracy).sums[mode]
+
+    shares, masses = fit_shares(sums_at, size, rank)
+    # Scaling a row by c scales its plans by c^p, and at the best c their mean mass is the row's.
+    mean_masses = masses / sum(cost is not None for cost in others)
+    rows: Floats = shares * mean_masses[:, None] ** (1 / (1 - relaxation.model_power))
+    return rows
+
+
+def _transport_sweep(
+    tensor: Tensor, costs: Sequence[Cost | None], relaxation: Relaxation, runner: Runner
+) -> Sweep[Accuracy]:
+    work = TransportWork(costs, relaxation)
+    return runner.sweep(work, [block for mode in work.kernels for block in tensor.blocks(mode)])

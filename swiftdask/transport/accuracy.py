@@ -1,0 +1,40 @@
+"""How exactly fibres must be solved, and in what precision, for the loss to be right to a given error."""
+
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from swiftdask.transport.relaxation import Relaxation
+
+
+class Accuracy(NamedTuple):
+    """The divergence at which a fibre counts as solved, and float32 or float64."""
+
+    tolerance: float
+    precision: Any
+
+    @classmethod
+    def within(cls, slack: float, relaxation: Relaxation) -> Self:
+        """Return the cheapest accuracy at which the loss errs by at most `slack` times λ₁ΣΔ."""
+        # The duality gap is λ₂ times a KL divergence, which is half of the symmetric one near a solution.
+        tolerance = 2 * slack * relaxation.lam_model / relaxation.lam_data
+        single = (
+            _rounding_of_loss(relaxation) <= slack and _least_tolerance(relaxation, np.float32) <= tolerance
+        )
+        if single:
+            return cls(tolerance, np.float32)
+        return cls(max(tolerance, _least_tolerance(relaxation, np.float64)), np.float64)
+
+
+def _rounding_of_loss(relaxation: Relaxation) -> float:
+    """Return the error that float32 leaves in the loss, as a share of λ₁ΣΔ.
+
+    Most rounding errors cancel over a tensor. Those of the constants do not, and are up to half a unit.
+    """
+    return float(np.finfo(np.float32).eps) / 2 * relaxation.mass_gain / relaxation.lam_model
+
+
+def _least_tolerance(relaxation: Relaxation, precision: Any) -> float:
+    """Return the divergence that rounding can hide: log v has a magnitude of up to a few λρ."""
+    rounding = float(np.finfo(precision).eps) * (30 + 3 / (relaxation.q + relaxation.kappa))
+    return (rounding * max(relaxation.kappa, 1)) ** 2
