@@ -1,18 +1,38 @@
 """The CP methods that SWIFT is compared with. They take the same input and give the same attributes."""
 
-from typing import Any
+from abc import abstractmethod
+from numbers import Real
+from typing import Any, ClassVar
 
+import numpy as np
+import pandas as pd
+from sklearn.utils import Tags
+from sklearn.utils._param_validation import Interval, StrOptions
+
+from swiftdask.costs.labels import positions_in
+from swiftdask.costs.resolve import resolve_costs
+from swiftdask.costs.structured import UniformCost
 from swiftdask.estimators.base import CPEstimator
-from swiftdask.native.arrays import Floats
+from swiftdask.native.arrays import Floats, Offsets
 from swiftdask.runners.base import Runner
-from swiftdask.solver.baselines.poisson import PoissonStep
-from swiftdask.solver.baselines.projection import project_poisson
-from swiftdask.solver.driver import Step
-from swiftdask.tensor.base import Tensor
+from swiftdask.solver.baselines import least_squares
+from swiftdask.solver.baselines.cell_sampling import typical_entries
+from swiftdask.solver.baselines.generalised import GeneralisedStep
+from swiftdask.solver.baselines.losses import LOSSES
+from swiftdask.solver.baselines.penalised import PenalisedStep
+from swiftdask.solver.baselines.penalties import OutcomePenalty, SimilarityPenalty
+from swiftdask.solver.baselines.poisson import PoissonLoss, project_poisson
+from swiftdask.solver.baselines.projection import project_generalised
+from swiftdask.solver.driver import Progress, Step
+from swiftdask.solver.model import CPModel
+from swiftdask.solver.multiplicative import MultiplicativeStep
+from swiftdask.tensor.base import Tensor, is_labelled
+
+_STRENGTH = [Interval(Real, 0, np.inf, closed="left")]
 
 
-class CPAPR(CPEstimator):
-    """Nonnegative CP under the Poisson loss, for counts."""
+class _Baseline(CPEstimator):
+    """The parameters that every baseline has."""
 
     def __init__(
         self,
@@ -31,8 +51,241 @@ class CPAPR(CPEstimator):
         self.random_state = random_state
         self.n_jobs = n_jobs
 
-    def _step(self, tensor: Tensor, y: Any, runner: Runner) -> Step:
-        return PoissonStep(tensor, runner)
-
     def _project(self, tensor: Tensor, mode: int, runner: Runner) -> Floats:
+        if tensor.nnz == 0:
+            return np.zeros((tensor.shape[mode], len(self.weights_)))
+        return self._fit_rows(tensor, mode, runner)
+
+    @abstractmethod
+    def _fit_rows(self, tensor: Tensor, mode: int, runner: Runner) -> Floats:
+        """Project a tensor that is not empty."""
+
+
+class _NonnegativeLeastSquares(_Baseline):
+    """A baseline whose new rows are the nonnegative ones of least squared error."""
+
+    def _fit_rows(self, tensor: Tensor, mode: int, runner: Runner) -> Floats:
+        return least_squares.project(self._model, tensor, mode, runner, least_squares.solve_nonnegative)
+
+
+class CPALS(_Baseline):
+    """CP under the squared error, by alternating least squares.
+
+    The factors may be negative: the absolute values in each column sum to one. `objective_` is ‖X − X̂‖².
+
+    Parameters
+    ----------
+    rank, init, max_iter, tol, random_state, n_jobs
+        As for `SWIFT`. `tol` is relative to ‖X̂‖².
+    """
+
+    def _step(self, tensor: Tensor, y: Any, runner: Runner) -> Step:
+        return least_squares.AlternatingStep(tensor, runner, least_squares.solve)
+
+    def _fit_rows(self, tensor: Tensor, mode: int, runner: Runner) -> Floats:
+        return least_squares.project(self._model, tensor, mode, runner, least_squares.solve)
+
+
+class CPNMU(_NonnegativeLeastSquares):
+    """Nonnegative CP under the squared error, by the multiplicative updates of Lee and Seung.
+
+    `objective_` is ‖X − X̂‖².
+
+    Parameters
+    ----------
+    rank, init, max_iter, tol, random_state, n_jobs
+        As for `SWIFT`. `tol` is relative to ‖X̂‖².
+    """
+
+    def _step(self, tensor: Tensor, y: Any, runner: Runner) -> Step:
+        return least_squares.AlternatingStep(tensor, runner, least_squares.multiply)
+
+
+class CPAPR(_Baseline):
+    """Nonnegative CP under the Poisson loss, for counts.
+
+    `objective_` is the generalised KL divergence Σ x log(x/m) − x + m, where m is the model's value.
+
+    Parameters
+    ----------
+    rank, init, max_iter, tol, random_state, n_jobs
+        As for `SWIFT`. `tol` is relative to ΣX.
+
+    Examples
+    --------
+    >>> CPAPR(rank=1).fit(np.array([[1, 2], [3, 6]])).factors_[0].round(3)
+    array([[0.25],
+           [0.75]])
+    """
+
+    def _step(self, tensor: Tensor, y: Any, runner: Runner) -> Step:
+        return MultiplicativeStep(PoissonLoss(tensor, runner))
+
+    def _fit_rows(self, tensor: Tensor, mode: int, runner: Runner) -> Floats:
         return project_poisson(self._model, tensor, mode, runner)
+
+
+class GCP(_Baseline):
+    """Nonnegative generalised CP, under the Bernoulli or the gamma loss.
+
+    The loss has a term at every cell, so the zeros are sampled: `objective_` and `history_` are estimates.
+
+    Parameters
+    ----------
+    loss
+        With m the model's value and ε = 1e-10, ``"bernoulli"`` is Σ log(m + 1) − [x > 0] log(m + ε). It
+        models the odds that a cell is not zero, so all positive values count alike. ``"gamma"`` is
+        Σ x / (m + ε) + log(m + ε).
+    rank, init, max_iter, tol, random_state, n_jobs
+        As for `SWIFT`. An iteration is ten stochastic steps, and `tol` is relative to the sampled part of
+        the loss, or to the number of cells if that is less.
+
+    Attributes
+    ----------
+    typical_rows_
+        (modes, rank) loadings of a typical slice along each mode, for which `transform` samples its cells.
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = CPEstimator._parameter_constraints | {
+        "loss": [StrOptions(set(LOSSES))]
+    }
+
+    def __init__(
+        self,
+        rank: int = 10,
+        *,
+        loss: str = "bernoulli",
+        init: Any = "auto",
+        max_iter: int = 200,
+        tol: float = 1e-4,
+        random_state: int | None = 0,
+        n_jobs: int | None = -1,
+    ) -> None:
+        super().__init__(
+            rank, init=init, max_iter=max_iter, tol=tol, random_state=random_state, n_jobs=n_jobs
+        )
+        self.loss = loss
+
+    def _step(self, tensor: Tensor, y: Any, runner: Runner) -> Step:
+        return GeneralisedStep(tensor, runner, LOSSES[self.loss], self.random_state)
+
+    def _fit_rows(self, tensor: Tensor, mode: int, runner: Runner) -> Floats:
+        factors = [np.ones((1, f.shape[1])) if m == mode else f for m, f in enumerate(self.factors_)]
+        typical_slice = CPModel(self.typical_rows_[mode], factors)
+        return project_generalised(typical_slice, tensor, mode, runner, LOSSES[self.loss])
+
+    def _adopt(self, tensor: Tensor, progress: Progress) -> None:
+        super()._adopt(tensor, progress)
+        # Kept apart from the factors, as a model may be saved without its samples.
+        self.typical_rows_ = self.weights_ * np.array([typical_entries(factor) for factor in self.factors_])
+
+
+class SupervisedCP(_NonnegativeLeastSquares):
+    """Nonnegative CP under the squared error, with sample rows that are drawn to predict a class.
+
+    `objective_` is ‖X − X̂‖² plus `omega` times the mean loss of a softmax regression of y on the rows.
+    `fit` needs y: an array in the samples' order, or a Series indexed by their labels. A sample whose
+    outcome is missing is fitted without one. `transform` uses no outcome.
+
+    Parameters
+    ----------
+    omega
+        The weight of the regression's loss.
+    rank, init, max_iter, tol, random_state, n_jobs
+        As for `SWIFT`. `tol` is relative to ‖X̂‖².
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = CPEstimator._parameter_constraints | {
+        "omega": _STRENGTH
+    }
+
+    def __init__(
+        self,
+        rank: int = 10,
+        *,
+        omega: float = 0.1,
+        init: Any = "auto",
+        max_iter: int = 200,
+        tol: float = 1e-4,
+        random_state: int | None = 0,
+        n_jobs: int | None = -1,
+    ) -> None:
+        super().__init__(
+            rank, init=init, max_iter=max_iter, tol=tol, random_state=random_state, n_jobs=n_jobs
+        )
+        self.omega = omega
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        return tags
+
+    def _step(self, tensor: Tensor, y: Any, runner: Runner) -> Step:
+        classes = _class_numbers(y, tensor.labels[tensor.modes[0]])
+        known = np.flatnonzero(classes >= 0)
+        return PenalisedStep(tensor, runner, {0: OutcomePenalty(known, classes[known], float(self.omega))})
+
+
+class SimilarityCP(_NonnegativeLeastSquares):
+    """Nonnegative CP under the squared error, with factors that are drawn to group similar indices.
+
+    `objective_` is ‖X − X̂‖² plus `mu` times ‖S − BBᵀ‖² for each factor B whose mode has a cost. S holds
+    each index's ⌊log₂ size⌋ + 2 largest similarities, symmetrised and normalised by their sums. The columns
+    of B have scales of their own in the fit, which `weights_` then absorbs. `transform` uses no similarity.
+
+    Parameters
+    ----------
+    mu
+        The weight of the penalties.
+    costs
+        As for `SWIFT`. A similarity is 1 − cost, or zero if that is negative. A mode with no cost or a
+        uniform one has no penalty.
+    rank, init, max_iter, tol, random_state, n_jobs
+        As for `SWIFT`. `tol` is relative to ‖X̂‖².
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = CPEstimator._parameter_constraints | {"mu": _STRENGTH}
+
+    def __init__(
+        self,
+        rank: int = 10,
+        *,
+        mu: float = 10.0,
+        costs: Any = "auto",
+        init: Any = "auto",
+        max_iter: int = 200,
+        tol: float = 1e-4,
+        random_state: int | None = 0,
+        n_jobs: int | None = -1,
+    ) -> None:
+        super().__init__(
+            rank, init=init, max_iter=max_iter, tol=tol, random_state=random_state, n_jobs=n_jobs
+        )
+        self.mu = mu
+        self.costs = costs
+
+    def _step(self, tensor: Tensor, y: Any, runner: Runner) -> Step:
+        penalties = {
+            mode: SimilarityPenalty.from_cost(cost, float(self.mu), runner)
+            for mode, cost in enumerate(resolve_costs(self.costs, tensor, runner, rho=None))
+            if cost is not None and not isinstance(cost, UniformCost)
+        }
+        return PenalisedStep(tensor, runner, penalties)
+
+
+def _class_numbers(y: Any, samples: pd.Index) -> Offsets:
+    """Return the number of each sample's class, or -1 where its outcome is missing."""
+    if y is None:
+        raise ValueError("SupervisedCP needs the samples' outcomes. Call fit(X, y), or use CPNMU.")
+    if isinstance(y, pd.Series) and is_labelled(samples):
+        y = y.iloc[positions_in(y.index, samples, "The outcomes in y")]
+    if np.shape(y) != (len(samples),):
+        raise ValueError(
+            f"y must have one outcome for each of {len(samples):,} samples, not shape {np.shape(y)}."
+        )
+    numbers, classes = pd.Series(y).factorize()
+    if len(classes) < 2:
+        raise ValueError(f"y must hold at least two classes, but it holds {classes.tolist()}.")
+    if classes.dtype.kind == "f" and np.mod(np.asarray(classes), 1).any():
+        raise ValueError("y must hold classes, but it holds fractions. Bin the outcome first.")
+    return numbers.astype(np.int64)

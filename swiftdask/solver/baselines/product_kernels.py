@@ -1,11 +1,19 @@
 """The two compiled passes over a block's nonzeros that every baseline is made of.
 
-Both read the factors from one `stack` of shape (rows, rank): the block's own mode first, then the other
-modes. Column k of `keys` counts from row ``starts[k]``, so one compilation serves tensors of every order.
+Both read the factors from one `stack` of shape (rows, width): the block's own mode first, then the other
+modes, padded with zeros to whole vectors. Column k of `keys` counts from row ``starts[k]``. That is a tuple,
+so the loops over modes are unrolled, and unsigned entries spare the test for negative indices.
 """
+
+from typing import Any, TypeAlias
+
+import numpy as np
 
 from swiftdask.native.arrays import Floats, Indices, Offsets
 from swiftdask.native.jit import kernel, routine
+from swiftdask.native.simd import LANES, like, load, store, total
+
+Starts: TypeAlias = tuple[int, ...]
 
 
 @kernel
@@ -13,19 +21,22 @@ def evaluate(
     keys: Indices,
     offsets: Offsets,
     positions: Indices,
-    starts: Offsets,
+    starts: Starts,
     stack: Floats,
     shared: Floats,
     out: Floats,
 ) -> None:
-    """Write the model's value at each nonzero to `out`. `shared` is (rank,) scratch."""
+    """Write the model's value at each nonzero to `out`. `shared` is (width,) scratch."""
+    width = stack.shape[1]
     for fibre in range(len(keys)):
-        _multiply_rows(keys, fibre, starts, -1, stack, shared)
-        for entry in range(offsets[fibre], offsets[fibre + 1]):
-            row, value = stack[positions[entry]], 0.0
-            for r in range(len(shared)):
-                value += shared[r] * row[r]
-            out[entry] = value
+        for lane in range(0, width, LANES):
+            store(shared, lane, _multiply_rows(keys, fibre, starts, -1, stack, lane))
+        for entry in range(np.uint64(offsets[fibre]), np.uint64(offsets[fibre + 1])):
+            row = positions[entry] * width
+            terms = load(shared, 0) * load(stack, row)
+            for lane in range(LANES, width, LANES):
+                terms += load(shared, lane) * load(stack, row + lane)
+            out[entry] = total(terms)
 
 
 @kernel
@@ -33,38 +44,37 @@ def contract(
     keys: Indices,
     offsets: Offsets,
     positions: Indices,
-    starts: Offsets,
+    starts: Starts,
     stack: Floats,
     values: Floats,
-    shared: Floats,
-    along: Floats,
+    wanted: tuple[bool, ...],
     out: Floats,
 ) -> None:
-    """Add the MTTKRP of `values` for every mode to `out`, which is shaped like `stack`."""
+    """Add the MTTKRP of `values` to `out`, shaped like `stack`, for each of its modes that is `wanted`."""
+    width, own, others = stack.shape[1], wanted[0], False
+    for key in range(len(starts)):
+        others |= wanted[key + 1]
     for fibre in range(len(keys)):
-        _multiply_rows(keys, fibre, starts, -1, stack, shared)
-        for r in range(len(along)):
-            along[r] = 0.0
-        for entry in range(offsets[fibre], offsets[fibre + 1]):
-            row, sums, value = stack[positions[entry]], out[positions[entry]], values[entry]
-            for r in range(len(shared)):
-                along[r] += value * row[r]
-                sums[r] += value * shared[r]
-        for key in range(len(starts)):
-            _multiply_rows(keys, fibre, starts, key, stack, shared)
-            sums = out[starts[key] + keys[fibre, key]]
-            for r in range(len(shared)):
-                sums[r] += shared[r] * along[r]
+        for lane in range(0, width, LANES):
+            shared, along = _multiply_rows(keys, fibre, starts, -1, stack, lane), like(stack, 0.0)
+            for entry in range(np.uint64(offsets[fibre]), np.uint64(offsets[fibre + 1])):
+                at, value = positions[entry] * width + lane, values[entry]
+                if others:
+                    along += value * load(stack, at)
+                if own:
+                    store(out, at, load(out, at) + value * shared)
+            for key in range(len(starts)):
+                if wanted[key + 1]:
+                    at = (starts[key] + keys[fibre, key]) * width + lane
+                    store(
+                        out, at, load(out, at) + along * _multiply_rows(keys, fibre, starts, key, stack, lane)
+                    )
 
 
 @routine
-def _multiply_rows(
-    keys: Indices, fibre: int, starts: Offsets, skipped: int, stack: Floats, out: Floats
-) -> None:
-    for r in range(len(out)):
-        out[r] = 1.0
+def _multiply_rows(keys: Indices, fibre: int, starts: Starts, skipped: int, stack: Floats, lane: int) -> Any:
+    product = like(stack, 1.0)
     for key in range(len(starts)):
         if key != skipped:
-            row = stack[starts[key] + keys[fibre, key]]
-            for r in range(len(out)):
-                out[r] *= row[r]
+            product *= load(stack, (starts[key] + keys[fibre, key]) * stack.shape[1] + lane)
+    return product

@@ -1,0 +1,122 @@
+"""Generalised CP, fitted by Adam in the logarithms of the factors.
+
+The nonzeros' part of the loss is exact, from a sweep of the blocks. The part over every cell depends on the
+model alone, and is estimated from sampled cells.
+"""
+
+import logging
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from swiftdask.native.arrays import Array, Floats
+from swiftdask.runners.base import Runner
+from swiftdask.solver.baselines.cell_sampling import draw_cells
+from swiftdask.solver.baselines.losses import CellLoss
+from swiftdask.solver.baselines.products import Products, bind
+from swiftdask.solver.driver import Iterate
+from swiftdask.solver.model import CPModel
+from swiftdask.tensor.base import Tensor
+
+logger = logging.getLogger(__name__)
+
+# One iteration is this many steps. If they do not lower the estimate, they are retaken at half the rate.
+_STEPS = 10
+_FIRST_RATE, _LEAST_RATE = 0.5, 0.005
+# Adam's usual memories are far longer than these fits, in which gradients shrink by many powers of ten.
+_MEAN_MEMORY, _SQUARE_MEMORY = 0.8, 0.95
+# The cells drawn for a gradient, and how many times as many are drawn for an estimate of the loss.
+_LEAST_CELLS, _CELLS_A_ROW = 2**14, 2
+_HISTORY_DRAWS, _FINAL_DRAWS = 4, 32
+# The gamma loss gains from every power of ten by which the model falls at a zero, down to ε.
+_FLOOR = 1e-30
+
+
+class GeneralisedStep:
+    """Stochastic descent on a `CellLoss`. Its objective is an estimate."""
+
+    def __init__(self, tensor: Tensor, runner: Runner, loss: CellLoss, seed: int | None) -> None:
+        self._loss, self._seed = loss, seed
+        self._sweep = bind(loss, tensor, runner)
+        self._cells = max(_LEAST_CELLS, _CELLS_A_ROW * sum(tensor.shape))
+        self._all_cells = math.prod(map(float, tensor.shape))
+
+    def begin(self, model: CPModel) -> Iterate:
+        start = _positive(model.factors, model.weights)
+        seed = np.random.default_rng(self._seed).integers(2**63)
+        moments = np.zeros((2, sum(map(len, model.factors)), len(model.weights)))
+        memory = {
+            "moments": moments,
+            "seed": np.array(seed),
+            "rate": np.array(_FIRST_RATE),
+            "steps": np.array(0),
+        }
+        return self._iterate(start, memory)
+
+    def advance(self, current: Iterate) -> Iterate:
+        while current.memory["rate"] >= _LEAST_RATE:
+            trial = self._iterate(*self._descend(current.model, current.memory))
+            if trial.objective < current.objective:
+                return trial
+            trial.memory["moments"][0] = 0
+            current = replace(current, memory=trial.memory | {"rate": np.array(trial.memory["rate"] / 2)})
+        return current
+
+    def final_objective(self, current: Iterate) -> float:
+        # New cells: the history's were used to choose among the iterates, which flatters the one kept.
+        rng = np.random.default_rng([int(current.memory["seed"]), 0, 1])
+        draws = self._cell_terms(current.model, _FINAL_DRAWS, rng)
+        error = draws.std(ddof=1) / math.sqrt(len(draws))
+        logger.info("The loss is an estimate from sampled cells, with a standard error of %.2g", error)
+        return self._exact_terms(current.model) + float(draws.mean())
+
+    def _iterate(self, model: CPModel, memory: dict[str, Array]) -> Iterate:
+        # The same random numbers each time, so that two near models' estimates err alike.
+        rng = np.random.default_rng(int(memory["seed"]))
+        estimate = float(self._cell_terms(model, _HISTORY_DRAWS, rng).mean())
+        # Beyond one for each cell, the estimate only counts how far the model is above ε.
+        return Iterate(model, self._exact_terms(model) + estimate, min(estimate, self._all_cells), memory)
+
+    def _exact_terms(self, model: CPModel) -> float:
+        return float(self._sweep(model.weighted_factors(), 0).totals[0]) + self._all_cells * math.log(
+            self._loss.offset
+        )
+
+    def _cell_terms(self, model: CPModel, draws: int, rng: np.random.Generator) -> Floats:
+        """Return independent estimates of Σ log(1 + m / offset) over all cells."""
+        offset, factors = self._loss.offset, model.weighted_factors()
+        samples = (draw_cells(model, offset, self._cells, rng) for _ in range(draws))
+        return np.array(
+            [cells.values @ np.log1p(Products(cells, factors).model_values() / offset) for cells in samples]
+        )
+
+    def _descend(self, model: CPModel, memory: dict[str, Array]) -> tuple[CPModel, dict[str, Array]]:
+        moments, taken = memory["moments"].copy(), int(memory["steps"])
+        mean, square = moments
+        rng = np.random.default_rng([int(memory["seed"]), taken + 1])
+        cuts = np.cumsum([len(factor) for factor in model.factors[:-1]])
+        for step in range(taken + 1, taken + _STEPS + 1):
+            downhill = self._downhill(model, rng)
+            mean += (1 - _MEAN_MEMORY) * (downhill - mean)
+            square += (1 - _SQUARE_MEMORY) * (np.square(downhill) - square)
+            rate = memory["rate"] * math.sqrt(1 - _SQUARE_MEMORY**step) / (1 - _MEAN_MEMORY**step)
+            growth = np.split(np.exp(rate * mean / np.sqrt(square + np.finfo(np.float64).tiny)), cuts)
+            model = _positive(
+                [factor * part for factor, part in zip(model.factors, growth, strict=True)], model.weights
+            )
+        return model, memory | {"moments": moments, "steps": np.array(taken + _STEPS)}
+
+    def _downhill(self, model: CPModel, rng: np.random.Generator) -> Floats:
+        """Estimate the negated gradient in the logarithms of the factors, one mode below another."""
+        factors, cells = model.weighted_factors(), draw_cells(model, self._loss.offset, self._cells, rng)
+        products = Products(cells, factors)
+        pushes = products.mttkrp(cells.values / (products.model_values() + self._loss.offset))
+        pulls = self._sweep(factors, None).sums
+        return np.concatenate([factor * (pulls[mode] - pushes[mode]) for mode, factor in enumerate(factors)])
+
+
+def _positive(factors: list[Floats], weights: Floats) -> CPModel:
+    """Return the model with its columns' scales in its weights, and no zero, which could never grow."""
+    scaled, shares = CPModel.from_factors(factors, weights)
+    return CPModel(np.maximum(scaled, _FLOOR * scaled.max()), [np.maximum(share, _FLOOR) for share in shares])

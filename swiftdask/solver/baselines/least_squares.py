@@ -1,0 +1,119 @@
+"""CP under the squared error, one mode at a time."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+import scipy.linalg
+import scipy.optimize
+
+from swiftdask.native.arrays import Array, Floats
+from swiftdask.runners.base import Contribution, Rows, Runner
+from swiftdask.solver.baselines.products import NonzeroWork, Products, bind
+from swiftdask.solver.driver import Iterate
+from swiftdask.solver.model import CPModel
+from swiftdask.tensor.base import Tensor
+from swiftdask.tensor.blocks import FibreBlock
+
+# A Gram matrix is singular when two components coincide or the rank is more than the tensor can use.
+_RIDGE = 1e-12
+# A multiplicative update could never move an entry from zero.
+_FLOOR = 1e-20
+_TINY = np.finfo(np.float64).tiny
+
+
+class NormalEquations(NamedTuple):
+    """The squared error as a function of one mode's factor A, whose minimum has ``A @ gram == target``.
+
+    Attributes
+    ----------
+    gram, target
+        The Gram matrix of the other factors' Khatri-Rao product, and the MTTKRP.
+    squared_norm
+        The sum of the tensor's squares.
+    """
+
+    gram: Floats
+    target: Floats
+    squared_norm: float
+
+    def measure(self, factor: Floats) -> tuple[float, float]:
+        """Return the squared error, and the sum of the model's squares."""
+        explained = float(np.vdot(factor.T @ factor, self.gram))
+        return max(self.squared_norm - 2 * float(np.vdot(factor, self.target)) + explained, 0.0), explained
+
+    def definite_gram(self) -> Floats:
+        """Return `gram`, made positive definite."""
+        return self.gram + np.diag(_RIDGE * self.gram.diagonal() + _TINY)
+
+
+class _MttkrpWork(NonzeroWork):
+    def __call__(
+        self, block: FibreBlock, rows: Rows, factors: Sequence[Floats], settings: int, state: Array | None
+    ) -> Contribution:
+        sums = Products(block, factors).mttkrp(block.values, settings)
+        return Contribution(sums, np.array([block.values @ block.values]))
+
+
+class SquaredError:
+    """The squared error of CP models of one tensor."""
+
+    def __init__(self, tensor: Tensor, runner: Runner) -> None:
+        self._sweep = bind(_MttkrpWork(), tensor, runner)
+
+    def along(self, mode: int, factors: Sequence[Floats]) -> NormalEquations:
+        """Return the equations of one mode, in one round of the runner."""
+        gathered = self._sweep(factors, mode)
+        gram = np.prod([factor.T @ factor for other, factor in enumerate(factors) if other != mode], axis=0)
+        return NormalEquations(gram, gathered.sums[mode], float(gathered.totals[0]))
+
+
+Update: TypeAlias = Callable[[NormalEquations, Floats], Floats]
+"""Given a mode's equations and its factor, returns a factor whose error is no larger."""
+
+
+def solve(equations: NormalEquations, factor: Floats) -> Floats:
+    """Return the factor of least error, of any sign."""
+    return np.asarray(np.linalg.solve(equations.definite_gram(), equations.target.T).T, np.float64)
+
+
+def multiply(equations: NormalEquations, factor: Floats) -> Floats:
+    """Return the multiplicative update of Lee and Seung."""
+    factor = np.maximum(factor, _FLOOR * factor.max())
+    updated: Floats = factor * equations.target / np.maximum(factor @ equations.gram, _TINY)
+    return updated
+
+
+def solve_nonnegative(equations: NormalEquations, factor: Floats) -> Floats:
+    """Return the nonnegative factor of least error."""
+    lower = np.linalg.cholesky(equations.definite_gram())
+    sides = scipy.linalg.solve_triangular(lower, equations.target.T, lower=True).T
+    return np.array([scipy.optimize.nnls(lower.T, side)[0] for side in sides])
+
+
+class AlternatingStep:
+    """Updates each mode in turn, with a round of the runner for each."""
+
+    def __init__(self, tensor: Tensor, runner: Runner, update: Update) -> None:
+        self._error, self._update = SquaredError(tensor, runner), update
+
+    def begin(self, model: CPModel) -> Iterate:
+        factors = model.weighted_factors()
+        return Iterate(model, *self._error.along(0, factors).measure(factors[0]))
+
+    def advance(self, current: Iterate) -> Iterate:
+        factors = current.model.weighted_factors()
+        for mode in range(len(factors)):
+            equations = self._error.along(mode, factors)
+            factors[mode] = self._update(equations, factors[mode])
+        return Iterate(CPModel.from_factors(factors), *equations.measure(factors[-1]))
+
+    def final_objective(self, current: Iterate) -> float:
+        return current.objective
+
+
+def project(model: CPModel, tensor: Tensor, mode: int, runner: Runner, solver: Update) -> Floats:
+    """Return the rows that `solver` finds for `mode`, with the other factors fixed."""
+    factors = list(model.factors)
+    factors[mode] = np.zeros((tensor.shape[mode], len(model.weights)))
+    return solver(SquaredError(tensor, runner).along(mode, factors), factors[mode])
