@@ -20,8 +20,6 @@ from typing import Any, BinaryIO, Self, TypeAlias
 
 import obstore
 
-Url: TypeAlias = "str | os.PathLike[str] | Location"
-
 _SCHEMES = ("s3", "s3a", "gs", "az", "abfs", "abfss")
 _SETTING_PREFIXES = ("AWS_", "GOOGLE_", "AZURE_")
 
@@ -65,6 +63,9 @@ class Location(ABC):
     @abstractmethod
     def remove(self) -> None:
         """Delete this file or folder, if there is one."""
+
+
+Url: TypeAlias = str | os.PathLike[str] | Location
 
 
 def is_remote(url: Any) -> bool:
