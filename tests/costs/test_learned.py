@@ -6,8 +6,10 @@ from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.metrics.pairwise import cosine_distances
 
 import swiftdask as sd
+from swiftdask.cluster.runner import DaskRunner
 from swiftdask.costs import learned
 from swiftdask.costs.base import NeighbourCost
+from swiftdask.costs.resolve import resolve_costs
 from swiftdask.tensor.conversion import as_tensor
 
 
@@ -46,9 +48,13 @@ def test_an_embedding_joins_indices_that_keep_the_same_company(resolve):
 
 
 @pytest.mark.parametrize("costs", ["cosine", "tfidf", "fibres", "embedding", "neighbours"])
-def test_costs_do_not_depend_on_the_threads(resolve, straddling, costs):
-    for one, three in zip(*(resolve(costs, straddling, threads=count) for count in (1, 3)), strict=True):
-        np.testing.assert_array_equal(one.to_dense(), three.to_dense())
+def test_costs_are_the_same_on_any_threads_and_on_a_cluster(resolve, straddling, client, costs):
+    with DaskRunner(client) as runner:
+        on_cluster = resolve_costs(costs, straddling, runner, rho=None)
+    on_threads = [resolve(costs, straddling, threads=count) for count in (1, 3)]
+    for remote, one, three in zip(on_cluster, *on_threads, strict=True):
+        np.testing.assert_array_equal(three.to_dense(), one.to_dense())
+        np.testing.assert_allclose(remote.to_dense(), one.to_dense(), atol=1e-12)
 
 
 @pytest.mark.parametrize("costs", ["auto", "cosine", "tfidf", "fibres", "embedding"])

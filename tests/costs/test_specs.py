@@ -12,7 +12,7 @@ from swiftdask.formats.tables import read_table, to_numbers
 LABELS = [1, 2, 10]
 FILES = {
     "matrix.csv": ",10,1,2\n2,4,3,0\n1,2,0,1\n10,0,5,6\n",
-    "places.csv": "id;lat;lon;name\n10;48,9;2,4;Paris\n1;51,5;-0,1;London\n2;52,5;13,4;Berlin\n7;;;Atlantis\n",
+    "places.csv": "id;lat;lon;name\n10;48,9;2,4;Paris\n1;51,5;-0,1;London\n2;52,5;13,4;Berlin\n7;;;Mu\n",
     "films.csv": 'film,title,genres\n1,Up,Comedy|Family\n2,"Heat, 1995",Crime\n10,Fargo,Comedy|Crime\n',
     "edges.csv": "from,to,cost\n1,2,0.5\n10,2,0.25\n",
     "visits.csv": "day,visit\n2024-03-01,1\n2024-03-02,2\n2024-03-09,10\n",

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 import scipy.sparse
 import sparse
-from scipy.special import xlogy
+from scipy.special import kl_div, xlogy
 from scipy.stats import wasserstein_distance as distance_on_a_line
 
 import swiftdask as sd
@@ -125,3 +125,33 @@ def test_sparse_input_is_never_densified():
 def test_bad_input_is_named(A, B, settings, message):
     with pytest.raises(ValueError, match=message):
         sd.wasserstein_distance(A, B, **{"costs": MOVES} | settings)
+
+
+@pytest.mark.parametrize("lam", [0.1, 1, (1, 10)])
+def test_relaxed_distance_is_the_objective_of_pots_unbalanced_plan(lam):
+    rng, rho, (on_model, on_data) = np.random.default_rng(0), 5, np.broadcast_to(lam, 2)
+    a, b, costs = rng.random(8), 3 * rng.random(8), rng.random((8, 8))
+    settings = {"c": np.full((8, 8), 1 / np.e), "numItermax": 10_000, "stopThr": 1e-14}
+    plan = ot.sinkhorn_unbalanced(a, b, costs, 1 / rho, (on_model, on_data), **settings)
+    expected = np.sum(plan * costs + xlogy(plan, plan) / rho)
+    expected += on_model * kl_div(plan.sum(axis=1), a).sum() + on_data * kl_div(plan.sum(axis=0), b).sum()
+    assert sd.wasserstein_distance(a, b, costs, rho, lam) == pytest.approx(expected, rel=1e-8)
+
+
+@pytest.mark.parametrize("rho", [10, 1000])
+def test_relaxed_distance_between_single_cells_has_its_closed_form(rho):
+    plan = np.exp(-(1 + 1 / rho) / (2 + 1 / rho))
+    distance = sd.wasserstein_distance([0, 1], [1, 0], MOVES, rho, lam=1)
+    assert distance == pytest.approx(2 - (2 + 1 / rho) * plan)
+
+
+def test_mass_with_nowhere_to_go_costs_its_lambda():
+    A, B = [[2, 0], [0, 0]], [[0, 0], [0, 3]]
+    assert sd.wasserstein_distance(A, B, [None, MOVES], lam=(1, 10)) == pytest.approx(32)
+    assert sd.wasserstein_distance([2, 0], [0, 3], "identity", lam=(1, 10)) == pytest.approx(32)
+
+
+def test_a_huge_cost_gives_the_result_without_transport_and_a_note():
+    with pytest.warns(sd.costs.CostWarning, match="no mass moves"):
+        distance = sd.wasserstein_distance([1, 2], [3, 1], 1e4 * MOVES, lam=1)
+    assert distance == pytest.approx(sd.wasserstein_distance([1, 2], [3, 1], "identity", lam=1))
