@@ -1,6 +1,7 @@
 """A table's rows as a tensor's entries, in steps that work on parts of the table."""
 
 import logging
+import re
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 from typing import Any
@@ -73,6 +74,9 @@ class Entries:
         empty = np.isnan(values)
         if empty.any():
             values, codes = values[~empty], [column[~empty] for column in codes]
+        if _ends_in_total(labels, codes, values):
+            logger.warning("Left out the last row: it is the total of the others.")
+            values, codes = values[:-1], [column[:-1] for column in codes]
         return cls(labels, codes, values, Tally(len(keyed), len(keyed) - len(frame), int(empty.sum())))
 
     def label_counts(self, mode: int) -> pd.Series:
@@ -87,6 +91,14 @@ class Entries:
             column[:] = positions_among(whole, ours)[codes]
         kept = (columns >= 0).all(axis=0)
         return (columns, self.values) if kept.all() else (columns[:, kept], self.values[kept])
+
+
+def _ends_in_total(labels: list[pd.Index], codes: list[Indices], values: Floats) -> bool:
+    """Say whether the last row is both called a total and the sum of several rows above it."""
+    if len(values) < 3 or not np.isclose(values[-1], values[:-1].sum(), rtol=1e-4, atol=0):
+        return False
+    last = [str(index[column[-1]]) for index, column in zip(labels, codes, strict=True)]
+    return any(re.fullmatch(r"(?i)(grand )?(totals?|sum|all):?", label) for label in last)
 
 
 def _values(frame: pd.DataFrame, options: ReadOptions) -> Floats:

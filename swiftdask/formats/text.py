@@ -48,8 +48,8 @@ def _encoding_of(sample: bytes) -> str:
 
 
 def tidied(cells: pa.Array) -> pa.Array:
-    """Return text without the differences that nobody can see: outer spaces, and how accents are coded."""
+    """Return text without differences that nobody sees: outer and no-break spaces, and accents' coding."""
     cells = pc.utf8_trim_whitespace(cells)
     if pc.all(pc.string_is_ascii(cells), min_count=0).as_py():
         return cells
-    return pa.array([unicodedata.normalize("NFC", cell) for cell in cells.to_pylist()], cells.type)
+    return pa.array([unicodedata.normalize("NFC", cell).replace("\u00a0", " ") for cell in cells.to_pylist()], cells.type)

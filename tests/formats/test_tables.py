@@ -49,6 +49,7 @@ AS_SAVED = {
     "title on two lines": '"Doses\nof May",,\n' + CLEAN,
     "notes": "# Exported today\n# From ward 3\n" + CLEAN,
     "empty rows": CLEAN.replace("7,café", "\n  \n,,\n7,café") + "\n\n,,\n",
+    "total": CLEAN + "Total,All,1260.75\n",
     "spaces": CLEAN.replace(",", " , "),
     "header in capitals": CLEAN.replace("patient,drug", "Patient,DRUG"),
     "trailing separator": CLEAN.replace("\n", ",\n"),
@@ -87,6 +88,10 @@ def test_a_zip_must_hold_one_table(tmp_path):
         archive.writestr("more.csv", CLEAN)
     with pytest.raises(ValueError, match="holds 2 files"):
         read(tmp_path / "events.zip")
+
+
+def test_a_label_is_not_a_total_for_its_name_alone(saved):
+    assert cells(read(saved(CLEAN + "Total,no\u00a0break,9\n"))) == CELLS | {("Total", "no break"): 9}
 
 
 def test_separators_inside_labels_do_not_mislead(saved):
