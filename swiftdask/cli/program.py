@@ -8,7 +8,8 @@ from typing import Any
 import click
 
 from swiftdask.cli import commands
-from swiftdask.cli.messages import messages_on_stderr
+from swiftdask.cli.messages import messages_on_stderr, printable
+from swiftdask.cluster.errors import ClusterError
 
 _INTERRUPTED = 130
 
@@ -37,7 +38,9 @@ class _Program(click.Group):
         except (ValueError, OSError, MemoryError) as error:
             if ctx.params["debug"]:
                 raise
-            raise Mistake(with_flags(str(error) or "There is not enough memory.")) from error
+            raise Mistake(with_flags(printable(str(error)) or "There is not enough memory.")) from error
+        except ClusterError as error:
+            raise click.ClickException(with_flags(str(error))) from error
         except KeyboardInterrupt:
             click.echo("Interrupted.", err=True)
             ctx.exit(_INTERRUPTED)

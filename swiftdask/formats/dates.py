@@ -58,8 +58,9 @@ def date_readings(texts: pd.Index, date_format: str | None = None) -> dict[str, 
     if date_format:
         return {date_format: _parsed(texts, date_format)}
     if re.fullmatch(_ISO, texts[0]):
-        dated = texts.where(texts.str.fullmatch(_ISO))
-        return {"ISO8601": pd.to_datetime(dated, format="ISO8601", errors="coerce")}
+        is_iso = texts.str.fullmatch(_ISO)  # pandas would also take "today", and a bare number for a year.
+        dated = texts if is_iso.all() else texts.where(is_iso)
+        return {"ISO8601": pd.to_datetime(dated, format="ISO8601", errors="coerce", cache=False)}
     if re.fullmatch(_CLOCK, texts[0]):
         return {_TIME_ALONE: _parsed("2000 " + texts, "%Y")}
     return {day: _parsed(texts, day) for day in _day_formats(texts[0])}
@@ -67,7 +68,9 @@ def date_readings(texts: pd.Index, date_format: str | None = None) -> dict[str, 
 
 def _parsed(texts: pd.Index, form: str) -> pd.DatetimeIndex:
     """Parse dates that may have times after them, in several forms: spreadsheets leave out midnight."""
-    dates = pd.to_datetime(texts, format=form, errors="coerce").tz_localize(None).to_numpy("M8[us]", copy=True)
+    dates = (
+        pd.to_datetime(texts, format=form, errors="coerce").tz_localize(None).to_numpy("M8[us]", copy=True)
+    )
     for time in () if re.search("%[HIMSfp]", form) else _TIMES:
         missing = np.isnat(dates)
         dates[missing] = pd.to_datetime(texts[missing], format=f"{form} {time}", errors="coerce")

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from swiftdask.formats.dates import MONTHS, WEEKDAYS, all_bins, binned, date_readings, to_dates
 from swiftdask.formats.options import Mode, ReadOptions
@@ -27,18 +29,16 @@ def encode(column: pd.Series, mode: Mode, date_format: str | None) -> tuple[Indi
     except (TypeError, NotImplementedError):
         raise ValueError(f"{name} holds lists or records. Give each label a row of its own.") from None
     labels = _plain(found, keep_order=not mode.date_bin)
+    empty = labels.isna()
     if labels.dtype in ("str", "category"):
-        labels = labels.where(labels.astype("str").str.strip() != "")
-    if mode.date_bin:
-        filled = np.flatnonzero(labels.notna())
-        bins = binned(to_dates(labels[filled], name, mode.date_bin, date_format), mode.date_bin)
-        merged = np.full(len(labels), -1)
-        merged[filled], labels = pd.factorize(bins)
-    elif labels.hasnans or found.dtype == object:
-        merged, labels = pd.factorize(labels)
-    else:
+        empty = empty | (labels.astype("str").str.strip() == "")
+    if not (mode.date_bin or empty.any() or found.dtype == object):
         return codes.astype(np.int32), labels
-    return np.append(merged, -1).astype(np.int32)[codes], labels
+    labels, merged = labels[~empty], np.full(len(labels) + 1, -1, dtype=np.int32)
+    if mode.date_bin:
+        labels = binned(to_dates(labels, name, mode.date_bin, date_format), mode.date_bin)
+    merged[np.flatnonzero(~empty)], labels = pd.factorize(labels)
+    return merged[codes], labels
 
 
 def _plain(labels: pd.Index, *, keep_order: bool) -> pd.Index:
@@ -74,6 +74,9 @@ def comparable(parts: Sequence[pd.Index]) -> list[pd.Index]:
 def positions_among(labels: pd.Index, sought: pd.Index) -> Indices:
     """Return where each sought label is, or -1."""
     labels, sought = comparable([labels, sought])
+    if labels.dtype == sought.dtype == "str":  # pandas would make a Python object of every label.
+        found: Indices = pc.index_in(pa.array(sought), pa.array(labels)).fill_null(-1).to_numpy()
+        return found
     return labels.get_indexer(sought).astype(np.int32)
 
 
@@ -110,8 +113,9 @@ def _sort_keys(texts: pd.Index, date_format: str | None) -> Array:
     """Return what sorted text stands for, with NaN or NaT, which sort last, where it is only text."""
     is_number = texts.str.fullmatch(_NUMBER)
     if is_number.any():
-        numbers = texts.where(is_number).str.replace(",", ".").astype("float64[pyarrow]")
-        return numbers.to_numpy(np.float64, na_value=np.nan)
+        numbers = np.full(len(texts), np.nan)
+        numbers[is_number] = pa.array(texts[is_number].str.replace(",", ".")).cast(pa.float64())
+        return numbers
     for places in _NAMED_CYCLES:
         if len(texts) <= len(places) and all(text.lower() in places for text in texts):
             return np.array([places[text.lower()] for text in texts])

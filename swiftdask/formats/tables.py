@@ -108,6 +108,9 @@ def _tidy(column: pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
 
 def _as_series(column: pa.Array | pa.ChunkedArray) -> pd.Series:
     # As floats, which is how NumPy holds integers with gaps, long identifiers would run together.
-    exact = pd.ArrowDtype if pa.types.is_integer(column.type) and column.null_count else None
-    series: pd.Series = column.to_pandas(date_as_object=False, types_mapper=exact)
+    has_gaps = pa.types.is_integer(column.type) and column.null_count
+    # A Categorical would make a Python object of every label.
+    is_coded = pa.types.is_dictionary(column.type) and not column.type.ordered
+    stays_arrow = pd.ArrowDtype if has_gaps or is_coded else None
+    series: pd.Series = column.to_pandas(date_as_object=False, types_mapper=stays_arrow)
     return series

@@ -52,4 +52,6 @@ def tidied(cells: pa.Array) -> pa.Array:
     cells = pc.utf8_trim_whitespace(cells)
     if pc.all(pc.string_is_ascii(cells), min_count=0).as_py():
         return cells
-    return pa.array([unicodedata.normalize("NFC", cell).replace("\u00a0", " ") for cell in cells.to_pylist()], cells.type)
+    return pa.array(
+        [unicodedata.normalize("NFC", cell).replace("\u00a0", " ") for cell in cells.to_pylist()], cells.type
+    )

@@ -38,7 +38,10 @@ class Sheet:
             raise ValueError(f"{file.name} is empty.")
         # A sheet of notes has one column.
         merits = {
-            name: (sum(has_column(sheet.header, column) for column in options.columns), sum(map(bool, sheet.header)) > 1)
+            name: (
+                sum(has_column(sheet.header, column) for column in options.columns),
+                sum(map(bool, sheet.header)) > 1,
+            )
             for name, sheet in sheets.items()
         }
         best = [name for name in sheets if merits[name] == max(merits.values())]

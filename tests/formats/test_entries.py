@@ -70,7 +70,9 @@ def test_wrong_options_are_refused(options, message):
 def records(column, seed):
     rng = np.random.default_rng(seed)
     draws = {"patient": rng.integers(8, size=60), "visit": rng.integers(4, size=60)}
-    return pd.DataFrame(draws | {column: rng.choice(list("pqrs"), 60), f"{column}_dose": rng.integers(1, 9, 60)})
+    return pd.DataFrame(
+        draws | {column: rng.choice(list("pqrs"), 60), f"{column}_dose": rng.integers(1, 9, 60)}
+    )
 
 
 @pytest.mark.parametrize("on", [None, ["visit"], ["patient", "visit"]])

@@ -115,7 +115,10 @@ def test_another_encoding_can_be_named(saved):
     [
         ("", "is empty"),
         (bytes(range(256)) * 20, "is not text"),
-        (CLEAN.replace("drug", "medicine"), "no column 'drug'. Its columns are 'patient', 'medicine', 'dose'"),
+        (
+            CLEAN.replace("drug", "medicine"),
+            "no column 'drug'. Its columns are 'patient', 'medicine', 'dose'",
+        ),
         ("patient,drug,drug,dose\n1,a,b,2\n", "2 columns named 'drug'"),
         (CLEAN + "1,a,2,3\n", "4 fields under a header of 3: '1,a,2,3'"),
         (CLEAN + "1,a\n", "2 fields under a header of 3"),

@@ -116,7 +116,9 @@ def test_matlab_files_give_the_tensor_that_is_chosen(tmp_path):
     scipy.io.savemat(tmp_path / "x.mat", variables)
     np.testing.assert_array_equal(sd.read(tmp_path / "x.mat").to_dense(), DENSE)
 
-    scipy.io.savemat(tmp_path / "x.mat", variables | {"Y": matlab_object("tensor", data=DENSE, size=size), "Z": DENSE})
+    scipy.io.savemat(
+        tmp_path / "x.mat", variables | {"Y": matlab_object("tensor", data=DENSE, size=size), "Z": DENSE}
+    )
     with pytest.raises(ValueError, match=r"'X', 'Y', 'Z'\. Choose one"):
         sd.read(tmp_path / "x.mat")
     for name in "XYZ":

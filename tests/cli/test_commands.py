@@ -1,0 +1,146 @@
+import json
+import os
+import signal
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import swiftdask as sd
+
+MODES = "patient,drug,time:weekday"
+FIT = f"fit events.csv --modes {MODES} --value dose --rank 2 --max-iter 6 --tol 0"
+
+
+@pytest.fixture(autouse=True)
+def events(run):
+    rng = np.random.default_rng(0)
+    group = rng.integers(2, size=400)
+    frame = pd.DataFrame(
+        {
+            "patient": [f"p{number:03}" for number in 2 * rng.integers(10, size=400) + group],
+            "drug": np.array(["007", "aspirin", "insulin", "NA"])[2 * group + rng.integers(2, size=400)],
+            "time": pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(30, size=400), "D"),
+            "dose": rng.integers(1, 4, size=400),
+        }
+    )
+    frame.to_csv("events.csv", index=False)
+    return frame
+
+
+def fitted(**parameters):
+    return sd.SWIFT(rank=2, max_iter=6, tol=0, **parameters).fit(sd.read("events.csv", MODES, "dose"))
+
+
+def test_fit_saves_the_model_that_python_fits_and_lists_it(run):
+    result = run(f"{FIT} -o model.zarr")
+    model = sd.load_model("model.zarr")
+    assert model.get_params() == fitted().get_params()
+    np.testing.assert_array_equal(model.factors_[1], fitted().factors_[1])
+    assert "20 patient x 4 drug x 7 time" in result.stderr
+    assert result.stdout.startswith("Component 0: ")
+    assert "aspirin (" in result.stdout
+    assert "p00" not in result.output
+    assert sorted(os.listdir()) == ["events.csv", "model.zarr"]
+
+
+def test_options_reach_the_estimator(run):
+    Path("drugs.csv").write_text("drug;x\nNA;3,5\ninsulin;3\n007;0\naspirin;0,5\n")
+    costs = "--cost drug=line:drugs.csv:scale=2 --cost time:weekday=cycle"
+    result = run(
+        f"-q {FIT} -o model.zarr {costs} --rho 5 --lam 2,3 --seed 4 -j 1 --show-samples --no-samples"
+    )
+    line = sd.costs.Line(pd.Series([0, 0.5, 3, 3.5], ["007", "aspirin", "insulin", "NA"]), scale=2)
+    expected = fitted(costs={"drug": line, "time": sd.costs.Cycle()}, rho=5, lam=(2, 3), random_state=4)
+    model = sd.load_model("model.zarr")
+    assert model.objective_ == expected.objective_
+    assert model.factors_[0].size == 0
+    assert "p0" in result.stdout
+    assert not result.stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--cost drug", "MODE=SPEC"),
+        ("--cost dose=cosine", "no mode 'dose'"),
+        ("--cost drug=none --cost drug,time=none", "twice for drug"),
+        ("--cost drug=absent.csv", "absent.csv"),
+        ("--rho -1", "rho"),
+        ("--rho nan", "rho"),
+        ("--lam 1,2,3", "--lam"),
+        ("--model cp-als --rho 3", "no setting rho"),
+        ("--scheduler tls://127.0.0.1:1", "needs certificates"),
+    ],
+)
+def test_a_wrong_setting_leaves_nothing_behind(run, options, message):
+    assert message in run(f"{FIT} -o model.zarr {options}", status=2).stderr
+    assert os.listdir() == ["events.csv"]
+
+
+def test_outputs_are_checked_before_the_input_is_read(run):
+    run(f"{FIT} -o model.zarr")
+    Path("papers").mkdir()
+    Path("papers/thesis.txt").write_text("mine")
+    for output, message in [
+        ("model.zarr", "--force"),
+        ("model.zarr --resume", "--force"),
+        ("papers --force", "never replaced"),
+        ("events.csv/model.zarr", "Cannot write"),
+        ("absent.csv --force", "also an input"),
+    ]:
+        assert message in run(f"fit absent.csv --rank 2 -o {output}", status=2).stderr
+    run(f"{FIT} -o model.zarr --force --model cp-apr")
+    assert isinstance(sd.load_model("model.zarr"), sd.CPAPR)
+
+
+@pytest.mark.parametrize("option", ["--resume", "--force"])
+def test_ctrl_c_saves_a_model_and_the_fit_can_be_finished(run, monkeypatch, option):
+    @contextmanager
+    def interrupting(max_iter):
+        yield lambda progress: progress.iteration == 3 and signal.raise_signal(signal.SIGINT)
+
+    with monkeypatch.context() as patch:
+        patch.setattr("swiftdask.cli.commands.fit.progress_bar", interrupting)
+        assert "--resume" in run(f"{FIT} -o model.zarr", status=130).stderr
+    assert sd.load_model("model.zarr").n_iter_ == 3
+    assert "--resume" in run(f"{FIT} -o model.zarr", status=2).stderr
+    assert "rho" in run(f"{FIT} -o model.zarr --resume --rho 3", status=2).stderr
+
+    result = run(f"{FIT} -o model.zarr {option}")
+    assert ("Resuming after iteration 3" in result.stderr) == (option == "--resume")
+    assert sd.load_model("model.zarr").objective_ == pytest.approx(fitted().objective_, rel=1e-3)
+    assert not Path("model.zarr.checkpoint").exists()
+
+
+def test_transform_reads_new_rows_as_the_model_s_were_read(run, events):
+    run(f"{FIT} -o model.zarr --no-samples")
+    events[events["patient"] < "p003"].iloc[::-1, ::-1].to_parquet("new.parquet")
+    run("transform model.zarr new.parquet -o loadings.csv")
+    loadings = pd.read_csv("loadings.csv", index_col="patient")
+    expected = fitted().transform(sd.read("events.csv", MODES, "dose"))[:3]
+    assert loadings.index.tolist() == ["p000", "p001", "p002"]
+    np.testing.assert_allclose(loadings, expected, rtol=1e-5, atol=1e-9)
+    assert "--force" in run("transform model.zarr new.parquet -o loadings.csv", status=2).stderr
+    assert ".parquet" in run("transform model.zarr new.parquet -o loadings.json", status=2).stderr
+
+
+def test_tensor_files_go_through_every_command(run):
+    run(f"export events.csv --modes {MODES} --value dose -o x.tns")
+    run("fit x.tns --rank 2 --max-iter 2 --tol 0 -o model.zarr")
+    run("transform model.zarr x.tns --mode mode2 -o loadings.parquet")
+    assert pd.read_parquet("loadings.parquet")["mode2"].tolist() == list(range(7))
+    assert run("export model.zarr -o factors").stdout.count(".csv") == 4
+    assert "never replaced" in run("export x.tns -o model.zarr --force", status=2).stderr
+
+
+def test_the_commands_work_on_a_cluster_and_an_object_store(run, events, bucket, s3_client):
+    scheduler = f"--scheduler {s3_client.scheduler.address}"
+    run(f"ingest events.csv --modes {MODES} --value dose -o {bucket}/events.zarr")
+    assert json.loads(run(f"info {bucket}/events.zarr --json").stdout)["sum"] == events["dose"].sum()
+    run(f"fit {bucket}/events.zarr --rank 2 --max-iter 6 --tol 0 -o {bucket}/model.zarr {scheduler}")
+    assert sd.load_model(f"{bucket}/model.zarr").objective_ == pytest.approx(fitted().objective_, rel=1e-3)
+    run(f"transform {bucket}/model.zarr events.csv -o {bucket}/loadings.csv {scheduler}")
+    assert len(sd.read(f"{bucket}/loadings.csv", "patient,component_0")) == 20
