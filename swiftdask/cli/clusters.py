@@ -27,7 +27,7 @@ def connect(scheduler: str | None) -> Iterator[Any]:
         return
     from distributed import Client, Security
 
-    security = Security(require_encryption=True) if scheduler.startswith("tls://") else None
+    security: Any = Security(require_encryption=True) if scheduler.startswith("tls://") else None
     if security and not (security.tls_ca_file and security.tls_client_cert):
         raise ValueError(
             f"{scheduler} needs certificates. Set distributed.comm.tls.ca-file, client.cert and client.key "

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from swiftdask.cli.groups import Decorator, option_group
+from swiftdask.cli.groups import Decorator, by_mode, option_group
 from swiftdask.cli.inputs import Source
 
 _MODELS = {"swift": "SWIFT", "cp-als": "CPALS", "cp-nmu": "CPNMU", "cp-apr": "CPAPR"}
@@ -30,8 +30,20 @@ class Settings:
             raise ValueError(f"--model {name} has no setting {min(foreign)}. Leave out that option.")
         if "costs" in given:
             given["costs"] = _costs(given["costs"], source)
+        if "init" in given:
+            given["init"] = _start(given["init"])
         estimator.set_params(**given)._validate_params()
         return estimator
+
+
+def _start(text: str) -> Any:
+    from swiftdask.estimators.exchange import read_ktensor
+    from swiftdask.estimators.persistence import load_model
+    from swiftdask.storage.reading import is_store
+
+    if text in ("auto", "random"):
+        return text
+    return load_model(text) if is_store(text) else read_ktensor(text)
 
 
 def _costs(texts: tuple[str, ...], source: Source) -> Any:
@@ -55,13 +67,9 @@ def _costs(texts: tuple[str, ...], source: Source) -> Any:
     return costs
 
 
-def _lam(ctx: click.Context, parameter: click.Parameter, text: str | None) -> Any:
-    if text is None:
-        return None
-    values = tuple(click.FLOAT.convert(item, parameter, ctx) for item in text.split(","))
-    if len(values) > 2:
-        raise click.BadParameter("give one number, or two with a comma between them.")
-    return values if len(values) == 2 else values[0]
+def _lam(text: str) -> float | tuple[float, float]:
+    model_side, comma, data_side = text.partition(",")
+    return (float(model_side), float(data_side)) if comma else float(text)
 
 
 _OPTIONS = {
@@ -76,7 +84,14 @@ _OPTIONS = {
     ),
     "rho": click.option("--rho", type=float, help="The larger, the less mass moves between labels."),
     "lam": click.option(
-        "--lam", metavar="L[,L]", callback=_lam, help="How firmly the model's and the data's mass are kept."
+        "--lam", metavar="L[,L]", type=_lam, help="How firmly the model's and the data's mass are kept."
+    ),
+    "sparsity": click.option(
+        "--sparsity", metavar="S|MODE=S,...", type=by_mode(float), help="Concentrate components on fewer labels."
+    ),
+    "init": click.option("--init", metavar="START", help="auto, random, a saved model or a ktensor file."),
+    "fixed_modes": click.option(
+        "--fix", "fixed_modes", metavar="A,B", type=lambda text: text.split(","), help="Modes that stay as --init has them."
     ),
     "max_iter": click.option("--max-iter", type=click.IntRange(0), help="The most iterations."),
     "tol": click.option("--tol", type=float, help="Stop once an iteration gains less. 0 runs them all."),

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from swiftdask.cli.groups import option_group
+from swiftdask.cli.groups import by_mode, option_group
 from swiftdask.formats.options import AGGREGATES, CALENDAR_BINS, CYCLE_BINS
 
 if TYPE_CHECKING:
@@ -34,15 +34,6 @@ class Source:
         return read_table(path, encoding=self.options.get("encoding"))
 
 
-def _min_count(ctx: click.Context, parameter: click.Parameter, text: str | None) -> Any:
-    try:
-        if text is None or "=" not in text:
-            return text and int(text)
-        return {mode: int(count) for mode, count in (item.rsplit("=", 1) for item in text.split(","))}
-    except ValueError:
-        raise click.BadParameter("give a number, or MODE=NUMBER,MODE=NUMBER.") from None
-
-
 def _separator(ctx: click.Context, parameter: click.Parameter, text: str | None) -> str | None:
     return "\t" if text in ("tab", r"\t") else text
 
@@ -62,7 +53,7 @@ _OPTIONS = {
     "min_count": click.option(
         "--min-count",
         metavar="N|MODE=N,...",
-        callback=_min_count,
+        type=by_mode(int),
         help="Leave out labels that are in fewer rows. A bare N spares the samples.",
     ),
     "skip_empty_values": click.option(

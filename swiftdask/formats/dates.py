@@ -2,6 +2,7 @@
 
 import re
 from datetime import datetime
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -29,7 +30,7 @@ _CYCLES: dict[str, pd.Index] = {
     "weekofyear": pd.Index(np.arange(1, 54)),
     "monthofyear": _ordered([name[:3] for name in MONTHS]),
 }
-_SERIALS = {"unix": ("s", "unix"), "unix-ms": ("ms", "unix"), "excel": ("D", "1899-12-30")}
+_SERIALS: dict[str | None, tuple[Any, str]] = {"unix": ("s", "unix"), "unix-ms": ("ms", "unix"), "excel": ("D", "1899-12-30")}
 
 _ISO = r"\d{4}([-/]\d\d?([-/]\d\d?([T ]\d.*)?)?|[01]\d[0-3]\d([T ]\d.*)?)"
 _CLOCK = r"\d\d?:\d\d[:.\d]*( [AaPp][Mm])?"
@@ -50,9 +51,9 @@ def date_readings(texts: pd.Index, date_format: str | None = None) -> dict[str, 
     """
     if date_format in _SERIALS:
         unit, origin = _SERIALS[date_format]
-        serials = pd.to_numeric(texts, errors="coerce")
+        serials = pd.to_numeric(texts.to_numpy(), errors="coerce")
         dates = pd.to_datetime(serials, unit=unit, origin=origin, errors="coerce")
-        return {date_format: dates.round("ms")}
+        return {str(date_format): dates.round("ms")}
     if "%z" not in (date_format or "") and texts.str.contains(r":.*[Z+C-]").any():
         texts = texts.str.replace(_ZONE, r"\1", regex=True)
     if date_format:
@@ -102,16 +103,16 @@ def to_dates(labels: pd.Index, name: str, date_bin: str, date_format: str | None
         readings.pop(_TIME_ALONE, None)
     complete = {form: dates for form, dates in readings.items() if not dates.hasnans}
     if not complete:
-        failures = min((dates.isna() for dates in readings.values()), key=np.sum, default=np.array([True]))
+        failures = min((dates.isna() for dates in readings.values()), key=np.sum, default=texts.notna())
         raise ValueError(
-            f"{name} has {texts[failures.argmax()][:60]!r}, which is not a date in the column's format. "
+            f"{name} has {texts[failures][0][:60]!r}, which is not a date in the column's format. "
             "Correct it, or give date_format: such as '%d/%m/%Y', or 'unix', 'unix-ms' or 'excel'."
         )
     (form, dates), *others = complete.items()
     for other_form, other in others:
         if not dates.equals(other):
             raise ValueError(
-                f"{name} has {texts[(dates != other).argmax()]!r}, and no date that shows whether the day or "
+                f"{name} has {texts[dates != other][0]!r}, and no date that shows whether the day or "
                 f"the month comes first. Give date_format: {form!r} or {other_form!r}."
             )
     return dates
@@ -130,7 +131,7 @@ def binned(dates: pd.DatetimeIndex, date_bin: str) -> pd.Index:
         "dayofyear": lambda: dates.day_of_year - 1,
         "monthofyear": lambda: dates.month - 1,
     }
-    return _CYCLES[date_bin].take(places[date_bin]())
+    return _CYCLES[date_bin].take(places[date_bin]().to_numpy())
 
 
 def all_bins(seen: pd.Index, mode: Mode) -> pd.Index:
@@ -149,4 +150,4 @@ def all_bins(seen: pd.Index, mode: Mode) -> pd.Index:
 
 
 def _starts(periods: pd.PeriodIndex) -> pd.DatetimeIndex:
-    return pd.DatetimeIndex(periods.to_timestamp().as_unit("us"), freq=None)
+    return pd.DatetimeIndex(periods.to_timestamp().to_numpy("M8[us]"))

@@ -29,7 +29,7 @@ def encode(column: pd.Series, mode: Mode, date_format: str | None) -> tuple[Indi
     except (TypeError, NotImplementedError):
         raise ValueError(f"{name} holds lists or records. Give each label a row of its own.") from None
     labels = _plain(found, keep_order=not mode.date_bin)
-    empty = labels.isna()
+    empty = np.asarray(labels.isna())
     if labels.dtype in ("str", "category"):
         empty = empty | (labels.astype("str").str.strip() == "")
     if not (mode.date_bin or empty.any() or found.dtype == object):
@@ -122,11 +122,15 @@ def _sort_keys(texts: pd.Index, date_format: str | None) -> Array:
     readings = {} if not date_format else date_readings(texts, date_format)
     if all(dates.isna().all() for dates in readings.values()):
         readings = date_readings(texts)
-    best = min(readings.values(), key=lambda dates: dates.isna().sum(), default=None)
+    best = min(readings.values(), key=_failures, default=None)
     if best is None:
         return np.zeros(len(texts))
     for dates in readings.values():
-        if dates.isna().sum() == best.isna().sum() and (dates.argsort() != best.argsort()).any():
+        if _failures(dates) == _failures(best) and (dates.argsort() != best.argsort()).any():
             message = "Dates such as %r are sorted as day, then month. If that is wrong, give date_format."
             logger.warning(message, texts[0])
     return best.to_numpy()
+
+
+def _failures(dates: pd.DatetimeIndex) -> int:
+    return int(np.count_nonzero(dates.isna()))

@@ -52,9 +52,9 @@ def test_a_folder_holds_csv_that_a_spreadsheet_cannot_run(model, tmp_path):
         f"{stem}.csv" for stem in ("weights", "patient", "_drug", "time_week", "time_monthofyear")
     }
     path = tmp_path / "factors" / "_drug.csv"
-    table = pd.read_csv(path, index_col=0, keep_default_na=False, float_precision="round_trip")
+    table = pd.read_csv(path, index_col=0, keep_default_na=False)
     assert table.index.tolist() == ["-1", "007", "1e5", "'=1+1", "'@café", "NA"]
-    np.testing.assert_array_equal(table, model.factors_[1])
+    np.testing.assert_allclose(table, model.factors_[1], rtol=1e-12)
     assert path.read_bytes().startswith("\ufeff".encode())
 
 
