@@ -31,19 +31,19 @@ class Settings:
         if "costs" in given:
             given["costs"] = _costs(given["costs"], source)
         if "init" in given:
-            given["init"] = _start(given["init"])
+            given["init"] = _start(given["init"], source)
         estimator.set_params(**given)._validate_params()
         return estimator
 
 
-def _start(text: str) -> Any:
-    from swiftdask.estimators.exchange import read_ktensor
+def _start(text: str, source: Source) -> Any:
+    from swiftdask.estimators.exchange import read_ktensor, start_from
     from swiftdask.estimators.persistence import load_model
     from swiftdask.storage.reading import is_store
 
     if text in ("auto", "random"):
         return text
-    return load_model(text) if is_store(text) else read_ktensor(text)
+    return start_from(load_model(text), source.read()) if is_store(text) else read_ktensor(text)
 
 
 def _costs(texts: tuple[str, ...], source: Source) -> Any:
@@ -87,11 +87,18 @@ _OPTIONS = {
         "--lam", metavar="L[,L]", type=_lam, help="How firmly the model's and the data's mass are kept."
     ),
     "sparsity": click.option(
-        "--sparsity", metavar="S|MODE=S,...", type=by_mode(float), help="Concentrate components on fewer labels."
+        "--sparsity",
+        metavar="S|MODE=S,...",
+        type=by_mode(float),
+        help="Concentrate components on fewer labels.",
     ),
     "init": click.option("--init", metavar="START", help="auto, random, a saved model or a ktensor file."),
     "fixed_modes": click.option(
-        "--fix", "fixed_modes", metavar="A,B", type=lambda text: text.split(","), help="Modes that stay as --init has them."
+        "--fix",
+        "fixed_modes",
+        metavar="A,B",
+        type=lambda text: text.split(","),
+        help="Modes that stay as --init has them.",
     ),
     "max_iter": click.option("--max-iter", type=click.IntRange(0), help="The most iterations."),
     "tol": click.option("--tol", type=float, help="Stop once an iteration gains less. 0 runs them all."),

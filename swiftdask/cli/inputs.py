@@ -1,6 +1,7 @@
 """The INPUT argument, and the options that say how to read it."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -22,7 +23,11 @@ class Source:
     options: dict[str, Any]
 
     def read(self) -> "Tensor":
-        """Return the input as a tensor."""
+        """Return the input as a tensor. It is read once."""
+        return self._tensor
+
+    @cached_property
+    def _tensor(self) -> "Tensor":
         from swiftdask.storage.reading import read
 
         return read(self.paths, **self.options)

@@ -1,5 +1,6 @@
 """Models and tensors to and from other programs: files, xarray, pyttb and TensorLy."""
 
+import logging
 import mmap
 import tempfile
 from collections.abc import Callable
@@ -11,12 +12,15 @@ import numpy as np
 import pandas as pd
 
 from swiftdask.formats import tns, toolbox, writing
+from swiftdask.formats.labels import positions_among
 from swiftdask.formats.options import ReadOptions
 from swiftdask.solver.model import CPModel
 from swiftdask.storage.locations import Location, Url, locate
 from swiftdask.storage.reading import find_files
 from swiftdask.tensor.base import Tensor, is_labelled
 from swiftdask.tensor.sparse_tensor import SparseTensor
+
+logger = logging.getLogger(__name__)
 
 _Writer: TypeAlias = Callable[[IO[bytes]], Any]
 
@@ -146,6 +150,26 @@ def read_ktensor(path: Url) -> CPModel:
         raise ValueError(f"{path} is not a ktensor file.")
     weights, factors = toolbox.read_ktensor(file, ReadOptions())
     return CPModel.from_factors(factors, weights)
+
+
+def start_from(model: Any, tensor: Tensor) -> CPModel:
+    """Return a fitted model as an ``init`` for another tensor with the same modes, matched by label.
+
+    A label that the model has not seen starts with each component's mean loading in its mode.
+    """
+    weights, factors = as_cp_model(model)
+    if model.modes_ != tensor.modes:
+        raise ValueError(
+            f"The start's modes are {', '.join(model.modes_)}, but the data's are {', '.join(tensor.modes)}."
+        )
+    matched = []
+    for mode, factor in zip(tensor.modes, factors, strict=True):
+        positions = positions_among(model.labels_[mode], tensor.labels[mode])
+        if mode != tensor.modes[0] and (positions < 0).all():
+            logger.warning("The start has none of the data's labels of %s, so it starts flat there.", mode)
+        unseen = np.full(len(weights), 1 / (len(factor) or len(positions)))
+        matched.append(np.vstack([factor, unseen])[positions])
+    return CPModel.from_factors(matched, weights)
 
 
 def as_cp_model(model: Any) -> CPModel:

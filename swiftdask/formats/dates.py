@@ -30,7 +30,11 @@ _CYCLES: dict[str, pd.Index] = {
     "weekofyear": pd.Index(np.arange(1, 54)),
     "monthofyear": _ordered([name[:3] for name in MONTHS]),
 }
-_SERIALS: dict[str | None, tuple[Any, str]] = {"unix": ("s", "unix"), "unix-ms": ("ms", "unix"), "excel": ("D", "1899-12-30")}
+_SERIALS: dict[str | None, tuple[Any, str]] = {
+    "unix": ("s", "unix"),
+    "unix-ms": ("ms", "unix"),
+    "excel": ("D", "1899-12-30"),
+}
 
 _ISO = r"\d{4}([-/]\d\d?([-/]\d\d?([T ]\d.*)?)?|[01]\d[0-3]\d([T ]\d.*)?)"
 _CLOCK = r"\d\d?:\d\d[:.\d]*( [AaPp][Mm])?"

@@ -125,7 +125,9 @@ def assemble(parts: Sequence[Entries], options: ReadOptions) -> SparseTensor:
         for number, mode in enumerate(options.table_modes)
     ]
     attrs = sum((part.tally for part in parts), Tally()).report(options)
-    located = [part.coordinates(labels) for part in parts] or [(np.empty((len(labels), 0), np.int32), np.empty(0))]
+    located = [part.coordinates(labels) for part in parts] or [
+        (np.empty((len(labels), 0), np.int32), np.empty(0))
+    ]
     columns, values = (np.concatenate(arrays, axis=-1) for arrays in zip(*located, strict=True))
     return labelled_tensor(columns, values, labels, options, attrs)
 

@@ -84,7 +84,9 @@ def read_table(source: str | PathLike[str] | File, **options: Any) -> pd.DataFra
         raise ValueError(f"{file.name} has no rows below its header.")
     text = frame.astype("str").fillna("")
     filled = (text != "").to_numpy()
-    text = text.iloc[np.flatnonzero(filled.any(axis=1)), np.flatnonzero(filled.any(axis=0) | (text.columns != ""))]
+    text = text.iloc[
+        np.flatnonzero(filled.any(axis=1)), np.flatnonzero(filled.any(axis=0) | (text.columns != ""))
+    ]
     text.attrs = frame.attrs
     return text
 

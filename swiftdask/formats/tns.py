@@ -117,7 +117,9 @@ def read_header(file: File, options: ReadOptions) -> Header:
     if widths[0] <= 2:
         order, *count = integers(0, widths[0], "a header, or an entry's indices and value, between spaces")
         shape = integers(1, order, f"{order} sizes")
-        return Header("mlir" if count else "parti", encoding, lines[1][0], order, shape, count[0] if count else None)
+        return Header(
+            "mlir" if count else "parti", encoding, lines[1][0], order, shape, count[0] if count else None
+        )
     if options.header:
         *sizes, nnz = integers(0, widths[0], "the shape and the number of nonzeros")
         return Header("frostt", encoding, lines[0][0], len(sizes), tuple(sizes), nnz)

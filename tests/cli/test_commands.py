@@ -70,6 +70,8 @@ def test_options_reach_the_estimator(run):
         ("--cost drug=absent.csv", "absent.csv"),
         ("--rho -1", "rho"),
         ("--rho nan", "rho"),
+        ("--fix drug", "init"),
+        ("--init events.csv", "not a ktensor file"),
         ("--lam 1,2,3", "--lam"),
         ("--model cp-als --rho 3", "no setting rho"),
         ("--scheduler tls://127.0.0.1:1", "needs certificates"),
@@ -125,6 +127,15 @@ def test_transform_reads_new_rows_as_the_model_s_were_read(run, events):
     np.testing.assert_allclose(loadings, expected, rtol=1e-5, atol=1e-9)
     assert "--force" in run("transform model.zarr new.parquet -o loadings.csv", status=2).stderr
     assert ".parquet" in run("transform model.zarr new.parquet -o loadings.json", status=2).stderr
+
+
+def test_a_fit_starts_from_a_model_and_keeps_its_fixed_modes(run, events):
+    run(f"{FIT} -o first.zarr --no-samples --sparsity drug=0.1")
+    events.assign(patient="new" + events["patient"]).to_csv("events.csv")
+    run(f"{FIT} -o second.zarr --init first.zarr --fix drug,time")
+    first, second = sd.load_model("first.zarr"), sd.load_model("second.zarr")
+    assert first.sparsity == {"drug": 0.1}
+    np.testing.assert_allclose(np.sort(second.factors_[1]), np.sort(first.factors_[1]), atol=1e-9)
 
 
 def test_tensor_files_go_through_every_command(run):

@@ -98,6 +98,15 @@ def test_models_go_to_other_libraries_and_come_back_as_starts(model, tensor, tmp
         np.testing.assert_allclose(full(started.weights_, started.factors_), expected, atol=1e-9)
 
 
+def test_a_start_is_matched_to_new_data_by_label():
+    old = sd.read(pd.DataFrame({"patient": list("abb"), "drug": list("yzz")}), "patient,drug")
+    new = sd.read(pd.DataFrame({"patient": list("bcc"), "drug": list("xyz")}), "patient,drug")
+    model = sd.CPNMU(rank=1, init=[[[0.2], [0.8]], [[0.1], [0.9]]], max_iter=0).fit(old)
+    _, (patients, drugs) = exchange.start_from(model, new)
+    np.testing.assert_allclose(patients[:, 0], np.array([0.8, 0.5]) / 1.3)
+    np.testing.assert_allclose(drugs[:, 0], np.array([0.5, 0.1, 0.9]) / 1.5)
+
+
 def test_tensors_go_to_pyttb_and_back(tensor):
     sptensor = exchange.to_pyttb(tensor)
     np.testing.assert_array_equal(sptensor.full().data, tensor.to_dense())
