@@ -69,7 +69,7 @@ class _NonnegativeLeastSquares(_Baseline):
 
 
 class CPALS(_Baseline):
-    """CP under the squared error, by alternating least squares.
+    """CP under the squared error, by alternating least squares with momentum.
 
     The factors may be negative: the absolute values in each column sum to one. `objective_` is ‖X − X̂‖².
 
@@ -80,7 +80,7 @@ class CPALS(_Baseline):
     """
 
     def _step(self, tensor: Tensor, y: Any, runner: Runner) -> Step:
-        return least_squares.AlternatingStep(tensor, runner, least_squares.solve)
+        return least_squares.ExtrapolatedStep(tensor, runner)
 
     def _fit_rows(self, tensor: Tensor, mode: int, runner: Runner) -> Floats:
         return least_squares.project(self._model, tensor, mode, runner, least_squares.solve)

@@ -24,10 +24,23 @@ def rebuilt(model):
     return dense.full(model.factors_, model.weights_)
 
 
-def test_als_takes_the_steps_of_pyttb():
-    theirs = pyttb.cp_als(PYTTB_TENSOR, 2, init=pyttb.ktensor(START), maxiters=5, stoptol=0, printitn=0)[0]
-    ours = CPALS(max_iter=5, **COMMON).fit(ARRAY)
-    np.testing.assert_allclose(rebuilt(ours), theirs.full().data, atol=1e-8)
+def pyttb_als(iterations):
+    start = pyttb.ktensor(START)
+    return (
+        pyttb.cp_als(PYTTB_TENSOR, 2, init=start, maxiters=iterations, stoptol=0, printitn=0)[0].full().data
+    )
+
+
+@pytest.mark.parametrize(
+    ("iterations", "error"), [(2, 1e-8), (100, 1e-5)], ids=["no momentum yet", "converged"]
+)
+def test_als_gives_the_model_of_pyttb(iterations, error):
+    ours = CPALS(max_iter=iterations, **COMMON).fit(ARRAY)
+    np.testing.assert_allclose(rebuilt(ours), pyttb_als(iterations), atol=error)
+
+
+def test_momentum_saves_als_iterations():
+    assert CPALS(max_iter=5, **COMMON).fit(ARRAY).objective_ < np.sum((ARRAY - pyttb_als(5)) ** 2)
 
 
 def test_nmu_takes_the_dense_multiplicative_steps():

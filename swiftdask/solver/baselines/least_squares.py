@@ -1,6 +1,7 @@
 """CP under the squared error, one mode at a time."""
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -46,6 +47,11 @@ class NormalEquations(NamedTuple):
         """Return `gram`, made positive definite."""
         return self.gram + np.diag(_RIDGE * self.gram.diagonal() + _TINY)
 
+    def cholesky(self) -> tuple[Floats, Floats]:
+        """Return the lower factor of `gram` and its inverse, as products with that beat triangular solves."""
+        lower = np.asarray(np.linalg.cholesky(self.definite_gram()), np.float64)
+        return lower, scipy.linalg.lapack.dtrtri(lower, lower=True)[0]
+
 
 class _MttkrpWork(NonzeroWork):
     def __call__(
@@ -64,7 +70,7 @@ class SquaredError:
     def along(self, mode: int, factors: Sequence[Floats]) -> NormalEquations:
         """Return the equations of one mode, in one round of the runner."""
         gathered = self._sweep(factors, mode)
-        gram = np.prod([factor.T @ factor for other, factor in enumerate(factors) if other != mode], axis=0)
+        gram = reduce(np.multiply, (factor.T @ factor for m, factor in enumerate(factors) if m != mode))
         return NormalEquations(gram, gathered.sums[mode], float(gathered.totals[0]))
 
 
@@ -74,7 +80,8 @@ Update: TypeAlias = Callable[[NormalEquations, Floats], Floats]
 
 def solve(equations: NormalEquations, factor: Floats) -> Floats:
     """Return the factor of least error, of any sign."""
-    return np.asarray(np.linalg.solve(equations.definite_gram(), equations.target.T).T, np.float64)
+    _, inverse = equations.cholesky()
+    return equations.target @ inverse.T @ inverse
 
 
 def multiply(equations: NormalEquations, factor: Floats) -> Floats:
@@ -86,9 +93,8 @@ def multiply(equations: NormalEquations, factor: Floats) -> Floats:
 
 def solve_nonnegative(equations: NormalEquations, factor: Floats) -> Floats:
     """Return the nonnegative factor of least error."""
-    lower = np.linalg.cholesky(equations.definite_gram())
-    sides = scipy.linalg.solve_triangular(lower, equations.target.T, lower=True).T
-    return np.array([scipy.optimize.nnls(lower.T, side)[0] for side in sides])
+    lower, inverse = equations.cholesky()
+    return np.array([scipy.optimize.nnls(lower.T, side)[0] for side in equations.target @ inverse.T])
 
 
 class AlternatingStep:
@@ -102,14 +108,43 @@ class AlternatingStep:
         return Iterate(model, *self._error.along(0, factors).measure(factors[0]))
 
     def advance(self, current: Iterate) -> Iterate:
-        factors = current.model.weighted_factors()
+        return self._update_each(current.model.weighted_factors())
+
+    def final_objective(self, current: Iterate) -> float:
+        return current.objective
+
+    def _update_each(self, factors: list[Floats]) -> Iterate:
         for mode in range(len(factors)):
             equations = self._error.along(mode, factors)
             factors[mode] = self._update(equations, factors[mode])
         return Iterate(CPModel.from_factors(factors), *equations.measure(factors[-1]))
 
-    def final_objective(self, current: Iterate) -> float:
-        return current.objective
+
+class ExtrapolatedStep(AlternatingStep):
+    """Alternating least squares that first repeats part of its last move, which halves the iterations.
+
+    Where that would raise the error, it takes the plain iteration instead and builds up its momentum anew.
+    """
+
+    def __init__(self, tensor: Tensor, runner: Runner) -> None:
+        super().__init__(tensor, runner, solve)
+
+    def advance(self, current: Iterate) -> Iterate:
+        # The first mode is solved for first, so where its factor starts makes no difference.
+        first, *others = current.model.factors
+        run, following = int(current.memory.get("run", 0)), None
+        if run > 1:
+            momentum = (run - 1) / run
+            leap = [
+                factor + momentum * current.memory[f"move{m}"] for m, factor in enumerate(others, start=1)
+            ]
+            following = self._update_each([first, *leap])
+        if following is None or following.objective > current.objective:
+            following, run = self._update_each([first, *others]), min(run, 1)
+        for mode, factor in enumerate(others, start=1):
+            following.memory[f"move{mode}"] = following.model.factors[mode] - factor
+        following.memory["run"] = np.array(run + 1)
+        return following
 
 
 def project(model: CPModel, tensor: Tensor, mode: int, runner: Runner, solver: Update) -> Floats:
