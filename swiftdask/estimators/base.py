@@ -18,6 +18,7 @@ from sklearn.utils.validation import check_is_fitted
 from swiftdask.cluster.choice import is_client, open_runner
 from swiftdask.estimators import persistence
 from swiftdask.estimators.alignment import aligned
+from swiftdask.estimators.calibration import calibrated, label_totals
 from swiftdask.native.arrays import Floats
 from swiftdask.runners.base import Runner
 from swiftdask.solver.driver import Observer, Progress, Step, drive
@@ -41,6 +42,8 @@ class CPEstimator(TransformerMixin, BaseEstimator, ABC):  # type: ignore[misc]
     ----------
     weights_
         (rank,) weights of the components, largest first.
+    counts_
+        Only in a model saved without its samples: the weights that `calibrated` gave with them.
     factors_
         One (size, rank) array for each mode, with columns that sum to one.
     objective_
@@ -51,6 +54,10 @@ class CPEstimator(TransformerMixin, BaseEstimator, ABC):  # type: ignore[misc]
         The ``objective`` and the elapsed ``seconds``. Row k is after k iterations, and row 0 is the start.
     modes_, labels_
         The names of the modes, and each one's labels by its name.
+    shape_, nnz_
+        The shape of the fitted tensor, and its number of nonzeros.
+    totals_
+        For each mode, the data's sum at each label.
     attrs_
         The ``attrs`` of the fitted tensor, such as how its table was read.
     """
@@ -74,6 +81,7 @@ class CPEstimator(TransformerMixin, BaseEstimator, ABC):  # type: ignore[misc]
     tol: float
     random_state: int | None
     n_jobs: int | None
+    counts_: Floats
 
     @abstractmethod
     def _step(self, tensor: Tensor, y: Any, runner: Runner) -> Step:
@@ -208,6 +216,7 @@ class CPEstimator(TransformerMixin, BaseEstimator, ABC):  # type: ignore[misc]
         try:
             with open_runner(client, self.n_jobs) as runner:
                 step = self._step(tensor, y, runner)
+                self.totals_ = label_totals(tensor, runner)
                 rng = np.random.default_rng(self.random_state)
                 progress = drive(
                     step,
@@ -227,6 +236,7 @@ class CPEstimator(TransformerMixin, BaseEstimator, ABC):  # type: ignore[misc]
 
     def _adopt(self, tensor: Tensor, progress: Progress) -> None:
         self.modes_, self.labels_, self.attrs_ = tensor.modes, dict(tensor.labels), dict(tensor.attrs)
+        self.shape_, self.nnz_ = tensor.shape, tensor.nnz
         self.weights_, self.factors_ = progress.iterate.model.largest_first()
         self.objective_ = progress.iterate.objective
         self.n_iter_ = progress.iteration
@@ -237,6 +247,14 @@ class CPEstimator(TransformerMixin, BaseEstimator, ABC):  # type: ignore[misc]
     def _model(self) -> CPModel:
         check_is_fitted(self, "factors_")
         return CPModel(self.weights_, self.factors_)
+
+    def calibrated(self) -> CPModel:
+        """Return (weights, factors) in the data's own units: the model with the data's total at every label.
+
+        The weights say how much of the data each component holds, which `weights_` need not.
+        """
+        model = self._model
+        return calibrated(model, self.totals_, None if len(model.factors[0]) else self.counts_)
 
     def factor(self, mode: str | int) -> pd.DataFrame:
         """Return one mode's factor, with a row for each label and a column for each component."""

@@ -112,6 +112,7 @@ def _without_samples(model: "CPEstimator") -> "CPEstimator":
     """Return a shallow copy whose first mode is empty, and which holds nothing of any one sample."""
     bare, first = copy.copy(model), model.modes_[0]
     bare.factors_ = [model.factors_[0][:0], *model.factors_[1:]]
+    bare.totals_, bare.counts_ = [model.totals_[0][:0], *model.totals_[1:]], model.calibrated().weights
     # A slice of categorical labels would keep all the categories.
     bare.labels_ = {**model.labels_, first: pd.Index([], name=first)}
     if not isinstance(model.init, str):
