@@ -3,19 +3,70 @@
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 
+from swiftdask.native.arrays import Floats
 from swiftdask.runners.base import Runner
+from swiftdask.solver.baselines.poisson import PoissonLoss
 from swiftdask.solver.model import CPModel
+from swiftdask.solver.sketch import sketch
+from swiftdask.solver.topics import find_topics
+from swiftdask.solver.updates import Update, floored
 from swiftdask.tensor.base import Tensor
+from swiftdask.tensor.ordering import renumber
+
+# Topics are found among the samples, unless there are fewer than this many for each component.
+_SLICES_A_TOPIC = 2
+# A multiplicative update is slow to raise an entry from near zero, so every entry starts above it.
+_BLUR = 0.05
+_POISSON_STEPS = 2
 
 
 def make_start(init: Any, tensor: Tensor, rank: int, runner: Runner, rng: np.random.Generator) -> CPModel:
     """Return the start that an estimator's `init` asks for."""
     if not isinstance(init, str):
         return given_start(init, tensor, rank)
-    if init in ("auto", "random"):
+    if init == "auto":
+        return topic_start(tensor, rank, runner, rng)
+    if init == "random":
         return random_start(tensor, rank, rng)
     raise ValueError(f"init must be 'auto', 'random', factor matrices or (weights, factors), not {init!r}.")
+
+
+def topic_start(tensor: Tensor, rank: int, runner: Runner, rng: np.random.Generator) -> CPModel:
+    """Return a start made from the topics of a sketch's marginals, and brought to the whole tensor's counts."""
+    model = CPModel.from_factors([_blurred(factor, rng) for factor in _topics(tensor, rank, runner, rng)])
+    loss = PoissonLoss(tensor, runner)
+    for _ in range(_POISSON_STEPS):
+        model = Update()(model, loss.evaluate(floored(model), 0).sums)
+    return model
+
+
+def _topics(tensor: Tensor, rank: int, runner: Runner, rng: np.random.Generator) -> list[Floats]:
+    """Factorize the marginals of one mode with each of the others, side by side. Unseen indices get zeros."""
+    anchor = 0 if tensor.shape[0] >= _SLICES_A_TOPIC * rank else int(np.argmax(tensor.shape))
+    others = [mode for mode in range(tensor.ndim) if mode != anchor]
+    columns, values = sketch(tensor, anchor, runner, rng)
+    factors = [np.zeros((size, rank)) for size in tensor.shape]
+    if len(values) == 0:
+        return factors
+    seen, positions = zip(*map(renumber, columns), strict=True)
+    values /= values.max()
+    marginals = [scipy.sparse.csr_array((values, (positions[anchor], positions[mode]))) for mode in others]
+    loadings, topics = find_topics(scipy.sparse.hstack(marginals, format="csr"), rank, rng)
+    factors[anchor][seen[anchor]] = loadings * topics.sum(axis=0)
+    parts = np.split(topics, np.cumsum([len(seen[mode]) for mode in others[:-1]]))
+    for mode, part in zip(others, parts, strict=True):
+        factors[mode][seen[mode]] = part / np.maximum(part.sum(axis=0), np.finfo(float).tiny)
+    return factors
+
+
+def _blurred(factor: Floats, rng: np.random.Generator) -> Floats:
+    """Add a little of each row's mean to its entries: unevenly, which sets empty components apart."""
+    means = factor.mean(axis=1, keepdims=True)
+    means += _BLUR * (means.mean() or 1)
+    factor += means * rng.uniform(0.5 * _BLUR, 1.5 * _BLUR, factor.shape)
+    return factor
 
 
 def random_start(tensor: Tensor, rank: int, rng: np.random.Generator) -> CPModel:

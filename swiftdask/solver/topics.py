@@ -1,0 +1,53 @@
+"""Topics of a sparse count matrix: a nonnegative factorization of its TF-IDF weights."""
+
+import numpy as np
+import scipy.sparse
+from sklearn.utils.extmath import randomized_svd
+
+from swiftdask.costs.marginals import Sparse, tfidf
+from swiftdask.native.arrays import Floats
+
+_ROTATIONS = 20
+_SWEEPS = 12
+
+
+def find_topics(counts: Sparse, rank: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
+    """Return the (rows, rank) loadings and the (columns, rank) topics, up to a scale for each row and column.
+
+    Square roots and TF-IDF keep large counts, common columns and long rows from taking the topics over. A
+    matrix has no more topics than rows or columns, so the last topics may be empty.
+    """
+    holders = np.bincount(counts.indices, minlength=counts.shape[1])
+    weights = tfidf(counts.sqrt(), holders, counts.shape[0])
+    topics = np.zeros((rank, counts.shape[1]))
+    found = min(rank, *counts.shape)
+    topics[:found] = _rotated_axes(weights, found, rng)
+    loadings = np.zeros((rank, counts.shape[0]))
+    for _ in range(_SWEEPS):
+        _descend(loadings, topics, weights)
+        _descend(topics, loadings, weights.T)
+    return loadings.T, topics.T
+
+
+def _rotated_axes(weights: Sparse, rank: int, rng: np.random.Generator) -> Floats:
+    """Return the positive parts of the leading singular vectors, turned so that each is concentrated.
+
+    Topics of like weight have like singular values, which leaves the vectors themselves arbitrary mixtures.
+    A rotation that raises the sum of the cubes unmixes them. It starts at random, so that
+    seeds differ where the data allow it.
+    """
+    axes = randomized_svd(weights, rank, n_iter=3, random_state=rng.integers(2**32))[2]
+    rotation = np.linalg.qr(rng.standard_normal((rank, rank)))[0]
+    for _ in range(_ROTATIONS):
+        turned = rotation @ axes
+        left, _, right = np.linalg.svd(np.square(turned) @ axes.T)
+        rotation = left @ right
+    return np.maximum(rotation @ axes, 0)
+
+
+def _descend(factor: Floats, other: Floats, matrix: Sparse) -> None:
+    """Lower the squared error of ``factor.T @ other`` from `matrix`, by one row of `factor` at a time."""
+    targets, gram = (matrix @ other.T).T, other @ other.T
+    for topic in np.flatnonzero(gram.diagonal() > 0):
+        factor[topic] += (targets[topic] - gram[topic] @ factor) / gram[topic, topic]
+        np.maximum(factor[topic], 0, out=factor[topic])
