@@ -46,7 +46,7 @@ def search_rows(
             count = _meet(columns, start, head, values[entry], scores, met, count)
             count = _meet(columns, near, near + rest, values[entry], scores, met, count)
         scores[row] = 0
-        _keep_best(scores, met, count, found[place], products[place])
+        _keep_best(row, scores, met, count, found[place], products[place])
         _rescore(rows, row, spread, found[place], products[place])
 
 
@@ -78,11 +78,13 @@ def _position(holders: Indices, low: int, high: int, row: int) -> int:
 
 
 @routine
-def _keep_best(scores: Array, met: Indices, count: int, best: Indices, best_scores: Floats) -> None:
+def _keep_best(row: int, scores: Array, met: Indices, count: int, best: Indices, best_scores: Floats) -> None:
     """Move the highest scores to a sorted list, and leave `scores` at zero."""
+    # Far below the scores' precision, so that it only breaks ties, in favour of the rows beside this one.
+    handicap = 1e-8 / len(scores)
     last = len(best) - 1
     for number in range(count):
-        score = scores[met[number]]
+        score = scores[met[number]] * (1 - handicap * abs(met[number] - row))
         scores[met[number]] = 0
         if score > best_scores[last]:
             place = last

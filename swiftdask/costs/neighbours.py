@@ -1,4 +1,8 @@
-"""Neighbour graphs, found without comparing every pair of indices."""
+"""Neighbour graphs, found without comparing every pair of indices.
+
+Ties are broken differently for each index. Otherwise all the indices in one place would choose the same few
+neighbours, and a model would pile their mass on those.
+"""
 
 from collections.abc import Sequence
 from functools import partial
@@ -8,7 +12,7 @@ import numpy as np
 
 from swiftdask.costs.base import Cost, NeighbourCost
 from swiftdask.costs.marginals import Sparse, unit_rows
-from swiftdask.costs.point_search import nearest_points, smallest
+from swiftdask.costs.point_search import nearest_points
 from swiftdask.costs.structured import CosineCost, PointCost, SetCost, UniformCost
 from swiftdask.native.arrays import Array, Floats, Indices, frozen
 from swiftdask.runners.base import Runner
@@ -111,10 +115,10 @@ def _nearest_by_point(cost: PointCost, k: int, runner: Runner) -> NeighbourCost:
 
 
 def _cheapest(cost: Cost, k: int, indices: Indices) -> tuple[Array, Floats, Floats]:
-    columns, own = cost.columns(indices), (np.arange(len(indices)), indices)
-    stays = columns[own]
-    columns[own] = np.inf
-    return *smallest(columns, k - 1), stays
+    rotated = (indices[:, None] + np.arange(cost.size)) % cost.size
+    columns = np.take_along_axis(cost.columns(indices), rotated, axis=1)
+    best = 1 + np.argsort(columns[:, 1:], axis=1, kind="stable")[:, : k - 1]
+    return np.take_along_axis(rotated, best, axis=1), np.take_along_axis(columns, best, axis=1), columns[:, 0]
 
 
 def _graph(others: Array, costs: Floats, description: str, stays: Floats | None = None) -> NeighbourCost:

@@ -3,6 +3,7 @@
 from functools import partial
 
 import numpy as np
+import pandas as pd
 
 from swiftdask.native.arrays import Array, Floats
 from swiftdask.runners.base import Runner
@@ -12,6 +13,7 @@ _CELL_POINTS = 256
 # The points of a cell are compared with this many points from the cells nearest to theirs.
 COMPARED_POINTS = 16_384
 _CELLS_A_TASK = 16
+_SHIFT = 1e-7
 
 
 def nearest_points(points: Floats, k: int, runner: Runner) -> tuple[Array, Floats]:
@@ -21,27 +23,31 @@ def nearest_points(points: Floats, k: int, runner: Runner) -> tuple[Array, Float
     """
     from scipy.spatial import KDTree
 
+    apart = _set_apart(points)
     if points.shape[1] <= _MOST_TREE_DIMENSIONS:
-        distances, found = KDTree(points).query(points, k + 1)
-        # Among points in one place, a point need not come first, or at all.
-        others = np.argsort(found == np.arange(len(points))[:, None], axis=1, kind="stable")[:, :k]
-        return np.take_along_axis(found, others, axis=1), np.take_along_axis(distances, others, axis=1)
+        found = KDTree(apart).query(apart, k + 1)[1]
+        itself_last = np.argsort(found == np.arange(len(points))[:, None], axis=1, kind="stable")
+        found = np.take_along_axis(found, itself_last[:, :k], axis=1)
+    else:
+        cells = _split(apart, np.arange(len(points)))
+        centres = np.array([apart[cell].mean(axis=0) for cell in cells])
+        tasks = np.array_split(np.arange(len(cells)), -(-len(cells) // _CELLS_A_TASK))
+        parts = runner.map(partial(_search_cells, apart, cells, centres, k), tasks)
+        found = np.concatenate(parts)[np.argsort(np.concatenate(cells))]
+    distances = np.column_stack([np.linalg.norm(points[others] - points, axis=1) for others in found.T])
+    order = np.argsort(distances, axis=1, kind="stable")
+    return np.take_along_axis(found, order, axis=1), np.take_along_axis(distances, order, axis=1)
 
-    points = points - points.mean(axis=0)
-    cells = _split(points, np.arange(len(points)))
-    centres = np.array([points[cell].mean(axis=0) for cell in cells])
-    tasks = np.array_split(np.arange(len(cells)), -(-len(cells) // _CELLS_A_TASK))
-    parts = runner.map(partial(_search_cells, points, cells, centres, k), tasks)
-    order = np.argsort(np.concatenate(cells))
-    found, distances = (np.concatenate(part)[order] for part in zip(*parts, strict=True))
-    return found, distances
 
-
-def smallest(values: Floats, k: int) -> tuple[Array, Floats]:
-    """Return the columns of each row's `k` smallest values, smallest first, and those values."""
-    columns = np.argpartition(values, k, axis=1)[:, :k]
-    columns = np.take_along_axis(columns, np.take_along_axis(values, columns, axis=1).argsort(axis=1), axis=1)
-    return columns, np.take_along_axis(values, columns, axis=1)
+def _set_apart(points: Floats) -> Floats:
+    """Centre the points, and shift those that repeat another a little, at random."""
+    apart: Floats = points - np.median(points, axis=0)
+    repeats = pd.DataFrame(apart).duplicated().to_numpy()
+    # A shift must survive rounding, also in the squares that cells are searched by.
+    sizes = np.abs(apart).max(axis=1)
+    sizes = np.maximum(sizes[repeats], sizes.min(where=sizes > 0, initial=sizes.max() or 1.0))
+    apart[repeats] += _SHIFT * sizes[:, None] * np.random.default_rng(0).normal(size=apart[repeats].shape)
+    return apart
 
 
 def _split(points: Floats, members: Array) -> list[Array]:
@@ -59,11 +65,9 @@ def _split(points: Floats, members: Array) -> list[Array]:
     return _split(points, ordered[:cut]) + _split(points, ordered[cut:])
 
 
-def _search_cells(
-    points: Floats, cells: list[Array], centres: Floats, k: int, chosen: Array
-) -> tuple[Array, Floats]:
+def _search_cells(points: Floats, cells: list[Array], centres: Floats, k: int, chosen: Array) -> Array:
     sizes = np.array([len(cell) for cell in cells])
-    found, distances = [], []
+    found = []
     for number in chosen:
         own = points[cells[number]]
         # A cell ranks by the best place that any of this cell's points gives it. This cell comes first.
@@ -75,9 +79,8 @@ def _search_cells(
         others = np.concatenate([cells[cell] for cell in near])
         squares = _squares_less_own(own, points[others])
         np.fill_diagonal(squares, np.inf)
-        found.append(others[smallest(squares, k)[0]])
-        distances.append(np.linalg.norm(points[found[-1]] - own[:, None], axis=2))
-    return np.concatenate(found), np.concatenate(distances)
+        found.append(others[np.argpartition(squares, k, axis=1)[:, :k]])
+    return np.concatenate(found)
 
 
 def _squares_less_own(points: Floats, others: Floats) -> Floats:

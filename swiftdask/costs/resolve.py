@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from swiftdask.costs.base import Cost
+from swiftdask.costs.base import Cost, NeighbourCost
 from swiftdask.costs.features import Cycle, Line
 from swiftdask.costs.given import Graph, Identity, Matrix, Uniform
 from swiftdask.costs.learned import Cosine, Embedding, automatic_cost
 from swiftdask.costs.notes import warn_of_scale
-from swiftdask.costs.recipe import NEIGHBOURS, Mode, Recipe, check_count
+from swiftdask.costs.recipe import LONGEST_DENSE, NEIGHBOURS, Mode, Recipe, check_count
 from swiftdask.costs.sets import Hierarchy
 from swiftdask.runners.base import Runner
 from swiftdask.tensor.base import Tensor, mode_number
@@ -35,10 +35,13 @@ class Neighbours(Recipe):
         A recipe, its name, or a matrix.
     k
         The most neighbours that an index has, itself included.
+    above
+        A mode of up to this many indices keeps the full cost.
     """
 
     of: Any = "cosine"
     k: int = NEIGHBOURS
+    above: int = 0
 
     def __post_init__(self) -> None:
         check_count("k", self.k)
@@ -46,7 +49,10 @@ class Neighbours(Recipe):
             raise ValueError(f"Neighbours need a cost to be nearest by, such as 'cosine', not {self.of!r}.")
 
     def build(self, mode: Mode) -> Cost:
-        return _as_recipe(self.of).graph(mode, min(int(self.k), mode.size))
+        recipe = _as_recipe(self.of)
+        return (
+            recipe.graph(mode, min(int(self.k), mode.size)) if mode.size > self.above else recipe.build(mode)
+        )
 
 
 NAMED: dict[str, Callable[..., Recipe]] = {
@@ -88,6 +94,8 @@ def resolve_costs(
             raise ValueError(f"The cost of mode {mode.name!r}: {error}") from None
         logger.info("Cost of %s: %s", mode.name, "none" if cost is None else cost.description)
         if cost is not None and rho is not None:
+            if mode.size > LONGEST_DENSE and not isinstance(cost, NeighbourCost):
+                logger.info("A full cost is slow on so long a mode. Its neighbours would be far faster.")
             warn_of_scale(cost, mode.name, rho, lam)
         resolved.append(cost)
     if all(cost is None for cost in resolved):

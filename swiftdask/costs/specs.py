@@ -11,6 +11,7 @@ from swiftdask.costs.features import Cycle, Features, Haversine, Line, coordinat
 from swiftdask.costs.given import Graph, Identity, Uniform
 from swiftdask.costs.labels import locate
 from swiftdask.costs.learned import Cosine, Embedding
+from swiftdask.costs.recipe import LONGEST_DENSE, Recipe
 from swiftdask.costs.resolve import Neighbours
 from swiftdask.costs.sets import Hierarchy, Sets
 from swiftdask.native.arrays import Floats
@@ -80,10 +81,13 @@ def parse_cost(spec: str, read_table: TableReader, to_numbers: NumberReader) -> 
     options = {match[1]: match[2] for field in fields if (match := _OPTION.fullmatch(field))}
     words = [field for field in fields if not _OPTION.fullmatch(field)]
     try:
-        if words[:1] != ["neighbours"]:
-            return _make(words, options, read_table, to_numbers)
-        count = _read({"k": options.pop("k")}) if "k" in options else {}
-        return Neighbours(_make(words[1:] or ["cosine"], options, read_table, to_numbers), **count)
+        if words[:1] == ["neighbours"]:
+            count = _read({"k": options.pop("k")}) if "k" in options else {}
+            return Neighbours(_make(words[1:] or ["cosine"], options, read_table, to_numbers), **count)
+        made = _make(list(words), options, read_table, to_numbers)
+        # A bare file leaves the choice to us, and on a long mode the full cost takes minutes, not seconds.
+        is_open = words[0] not in _KINDS and isinstance(made, Recipe)
+        return Neighbours(made, above=LONGEST_DENSE) if is_open else made
     except ValueError as error:
         raise ValueError(f"The cost {spec!r}: {error}") from None
 

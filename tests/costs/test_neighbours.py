@@ -4,7 +4,7 @@ import scipy.sparse
 from scipy.spatial.distance import cdist
 from sklearn.metrics.pairwise import cosine_similarity
 
-from swiftdask.costs import Features, Haversine, Hierarchy, Neighbours, neighbours, point_search
+from swiftdask.costs import Features, Haversine, Hierarchy, Neighbours, Sets, neighbours, point_search
 from swiftdask.costs.base import NeighbourCost
 from swiftdask.runners.threads import ThreadRunner
 
@@ -81,3 +81,20 @@ def test_a_search_by_cells_finds_most_neighbours(monkeypatch):
 def test_a_graph_with_an_index_out_of_range_never_reaches_a_kernel():
     with pytest.raises(ValueError, match="within its mode"):
         NeighbourCost(np.array([[0, 2], [1, 0]], dtype=np.int32), np.zeros((2, 2)))
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        Sets(["a", "a|b"] * 150),
+        Features(np.eye(2)[np.arange(300) % 2]),
+        Features(np.eye(9)[np.arange(300) % 2]),
+        Features(np.zeros((300, 1)), "euclidean"),
+        np.zeros((300, 300)),
+    ],
+)
+def test_indices_in_one_place_do_not_all_choose_the_same_neighbours(cost_for, entry):
+    graph = cost_for(Neighbours(entry, 5), 300)
+    assert_well_formed(graph)
+    np.testing.assert_allclose(graph.costs, 0, atol=1e-6)
+    assert np.bincount(graph.neighbours.ravel()).max() < 50

@@ -92,3 +92,11 @@ def test_a_path_keeps_its_colons(path):
 def test_a_bad_spec_is_named(spec, message):
     with pytest.raises(ValueError, match=f"The cost '{spec}': .*{message}"):
         parse(spec)
+
+
+def test_on_a_long_mode_a_bare_file_gives_neighbours_and_a_named_kind_the_full_cost(cost_for):
+    Path("long.csv").write_text("film,genres\n" + "".join(f"{film},a|{film % 7}\n" for film in range(5000)))
+    bare, named = (
+        cost_for(parse(spec), 5000).columns(np.array([0])) for spec in ("long.csv", "sets:long.csv")
+    )
+    assert (np.isfinite(bare).sum(), np.isfinite(named).sum()) == (16, 5000)
