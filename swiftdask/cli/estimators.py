@@ -93,6 +93,7 @@ _OPTIONS = {
         help="Concentrate components on fewer labels.",
     ),
     "init": click.option("--init", metavar="START", help="auto, random, a saved model or a ktensor file."),
+    "n_init": click.option("--n-init", type=click.IntRange(1), help="Keep the best of this many starts."),
     "fixed_modes": click.option(
         "--fix",
         "fixed_modes",

@@ -5,6 +5,7 @@ import warnings
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Sequence
+from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
@@ -23,6 +24,7 @@ from swiftdask.native.arrays import Floats
 from swiftdask.runners.base import Runner
 from swiftdask.solver.driver import Observer, Progress, Step, drive
 from swiftdask.solver.model import CPModel
+from swiftdask.solver.restarts import best_so_far, drive_restarts
 from swiftdask.solver.starts import make_start
 from swiftdask.storage.checkpoints import Checkpoints
 from swiftdask.storage.locations import Url
@@ -65,6 +67,7 @@ class CPEstimator(TransformerMixin, BaseEstimator, ABC):  # type: ignore[misc]
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         "rank": [Interval(Integral, 1, None, closed="left")],
         "init": [str, "array-like"],
+        "n_init": [Interval(Integral, 1, None, closed="left")],
         "max_iter": [Interval(Integral, 0, None, closed="left")],
         "tol": [Interval(Real, 0, None, closed="left")],
         "random_state": [Interval(Integral, 0, None, closed="left"), None],
@@ -77,6 +80,7 @@ class CPEstimator(TransformerMixin, BaseEstimator, ABC):  # type: ignore[misc]
 
     rank: int
     init: Any
+    n_init: int
     max_iter: int
     tol: float
     random_state: int | None
@@ -131,6 +135,8 @@ class CPEstimator(TransformerMixin, BaseEstimator, ABC):  # type: ignore[misc]
             raise ValueError(
                 "resume=True needs checkpoint=, the path or URL of the checkpoint to go on from."
             )
+        if self.n_init > 1 and not isinstance(self.init, str):
+            raise ValueError(f"n_init={self.n_init} would repeat the start that init gives. Leave one out.")
         tensor = as_tensor(X)
         if tensor.nnz == 0:
             raise ValueError("The tensor is empty: it has no positive entries, so there is nothing to fit.")
@@ -218,16 +224,13 @@ class CPEstimator(TransformerMixin, BaseEstimator, ABC):  # type: ignore[misc]
                 step = self._step(tensor, y, runner)
                 self.totals_ = label_totals(tensor, runner)
                 rng = np.random.default_rng(self.random_state)
-                progress = drive(
-                    step,
-                    latest[0] if latest else make_start(self.init, tensor, int(self.rank), runner, rng),
-                    max_iter=self.max_iter,
-                    tol=self.tol,
-                    observers=observers,
-                )
+                start = partial(make_start, self.init, tensor, int(self.rank), runner)
+                starts = [partial(start, each) for each in (rng, *rng.spawn(self.n_init - 1))]
+                drive_from = partial(drive, step, max_iter=self.max_iter, tol=self.tol)
+                progress = drive_restarts(drive_from, starts, latest, observers)
         except BaseException as error:
             if isinstance(error, KeyboardInterrupt) and step is not None and latest:
-                self._adopt(tensor, latest[0])
+                self._adopt(tensor, best_so_far(latest[0]))
             else:  # The costs of this fit must not stay beside the factors of an earlier one.
                 self.__dict__ = earlier
             raise

@@ -39,6 +39,7 @@ class _Baseline(CPEstimator):
         rank: int = 10,
         *,
         init: Any = "auto",
+        n_init: int = 1,
         max_iter: int = 200,
         tol: float = 1e-4,
         random_state: int | None = 0,
@@ -46,6 +47,7 @@ class _Baseline(CPEstimator):
     ) -> None:
         self.rank = rank
         self.init = init
+        self.n_init = n_init
         self.max_iter = max_iter
         self.tol = tol
         self.random_state = random_state
@@ -75,7 +77,7 @@ class CPALS(_Baseline):
 
     Parameters
     ----------
-    rank, init, max_iter, tol, random_state, n_jobs
+    rank, init, n_init, max_iter, tol, random_state, n_jobs
         As for `SWIFT`. `tol` is relative to ‖X̂‖².
     """
 
@@ -93,7 +95,7 @@ class CPNMU(_NonnegativeLeastSquares):
 
     Parameters
     ----------
-    rank, init, max_iter, tol, random_state, n_jobs
+    rank, init, n_init, max_iter, tol, random_state, n_jobs
         As for `SWIFT`. `tol` is relative to ‖X̂‖².
     """
 
@@ -108,7 +110,7 @@ class CPAPR(_Baseline):
 
     Parameters
     ----------
-    rank, init, max_iter, tol, random_state, n_jobs
+    rank, init, n_init, max_iter, tol, random_state, n_jobs
         As for `SWIFT`. `tol` is relative to ΣX.
 
     Examples
@@ -136,7 +138,7 @@ class GCP(_Baseline):
         With m the model's value and ε = 1e-10, ``"bernoulli"`` is Σ log(m + 1) − [x > 0] log(m + ε). It
         models the odds that a cell is not zero, so all positive values count alike. ``"gamma"`` is
         Σ x / (m + ε) + log(m + ε).
-    rank, init, max_iter, tol, random_state, n_jobs
+    rank, init, n_init, max_iter, tol, random_state, n_jobs
         As for `SWIFT`. An iteration is ten stochastic steps, and `tol` is relative to the sampled part of
         the loss, or to the number of cells if that is less.
 
@@ -156,13 +158,20 @@ class GCP(_Baseline):
         *,
         loss: str = "bernoulli",
         init: Any = "auto",
+        n_init: int = 1,
         max_iter: int = 200,
         tol: float = 1e-4,
         random_state: int | None = 0,
         n_jobs: int | None = -1,
     ) -> None:
         super().__init__(
-            rank, init=init, max_iter=max_iter, tol=tol, random_state=random_state, n_jobs=n_jobs
+            rank,
+            init=init,
+            n_init=n_init,
+            max_iter=max_iter,
+            tol=tol,
+            random_state=random_state,
+            n_jobs=n_jobs,
         )
         self.loss = loss
 
@@ -191,7 +200,7 @@ class SupervisedCP(_NonnegativeLeastSquares):
     ----------
     omega
         The weight of the regression's loss.
-    rank, init, max_iter, tol, random_state, n_jobs
+    rank, init, n_init, max_iter, tol, random_state, n_jobs
         As for `SWIFT`. `tol` is relative to ‖X̂‖².
     """
 
@@ -205,13 +214,20 @@ class SupervisedCP(_NonnegativeLeastSquares):
         *,
         omega: float = 0.1,
         init: Any = "auto",
+        n_init: int = 1,
         max_iter: int = 200,
         tol: float = 1e-4,
         random_state: int | None = 0,
         n_jobs: int | None = -1,
     ) -> None:
         super().__init__(
-            rank, init=init, max_iter=max_iter, tol=tol, random_state=random_state, n_jobs=n_jobs
+            rank,
+            init=init,
+            n_init=n_init,
+            max_iter=max_iter,
+            tol=tol,
+            random_state=random_state,
+            n_jobs=n_jobs,
         )
         self.omega = omega
 
@@ -240,7 +256,7 @@ class SimilarityCP(_NonnegativeLeastSquares):
     costs
         As for `SWIFT`. A similarity is 1 − cost, or zero if that is negative. A mode with no cost or a
         uniform one has no penalty.
-    rank, init, max_iter, tol, random_state, n_jobs
+    rank, init, n_init, max_iter, tol, random_state, n_jobs
         As for `SWIFT`. `tol` is relative to ‖X̂‖².
     """
 
@@ -253,13 +269,20 @@ class SimilarityCP(_NonnegativeLeastSquares):
         mu: float = 10.0,
         costs: Any = "auto",
         init: Any = "auto",
+        n_init: int = 1,
         max_iter: int = 200,
         tol: float = 1e-4,
         random_state: int | None = 0,
         n_jobs: int | None = -1,
     ) -> None:
         super().__init__(
-            rank, init=init, max_iter=max_iter, tol=tol, random_state=random_state, n_jobs=n_jobs
+            rank,
+            init=init,
+            n_init=n_init,
+            max_iter=max_iter,
+            tol=tol,
+            random_state=random_state,
+            n_jobs=n_jobs,
         )
         self.mu = mu
         self.costs = costs

@@ -39,7 +39,10 @@ class SWIFT(CPEstimator):
         ``"auto"``, ``"cosine"``, a list, or a dict by mode. An entry is a matrix, a labelled DataFrame, a
         recipe from `swiftdask.costs` or its name, or None for no transport along that mode.
     init
-        ``"auto"``, ``"random"``, a list of factor matrices, or (weights, factors).
+        ``"auto"`` for the topics of the tensor's marginals, ``"random"``, a list of factor matrices, or
+        (weights, factors).
+    n_init
+        The number of starts. The fit with the lowest objective is kept, with its own `history_`.
     method
         ``"newton"``, or ``"paper"`` for the published iteration, which is far slower.
     sinkhorn_steps
@@ -88,6 +91,7 @@ class SWIFT(CPEstimator):
         lam: float | tuple[float, float] = (1.0, 10.0),
         costs: Any = "auto",
         init: Any = "auto",
+        n_init: int = 1,
         method: str = "newton",
         sinkhorn_steps: int = 25,
         sparsity: float | Mapping[str | int, float] = 0.0,
@@ -103,6 +107,7 @@ class SWIFT(CPEstimator):
         self.lam = lam
         self.costs = costs
         self.init = init
+        self.n_init = n_init
         self.method = method
         self.sinkhorn_steps = sinkhorn_steps
         self.sparsity = sparsity

@@ -34,7 +34,7 @@ def make_start(init: Any, tensor: Tensor, rank: int, runner: Runner, rng: np.ran
 
 
 def topic_start(tensor: Tensor, rank: int, runner: Runner, rng: np.random.Generator) -> CPModel:
-    """Return a start made from the topics of a sketch's marginals, and brought to the whole tensor's counts."""
+    """Return the topics of a sketch's marginals, brought to the whole tensor's counts."""
     model = CPModel.from_factors([_blurred(factor, rng) for factor in _topics(tensor, rank, runner, rng)])
     loss = PoissonLoss(tensor, runner)
     for _ in range(_POISSON_STEPS):

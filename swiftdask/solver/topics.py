@@ -1,7 +1,6 @@
 """Topics of a sparse count matrix: a nonnegative factorization of its TF-IDF weights."""
 
 import numpy as np
-import scipy.sparse
 from sklearn.utils.extmath import randomized_svd
 
 from swiftdask.costs.marginals import Sparse, tfidf

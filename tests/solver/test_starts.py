@@ -1,0 +1,90 @@
+import numpy as np
+import pytest
+
+import swiftdask as sd
+from benchmarks.planted import planted
+from swiftdask.runners.threads import ThreadRunner
+from swiftdask.solver import sketch
+from swiftdask.solver.starts import topic_start
+from tests.reference import match_score
+
+
+def start(tensor, rank, seed=0, threads=1):
+    with ThreadRunner(threads) as runner:
+        return topic_start(tensor, rank, runner, np.random.default_rng(seed))
+
+
+def sketched(tensor):
+    with ThreadRunner(1) as runner:
+        return sketch.sketch(tensor, 0, runner, np.random.default_rng(0))
+
+
+@pytest.fixture
+def small_sketches(monkeypatch):
+    monkeypatch.setattr(sketch, "_LEAST_NONZEROS", 8000)
+    monkeypatch.setattr(sketch, "_LEAST_SLICES", 100)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_the_start_alone_finds_planted_components(seed):
+    tensor, truth = planted((2000, 300, 200), 30_000, 8, seed=seed)
+    assert match_score(start(tensor, 8, seed).factors, truth) > 0.95
+
+
+def test_few_samples_do_not_limit_the_components():
+    tensor, truth = planted((3, 300, 200), 30_000, 6)
+    assert match_score(start(tensor, 6).factors, truth) > 0.9
+
+
+def test_a_sketch_is_enough_for_a_start(small_sketches):
+    tensor, truth = planted((2000, 300, 200), 30_000, 4)
+    assert match_score(start(tensor, 4).factors, truth) > 0.95
+
+
+def test_a_sketch_keeps_whole_slices_of_a_long_mode(small_sketches):
+    tensor, _ = planted((2000, 300, 200), 30_000, 4, skewed=False)
+    columns, values = sketched(tensor)
+    kept = np.isin(tensor.coords[:, 0], columns[0])
+    assert 7000 < len(values) < 9000
+    np.testing.assert_array_equal(columns.T, tensor.coords[kept])
+    np.testing.assert_array_equal(values, tensor.values[kept])
+
+
+def test_a_sketch_thins_the_slices_of_a_short_mode(small_sketches):
+    tensor, _ = planted((4, 300, 200), 60_000, 4)
+    columns, values = sketched(tensor)
+    assert 7000 < len(values) < 9000
+    assert set(columns[0]) == {0, 1, 2, 3}
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (1, 7), (30, 4), (2, 1, 3, 4, 5), (9, 8, 7)])
+@pytest.mark.parametrize("rank", [1, 3, 12])
+@pytest.mark.parametrize("scale", [1e-100, 1.0, 1e100])
+def test_any_shape_rank_and_scale_gives_distinct_components_with_the_tensors_mass(shape, rank, scale):
+    dense = np.ones(shape)
+    dense[1::2] = 0
+    tensor = sd.SparseTensor(np.argwhere(dense), scale * dense[dense > 0], shape)
+    weights, factors = start(tensor, rank)
+    assert weights.sum() == pytest.approx(tensor.sum())
+    assert weights.min() > 1e-9 * weights.max()
+    assert len(np.unique(weights)) == rank or np.prod(shape) == 1
+    for factor in factors:
+        np.testing.assert_allclose(factor.sum(axis=0), 1)
+
+
+def test_the_seed_alone_decides_the_start(small_sketches):
+    tensor, _ = planted((500, 300, 200), 100_000, 3)
+    assert len(tensor.blocks(2)) > 1
+    first, again, other = start(tensor, 8), start(tensor, 8, threads=3), start(tensor, 8, seed=1)
+    for ours, theirs in zip(first.factors, again.factors, strict=True):
+        np.testing.assert_array_equal(ours, theirs)
+    assert match_score(first.factors, other.factors) < 0.95
+
+
+def test_a_cluster_starts_a_store_where_threads_start_its_tensor(client, tmp_path):
+    tensor, _ = planted((500, 60, 40), 20_000, 4)
+    sd.write_tensor(tensor, tmp_path / "X.zarr")
+    local = sd.CPAPR(4, max_iter=0).fit(tensor)
+    remote = sd.CPAPR(4, max_iter=0).fit(sd.read(tmp_path / "X.zarr"), client=client)
+    for ours, theirs in zip(local.factors_, remote.factors_, strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-6, atol=1e-12)
