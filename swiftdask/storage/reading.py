@@ -68,6 +68,8 @@ def read(
     if reading.on:
         raise ValueError("on names the keys of a join, but there is no table to join. Give one with join.")
     if not _names_tables(source):
+        if hasattr(source, "columns"):
+            raise ValueError("This table is not pandas'. Convert it, or give a Dask DataFrame to ingest.")
         tensor = as_tensor(source)
         is_renamed = isinstance(tensor, SparseTensor) and reading.modes
         return _untabled(toolbox.renamed(tensor, reading) if is_renamed else tensor, reading)

@@ -1,5 +1,4 @@
 import json
-import os
 import signal
 from contextlib import contextmanager
 from pathlib import Path
@@ -43,7 +42,7 @@ def test_fit_saves_the_model_that_python_fits_and_lists_it(run):
     assert result.stdout.startswith("Component 0: ")
     assert "aspirin (" in result.stdout
     assert "p00" not in result.output
-    assert sorted(os.listdir()) == ["events.csv", "model.zarr"]
+    assert sorted(map(str, Path().iterdir())) == ["events.csv", "model.zarr"]
 
 
 def test_options_reach_the_estimator(run):
@@ -79,7 +78,7 @@ def test_options_reach_the_estimator(run):
 )
 def test_a_wrong_setting_leaves_nothing_behind(run, options, message):
     assert message in run(f"{FIT} -o model.zarr {options}", status=2).stderr
-    assert os.listdir() == ["events.csv"]
+    assert list(Path().iterdir()) == [Path("events.csv")]
 
 
 def test_outputs_are_checked_before_the_input_is_read(run):

@@ -49,9 +49,9 @@ def fit(
     overwrite = force or was_stopped
     check_output(output, overwrite, source.paths, "model")
     model = settings.estimator(source)
-    tensor = source.read()
 
     with connect(scheduler) as client:
+        tensor = source.read()
         if not resume:
             remove_checkpoint(checkpoint)
         try:
