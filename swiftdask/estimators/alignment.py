@@ -1,19 +1,18 @@
 """Matches new data to a fitted model by label."""
 
-import operator
 import warnings
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
 from swiftdask.costs.labels import locate
+from swiftdask.estimators.editing import edited
 from swiftdask.native.arrays import Floats, Indices
 from swiftdask.runners.base import Runner
 from swiftdask.tensor.base import Tensor, is_labelled
-from swiftdask.tensor.blocks import BlockSource, FibreBlock, single_block
-from swiftdask.tensor.sparse_tensor import SparseTensor, canonical_entries
+from swiftdask.tensor.sparse_tensor import SparseTensor
 
 
 class UnseenLabelsWarning(UserWarning):
@@ -33,12 +32,7 @@ def aligned(tensor: Tensor, labels: Mapping[str, pd.Index], free_mode: int, runn
     if not maps:
         return tensor
     new_labels = {name: targets.get(mode, tensor.labels[name]) for mode, name in enumerate(tensor.modes)}
-    if isinstance(tensor, SparseTensor):
-        columns, values = _mapped(tensor.coords.T.copy(), tensor.values, maps)
-        shape = [len(index) for index in new_labels.values()]
-        result: Tensor = SparseTensor(columns.T, values, shape, modes=tensor.modes, labels=new_labels)
-    else:
-        result = _MappedTensor(tensor, new_labels, maps, runner)
+    result = edited(tensor, partial(_mapped, maps), new_labels, runner)
     if result.nnz < tensor.nnz:
         _report_unseen(tensor, result, maps)
     return result
@@ -73,7 +67,7 @@ def _positions(given: pd.Index, target: pd.Index, name: str) -> Indices | None:
     return None
 
 
-def _mapped(columns: Indices, values: Floats, maps: Mapping[int, Indices]) -> tuple[Indices, Floats]:
+def _mapped(maps: Mapping[int, Indices], columns: Indices, values: Floats) -> tuple[Indices, Floats]:
     """Overwrite `columns` with the model's indices, and drop the entries that have none."""
     for mode, positions in maps.items():
         columns[mode] = positions[columns[mode]]
@@ -95,54 +89,3 @@ def _report_unseen(tensor: Tensor, kept: Tensor, maps: Mapping[int, Indices]) ->
         f"Left out a mass of {lost:,.6g} ({lost / tensor.sum():.1%}) on labels that the model has not seen"
     )
     warnings.warn(f"{message}: {listed}.", UnseenLabelsWarning, stacklevel=4)
-
-
-@dataclass(frozen=True, eq=False)
-class _MappedBlock:
-    """A stored block that takes the model's indices as it is loaded. Its counts are upper bounds."""
-
-    source: BlockSource
-    maps: Mapping[int, Indices]
-    mode: int
-    n_fibres: int
-    nnz: int
-
-    def load(self) -> FibreBlock:
-        block = self.source.load()
-        columns = np.array([block.column(mode) for mode in range(len(block.rows))])
-        columns, values = canonical_entries(*_mapped(columns, block.values, self.maps))
-        return single_block(list(columns), values, self.mode)
-
-
-class _MappedTensor(Tensor):
-    """A stored tensor in the model's indices. It is never held whole."""
-
-    def __init__(
-        self, source: Tensor, labels: Mapping[str, pd.Index], maps: Mapping[int, Indices], runner: Runner
-    ) -> None:
-        self.modes, self.labels, self.attrs = source.modes, labels, source.attrs
-        self.shape = tuple(len(index) for index in labels.values())
-        self._source = source
-        self._blocks = [
-            [_MappedBlock(block, maps, mode, block.n_fibres, block.nnz) for block in source.blocks(mode)]
-            for mode in range(source.ndim)
-        ]
-        last = self._blocks[-1]
-        self._nnz, self._sum = runner.fold(_count_and_sum, last, operator.add) if last else (0, 0)
-
-    @property
-    def nnz(self) -> int:
-        return int(self._nnz)
-
-    def sum(self) -> float:
-        return float(self._sum)
-
-    def blocks(self, mode: int) -> Sequence[BlockSource]:
-        return self._blocks[mode]
-
-    def fingerprint(self) -> str:
-        return f"{self._source.fingerprint()} as {self.shape}"
-
-
-def _count_and_sum(block: FibreBlock) -> Floats:
-    return np.array([block.nnz, block.values.sum()])

@@ -13,14 +13,17 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval
 from sklearn.utils.validation import check_is_fitted
 
 from swiftdask.cluster.choice import is_client, open_runner
 from swiftdask.estimators import persistence
 from swiftdask.estimators.alignment import aligned
-from swiftdask.estimators.calibration import calibrated, label_totals
-from swiftdask.native.arrays import Floats
+from swiftdask.estimators.calibration import calibrated, is_signed, label_totals
+from swiftdask.estimators.holdout import gain_on_new_samples
+from swiftdask.estimators.reconstruction import reconstruct
+from swiftdask.native.arrays import Array, Floats
 from swiftdask.runners.base import Runner
 from swiftdask.solver.driver import Observer, Progress, Step, drive
 from swiftdask.solver.model import CPModel
@@ -190,6 +193,32 @@ class CPEstimator(TransformerMixin, BaseEstimator, ABC):  # type: ignore[misc]
         tensor = as_tensor(X)
         return self.fit(tensor, y, **options).transform(tensor, client=options.get("client"))
 
+    def score(self, X: Any, y: Any = None) -> float:
+        """Return how well the components predict new samples, in bits for each unit of their data.
+
+        A fifth of each sample's entries is predicted from the rest. Zero is no better than the labels'
+        overall shares. Scores on the same data compare any ranks, settings and estimators.
+        """
+        model = self.calibrated()
+        with open_runner(None, self.n_jobs) as runner:
+            return gain_on_new_samples(model, aligned(as_tensor(X), self.labels_, 0, runner), runner)
+
+    def reconstruct(self, at: Any) -> Floats | pd.Series:
+        """Return what the model expects at some cells, in the data's own units.
+
+        Parameters
+        ----------
+        at
+            A (cells, modes) array of positions, such as ``X.coords``. Or a DataFrame or a dict with a column
+            of labels for each mode, which gives a Series. The modes that it leaves out are summed over.
+        """
+        # A signed model is one of least squares, which is in the data's units as it is.
+        return reconstruct(self._model if is_signed(self._model) else self.calibrated(), self.labels_, at)
+
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """Return names for the columns of `transform`: component_0, component_1 and so on."""
+        return np.array([f"component_{number}" for number in range(len(self._model.weights))], dtype=object)
+
     def save(self, url: Url, *, overwrite: bool = False, samples: bool = True) -> None:
         """Save the fitted model as Zarr, for `swiftdask.load_model`.
 
@@ -205,6 +234,11 @@ class CPEstimator(TransformerMixin, BaseEstimator, ABC):  # type: ignore[misc]
         """
         check_is_fitted(self, "factors_")
         persistence.save_model(self, url, overwrite=overwrite, samples=samples)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.three_d_array = tags.input_tags.sparse = tags.input_tags.positive_only = True
+        return tags
 
     def _settings(self, y: Any) -> dict[str, Any]:
         """Return all that decides the iterates, apart from the tensor."""
