@@ -15,8 +15,8 @@ from swiftdask.cli.outputs import check_output, output_options
 def ingest(source: Source, output: str, force: bool, scheduler: str | None) -> None:
     """Turn tables or a tensor file into a store, out of core."""
     check_output(output, force, source.paths, "tensor store")
-    from swiftdask.storage.tensor_store import write_tensor
+    from swiftdask.cluster.ingest import ingest as ingest_into_store
 
-    with connect(scheduler):
-        tensor = write_tensor(source.read(), output, overwrite=force)
+    with connect(scheduler) as client:
+        tensor = ingest_into_store(source.paths, output, client=client, overwrite=force, **source.options)
     click.echo(describe(tensor))
