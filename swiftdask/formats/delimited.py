@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import pyarrow as pa
@@ -20,7 +20,7 @@ from swiftdask.formats.text import read_head
 
 # Where several split the rows equally well, the one that is rarest inside a cell comes first.
 _SEPARATORS = "\t;,|"
-_BLOCK_BYTES = 2**22
+_BLOCK_CHARACTERS = 2**22
 _CODED = pa.dictionary(pa.int32(), pa.string())
 
 
@@ -55,59 +55,81 @@ class DelimitedFile:
 
     def batches(self, columns: Sequence[str], value: str | None) -> Iterator[pa.RecordBatch]:
         """Yield the named columns, or else all. Those that hold labels are dictionary-encoded."""
-        everything = [str(position) for position in range(len(self.header))]
-        kept = list(map(str, column_positions(self.header, columns, self.file.name))) or everything
-        coded = {position for position, name in zip(kept, columns, strict=False) if name != value}
-        types = {position: _CODED if position in coded else pa.string() for position in kept}
-        # An unclosed quote in the last column swallows the rest of the file without upsetting the parser.
-        types.setdefault(everything[-1], pa.binary())
-        last_cell: Any = ""
-        for batch in self._parsed(everything, types):
-            if batch.num_rows:
-                last_cell = batch[everything[-1]][-1].as_py()
-                yield batch.select(kept).rename_columns(columns or self.header)
-        swallowed = pa.scalar(last_cell).cast(pa.binary()).as_py().splitlines()[1:2]
-        if swallowed and swallowed[0].count(self.separator.encode()) == len(self.header) - 1:
-            raise ValueError(f"{self.file.name} has a quote that is never closed, at {last_cell[:60]!r}.")
+        everything = range(len(self.header))
+        kept = column_positions(self.header, columns, self.file.name) or everything
+        names = columns or self.header
+        types = {
+            str(position): _CODED if columns and name != value else pa.string()
+            for position, name in zip(kept, names, strict=True)
+        }
+        # Arrow's own streaming reads ahead on threads, which hang or abort an exiting interpreter when the
+        # stream is Python's. So it is given one block at a time.
+        with self.file.open() as stream:
+            line, unfinished = self.lines_above + 1, ""
+            for block in chain(self._blocks(stream), ["\n"]):
+                text = unfinished + block
+                table, unfinished = self._parse(text, line, types)
+                yield from table.rename_columns(names).to_batches()
+                line += _line_breaks(text) - _line_breaks(unfinished)
+                if len(unfinished) > _BLOCK_CHARACTERS:
+                    break
+        if unfinished:
+            raise ValueError(
+                f"{self.file.name}, line {line}, has a quote that is never closed, or a row of over "
+                f"{_BLOCK_CHARACTERS:,} characters: {unfinished[:60]!r}."
+            )
 
-    def _parsed(self, names: list[str], types: dict[str, Any]) -> Iterator[pa.RecordBatch]:
+    def _blocks(self, stream: Any) -> Iterator[str]:
+        text = io.TextIOWrapper(stream, self.encoding, newline="")
+        try:
+            for _ in range(self.lines_above):
+                text.readline()
+            while block := text.read(_BLOCK_CHARACTERS):
+                yield block + text.read(block.endswith("\r"))
+        except UnicodeError:
+            raise ValueError(
+                f"{self.file.name} is not all {self.encoding} text. Give its encoding."
+            ) from None
+
+    def _parse(self, text: str, line: int, types: dict[str, Any]) -> tuple[pa.Table, str]:
+        """Return the whole rows in text that begins on `line`, and the unfinished row after them."""
+        # This makes the last row too wide, even if it stops inside quotes, so the parser hands it back.
+        ending = '\x1e"' + self.separator * len(self.header) + "\x1e"
         ragged = []
 
         def on_ragged_row(row: Any) -> str:
-            if not row.text.replace(self.separator, "").strip():
-                return "skip"
-            ragged.append(row)
-            return "error"
+            if row.text.replace(self.separator, "").strip():
+                ragged.append(row)
+            return "error" if len(ragged) > 1 else "skip"
 
-        reading = pyarrow.csv.ReadOptions(
-            column_names=names, skip_rows=self.lines_above, encoding=self.encoding, block_size=_BLOCK_BYTES
-        )
-        parsing = pyarrow.csv.ParseOptions(
-            delimiter=self.separator, newlines_in_values=True, invalid_row_handler=on_ragged_row
-        )
-        converting = pyarrow.csv.ConvertOptions(column_types=types, include_columns=list(types))
-        with self.file.open() as stream:
-            try:
-                yield from pyarrow.csv.open_csv(stream, reading, parsing, converting)
-            except (pa.ArrowInvalid, UnicodeError) as error:
-                if ragged:
-                    raise ValueError(self._ragged_message(ragged[0])) from None
-                if isinstance(error, UnicodeError) or "UTF8" in str(error):
-                    message = f"{self.file.name} is not all {self.encoding} text. Give its encoding."
-                    raise ValueError(message) from None
-                if "straddl" in str(error):
-                    message = f"{self.file.name} has a row of over 4 MiB, or a quote that is never closed."
-                    raise ValueError(message) from None
-                if not re.search("Empty CSV|Could not skip", str(error)):  # These mean a header alone.
-                    raise
+        content = pa.BufferOutputStream()
+        content.write((text + ending).encode())
+        names = list(map(str, range(len(self.header))))
+        with suppress(pa.ArrowInvalid):
+            table = pyarrow.csv.read_csv(
+                pa.BufferReader(content.getvalue()),
+                pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=2**30),
+                pyarrow.csv.ParseOptions(
+                    delimiter=self.separator, newlines_in_values=True, invalid_row_handler=on_ragged_row
+                ),
+                pyarrow.csv.ConvertOptions(column_types=types, include_columns=list(types)),
+            )
+            return table, ragged[0].text.removesuffix(ending)
+        raise ValueError(self._ragged_message(ragged[0], text, line))
 
-    def _ragged_message(self, row: Any) -> str:
-        line = f", line {row.number}," if row.number else ""
+    def _ragged_message(self, row: Any, text: str, line: int) -> str:
+        found = re.search(
+            rf"(?<![^\r\n]){re.escape(row.text[:1000])}" + "[\r\n]" * (len(row.text) < 1000), text
+        )
         return (
-            f"{self.file.name}{line} has a row of {row.actual_columns} fields under a header of "
-            f"{row.expected_columns}: {row.text[:100]!r}. Correct the row, and put in quotes any cell "
-            f"that holds {self.separator!r}."
+            f"{self.file.name}, line {line + _line_breaks(text[: found.start() if found else 0])}, has "
+            f"{row.actual_columns} fields under a header of {row.expected_columns}: {row.text[:100]!r}. "
+            f"Correct the row, and put in quotes any cell that holds {self.separator!r}."
         )
+
+
+def _line_breaks(text: str) -> int:
+    return text.count("\n") or text.count("\r")
 
 
 def _first_rows(text: str, separator: str) -> list[tuple[int, list[str]]]:

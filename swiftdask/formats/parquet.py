@@ -52,7 +52,9 @@ class ParquetFile:
         names = [self.header[at] for at in column_positions(self.header, columns, self.file.name)]
         stored = [name for name in names or self.stored if name in self.stored]
         with self.file.open() as stream:
-            opened = pyarrow.parquet.ParquetFile(stream, read_dictionary=stored if columns else None)
+            opened = pyarrow.parquet.ParquetFile(
+                stream, read_dictionary=stored if columns else None, pre_buffer=False
+            )
             for batch in opened.iter_batches(_BATCH_ROWS, columns=stored):
                 cells = [
                     batch[name] if name in stored else pa.repeat(self.partitions[name], batch.num_rows)

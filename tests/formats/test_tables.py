@@ -13,7 +13,7 @@ import pytest
 import xlsxwriter
 
 import swiftdask as sd
-from swiftdask.formats import limits
+from swiftdask.formats import delimited, limits
 from swiftdask.formats.entries import Entries, assemble
 from swiftdask.formats.files import File
 from swiftdask.formats.options import ReadOptions
@@ -120,9 +120,9 @@ def test_another_encoding_can_be_named(saved):
             "no column 'drug'. Its columns are 'patient', 'medicine', 'dose'",
         ),
         ("patient,drug,drug,dose\n1,a,b,2\n", "2 columns named 'drug'"),
-        (CLEAN + "1,a,2,3\n", "4 fields under a header of 3: '1,a,2,3'"),
+        (CLEAN + "1,a,2,3\n", "line 7, has 4 fields under a header of 3: '1,a,2,3'"),
         (CLEAN + "1,a\n", "2 fields under a header of 3"),
-        ('patient,drug,dose,note\n1,a,1,"oops\n2,b,1,fine\n', "quote that is never closed"),
+        ('patient,drug,dose,note\n1,a,1,"oops\n2,b,1,fine\n', "line 2, has a quote that is never closed"),
         ('patient,dose,drug\n1,1,"a\n2,1,b', "quote that is never closed"),
         (CLEAN + "1,a,-2\n", r"data row 6: dose is negative \(-2\)"),
         (CLEAN + "1,a,NaN\n", "data row 6: dose is 'NaN', not a number"),
@@ -212,6 +212,18 @@ def test_reading_in_batches_gives_the_same_tensor(tmp_path):
     expected = np.zeros((500, 500))
     np.add.at(expected, (frame["patient"], frame["drug"]), frame["dose"])
     np.testing.assert_array_equal(tensor.to_dense(), expected)
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_a_block_may_end_anywhere_in_a_row(saved, monkeypatch, newline):
+    text = "patient,dose,drug\n" + '"a\nb",1,"x,""y""\né"\n\n5" disk,2,z\n' * 9
+    path = saved(text.replace("\n", newline))
+    faulty = saved((text + "1,2\n").replace("\n", newline), "faulty.csv")
+    for size in range(24, 48):
+        monkeypatch.setattr(delimited, "_BLOCK_CHARACTERS", size)
+        assert cells(read(path)) == {(f"a{newline}b", f'x,"y"{newline}é'): 9, ('5" disk', "z"): 18}
+        with pytest.raises(ValueError, match="line 47, has 2 fields"):
+            read(faulty)
 
 
 def test_input_past_the_limits_is_refused(saved, tmp_path, monkeypatch):
