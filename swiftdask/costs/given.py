@@ -73,17 +73,18 @@ class Graph(Recipe):
         first = np.unique(sources * mode.size + targets, return_index=True)[1]
         order = first[np.lexsort((costs[first], sources[first] != targets[first], targets[first]))]
         sources, targets, costs = sources[order], targets[order], costs[order]
-        places: Array = np.arange(len(targets)) - np.searchsorted(targets, targets)
+        places = np.arange(len(targets)) - np.searchsorted(targets, targets)
         k = min(k, int(places.max(initial=0)) + 1)
         if k * mode.size > _MOST_GRAPH_PLACES:
             raise ValueError(
                 f"{listing(mode.labels[[targets[places.argmax()]]])} has {k:,} neighbours, and that many "
                 f"for each of {mode.size:,} indices is too many. Keep the nearest with costs.Neighbours."
             )
-        targets, places, sources, costs = (part[places < k] for part in (targets, places, sources, costs))
+        kept = places < k
+        cells: tuple[Array, Array] = (targets[kept], places[kept])
         neighbours = np.repeat(stays.astype(np.int32)[:, None], k, axis=1)
         table = np.full((mode.size, k), np.inf)
-        neighbours[targets, places], table[targets, places] = sources, costs
+        neighbours[cells], table[cells] = sources[kept], costs[kept]
         return NeighbourCost(neighbours, table, f"given graph of up to {k} neighbours")
 
     def _stored(self, mode: Mode) -> tuple[Array, Array, Floats]:
