@@ -43,6 +43,8 @@ def encode(column: pd.Series, mode: Mode, date_format: str | None) -> tuple[Indi
 
 def _plain(labels: pd.Index, *, keep_order: bool) -> pd.Index:
     """Return labels as text, numbers or dates in pandas' default types, which every store can hold."""
+    if isinstance(labels.dtype, pd.ArrowDtype):
+        labels = pd.Index(pa.array(labels).to_pandas(date_as_object=False))
     if isinstance(labels, pd.CategoricalIndex):
         if keep_order and labels.ordered:
             return labels

@@ -44,6 +44,21 @@ def test_only_an_ordered_categorical_keeps_its_order():
     assert labels_of(pd.Categorical(["high", "low"], levels)) == ["high", "low"]
 
 
+@pytest.mark.parametrize("backend", ["numpy_nullable", "pyarrow"])
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        ([10, None, 9], ["9", "10"]),
+        ([1.5, None, 0.5], ["0.5", "1.5"]),
+        (["b", None, "", "a"], ["a", "b"]),
+        ([True, None, False], ["False", "True"]),
+        (pd.to_datetime(["2024-01-02", None, "2024-01-01"]), ["2024-01-01", "2024-01-02"]),
+    ],
+)
+def test_nullable_columns_give_plain_labels(backend, values, expected):
+    assert labels_of(pd.Series(values).convert_dtypes(dtype_backend=backend)) == expected
+
+
 def test_a_column_of_mixed_types_is_text():
     assert labels_of(pd.Series([10, "10", "a", 9], dtype=object)) == ["9", "10", "a"]
 
