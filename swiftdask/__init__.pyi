@@ -12,6 +12,7 @@ from .estimators.exchange import export as export
 from .estimators.exchange import from_pyttb as from_pyttb
 from .estimators.exchange import from_tensorly as from_tensorly
 from .estimators.exchange import read_ktensor as read_ktensor
+from .estimators.exchange import start_from as start_from
 from .estimators.exchange import to_frame as to_frame
 from .estimators.exchange import to_pyttb as to_pyttb
 from .estimators.exchange import to_tensorly as to_tensorly

@@ -29,11 +29,22 @@ _LEAST_SLACK, _MOST_SLACK = 1e-6, 3e-3
 
 
 class Evaluation(NamedTuple):
-    """A sweep's result: the objective, its scale, and each component's share of the target by mode and row."""
+    """A sweep's result.
+
+    Attributes
+    ----------
+    objective, scale
+        The loss, and the amount against which a change in it is measured.
+    sums
+        Each component's share of the target, by mode and row.
+    target_power
+        The p for which scaling the model by c scales the target by c^p. It is zero if the target is the data.
+    """
 
     objective: float
     scale: float
     sums: list[Floats]
+    target_power: float = 0.0
 
 
 class Loss(Protocol):
@@ -95,17 +106,18 @@ class MultiplicativeStep:
         return following
 
     def final_objective(self, current: Iterate) -> float:
-        return self.loss.final_objective(current) + self._penalty(current.model)
-
-    def _penalty(self, model: CPModel) -> float:
-        return self.loss.mass_price * self.update.penalty(model)
+        return self.loss.final_objective(current) + self.loss.mass_price * self.update.penalty(current.model)
 
     def _evaluate(self, model: CPModel, slack: float) -> Iterate:
-        objective, scale, sums = self.loss.evaluate(model, slack)
+        objective, scale, sums, power = self.loss.evaluate(model, slack)
+        updated, penalty = self.update(model, sums), self.update.penalty(model)
+        # The model's best overall scale has a closed form, and the update is made as if from there.
+        excess = sums[0].sum() / (model.weights.sum() + penalty)
+        updated = updated._replace(weights=updated.weights * excess ** (power / (1 - power)))
         memory: dict[str, Array] = {}
-        for n, (new, old) in enumerate(zip(_parts(self.update(model, sums)), _parts(model), strict=True)):
+        for n, (new, old) in enumerate(zip(_parts(updated), _parts(model), strict=True)):
             memory[f"updated{n}"], memory[f"pull{n}"] = new, _log_ratio(new, old)
-        return Iterate(model, objective + self._penalty(model), scale, memory)
+        return Iterate(model, objective + self.loss.mass_price * penalty, scale, memory)
 
     def _leap(self, current: Iterate, stride: float) -> CPModel:
         memory = current.memory
@@ -120,8 +132,9 @@ class MultiplicativeStep:
             factor if mode in self.update.fixed_modes else floored_columns(leap(mode + 1, stride))
             for mode, factor in enumerate(current.model.factors)
         ]
-        # One pull nearly settles the weights, so more would make them swing.
-        return CPModel(floored_weights(leap(0, 1)), factors)
+        # One pull nearly settles the weights, and does settle their sum, so more would make them swing.
+        weights = leap(0, 1)
+        return CPModel(floored_weights(weights * (memory["updated0"].sum() / weights.sum())), factors)
 
 
 def _parts(model: CPModel) -> list[Floats]:
@@ -129,9 +142,13 @@ def _parts(model: CPModel) -> list[Floats]:
 
 
 def _log_ratio(new: Floats, old: Floats) -> Array:
+    """Return how each entry's share of its column has changed."""
+    ratio = new / old
+    if ratio.ndim == 1:
+        ratio *= old.sum() / new.sum()
     # Single precision halves the memory, and these only steer the acceleration.
-    ratio: Array = np.divide(new, old, out=np.empty(new.shape, np.float32), casting="same_kind")
-    return np.log(ratio, out=ratio)
+    change: Array = np.log(ratio, dtype=np.float32, casting="same_kind")
+    return change
 
 
 def _agreement(new: Iterate, old: Iterate) -> float:

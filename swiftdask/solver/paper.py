@@ -32,8 +32,8 @@ class PaperStep:
 
     def begin(self, model: CPModel) -> Iterate:
         model = floored(model)
-        objective, scale, _ = self._loss.evaluate(model, _SLACK)
-        return Iterate(model, objective, scale)
+        evaluation = self._loss.evaluate(model, _SLACK)
+        return Iterate(model, evaluation.objective, evaluation.scale)
 
     def advance(self, current: Iterate) -> Iterate:
         factors = current.model.weighted_factors()

@@ -47,7 +47,9 @@ class WassersteinLoss:
         sums = [gathered.sums[mode] for mode in range(len(model.factors))]
         for summed in sums:
             summed /= self._terms
-        return Evaluation(objective, self._relaxation.lam_model * plan_mass, sums)
+        return Evaluation(
+            objective, self._relaxation.lam_model * plan_mass, sums, self._relaxation.model_power
+        )
 
     def final_objective(self, current: Iterate) -> float:
         slack = _REPORTED_ERROR * min(abs(current.objective) / current.scale, 1)

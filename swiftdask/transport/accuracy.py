@@ -16,8 +16,8 @@ class Accuracy(NamedTuple):
     @classmethod
     def within(cls, slack: float, relaxation: Relaxation) -> Self:
         """Return the cheapest accuracy at which the loss errs by at most `slack` times λ₁ΣΔ."""
-        # The duality gap is λ₂ times a KL divergence, which is half of the symmetric one near a solution.
-        tolerance = 2 * slack * relaxation.lam_model / relaxation.lam_data
+        # The dual's curvature is at least q + κ, so a divergence d leaves it at most d / 2(q + κ) too high.
+        tolerance = 2 * slack * relaxation.lam_model * relaxation.rho * (relaxation.q + relaxation.kappa)
         single = (
             _rounding_of_loss(relaxation) <= slack and _least_tolerance(relaxation, np.float32) <= tolerance
         )

@@ -1,7 +1,6 @@
 """Transport on one block, with Δ contracted for every factor: the work that a SWIFT sweep sends out."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,13 +10,12 @@ from swiftdask.native.simd import LANES, padded
 from swiftdask.runners.base import Contribution, Rows
 from swiftdask.tensor.blocks import FibreBlock
 from swiftdask.transport.accuracy import Accuracy
-from swiftdask.transport.fibre_kernels import Problem, Scratch
-from swiftdask.transport.gibbs import GibbsKernel, Table, log_span
+from swiftdask.transport.gibbs import GibbsKernel, log_span
 from swiftdask.transport.pass_kernels import Fibres, dense_pass, graph_pass
 from swiftdask.transport.product_kernels import GROUP
 from swiftdask.transport.relaxation import Relaxation
+from swiftdask.transport.state_kernels import Problem, Scratch
 
-TUNE = np.array([2, 0.85, 0.85, 1, 0.5, 2, 2e-7, 0.1, 0.01, 1, 50, 0, 0, 0, 0, 0.0])
 # BLAS has fast paths without packing for products of up to about this many terms.
 _TILE_TERMS = 10**6
 _TILE_FIBRES = (32, 128)
@@ -47,29 +45,30 @@ class TransportWork:
         settings: Accuracy,
         state: Array | None,
     ) -> Contribution:
-        kernel, own = self.kernels[block.mode], factors[block.mode]
-        rank = own.shape[1]
+        kernel, q, kappa = self.kernels[block.mode], self.relaxation.q, self.relaxation.kappa
+        rank = factors[0].shape[1]
         bounds = np.cumsum([0, *(len(rows[mode]) for mode in block.other_modes)], dtype=np.int32)
         stacked = _stack([factors[mode] for mode in block.other_modes])
+        # The fibres' own factor may be rounded to float32, so its scale moves to one that is not.
+        peaks = factors[block.mode].max(axis=0, initial=np.finfo(float).tiny)
+        own = factors[block.mode] / peaks
+        stacked[: bounds[1], :rank] *= peaks
+
         keys, values = frozen(block.keys + bounds[:-1]), frozen(np.append(block.values, np.zeros(LANES)))
         log_v = np.zeros(len(values), np.float32) if state is None else state.copy()
         other_sums, totals, pulls = aligned_zeros(stacked.shape, np.float64), np.zeros(3), np.zeros(own.shape)
-
         for run, table, columns in kernel.runs(block, settings.precision):
             offsets = block.offsets[run.start : run.stop + 1]
             rest = slice(offsets[0], None)
             nonzeros = frozen(offsets - offsets[0]), frozen(columns), values[rest], log_v[rest]
             fibres = Fibres(keys[run], *nonzeros, stacked, other_sums, totals)
-            q, kappa = self.relaxation.q, self.relaxation.kappa
-            problem = Problem(*table, log_span(settings.precision), q, kappa, float(settings.tolerance), TUNE)
+            problem = Problem(*table, log_span(settings.precision), q, kappa, float(settings.tolerance))
             if isinstance(kernel.cost, NeighbourCost):
                 pulls += _on_graph(problem, fibres, own, kernel.cost.neighbours, rows[block.mode])
             else:
                 pulls += _on_all_cells(problem, fibres, own)
 
-        sums = {
-            mode: other_sums[bounds[n] : bounds[n + 1], :rank] for n, mode in enumerate(block.other_modes)
-        }
+        sums = dict(zip(block.other_modes, np.split(other_sums[:, :rank], bounds[1:-1]), strict=True))
         return Contribution(sums | {block.mode: pulls * own}, totals, log_v)
 
 
@@ -106,7 +105,7 @@ def _scratch(problem: Problem, entries: int, cells: int) -> Scratch:
     """Allocate working arrays for fibres with up to so many entries and cells."""
     precision, room = problem.table.dtype, padded(entries + GROUP)
     over_cells = Scratch._fields.index("b")
-    over_entries = Scratch._fields.index("own_table") - over_cells
+    over_entries = Scratch._fields.index("starts") - over_cells
     return Scratch(
         *aligned_zeros((over_cells, padded(cells)), precision),
         *aligned_zeros((over_entries, room), precision),

@@ -10,12 +10,10 @@ that they `receive` from the plan, and the shares of t that they `want`. docs/mo
 """
 
 import math
-import os
-from typing import NamedTuple
 
 import numpy as np
 
-from swiftdask.native.arrays import Array, Floats, Indices, Offsets
+from swiftdask.native.arrays import Array, Indices
 from swiftdask.native.elementary import exp, log
 from swiftdask.native.jit import routine
 from swiftdask.native.simd import (
@@ -33,62 +31,10 @@ from swiftdask.native.simd import (
     total,
 )
 from swiftdask.transport.product_kernels import GROUP, absorb, collect, spread
+from swiftdask.transport.state_kernels import Problem, Scratch
+from swiftdask.transport.step_kernels import FIRST_RADIUS, take_back, take_step
 
-_P = lambda n, d: float(os.environ.get(n, d))
-_MOST_EVALUATIONS = 1000
-
-
-class Problem(NamedTuple):
-    """What the fibres of a mode share.
-
-    Attributes
-    ----------
-    table
-        The columns of K / exp(log_scale), flat and `stride` apart, or their logarithms if `is_log`.
-    span
-        How far the logarithms of K or of v may range before their products leave the table's precision.
-    tolerance
-        The divergence between the shares received and wanted at which a fibre counts as solved. Times λ₂
-        and the plan's mass, it bounds the duality gap.
-    """
-
-    table: Array
-    stride: int
-    is_log: bool
-    log_scale: float
-    span: float
-    q: float
-    kappa: float
-    tolerance: float
-    tune: Floats
-
-
-class Scratch(NamedTuple):
-    """Working arrays for one fibre. Those up to `pushed` are over its cells, the rest over its entries."""
-
-    delta: Array
-    inverse: Array  # 1 / Kv
-    levels: Array
-    pushed: Array
-    b: Array
-    y: Array
-    v: Array
-    anchor: Array  # The y that `own_table` has absorbed.
-    receives: Array
-    wants: Array
-    squares: Array  # Σ Δ P² for each entry, where P is its share of each cell.
-    gradient: Array
-    radius: Array  # How far each y may move in one step.
-    step: Array
-    diagonal: Array
-    damped: Array
-    residual: Array
-    search: Array
-    product: Array
-    spare: Array
-    own_table: Array
-    own_starts: Offsets
-    starts: Offsets
+_MOST_EVALUATIONS = 5000
 
 
 @routine
@@ -114,14 +60,13 @@ def solve(
         scratch.starts[j] = scratch.starts[0]
     for j in range(0, entries, LANES):
         store(scratch.anchor, j, np.inf if problem.is_log else 0.0)
-        store(scratch.radius, j, problem.tune[0])
+        store(scratch.radius, j, FIRST_RADIUS)
         store(scratch.step, j, 0)
+        store(scratch.gradient, j, 0)
 
-    tune = problem.tune
-    level = plan = value = slope = 0.0
-    best = divergence = previous = np.inf
-    evaluations = 0
-    while True:
+    level = plan = value = divergence = slope = 0.0
+    lowest, evaluations, going = np.inf, 0, True
+    while going:
         evaluations += 1
         if not problem.is_log or _drift(scratch, entries) > problem.span:
             _lower_to_zero(scratch.y, entries)
@@ -132,37 +77,17 @@ def solve(
         plan = _marginal(scratch, cells, q, a, ratios)
         value = math.log(plan) / q + level + problem.log_scale + log_wanted / kappa
         if entries == 1 or not plan > 0:
-            divergence = 0.0
             break
-        collect(
-            table,
-            starts,
-            targets,
-            entries,
-            cells,
-            scratch.inverse,
-            scratch.delta,
-            scratch.receives,
-            scratch.squares,
-        )
-        divergence, new_slope = _compare(scratch, entries, plan)
-        if divergence <= problem.tolerance or evaluations == _MOST_EVALUATIONS:
-            if tune[1] > 0:
-                _diagonal_step(scratch, entries, q, kappa, tune[1], tune)
-                _move(scratch, entries, 1.0, 1.0)
-            break
+        sums = scratch.receives, scratch.squares
+        collect(table, starts, targets, entries, cells, scratch.inverse, scratch.delta, sums[0], sums[1])
+        divergence, end_slope = _compare(scratch, entries, plan)
+        going = divergence > problem.tolerance and evaluations < _MOST_EVALUATIONS
         # By convexity, a step that still slopes down has gained, whatever rounding says of the values.
-        if new_slope > 0 and value > best + tune[6] * (1 / q + 1 / kappa):
-            kept = min(max(slope / (slope - new_slope), tune[7]), 0.5)
-            _shrink(scratch, entries, kept, tune)
-            _move(scratch, entries, kept - 1, kept)
-            slope *= kept
-            continue
-        best = value
-        slope = _diagonal_step(scratch, entries, q, kappa, tune[2], tune)
-        if evaluations > tune[3]:
-            slope = _newton_step(table, starts, targets, scratch, entries, cells, (1 - q) / plan, tune)
-        _move(scratch, entries, 1.0, 1.0)
+        if going and value > lowest and end_slope > 0:
+            slope = take_back(scratch, entries, slope, end_slope)
+        else:
+            # After the last evaluation, this gives the next sweep a better start for nothing.
+            lowest, slope = value, take_step(scratch, entries, q, kappa, slope, end_slope)
     return plan, value * q * kappa / (q + kappa), divergence, evaluations
 
 
@@ -225,7 +150,7 @@ def _marginal(scratch: Scratch, cells: int, q: float, a: Array, ratios: Array) -
         store(scratch.inverse, i, 1.0 / kv)
     sums = like(a, 0)
     for i in range(0, cells, LANES):
-        ratio = exp(load(ratios, i))
+        ratio = if_positive(load(a, i), exp(load(ratios, i)), 0)
         delta = ratio * load(a, i)
         store(ratios, i, ratio)
         store(scratch.delta, i, delta)
@@ -243,117 +168,7 @@ def _compare(scratch: Scratch, entries: int, plan: float) -> tuple[float, float]
         store(scratch.receives, j, receives)
         store(scratch.squares, j, first(entries - j, load(scratch.squares, j) * v * v * (1 / plan), 0))
         shortfall = log(wants) - log(receives)
-        store(scratch.spare, j, shortfall)
+        store(scratch.shortfall, j, shortfall)
         divergence += (wants - receives) * shortfall
         slope += (receives - wants) * load(scratch.step, j)
     return float(total(divergence)), float(total(slope))
-
-
-@routine
-def _diagonal_step(scratch: Scratch, entries: int, q: float, kappa: float, damping: float, tune) -> float:
-    """Set `step` as if each entry moved alone, and return the slope along it."""
-    slope = like(scratch.y, 0)
-    for j in range(0, entries, LANES):
-        receives, wants, squares = load(scratch.receives, j), load(scratch.wants, j), load(scratch.squares, j)
-        shortfall, gradient = load(scratch.spare, j), receives - wants
-        last, radius = load(scratch.step, j), load(scratch.radius, j)
-        overshot = gradient * last
-        radius = if_positive(
-            overshot, maximum(magnitude(last) * tune[4], tune[9]), maximum(radius, magnitude(last) * tune[5])
-        )
-        store(scratch.radius, j, radius)
-        # How fast the logarithm of what an entry receives, against what it wants, rises with its y.
-        response = (1 + kappa) - minimum(squares / receives, 1.0) * (1 - q)
-        response = if_positive(receives, response, 1 + kappa)
-        reach = maximum(radius, magnitude(shortfall) * (1 / (1 + kappa)))
-        step = maximum(minimum(shortfall / response, reach), 0.0 - reach)
-        diagonal = receives + wants * kappa
-        curvature = maximum(diagonal - squares * (1 - q), (receives * q + wants * kappa))
-        damped = maximum(maximum(magnitude(gradient / step), curvature), 1e-30)
-        store(scratch.damped, j, damped)
-        store(scratch.diagonal, j, diagonal + (damped - curvature))
-        store(scratch.gradient, j, gradient)
-        store(scratch.step, j, step * damping)
-        slope += gradient * step * damping
-    return float(total(slope))
-
-
-@routine
-def _newton_step(
-    table, starts, targets, scratch: Scratch, entries: int, cells: int, coupling: float, tune
-) -> float:
-    """Set `step` by preconditioned conjugate gradients on the damped Hessian, and return the slope along it."""
-    sums = like(scratch.y, 0)
-    for j in range(0, entries, LANES):
-        residual = 0.0 - load(scratch.gradient, j)
-        search = residual / load(scratch.damped, j)
-        store(scratch.residual, j, residual)
-        store(scratch.search, j, search)
-        store(scratch.step, j, 0)
-        sums += residual * search
-    size = total(sums)
-    enough = size * tune[8]
-    slope = 0.0
-    for _ in range(min(entries, int(tune[10]))):
-        tune[15] += 1
-        for j in range(0, entries, LANES):
-            store(scratch.spare, j, load(scratch.search, j) * load(scratch.v, j))
-        spread(table, starts, targets, entries, cells, scratch.spare, scratch.pushed)
-        for i in range(0, cells, LANES):
-            store(
-                scratch.pushed, i, load(scratch.pushed, i) * load(scratch.inverse, i) * load(scratch.delta, i)
-            )
-        collect(
-            table,
-            starts,
-            targets,
-            entries,
-            cells,
-            scratch.inverse,
-            scratch.pushed,
-            scratch.product,
-            scratch.spare,
-        )
-        sums = like(scratch.y, 0)
-        for j in range(0, entries, LANES):
-            search = load(scratch.search, j)
-            coupled = first(entries - j, load(scratch.product, j) * load(scratch.v, j) * coupling, 0)
-            product = load(scratch.diagonal, j) * search - coupled
-            store(scratch.product, j, product)
-            sums += product * search
-        curvature = total(sums)
-        if not curvature > 0:
-            break
-        length = size / curvature
-        slope -= length * size
-        sums = like(scratch.y, 0)
-        for j in range(0, entries, LANES):
-            store(scratch.step, j, load(scratch.step, j) + load(scratch.search, j) * length)
-            residual = load(scratch.residual, j) - load(scratch.product, j) * length
-            store(scratch.residual, j, residual)
-            sums += residual * (residual / load(scratch.damped, j))
-        previous, size = size, total(sums)
-        if size <= enough:
-            break
-        for j in range(0, entries, LANES):
-            search = load(scratch.residual, j) / load(scratch.damped, j)
-            store(scratch.search, j, search + load(scratch.search, j) * (size / previous))
-    return slope
-
-
-@routine
-def _shrink(scratch, entries, kept, tune):
-    for j in range(0, entries, LANES):
-        last = load(scratch.step, j)
-        overshot = (load(scratch.receives, j) - load(scratch.wants, j)) * last
-        radius = load(scratch.radius, j)
-        store(scratch.radius, j, if_positive(overshot, maximum(magnitude(last) * kept, tune[9]), radius))
-
-
-@routine
-def _move(scratch: Scratch, entries: int, share: float, kept: float) -> None:
-    """Add a share of `step` to y, and keep a share of it as the step taken."""
-    for j in range(0, entries, LANES):
-        step = load(scratch.step, j)
-        store(scratch.y, j, load(scratch.y, j) + step * share)
-        store(scratch.step, j, step * kept)

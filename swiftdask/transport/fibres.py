@@ -51,9 +51,7 @@ def optimal_plans(model: Any, data: Any, cost: Cost, relaxation: Relaxation) -> 
         offsets, values = batch.indptr.astype(np.int64), batch.data.astype(np.float64)
         block = FibreBlock(1, (numbers, indices), numbers[:, None], offsets, positions, values)
         rows = work.rows(block)
-        columns = model[fibres][:, rows[1]].toarray().T
-        scales = columns.max(axis=0)
-        factors = [np.diag(scales), columns / np.where(scales > 0, scales, 1)]
+        factors = [np.eye(len(fibres)), model[fibres][:, rows[1]].toarray().T]
         solved = work(block, rows, factors, accuracy, None)
         assert solved.state is not None
         yield Plans(fibres, rows[1], solved.sums[1].T, solved.state[: batch.nnz].astype(np.float64))

@@ -13,7 +13,8 @@ from swiftdask.native.arrays import Array, Floats, Indices, Offsets
 from swiftdask.native.jit import kernel, routine
 from swiftdask.native.simd import LANES, first, largest, like, load, maximum, store, total
 from swiftdask.native.subnormals import flush_subnormals, restore_subnormals
-from swiftdask.transport.fibre_kernels import Problem, Scratch, solve
+from swiftdask.transport.fibre_kernels import solve
+from swiftdask.transport.state_kernels import Problem, Scratch
 
 
 class Fibres(NamedTuple):
@@ -240,8 +241,6 @@ def _transport(
             fibres.totals[0] += mass
             fibres.totals[1] += mass * divergence
             fibres.totals[2] += evaluations
-            problem.tune[14] += evaluations * entries
-            problem.tune[13] = max(problem.tune[13], evaluations)
     for j in range(0, entries, LANES):
         solved = like(fibres.log_v, load(scratch.y, j))
         store(fibres.log_v, start + j, first(entries - j, solved, load(fibres.log_v, start + j)))

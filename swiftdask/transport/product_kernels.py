@@ -1,8 +1,7 @@
 """Products with the columns of K that one fibre's entries select.
 
-A fibre has s *entries*, its nonzeros, and its plan reaches a number of *cells*. Entry j's column starts at
-``starts[j]`` in `table`. With `targets` of None the column has a value for every cell. On a neighbour graph
-it has a few, and ``targets[j]`` holds their cells.
+Entry j's column starts at ``starts[j]`` in `table`. With `targets` of None the column has a value for every
+cell. On a neighbour graph it has a few, and ``targets[j]`` holds their cells.
 """
 
 import numpy as np
@@ -104,26 +103,10 @@ def absorb(
     """
     for i in range(0, cells, LANES):
         store(levels, i, -np.inf)
-    if targets is not None:
-        for j in range(entries):
-            for move in range(targets.shape[1]):
-                cell = targets[j, move]
-                levels[cell] = max(levels[cell], log_table[log_starts[j] + move] + y[j])
-        for j in range(entries):
-            for move in range(targets.shape[1]):
-                table[starts[j] + move] = log_table[log_starts[j] + move] + y[j] - levels[targets[j, move]]
-            for move in range(0, targets.shape[1], LANES):
-                store(table, starts[j] + move, exp(load(table, starts[j] + move)))
+    if targets is None:
+        _absorb_columns(log_table, log_starts, entries, cells, y, table, starts, levels)
     else:
-        for j in range(entries):
-            start, shift = log_starts[j], y[j]
-            for i in range(0, cells, LANES):
-                store(levels, i, maximum(load(log_table, start + i) + shift, load(levels, i)))
-        for j in range(entries):
-            source, start, shift = log_starts[j], starts[j], y[j]
-            for i in range(0, cells, LANES):
-                store(table, start + i, exp(load(log_table, source + i) + shift - load(levels, i)))
-
+        _absorb_moves(log_table, log_starts, targets, entries, y, table, starts, levels)
     highest = like(levels, -np.inf)
     for i in range(0, cells, LANES):
         highest = maximum(highest, load(levels, i))
@@ -131,3 +114,47 @@ def absorb(
     for i in range(0, cells, LANES):
         store(levels, i, load(levels, i) - top)
     return top
+
+
+@routine
+def _absorb_columns(
+    log_table: Array,
+    log_starts: Offsets,
+    entries: int,
+    cells: int,
+    y: Array,
+    table: Array,
+    starts: Offsets,
+    levels: Array,
+) -> None:
+    for j in range(entries):
+        source, shift = log_starts[j], y[j]
+        for i in range(0, cells, LANES):
+            store(levels, i, maximum(load(log_table, source + i) + shift, load(levels, i)))
+    for j in range(entries):
+        source, start, shift = log_starts[j], starts[j], y[j]
+        for i in range(0, cells, LANES):
+            store(table, start + i, exp(load(log_table, source + i) + shift - load(levels, i)))
+
+
+@routine
+def _absorb_moves(
+    log_table: Array,
+    log_starts: Offsets,
+    targets: Indices,
+    entries: int,
+    y: Array,
+    table: Array,
+    starts: Offsets,
+    levels: Array,
+) -> None:
+    moves = targets.shape[1]
+    for j in range(entries):
+        for move in range(moves):
+            cell = targets[j, move]
+            levels[cell] = max(levels[cell], log_table[log_starts[j] + move] + y[j])
+    for j in range(entries):
+        for move in range(moves):
+            table[starts[j] + move] = log_table[log_starts[j] + move] + y[j] - levels[targets[j, move]]
+        for move in range(0, moves, LANES):
+            store(table, starts[j] + move, exp(load(table, starts[j] + move)))

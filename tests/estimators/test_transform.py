@@ -1,0 +1,75 @@
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.optimize
+
+import swiftdask as sd
+from tests import reference
+
+DATA, COSTS, FACTORS = reference.random_problem((8, 5, 4))
+LABELS = {"patient": list("abcdefgh"), "code": ["1", "2", "3", "4", "5"], "drug": list("wxyz")}
+
+
+def labelled(data, **labels):
+    labels = labels or LABELS
+    return sd.SparseTensor(np.argwhere(data), data[data > 0], data.shape, modes=list(labels), labels=labels)
+
+
+@pytest.fixture(scope="module")
+def model():
+    return sd.SWIFT(3, lam=1, costs=COSTS, init=FACTORS).fit(labelled(DATA))
+
+
+@pytest.mark.parametrize("mode", [0, 2])
+def test_a_row_minimises_the_loss_of_the_other_modes(model, mode):
+    costs = [None if other == mode else cost for other, cost in enumerate(COSTS)]
+
+    def loss(row):
+        factors = [row[None] if other == mode else factor for other, factor in enumerate(model.factors_)]
+        return reference.objective(DATA.take([1], mode), reference.reconstruct(factors), costs, 10, 1)
+
+    row = model.transform(DATA, mode=mode)[1]
+    best = scipy.optimize.minimize(loss, row + 0.1, bounds=[(1e-9, None)] * 3, options={"maxiter": 12})
+    assert loss(row) < best.fun + 1e-3
+
+
+def test_a_row_does_not_depend_on_its_batch(model):
+    data = np.concatenate([DATA, np.zeros((1, 5, 4)), 1000 * DATA[:1]])
+    together = model.transform(data)
+    np.testing.assert_allclose(np.vstack([model.transform(one[None]) for one in data]), together, atol=1e-9)
+    assert not together[8].any()
+
+
+def test_labels_are_matched_whatever_their_order_and_type(model):
+    shuffled = labelled(
+        DATA[:, ::-1].swapaxes(1, 2), patient=LABELS["patient"], drug=list("wxyz"), code=[5, 4, 3, 2, 1]
+    )
+    pd.testing.assert_frame_equal(model.transform(shuffled), model.transform(labelled(DATA)))
+
+
+@pytest.mark.parametrize("stored", [False, True])
+def test_unseen_labels_are_left_out_and_their_mass_is_reported(model, stored, tmp_path):
+    new = labelled(DATA[:, :, [3, 0, 1]], **LABELS | {"drug": ["z", "new", "x"]})
+    if stored:
+        sd.write_tensor(new, tmp_path / "new.zarr")
+        new = sd.read(tmp_path / "new.zarr")
+    with pytest.warns(sd.UnseenLabelsWarning, match=rf"mass of {DATA[:, :, 0].sum():.0f} .*1 of drug.*'new'"):
+        rows = model.transform(new)
+    pd.testing.assert_frame_equal(rows, model.transform(labelled(DATA * [0, 1, 0, 1])))
+
+
+def test_data_that_cannot_be_matched_is_refused(model):
+    with pytest.raises(ValueError, match="'drug' has size 3 in the data but 4 in the model"):
+        model.transform(DATA[:, :, :3])
+    with pytest.raises(ValueError, match="model's modes are patient, code, drug"):
+        model.transform(DATA[0])
+
+
+def test_a_model_with_transport_on_its_samples_alone_still_transforms():
+    model = sd.SWIFT(2, costs=[1 - np.eye(6), None]).fit(np.kron(np.diag([2.0, 1.0]), np.ones((3, 2))))
+    assert list(model.transform(np.array([[0, 0, 1, 1], [1, 1, 0, 0]])).argmax(axis=1)) == [1, 0]
+
+
+def test_fit_transform_is_fit_then_transform(model):
+    rows = sd.SWIFT(**model.get_params()).fit_transform(labelled(DATA))
+    pd.testing.assert_frame_equal(rows, model.transform(labelled(DATA)), check_exact=True)
