@@ -26,7 +26,7 @@ class _Emitter:
         self.integers = ir.VectorType(ir.IntType(width), LANES)
         self.format = np.finfo(f"float{width}")
 
-    def real(self, number: float) -> Any:
+    def real(self, number: Any) -> Any:
         return ir.Constant(self.floats, [float(number)] * LANES)
 
     def whole(self, number: int) -> Any:

@@ -106,10 +106,9 @@ def _scratch(problem: Problem, entries: int, cells: int) -> Scratch:
     precision, room = problem.table.dtype, padded(entries + GROUP)
     over_cells = Scratch._fields.index("b")
     over_entries = Scratch._fields.index("starts") - over_cells
-    return Scratch(
+    own_table = aligned_zeros(((entries + GROUP) * problem.stride if problem.is_log else 0,), precision)
+    vectors = [
         *aligned_zeros((over_cells, padded(cells)), precision),
         *aligned_zeros((over_entries, room), precision),
-        own_table=aligned_zeros(((entries + GROUP) * problem.stride * problem.is_log,), precision),
-        own_starts=np.arange(room) * problem.stride,
-        starts=np.zeros(room, np.int64),
-    )
+    ]
+    return Scratch._make([*vectors, np.zeros(room, np.int64), np.arange(room) * problem.stride, own_table])

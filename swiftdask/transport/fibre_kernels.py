@@ -137,7 +137,7 @@ def _scalings(scratch: Scratch, entries: int, kappa: float) -> float:
     wanted = float(total(sums))
     for j in range(0, entries, LANES):
         store(scratch.wants, j, load(scratch.wants, j) * (1 / wanted))
-    return math.log(wanted) - kappa * bottom
+    return math.log(wanted) - kappa * float(bottom)
 
 
 @routine
