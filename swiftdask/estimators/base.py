@@ -156,7 +156,7 @@ class CPEstimator(TransformerMixin, BaseEstimator, ABC):  # type: ignore[misc]
         finally:
             if checkpoints is not None and latest:
                 checkpoints.write(latest[0])
-        if self.tol > 0 and self.max_iter > 0 and not progress.has_converged(self.tol):
+        if self.tol > 0 and 0 < self.max_iter <= progress.iteration and not progress.has_converged(self.tol):
             message = f"The fit was still improving after max_iter={self.max_iter} iterations."
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return self

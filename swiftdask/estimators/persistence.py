@@ -2,7 +2,7 @@
 
 import copy
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from swiftdask.storage.archive import begin_archive, open_archive
 from swiftdask.storage.encoding import Json, decode, encode
 from swiftdask.storage.errors import StoreError
 from swiftdask.storage.locations import Url
+from swiftdask.tensor.base import mode_number
 
 if TYPE_CHECKING:
     from swiftdask.estimators.base import CPEstimator
@@ -117,11 +118,14 @@ def _without_samples(model: "CPEstimator") -> "CPEstimator":
     bare.labels_ = {**model.labels_, first: pd.Index([], name=first)}
     if not isinstance(model.init, str):
         bare.init = "auto"
-    for name in ("costs", "costs_"):
-        costs = getattr(model, name, None)
-        if isinstance(costs, list | tuple):
-            setattr(bare, name, [None, *costs[1:]])
-        elif isinstance(costs, dict):
-            keys = (first, 0, -len(model.modes_))
-            setattr(bare, name, {key: None if key in keys else cost for key, cost in costs.items()})
+    for name in {"costs", "costs_"} & vars(model).keys():
+        setattr(bare, name, _without_first_cost(getattr(model, name), model.modes_))
     return bare
+
+
+def _without_first_cost(costs: Any, modes: tuple[str, ...]) -> Any:
+    if isinstance(costs, list | tuple):
+        return [None, *costs[1:]]
+    if isinstance(costs, Mapping):
+        return {mode: cost if mode_number(modes, mode) else None for mode, cost in costs.items()}
+    return costs if isinstance(costs, str) else "auto"  # One table for all modes may list the samples too.

@@ -167,8 +167,10 @@ def remove_archive(url: Url, kind: Kind) -> None:
     """Delete the archive at `url`, if there is one of this kind. Other files in its folder stay."""
     root = locate(url)
     if stored_kind(root) == kind:
-        (root / arrays.METADATA).remove()
+        with contextlib.suppress(OSError):  # If this is cut short, what is left is unfinished, not damaged.
+            _write_manifest(root, kind, {"generation": None})
         _remove_generations(root, keep=())
+        (root / arrays.METADATA).remove()
         if isinstance(root, LocalLocation):
             with contextlib.suppress(OSError):
                 root.path.rmdir()

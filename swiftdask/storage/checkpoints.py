@@ -154,7 +154,7 @@ def _summary(value: Any, name: str) -> Json:
         return float(value)
     if isinstance(value, list | tuple):
         return [_summary(item, name) for item in value]
-    if isinstance(value, dict):
+    if isinstance(value, Mapping):
         return {"items": _summary(sorted(value.items(), key=lambda item: str(item[0])), name)}
     if isinstance(value, pd.Index):
         hashes = pd.util.hash_pandas_object(value, categorize=False).to_numpy()

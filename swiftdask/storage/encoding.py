@@ -13,7 +13,7 @@ import functools
 import importlib
 import math
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -67,7 +67,7 @@ _CODECS = {
     "float": _as_text(float, float),
     "tuple": _Codec(tuple, lambda items: {"items": list(items)}, lambda items: tuple(items)),
     "range": _Codec(range, lambda r: {"bounds": [r.start, r.stop, r.step]}, lambda bounds: range(*bounds)),
-    "dict": _Codec(dict, lambda d: {"items": list(map(list, d.items()))}, lambda items: dict(items)),
+    "dict": _Codec(Mapping, lambda d: {"items": list(map(list, d.items()))}, lambda items: dict(items)),
     "bytes": _Codec(bytes, lambda value: {"text": value.hex()}, lambda text: bytes.fromhex(text)),
     "decimal": _as_text(decimal.Decimal, decimal.Decimal),
     "missing": _Codec(type(pd.NA), lambda _: {}, lambda: pd.NA),

@@ -195,6 +195,12 @@ def commit_tensor(
     counts = [sum(record.nnz for record in blocks) for blocks in by_mode]
     if len(set(counts)) > 1:
         raise ValueError(f"The blocks of every mode must hold the same entries, but they hold {counts}.")
+    present = {f"{draft.generation}/{name}" for name in (draft.root / draft.generation).names()}
+    if not all(record.chunk.rpartition("/")[0] in present for record in records):
+        raise StoreError(
+            f"Some blocks that were written to {draft.root} are not there. Either another process replaced "
+            "the store, or the writers do not share this file system: then give an object-store URL."
+        )
     contents = {
         "shape": shape,
         "modes": list(labels),

@@ -2,20 +2,19 @@ import dataclasses
 import operator
 import os
 import sys
-import time
 import warnings
 
 import numpy as np
 import pytest
 
-from swiftdask.cluster import dispatch, residents, runner, shelf
+from swiftdask.cluster import dispatch, runner, shelf
 from swiftdask.cluster.choice import open_runner
 from swiftdask.cluster.runner import DaskRunner
 from swiftdask.runners.threads import ThreadRunner
 from swiftdask.storage.errors import StoreError
 from swiftdask.storage.locations import locate
 from swiftdask.storage.tensor_store import StoredBlock, write_tensor
-from tests.fixtures.cluster import local_client
+from tests.fixtures.cluster import count_residents, eventually, local_client
 from tests.fixtures.toy_work import Shares, counts, random_factors
 
 TENSOR = counts()
@@ -34,17 +33,6 @@ def assert_sweeps_as_threads_do(sweep, work=None, tensor=TENSOR, factors=FACTORS
         np.testing.assert_allclose(found.sums[mode], sums, rtol=1e-12)
     np.testing.assert_array_equal(found.wholes, expected.wholes)
     return found
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 30
-    while not condition() and time.monotonic() < deadline:
-        time.sleep(0.05)
-    return condition()
-
-
-def count_residents(client):
-    return sum(client.run(lambda: len(residents._residents)).values())
 
 
 @pytest.fixture(scope="module")

@@ -87,6 +87,10 @@ def test_blocks_may_be_written_apart_and_across_many_arrays(tensor, tmp_path, mo
         records = [record for written in pool.map(write, range(3)) for record in written]
         with pytest.raises(ValueError, match="same entries"):
             commit_tensor(draft, records[1:], tensor.labels, attrs={})
+        with pytest.raises(StoreError, match="do not share this file system"):
+            commit_tensor(
+                draft, [r._replace(chunk="else/where/c.0") for r in records], tensor.labels, attrs={}
+            )
         stored = commit_tensor(draft, records, tensor.labels, attrs={})
     assert len({record.chunk for record in records}) > 6
     assert_same_entries(stored.load(), tensor)
