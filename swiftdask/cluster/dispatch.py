@@ -8,12 +8,13 @@ import pickle
 import time
 import uuid
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import cloudpickle
 import dask.config
 from dask.base import annotate
 from dask.task_spec import Task, TaskRef
+from dask.typing import Key
 from dask.utils import parse_timedelta
 from distributed import Client, Future
 
@@ -22,8 +23,11 @@ from swiftdask.cluster.residents import Parcel, run
 
 logger = logging.getLogger(__name__)
 
-# Scattering costs a round trip of its own, and Dask warns of graphs over 10 MB.
-_MOST_GRAPH_BYTES = 4_000_000
+_Cargo: TypeAlias = tuple[Sequence[Any], Collection[str]]
+"""Values, and the workers to which they may be sent."""
+
+# Larger values are scattered: the client and the scheduler each keep their last thousand messages.
+_MOST_INLINE_BYTES = 4096
 _CHECK_SECONDS = 0.5
 
 
@@ -45,6 +49,11 @@ class Dispatcher:
         self._numbers = itertools.count()
         self._threads: dict[str, int] = {}
         self._checked = 0.0
+        self._started: list[Future[Any]] = []
+
+    def close(self) -> None:
+        """Release the last tasks."""
+        self._started = []
 
     def workers(self, *, fresh: bool = False) -> dict[str, int]:
         """Return each worker's number of threads, as of a moment ago. Wait for one, if there are none."""
@@ -58,24 +67,19 @@ class Dispatcher:
         self, function: Callable[..., Any], shared: Sequence[Any], own: Mapping[str, Sequence[Any]]
     ) -> dict[str, Future[Any]]:
         """Start ``function(*shared, *own[worker])`` on each worker. What is shared is sent only once."""
-        common = self._ship([function, *shared], len(own), own)
-        arguments = {worker: [*common, *self._ship(own[worker], len(own), [worker])] for worker in own}
-        keys = {(self._group, next(self._numbers)): worker for worker in own}
-        graph = {key: _task(key, arguments[worker]) for key, worker in keys.items()}
-        # One graph is one message. A second would wait 10 ms, for which the client batches them.
+        keys = {self._new_key(): worker for worker in own}
+        tasks = {key: (own[worker], [worker]) for key, worker in keys.items()}
         with annotate(workers=keys.get, allow_other_workers=False):
-            futures = self._client.get(graph, list(keys), sync=False)
-        return dict(zip(own, futures, strict=True))
+            return dict(zip(own, self._start([function, *shared], tasks, own), strict=True))
 
     def submit_anywhere(
         self, function: Callable[..., Any], shared: Any, items: Sequence[Any]
     ) -> list[Future[Any]]:
         """Start ``function(shared, item)`` for each item, wherever Dask sees fit."""
-        common = self._ship([function, shared], len(items), self.workers())
-        keys = [(self._group, next(self._numbers)) for _ in items]
-        arguments = [[*common, *self._ship([item], len(items), self.workers())] for item in items]
-        graph = {key: _task(key, given) for key, given in zip(keys, arguments, strict=True)}
-        return list(self._client.get(graph, keys, sync=False))
+        workers = self.workers()
+        homes = itertools.cycle(workers)
+        tasks = {self._new_key(): ([item], [next(homes)]) for item in items}
+        return self._start([function, shared], tasks, workers)
 
     def gather(self, futures: Mapping[str, Future[Any]]) -> dict[str, Any]:
         """Return the result of each worker's task. Raise `LostError` if one of them goes."""
@@ -85,22 +89,32 @@ class Dispatcher:
         """Return the results of tasks. Raise `LostError` if a `needed` worker goes, or if all do."""
         return list(self._watch(lambda: self._client.gather(futures, asynchronous=True), needed))
 
-    def _ship(self, values: Sequence[Any], copies: int, workers: Collection[str]) -> list[Any]:
-        """Return each value as a pickle, or if `copies` of that would be large, as a future on a worker."""
-        shipped = []
-        for value in values:
-            buffers: list[pickle.PickleBuffer] = []
-            pickled = cloudpickle.dumps(value, protocol=5, buffer_callback=buffers.append)
-            if copies * (len(pickled) + sum(memoryview(b).nbytes for b in buffers)) > _MOST_GRAPH_BYTES:
-                shipped.append(self._scatter(value, workers))
-            else:
-                shipped.append(cloudpickle.dumps(value, protocol=5) if buffers else pickled)
-        return shipped
+    def _new_key(self) -> Key:
+        return self._group, next(self._numbers)
 
-    def _scatter(self, value: Any, workers: Collection[str]) -> Any:
-        parcels = [Parcel(value)]
-        options = {"workers": list(workers), "hash": False, "timeout": 5, "asynchronous": True}
-        return self._watch(lambda: self._client.scatter(parcels, **options), workers)[0]
+    def _start(self, shared: Sequence[Any], tasks: Mapping[Key, _Cargo], workers: Collection[str]) -> Any:
+        """Start tasks that call the first shared value with the others, and then with their own."""
+        common, *own = self._ship([(shared, workers), *tasks.values()], workers)
+        graph = {key: _task(key, [*common, *given]) for key, given in zip(tasks, own, strict=True)}
+        # The client sends messages in batches, 10 ms apart. So all the tasks are one message, and those of
+        # the last round are released only now, where that message cannot hold this one up.
+        self._started = self._client.get(graph, list(graph), sync=False)
+        return list(self._started)
+
+    def _ship(self, cargoes: Sequence[_Cargo], needed: Collection[str]) -> list[list[Any]]:
+        """Return each value as a pickle if it is small, or else as a future on one of its workers."""
+        shipped: list[list[Any]] = [[_pickle_if_small(value) for value in values] for values, _ in cargoes]
+
+        async def scatter(cargo: int, place: int) -> None:
+            values, workers = cargoes[cargo]
+            [shipped[cargo][place]] = await self._client.scatter(
+                [Parcel(values[place])], workers=list(workers), hash=False, timeout=5, asynchronous=True
+            )
+
+        large = [(c, p) for c, pickles in enumerate(shipped) for p, small in enumerate(pickles) if not small]
+        if large:
+            self._watch(lambda: asyncio.gather(*itertools.starmap(scatter, large)), needed)
+        return shipped
 
     def _watch(self, start: Callable[[], Any], needed: Collection[str]) -> Any:
         """Run one of the client's coroutines on its event loop, and watch the workers until it ends."""
@@ -148,7 +162,16 @@ class Dispatcher:
         demand.release()
 
 
-def _task(key: Any, arguments: Sequence[Any]) -> Task:
+def _pickle_if_small(value: Any) -> bytes | None:
+    buffers: list[pickle.PickleBuffer] = []  # Arrays are measured without being copied.
+    outline = cloudpickle.dumps(value, protocol=5, buffer_callback=buffers.append)
+    if len(outline) + sum(memoryview(buffer).nbytes for buffer in buffers) > _MOST_INLINE_BYTES:
+        return None
+    pickled: bytes = cloudpickle.dumps(value, protocol=5) if buffers else outline
+    return pickled
+
+
+def _task(key: Key, arguments: Sequence[Any]) -> Task:
     return Task(
         key, run, *(TaskRef(given.key) if isinstance(given, Future) else given for given in arguments)
     )

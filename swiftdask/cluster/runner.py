@@ -115,6 +115,7 @@ class DaskRunner:
         if self._shelves is not None:
             self._shelves.release()
         self._shelves = None
+        self._dispatcher.close()
 
 
 class _Shelves:

@@ -65,8 +65,7 @@ def test_a_client_in_the_place_of_y_is_used(client):
     assert held[0] >= 4
 
 
-def test_the_client_talks_only_to_the_scheduler(client, undisturbed, monkeypatch):
-    monkeypatch.setattr(dispatch, "_MOST_GRAPH_BYTES", 1000)
+def test_the_client_talks_only_to_the_scheduler(client, undisturbed):
     with Client(client.scheduler.address, set_as_default=False) as remote:
         assert_same_model(swift().fit(TENSOR), undisturbed)
         assert set(remote.rpc.available) == {client.scheduler.address}
