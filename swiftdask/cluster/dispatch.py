@@ -44,8 +44,7 @@ class Dispatcher:
         if client.status != "running":
             raise ValueError(f"client is {client.status}. Connect a new one, or give None to use threads.")
         self._client = client
-        # The scheduler remembers every group of tasks, so all of ours are one group.
-        self._group = f"swiftdask-{uuid.uuid4().hex}"
+        self._token = uuid.uuid4().hex
         self._numbers = itertools.count()
         self._threads: dict[str, int] = {}
         self._checked = 0.0
@@ -67,10 +66,10 @@ class Dispatcher:
         self, function: Callable[..., Any], shared: Sequence[Any], own: Mapping[str, Sequence[Any]]
     ) -> dict[str, Future[Any]]:
         """Start ``function(*shared, *own[worker])`` on each worker. What is shared is sent only once."""
-        keys = {self._new_key(): worker for worker in own}
+        keys = {self._new_key(function): worker for worker in own}
         tasks = {key: (own[worker], [worker]) for key, worker in keys.items()}
         with annotate(workers=keys.get, allow_other_workers=False):
-            return dict(zip(own, self._start([function, *shared], tasks, own), strict=True))
+            return dict(zip(own, self._start(function, shared, tasks, own), strict=True))
 
     def submit_anywhere(
         self, function: Callable[..., Any], shared: Any, items: Sequence[Any]
@@ -78,8 +77,8 @@ class Dispatcher:
         """Start ``function(shared, item)`` for each item, wherever Dask sees fit."""
         workers = self.workers()
         homes = itertools.cycle(workers)
-        tasks = {self._new_key(): ([item], [next(homes)]) for item in items}
-        return self._start([function, shared], tasks, workers)
+        tasks = {self._new_key(function): ([item], [next(homes)]) for item in items}
+        return self._start(function, [shared], tasks, workers)
 
     def gather(self, futures: Mapping[str, Future[Any]]) -> dict[str, Any]:
         """Return the result of each worker's task. Raise `LostError` if one of them goes."""
@@ -89,27 +88,37 @@ class Dispatcher:
         """Return the results of tasks. Raise `LostError` if a `needed` worker goes, or if all do."""
         return list(self._watch(lambda: self._client.gather(futures, asynchronous=True), needed))
 
-    def _new_key(self) -> Key:
-        return self._group, next(self._numbers)
+    def _new_key(self, function: Callable[..., Any]) -> Key:
+        # The scheduler remembers every group of tasks, so a function's tasks and their inputs are one.
+        name = function.__name__.strip("_").replace("_", "-")
+        return f"swiftdask-{name}-{self._token}", next(self._numbers)
 
-    def _start(self, shared: Sequence[Any], tasks: Mapping[Key, _Cargo], workers: Collection[str]) -> Any:
-        """Start tasks that call the first shared value with the others, and then with their own."""
-        common, *own = self._ship([(shared, workers), *tasks.values()], workers)
+    def _start(
+        self,
+        function: Callable[..., Any],
+        shared: Sequence[Any],
+        tasks: Mapping[Key, _Cargo],
+        workers: Collection[str],
+    ) -> Any:
+        """Start tasks that call `function` with the shared values and then their own."""
+        common, *own = self._ship([([function, *shared], workers), *tasks.values()], workers, function)
         graph = {key: _task(key, [*common, *given]) for key, given in zip(tasks, own, strict=True)}
         # The client sends messages in batches, 10 ms apart. So all the tasks are one message, and those of
         # the last round are released only now, where that message cannot hold this one up.
         self._started = self._client.get(graph, list(graph), sync=False)
         return list(self._started)
 
-    def _ship(self, cargoes: Sequence[_Cargo], needed: Collection[str]) -> list[list[Any]]:
+    def _ship(
+        self, cargoes: Sequence[_Cargo], needed: Collection[str], function: Callable[..., Any]
+    ) -> list[list[Any]]:
         """Return each value as a pickle if it is small, or else as a future on one of its workers."""
         shipped: list[list[Any]] = [[_pickle_if_small(value) for value in values] for values, _ in cargoes]
 
         async def scatter(cargo: int, place: int) -> None:
             values, workers = cargoes[cargo]
-            [shipped[cargo][place]] = await self._client.scatter(
-                [Parcel(values[place])], workers=list(workers), hash=False, timeout=5, asynchronous=True
-            )
+            parcels = {self._new_key(function): Parcel(values[place])}
+            futures = await self._client.scatter(parcels, list(workers), timeout=5, asynchronous=True)
+            [shipped[cargo][place]] = futures.values()
 
         large = [(c, p) for c, pickles in enumerate(shipped) for p, small in enumerate(pickles) if not small]
         if large:

@@ -12,8 +12,6 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self, TypeAlias
 
-import numpy as np
-
 from swiftdask.native.arrays import Array
 from swiftdask.storage import arrays
 from swiftdask.storage.encoding import Json, decode, encode
@@ -40,8 +38,7 @@ class Archive:
         return decode(encoded, self._read_array)
 
     def _read_array(self, record: Json) -> Array:
-        content = arrays.read_checked(self.root, record["chunk"], record["sha256"])
-        return np.frombuffer(content, np.uint8).copy()
+        return arrays.read_array(self.root, record["path"], record["sha256"])
 
 
 @dataclass(frozen=True)
@@ -54,7 +51,7 @@ class Draft:
     root: Location
     kind: Kind
     generation: str
-    _chunks: dict[tuple[Any, ...], str] = field(default_factory=dict, compare=False, repr=False)
+    _paths: dict[tuple[Any, ...], str] = field(default_factory=dict, compare=False, repr=False)
 
     def write_array(self, name: str, array: Array) -> str:
         """Write an array under a name of its own, and return the path of its chunk."""
@@ -92,9 +89,11 @@ class Draft:
         """Write an array unless an equal one is there: a given cost is also among the fitted costs."""
         sha256 = arrays.digest(arrays.raw_bytes(array))
         key = (sha256, array.dtype, array.shape)
-        if key not in self._chunks:
-            self._chunks[key] = self.write_array(f"{name}-{len(self._chunks)}", array)
-        return {"chunk": self._chunks[key], "sha256": sha256}
+        if key not in self._paths:
+            path = f"{self.generation}/{name}-{len(self._paths)}"
+            arrays.write_array(self.root, path, array)
+            self._paths[key] = path
+        return {"path": self._paths[key], "sha256": sha256}
 
 
 def stored_kind(url: Url) -> Kind | None:

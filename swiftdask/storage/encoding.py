@@ -122,7 +122,7 @@ def encode(value: Any, name: str, put: Callable[[str, Array], Json] = _embed) ->
 
 
 def decode(encoded: Json, get: Callable[[Json], Array] = _extract) -> Any:
-    """Return the value that was encoded. `get` returns the bytes of an array, given its record."""
+    """Return the value that was encoded. `get` returns an array, or its bytes, given its record."""
     if isinstance(encoded, list):
         return [decode(item, get) for item in encoded]
     if not isinstance(encoded, dict):

@@ -64,6 +64,10 @@ class Location(ABC):
     def remove(self) -> None:
         """Delete this file or folder, if there is one."""
 
+    @abstractmethod
+    def zarr_store(self) -> contextlib.AbstractContextManager[tuple[Any, str]]:
+        """Yield a Zarr store from which to read, and this folder's path in it."""
+
 
 Url: TypeAlias = str | os.PathLike[str] | Location
 
@@ -146,6 +150,12 @@ class LocalLocation(Location):
         else:
             self.path.unlink(missing_ok=True)
 
+    @contextlib.contextmanager
+    def zarr_store(self) -> Iterator[tuple[Any, str]]:
+        from zarr.storage import LocalStore
+
+        yield LocalStore(self.path, read_only=True), ""
+
 
 class ObjectLocation(Location):
     """A key, or a prefix of keys, in an object store."""
@@ -190,6 +200,13 @@ class ObjectLocation(Location):
             store.delete(keys)
 
     @contextlib.contextmanager
+    def zarr_store(self) -> Iterator[tuple[Any, str]]:
+        from zarr.storage import ObjectStore
+
+        with self._connected() as (store, key):
+            yield ObjectStore(store, read_only=True), key
+
+    @contextlib.contextmanager
     def _connected(self) -> Iterator[tuple[Any, str]]:
         """Yield the bucket's store and this location's key in it."""
         scheme, rest = self.url.split("://", 1)
@@ -201,6 +218,9 @@ class ObjectLocation(Location):
             raise FileNotFoundError(f"{self} does not exist.") from None
         except obstore.exceptions.BaseError as error:
             cause = str(error).split("\n\nDebug source")[0]
+            for name, value in settings:  # A server's refusal may quote the key or the token.
+                if value and re.search("KEY|SECRET|TOKEN", name):
+                    cause = cause.replace(value, f"<{name}>")
             advice = "Check the bucket, and the endpoint and credentials in the environment."
             raise OSError(f"Could not use {self}. {advice} {cause}") from None
 

@@ -109,9 +109,9 @@ def test_a_round_sends_only_the_factor_rows_that_each_worker_touches(client, mon
     factors = random_factors(tensor.shape)
     shipped, ship = [], dispatch.Dispatcher._ship
 
-    def spy(self, cargoes, needed):
+    def spy(self, cargoes, *others):
         shipped.extend(value for values, _ in cargoes for value in values)
-        return ship(self, cargoes, needed)
+        return ship(self, cargoes, *others)
 
     with DaskRunner(client) as dask:
         sweep = dask.sweep(Shares(), blocks_of(tensor))

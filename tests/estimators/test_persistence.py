@@ -68,9 +68,7 @@ def test_zarr_reads_the_factors(model, tmp_path):
     model.save(tmp_path)
     group = zarr.open_group(tmp_path, mode="r")
     records = group.attrs["swiftdask"]["contents"]["fitted"]["factors_"]
-    np.testing.assert_equal(
-        [group[r["data"]["chunk"].rpartition("/")[0]][:] for r in records], model.factors_
-    )
+    np.testing.assert_equal([group[r["data"]["path"]][:] for r in records], model.factors_)
 
 
 def test_a_model_without_samples_holds_nothing_of_them_and_still_transforms(model, tmp_path):
@@ -102,7 +100,7 @@ def test_the_loss_of_any_chunk_is_noticed(model, tmp_path):
     assert len(chunks) > 10
     for chunk in chunks:
         hidden = chunk.rename(tmp_path / "hidden")
-        with pytest.raises(StoreError, match=f"{chunk.parent.name}.* is missing"):
+        with pytest.raises(StoreError, match=f"{chunk.parent.name}.* missing"):
             sd.load_model(tmp_path)
         hidden.rename(chunk)
 

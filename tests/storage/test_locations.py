@@ -64,6 +64,13 @@ def test_a_missing_bucket_is_an_os_error(bucket):
         locate(f"{bucket}-absent/file").write(b"x")
 
 
+def test_an_error_never_quotes_a_secret(bucket, monkeypatch):
+    monkeypatch.setenv("AWS_SESSION_TOKEN", "NoSuchBucket")  # The server's answer then holds the token.
+    with pytest.raises(OSError, match="<AWS_SESSION_TOKEN>") as raised:
+        locate(f"{bucket}-absent").names()
+    assert "NoSuchBucket" not in str(raised.value)
+
+
 @pytest.mark.parametrize("url", ["s3://id:hun/ter2@bucket/x", "az://box/x?sig=hunter2"])
 def test_credentials_in_a_url_are_refused_without_being_repeated(url):
     with pytest.raises(ValueError, match="environment") as raised:

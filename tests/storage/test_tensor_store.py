@@ -120,7 +120,7 @@ def test_indices_out_of_range_reach_no_kernel(tensor, tmp_path):
     ("edit", "message"),
     [
         (lambda text: text[:200], "cannot be read"),
-        (lambda text: text.replace("[300, 20, 15]", "[300, 19, 15]"), "does not match its checksum"),
+        (lambda text: text.replace(" 300,", " 299,"), "does not match its checksum"),
         (lambda text: text.replace('"version": 1', '"version": 99'), "version 99.*Upgrade"),
         (lambda text: text.replace("tensor store", "model"), "holds a model, not a tensor store"),
         (lambda text: json.dumps({"zarr_format": 3, "node_type": "group"}), "manifest.*is missing"),
