@@ -69,8 +69,8 @@ def read_array(root: Location, path: str, sha256: str) -> Array:
     return array
 
 
-def read_span(root: Location, chunk: str, span: tuple[int, int], sha256: str) -> memoryview:
-    """Return a span of a chunk's bytes, provided that they have the recorded digest.
+def read_checked(root: Location, chunk: str, sha256: str, span: tuple[int, int] | None = None) -> memoryview:
+    """Return the bytes of a chunk, or of a span of it, provided that they have the recorded digest.
 
     Blocks are streamed this way in every iteration. Zarr would fetch the metadata and then the whole chunk,
     which holds many blocks.
@@ -80,6 +80,8 @@ def read_span(root: Location, chunk: str, span: tuple[int, int], sha256: str) ->
     except FileNotFoundError as error:
         raise _damage(root, chunk) from error
     except OSError:
+        if span is None:
+            raise
         # An object store refuses a span that starts past the end, as it would in a truncated chunk.
         content = (root / chunk).read()[span[0] : span[1]]
     if digest(content) != sha256:

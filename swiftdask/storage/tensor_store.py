@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from swiftdask.storage.archive import Draft, begin_archive, open_archive
-from swiftdask.storage.arrays import digest, read_span
+from swiftdask.storage.arrays import digest, read_checked
 from swiftdask.storage.errors import StoreError
 from swiftdask.storage.locations import Location, Url
 from swiftdask.storage.packing import is_within_bounds, pack_block, unpack_block
@@ -64,7 +64,7 @@ class StoredBlock:
     def load(self) -> FibreBlock:
         """Read the block. Raise `StoreError` unless it is the one that was written."""
         record = self.record
-        packed = read_span(self.root, record.chunk, (record.start, record.stop), record.sha256)
+        packed = read_checked(self.root, record.chunk, record.sha256, (record.start, record.stop))
         block = unpack_block(packed, self.mode, len(self.shape))
         if not is_within_bounds(block, self.shape):
             raise StoreError(f"{self.root} is damaged: a block in {record.chunk} has indices out of range.")
