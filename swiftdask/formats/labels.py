@@ -25,7 +25,7 @@ def encode(column: pd.Series, mode: Mode, date_format: str | None) -> tuple[Indi
     """Return each row's position among the column's distinct labels, or -1 if it is empty, and the labels."""
     name = f"{column.attrs.get('source', 'The DataFrame')}, column {mode.column!r},"
     try:
-        codes, found = pd.factorize(column)
+        codes, found = _factorized(column)
     except (TypeError, NotImplementedError):
         raise ValueError(f"{name} holds lists or records. Give each label a row of its own.") from None
     labels = _plain(found, keep_order=not mode.date_bin)
@@ -41,10 +41,20 @@ def encode(column: pd.Series, mode: Mode, date_format: str | None) -> tuple[Indi
     return merged[codes], labels
 
 
+def _factorized(column: pd.Series) -> tuple[Array, pd.Index]:
+    if isinstance(column.dtype, pd.ArrowDtype) and pa.types.is_dictionary(column.dtype.pyarrow_dtype):
+        # pandas would encode the labels once more, through Python objects.
+        coded = pa.chunked_array(pa.array(column.array)).combine_chunks()
+        return coded.indices.fill_null(-1).to_numpy(), pd.Index(
+            pd.arrays.ArrowExtensionArray(coded.dictionary)
+        )
+    return pd.factorize(column)
+
+
 def _plain(labels: pd.Index, *, keep_order: bool) -> pd.Index:
     """Return labels as text, numbers or dates in pandas' default types, which every store can hold."""
     if isinstance(labels.dtype, pd.ArrowDtype):
-        labels = pd.Index(pa.array(labels).to_pandas(date_as_object=False))
+        labels = pd.Index(pa.array(labels.array).to_pandas(date_as_object=False))
     if isinstance(labels, pd.CategoricalIndex):
         if keep_order and labels.ordered:
             return labels
@@ -77,7 +87,7 @@ def positions_among(labels: pd.Index, sought: pd.Index) -> Indices:
     """Return where each sought label is, or -1."""
     labels, sought = comparable([labels, sought])
     if labels.dtype == sought.dtype == "str":  # pandas would make a Python object of every label.
-        found: Indices = pc.index_in(pa.array(sought), pa.array(labels)).fill_null(-1).to_numpy()
+        found: Indices = pc.index_in(pa.array(sought.array), pa.array(labels.array)).fill_null(-1).to_numpy()
         return found
     return labels.get_indexer(sought).astype(np.int32)
 
@@ -116,7 +126,7 @@ def _sort_keys(texts: pd.Index, date_format: str | None) -> Array:
     is_number = texts.str.fullmatch(_NUMBER)
     if is_number.any():
         numbers = np.full(len(texts), np.nan)
-        numbers[is_number] = pa.array(texts[is_number].str.replace(",", ".")).cast(pa.float64())
+        numbers[is_number] = pa.array(texts[is_number].str.replace(",", ".").array).cast(pa.float64())
         return numbers
     for places in _NAMED_CYCLES:
         if len(texts) <= len(places) and all(text.lower() in places for text in texts):

@@ -37,7 +37,7 @@ def to_numbers(column: pd.Series, decimal: str | None = None, *, allow_empty: bo
     else:
         codes, texts = pd.factorize(column.astype("str").fillna(""))
         texts = texts.str.strip()
-        distinct = _parse_distinct(pa.array(texts, pa.string()), decimal, column, codes)
+        distinct = _parse_distinct(pa.array(texts.array), decimal, column, codes)
         numbers, empty = distinct[codes], np.asarray(texts == "")[codes]
     wrong = ~np.isfinite(numbers) & ~(empty & allow_empty)
     if wrong.any():

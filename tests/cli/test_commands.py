@@ -128,6 +128,16 @@ def test_transform_reads_new_rows_as_the_model_s_were_read(run, events):
     assert ".parquet" in run("transform model.zarr new.parquet -o loadings.json", status=2).stderr
 
 
+def test_joined_tables_are_fitted_and_transformed(run, events):
+    events[["patient", "time"]].assign(diagnosis=events["dose"]).to_csv("diagnoses.csv")
+    tables = "diagnoses.csv --join events.csv"
+    run(f"fit {tables} --on time:week --modes patient,diagnosis,drug --rank 2 --max-iter 2 -o model.zarr")
+    run(f"transform model.zarr {tables} -o loadings.parquet")
+    tensor = sd.read("diagnoses.csv", "patient,diagnosis,drug", join="events.csv", on="time:week")
+    loadings = pd.read_parquet("loadings.parquet").set_index("patient")
+    np.testing.assert_array_equal(loadings, sd.load_model("model.zarr").transform(tensor))
+
+
 def test_a_fit_starts_from_a_model_and_keeps_its_fixed_modes(run, events):
     run(f"{FIT} -o first.zarr --no-samples --sparsity drug=0.1")
     events.assign(patient="new" + events["patient"]).to_csv("events.csv")
