@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from swiftdask.cli.groups import by_mode, option_group
+from swiftdask.cli.groups import Decorator, by_mode, option_group
 from swiftdask.formats.options import AGGREGATES, CALENDAR_BINS, CYCLE_BINS
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ def _separator(ctx: click.Context, parameter: click.Parameter, text: str | None)
     return "\t" if text in ("tab", r"\t") else text
 
 
-_OPTIONS = {
+_OPTIONS: dict[str, Decorator] = {
     "paths": click.argument("paths", metavar="INPUT...", nargs=-1, required=True),
     "modes": click.option(
         "--modes",
