@@ -1,0 +1,110 @@
+"""A client's calls to the service, all of which go to the scheduler's one port."""
+
+import contextlib
+import io
+import time
+from collections.abc import Iterator
+from typing import IO, Any
+
+from distributed import Client
+
+from swiftdask.cluster.choice import current_client, is_client
+from swiftdask.cluster.errors import ClusterError
+from swiftdask.service import plugin, versions
+
+# The scheduler copies each message on its event loop, which takes milliseconds at this size.
+_CHUNK_BYTES = 2**22
+_MOST_ATTEMPTS = 5
+_SECONDS_BETWEEN_ATTEMPTS = 0.2
+
+
+class Connection:
+    """Reaches the service through `client`, or else through the current Dask client."""
+
+    def __init__(self, client: Any) -> None:
+        client = current_client() if client is None else client
+        if not is_client(client) or client.asynchronous:
+            raise ValueError(
+                "Jobs live on a Dask scheduler, so client must be a blocking distributed.Client, "
+                f"not {client!r}. Make one with distributed.Client(address)."
+            )
+        if client.status == "closed":
+            raise ValueError("client is closed. Connect a new one.")
+        self.client: Client = client
+        self._is_installed = False
+
+    def call(self, action: str, timeout: float | None = None, /, **arguments: Any) -> Any:
+        """Have the service act, and start it first if need be. This outlasts a restart of the scheduler.
+
+        Raises
+        ------
+        ValueError
+            If the service refuses.
+        TimeoutError
+            If it has not answered after `timeout` seconds.
+        ClusterError
+            If the scheduler is gone.
+        """
+        message = {"action": action, "arguments": arguments}
+        for _ in range(_MOST_ATTEMPTS):
+            if (scheduler := self.client.scheduler) is None:
+                break
+            try:
+                self._install()
+                reply = self.client.sync(getattr(scheduler, plugin.NAME), callback_timeout=timeout, **message)
+            except TimeoutError:
+                raise TimeoutError(f"The scheduler has not answered in {timeout:g} seconds.") from None
+            except (OSError, RuntimeError):  # Dask raises the latter once the client has given up and closed.
+                reply = None
+            if reply is not None:
+                if "refusal" in reply:
+                    raise ValueError(reply["refusal"])
+                return reply["value"]
+            self._is_installed = False
+            time.sleep(_SECONDS_BETWEEN_ATTEMPTS)
+        raise ClusterError(
+            "The Dask client was closed, or has lost its scheduler. Submitted jobs do not depend on it: "
+            "connect a new client, and find them with swiftdask.jobs(client)."
+        )
+
+    @contextlib.contextmanager
+    def upload(self) -> Iterator[tuple[str, IO[bytes]]]:
+        """Yield a new job's id and the stream for its request, which is deleted if the block fails."""
+        job_id = self.call("begin_upload")
+        try:
+            with io.BufferedWriter(_Upload(self, job_id), _CHUNK_BYTES) as stream:
+                yield job_id, stream
+        except BaseException:
+            with contextlib.suppress(ValueError, ClusterError):
+                self.call("discard_upload", job_id=job_id)
+            raise
+
+    def download(self, job_id: str, part: str) -> Iterator[bytes]:
+        """Yield one of a job's files, piece by piece."""
+        offset = 0
+        while True:
+            piece = self.call("read", job_id=job_id, part=part, offset=offset, size=_CHUNK_BYTES)
+            yield piece
+            if len(piece) < _CHUNK_BYTES:
+                return
+            offset += len(piece)
+
+    def _install(self) -> None:
+        if not self._is_installed and not self.client.get_metadata([plugin.NAME], default=False):
+            versions.scheduler_version(self.client)  # This has the scheduler import us, in a thread.
+            self.client.run_on_scheduler(plugin.install)
+        self._is_installed = True
+
+
+class _Upload(io.RawIOBase):
+    def __init__(self, connection: Connection, job_id: str) -> None:
+        self._connection, self._job_id, self._offset = connection, job_id, 0
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, content: Any) -> int:
+        piece = bytes(content[:_CHUNK_BYTES])
+        self._connection.call("write_upload", job_id=self._job_id, offset=self._offset, content=piece)
+        self._offset += len(piece)
+        return len(piece)

@@ -1,0 +1,121 @@
+"""The process that runs one job: ``python -m swiftdask.service.driver FOLDER``.
+
+It may be killed at any moment, and another then goes on from the job's checkpoint. `process` describes its
+pipes to the scheduler.
+"""
+
+import faulthandler
+import json
+import logging
+import os
+import sys
+import threading
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NoReturn
+
+import dask.config
+import locket
+from distributed import Client, Security
+
+from swiftdask.estimators.base import CPEstimator
+from swiftdask.service import bundles, versions
+from swiftdask.service.records import HISTORY_ROW, JobFolder, Record
+from swiftdask.solver.driver import Progress
+from swiftdask.storage.archive import check_output
+from swiftdask.storage.locations import locate
+
+logger = logging.getLogger("swiftdask.service.driver")
+
+# Nobody waits at a keyboard, and a batch system may take days to grant workers.
+_DEFAULTS = {"swiftdask": {"worker-timeout": "7 days"}}
+
+
+class _History:
+    """Observes a fit, and keeps the job's history file up to date."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._last = path, -2
+
+    def __call__(self, progress: Progress) -> None:
+        if progress.iteration == self._last + 1:
+            with self._path.open("ab") as file:
+                file.write(HISTORY_ROW.pack(progress.objectives[-1], progress.seconds[-1]))
+        else:  # A new start, or a checkpoint that an earlier driver had gone beyond.
+            self.replace(zip(progress.objectives, progress.seconds, strict=True))
+        self._last = progress.iteration
+
+    def replace(self, rows: Iterable[Any]) -> None:
+        locate(self._path).write(b"".join(HISTORY_ROW.pack(*row) for row in rows))
+
+
+def run_job(folder: JobFolder, client: Client) -> None:
+    """Fit the job's estimator, from its checkpoint if it has one, and save the model."""
+    versions.check_workers(client)
+    model, tensor, y = bundles.read_request(folder.request, folder.scratch)
+    history, checkpoint = _History(folder.history), folder.scratch / "checkpoint"
+    model.fit(tensor, y, client=client, checkpoint=checkpoint, resume=True, observers=[history])
+    history.replace(model.history_[["objective", "seconds"]].to_numpy())
+
+    model.save(folder.scratch / "model", overwrite=True)
+    with folder.model.open("wb") as file:
+        bundles.pack(folder.scratch / "model", file)
+        file.flush()
+        os.fsync(file.fileno())
+    _write_output(model, folder.read_record(), folder.scratch / "output-begun")
+    logger.info("Finished after %d iterations, with objective %.7g", model.n_iter_, model.objective_)
+
+
+def _write_output(model: CPEstimator, record: Record, marker: Path) -> None:
+    """Save the model where the job says, over what an earlier driver of this job left there if need be."""
+    if record.output is not None:
+        check_output(record.output, "model", overwrite=record.overwrite or marker.exists())
+        marker.touch()
+        model.save(record.output, overwrite=True)
+        logger.info("Saved %s", record.output)
+
+
+def _outcome(folder: JobFolder, settings: dict[str, Any]) -> dict[str, Any]:
+    dask.config.set(dask.config.merge(_DEFAULTS, settings["config"]))
+    try:
+        client = Client(
+            settings["address"],
+            security=Security(**settings["security"]),
+            direct_to_workers=settings["direct_to_workers"],
+            name=f"swiftdask-job-{folder.path.name}",
+            set_as_default=False,
+        )
+        with warnings.catch_warnings(record=True) as caught:
+            run_job(folder, client)
+    except Exception as error:
+        logger.exception("The job failed.")
+        return {"error": f"{type(error).__name__}: {error}"}
+    for_users = [warning for warning in caught if issubclass(warning.category, UserWarning)]
+    return {"warnings": [(warning.category.__name__, str(warning.message)) for warning in for_users]}
+
+
+def _exit_with_scheduler() -> NoReturn:
+    sys.stdin.buffer.read()
+    os._exit(1)
+
+
+def main() -> NoReturn:
+    """Run the job in the folder that the first argument names, and write the outcome."""
+    report = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # Whatever a library prints goes to the log.
+    faulthandler.enable()
+    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
+    logging.getLogger("swiftdask").setLevel(logging.INFO)
+
+    settings = json.loads(sys.stdin.buffer.readline())
+    threading.Thread(target=_exit_with_scheduler, daemon=True).start()
+    folder = JobFolder(Path(sys.argv[1]))
+    with locket.lock_file(folder.lock):  # The last scheduler's driver may be in its final moments.
+        json.dump(_outcome(folder, settings), report)
+        report.flush()
+        os._exit(0)  # All is on disk, and a tidy exit would keep the job from being seen to end.
+
+
+if __name__ == "__main__":
+    main()

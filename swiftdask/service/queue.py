@@ -1,0 +1,242 @@
+"""The jobs of one scheduler: their records, their turns, and the supervision of their drivers.
+
+Every method may wait for a disk or a process, so none is called on the scheduler's event loop.
+"""
+
+import logging
+import os
+import shutil
+import threading
+import time
+import uuid
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any, Literal
+
+import locket
+
+from swiftdask.service.process import DriverProcess
+from swiftdask.service.records import JobFolder, Record
+
+logger = logging.getLogger(__name__)
+
+_MOST_STALLS = 4
+_LOCK_SECONDS = 5
+_ABANDONED_UPLOAD_SECONDS = 24 * 3600
+
+
+class JobQueue:
+    """Runs jobs in the order of their submission, and takes up those that `state_dir` holds unfinished.
+
+    Parameters
+    ----------
+    state_dir
+        The folder of the records. Only one queue at a time can use it.
+    most_running
+        How many drivers run at once.
+    settings
+        What each driver needs in order to reach the scheduler.
+    """
+
+    def __init__(self, state_dir: Path, most_running: int, settings: dict[str, Any]) -> None:
+        self._jobs, self._uploads = state_dir / "jobs", state_dir / "uploads"
+        self._most_running, self._settings = most_running, settings
+        self._records: dict[str, Record] = {}
+        self._receiving: set[str] = set()
+        self._drivers: dict[str, DriverProcess] = {}
+        self._lock = threading.RLock()
+        self._is_closed = False
+        for folder in (state_dir, self._jobs, self._uploads):
+            folder.mkdir(0o700, parents=True, exist_ok=True)  # Jobs hold users' data.
+        self._ownership = locket.lock_file(state_dir / "scheduler.lock", timeout=_LOCK_SECONDS)
+        try:
+            self._ownership.acquire()
+        except locket.LockError:
+            raise ValueError("Another scheduler is using it.") from None
+        with self._lock:
+            self._load()
+            self._fill()
+
+    def close(self) -> None:
+        """Stop the drivers, and leave their jobs to the next queue on this folder."""
+        with self._lock:
+            self._is_closed = True
+            for job_id in list(self._drivers):
+                self._drivers.pop(job_id).kill()
+                self._update(job_id, status="queued", stalls=0)
+            self._ownership.release()
+
+    def begin_upload(self) -> str:
+        """Return the id of a new job, whose request is yet to come."""
+        with self._lock:
+            for path in self._uploads.iterdir():
+                if time.time() - path.stat().st_mtime > _ABANDONED_UPLOAD_SECONDS:
+                    self._receiving.discard(path.name)
+                    path.unlink()
+            job_id = uuid.uuid4().hex[:12]
+            (self._uploads / job_id).touch()
+            self._receiving.add(job_id)
+            return job_id
+
+    def write_upload(self, job_id: str, offset: int, content: bytes) -> None:
+        """Write a part of a request."""
+        with self._upload(job_id).open("r+b") as file:
+            file.seek(offset)
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+
+    def discard_upload(self, job_id: str) -> None:
+        """Delete a request that will not be submitted."""
+        with self._lock:
+            self._upload(job_id).unlink()
+            self._receiving.remove(job_id)
+
+    def submit(self, job_id: str, **fields: Any) -> None:
+        """Queue the job whose request has arrived. Repeating the call does nothing."""
+        with self._lock:
+            if job_id in self._records:
+                return
+            upload, folder = self._upload(job_id), JobFolder(self._jobs / job_id)
+            record = Record(job_id, submitted=time.time(), **fields)
+            self._check_output_is_free(record)
+            folder.path.mkdir(exist_ok=True)
+            upload.rename(folder.request)
+            self._receiving.remove(job_id)
+            folder.write_record(record)
+            self._records[job_id] = record
+            self._fill()
+
+    def describe(self, job_id: str) -> dict[str, Any]:
+        """Return a job's record, with its latest ``iteration`` and ``objective``."""
+        with self._lock:
+            rows, objective = self._folder(job_id).latest()
+            progress = {"iteration": rows - 1 if rows else None, "objective": objective}
+            return asdict(self._records[job_id]) | progress
+
+    def describe_all(self) -> list[dict[str, Any]]:
+        """Describe every job, oldest first."""
+        with self._lock:
+            return [self.describe(job_id) for job_id in self._records]
+
+    def read(self, job_id: str, part: Literal["history", "log", "model"], offset: int, size: int) -> bytes:
+        """Return up to `size` bytes of one of a job's files. One that is yet to be written is empty."""
+        folder = self._folder(job_id)
+        try:
+            with {"history": folder.history, "log": folder.log, "model": folder.model}[part].open("rb") as f:
+                f.seek(offset)
+                return f.read(size)
+        except FileNotFoundError:
+            return b""
+
+    def cancel(self, job_id: str) -> bool:
+        """Stop a job, and say whether it was still to end."""
+        with self._lock:
+            folder = self._folder(job_id)
+            if self._records[job_id].ended is not None:
+                return False
+            if driver := self._drivers.pop(job_id, None):
+                driver.kill()
+            self._update(job_id, status="cancelled", ended=time.time())
+            self._fill()
+        folder.drop_inputs()
+        return True
+
+    def retry(self, job_id: str) -> None:
+        """Queue a failed job again."""
+        with self._lock:
+            self._folder(job_id)
+            if (record := self._records[job_id]).status != "failed":
+                raise ValueError(f"Job {job_id} is {record.status}, and only a failed job can be retried.")
+            self._check_output_is_free(record)
+            self._update(job_id, status="queued", ended=None, error=None, stalls=0)
+            self._fill()
+
+    def delete(self, job_id: str) -> None:
+        """Delete all that is kept here of a job that has ended."""
+        with self._lock:
+            folder = self._folder(job_id)
+            if (record := self._records[job_id]).ended is None:
+                raise ValueError(f"Job {job_id} is {record.status}. Cancel it first.")
+            folder.record.unlink(missing_ok=True)
+            del self._records[job_id]
+        shutil.rmtree(folder.path)
+
+    def _folder(self, job_id: str) -> JobFolder:
+        """Clients' text becomes a path only here and in `_upload`, and only if it is an id of our making."""
+        if job_id not in self._records:
+            raise ValueError(f"This scheduler has no job {job_id!r}. List its jobs to find the id.")
+        return JobFolder(self._jobs / job_id)
+
+    def _upload(self, job_id: str) -> Path:
+        if job_id not in self._receiving:
+            raise ValueError("The scheduler was restarted while the job was being sent. Submit it again.")
+        return self._uploads / job_id
+
+    def _check_output_is_free(self, record: Record) -> None:
+        for other in self._records.values():
+            if record.output is not None and other.output == record.output and other.ended is None:
+                raise ValueError(f"Job {other.id} is to write {record.output}. Choose another output.")
+
+    def _load(self) -> None:
+        for upload in self._uploads.iterdir():
+            upload.unlink()
+        records = []
+        for path in self._jobs.iterdir():
+            try:
+                records.append(JobFolder(path).read_record())
+            except ValueError as error:
+                logger.warning("Leaving out a job. %s", error)
+        for record in sorted(records, key=lambda record: record.submitted):
+            self._records[record.id] = record if record.ended else replace(record, status="queued")
+
+    def _update(self, job_id: str, **changes: Any) -> None:
+        record = self._records[job_id] = replace(self._records[job_id], **changes)
+        try:
+            self._folder(job_id).write_record(record)
+        except OSError as error:  # With a full disk, clients must still be able to cancel and delete.
+            logger.error("The record of job %s was not written: %s", job_id, error)
+
+    def _fill(self) -> None:
+        for record in list(self._records.values()):
+            if record.status == "queued" and len(self._drivers) < self._most_running and not self._is_closed:
+                self._start(record)
+
+    def _start(self, record: Record, crash: str = "along with its scheduler") -> None:
+        folder = self._folder(record.id)
+        rows, _ = folder.latest()
+        stalls = 0 if rows > record.furthest else record.stalls
+        if stalls >= _MOST_STALLS:
+            self._fail(
+                record.id,
+                f"The driver died {stalls} times without getting further, last {crash}. "
+                "See the job's log. If it is silent, the scheduler's machine may lack memory.",
+            )
+            return
+        self._update(record.id, status="running", furthest=max(rows, record.furthest), stalls=stalls + 1)
+        try:
+            driver = self._drivers[record.id] = DriverProcess(folder)
+        except OSError as error:
+            self._fail(record.id, f"The driver could not be started: {error}")
+            return
+        name = f"swiftdask-job-{record.id}"
+        threading.Thread(target=self._supervise, args=(record.id, driver), name=name, daemon=True).start()
+
+    def _fail(self, job_id: str, error: str) -> None:
+        self._update(job_id, status="failed", ended=time.time(), error=error)
+
+    def _supervise(self, job_id: str, driver: DriverProcess) -> None:
+        outcome = driver.run(self._settings)
+        with self._lock:
+            if self._drivers.get(job_id) is not driver:  # It was cancelled, or the queue was closed.
+                return
+            del self._drivers[job_id]
+            if outcome is None:
+                logger.warning("The driver of job %s died with %s.", job_id, driver.ending)
+                self._start(self._records[job_id], f"with {driver.ending}")
+            elif "error" in outcome:
+                self._fail(job_id, outcome["error"])
+            else:
+                self._update(job_id, status="finished", ended=time.time(), warnings=outcome["warnings"])
+                self._folder(job_id).drop_inputs()
+            self._fill()

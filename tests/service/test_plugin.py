@@ -1,0 +1,70 @@
+import subprocess
+import sys
+import threading
+
+import dask.config
+import pytest
+from distributed import Client, LocalCluster
+
+import swiftdask as sd
+from swiftdask.service import probes
+from swiftdask.service.connection import Connection
+from tests.fixtures.cluster import local_client
+from tests.fixtures.daemons import environment
+
+
+@pytest.fixture(autouse=True)
+def state_dir(tmp_path):
+    with dask.config.set({"swiftdask.state-dir": str(tmp_path / "state")}):
+        yield tmp_path / "state"
+
+
+def test_a_cluster_of_threads_runs_a_job_from_a_store_that_it_is_sent(visits, tmp_path, monkeypatch):
+    def store_fingerprint(url):
+        return "The scheduler has something else at that path."
+
+    monkeypatch.setattr(probes, "store_fingerprint", store_fingerprint)
+    store = sd.write_tensor(visits, tmp_path / "visits.zarr")
+    monkeypatch.setattr("distributed.comm.inproc.get_ip", lambda: "127.0.0.1")
+    pages = {"dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(processes=False, n_workers=1, **pages) as cluster, Client(cluster):
+        job = sd.submit(sd.CPAPR(2, max_iter=3, tol=0), store)
+        (tmp_path / "visits.zarr").rename(tmp_path / "gone")
+        assert job.result(timeout=240).n_iter_ == 3
+
+
+def test_a_slow_store_does_not_hold_up_the_scheduler(monkeypatch):
+    entered, may_leave = threading.Event(), threading.Event()
+
+    def store_fingerprint(url):
+        entered.set()
+        assert may_leave.wait(60)
+
+    monkeypatch.setattr(probes, "store_fingerprint", store_fingerprint)
+    with local_client(n_workers=0) as client:
+        call = Connection(client).call
+        slow = threading.Thread(target=call, args=["store_fingerprint"], kwargs={"url": ""})
+        slow.start()
+        assert entered.wait(60)
+        assert call("describe_all", 30) == ()
+        may_leave.set()
+        slow.join()
+
+
+def test_an_unusable_state_folder_is_named_and_can_be_put_right(state_dir):
+    state_dir.touch()
+    with local_client(n_workers=0) as client:
+        with pytest.raises(ValueError, match=r"cannot keep its jobs in .*swiftdask\.state-dir"):
+            sd.jobs(client)
+        state_dir.unlink()
+        assert sd.jobs(client) == []
+
+
+def test_the_scheduler_imports_no_numerical_library_for_the_service():
+    script = """
+import sys, distributed
+before = set(sys.modules)
+import swiftdask.service
+print({"numpy", "pandas", "numba", "scipy", "sklearn", "zarr"} & (set(sys.modules) - before))
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], env=environment(), text=True) == "set()\n"
