@@ -196,7 +196,7 @@ class CPEstimator(TransformerMixin, BaseEstimator, ABC):  # type: ignore[misc]
     def score(self, X: Any, y: Any = None) -> float:
         """Return how well the components predict new samples, in bits for each unit of their data.
 
-        A fifth of each sample's entries is predicted from the rest. Zero is no better than the labels'
+        A quarter of each sample's entries is predicted from the rest. Zero is no better than the labels'
         overall shares. Scores on the same data compare any ranks, settings and estimators.
         """
         model = self.calibrated()
