@@ -1,4 +1,14 @@
 from . import costs as costs
+from .analysis.anomalies import anomaly_scores as anomaly_scores
+from .analysis.plots import plot_components as plot_components
+from .analysis.plots import plot_convergence as plot_convergence
+from .analysis.plots import plot_similarity as plot_similarity
+from .analysis.plots import plot_weights as plot_weights
+from .analysis.reports import report as report
+from .analysis.scores import factor_match_score as factor_match_score
+from .analysis.selection import Selection as Selection
+from .analysis.selection import select as select
+from .analysis.transfers import transfers as transfers
 from .cluster.errors import ClusterError as ClusterError
 from .cluster.ingest import ingest as ingest
 from .estimators.alignment import UnseenLabelsWarning as UnseenLabelsWarning

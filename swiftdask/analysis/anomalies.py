@@ -117,7 +117,9 @@ def _misfits(
     return _Misfits(seen.labels[name], has_data, np.log(sizes), surprise - expected, surprise - entropy)
 
 
-def _among_peers(sizes: Floats, values: Floats, peer_sizes: Floats, peer_values: Floats, slope: float) -> Floats:
+def _among_peers(
+    sizes: Floats, values: Floats, peer_sizes: Floats, peer_values: Floats, slope: float
+) -> Floats:
     """Return how many robust standard deviations each value is above those of peers of its size.
 
     Sizes are logarithms. Below the smallest peers, the spread grows as sampling noise does, and the usual

@@ -67,7 +67,8 @@ def _costs(texts: tuple[str, ...], source: Source) -> Any:
     return costs
 
 
-def _lam(text: str) -> float | tuple[float, float]:
+def parse_lam(text: str) -> float | tuple[float, float]:
+    """Read one λ, or a pair with a comma between them."""
     model_side, comma, data_side = text.partition(",")
     return (float(model_side), float(data_side)) if comma else float(text)
 
@@ -84,7 +85,7 @@ _OPTIONS = {
     ),
     "rho": click.option("--rho", type=float, help="The larger, the less mass moves between labels."),
     "lam": click.option(
-        "--lam", metavar="L[,L]", type=_lam, help="How firmly the model's and the data's mass are kept."
+        "--lam", metavar="L[,L]", type=parse_lam, help="How firmly the model's and the data's mass are kept."
     ),
     "sparsity": click.option(
         "--sparsity",

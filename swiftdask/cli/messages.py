@@ -45,6 +45,19 @@ def messages_on_stderr(level: str, reword: Callable[[str], str]) -> Iterator[Non
 
 
 @contextmanager
+def quietened(*names: str) -> Iterator[None]:
+    """Show only warnings from the named loggers, which would repeat themselves for each of many fits."""
+    loggers = [logging.getLogger(name) for name in names if not logger.isEnabledFor(logging.DEBUG)]
+    for quiet in loggers:
+        quiet.setLevel(logging.WARNING)
+    try:
+        yield
+    finally:
+        for quiet in loggers:
+            quiet.setLevel(logging.NOTSET)
+
+
+@contextmanager
 def progress_bar(max_iter: int) -> Iterator["Observer"]:
     """Yield an observer that shows a bar on a terminal, and elsewhere logs a line every few seconds."""
     from tqdm import tqdm

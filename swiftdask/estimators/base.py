@@ -21,6 +21,7 @@ from swiftdask.cluster.choice import is_client, open_runner
 from swiftdask.estimators import persistence
 from swiftdask.estimators.alignment import aligned
 from swiftdask.estimators.calibration import calibrated, is_signed, label_totals
+from swiftdask.estimators.display import model_html
 from swiftdask.estimators.holdout import gain_on_new_samples
 from swiftdask.estimators.reconstruction import reconstruct
 from swiftdask.native.arrays import Array, Floats
@@ -53,8 +54,8 @@ class CPEstimator(TransformerMixin, BaseEstimator, ABC):  # type: ignore[misc]
         One (size, rank) array for each mode, with columns that sum to one.
     objective_
         The estimator's loss at the returned model.
-    n_iter_
-        The number of iterations taken.
+    n_iter_, converged_
+        The number of iterations taken, and whether the last of them gained less than `tol`.
     history_
         The ``objective`` and the elapsed ``seconds``. Row k is after k iterations, and row 0 is the start.
     modes_, labels_
@@ -235,6 +236,10 @@ class CPEstimator(TransformerMixin, BaseEstimator, ABC):  # type: ignore[misc]
         check_is_fitted(self, "factors_")
         persistence.save_model(self, url, overwrite=overwrite, samples=samples)
 
+    def _html_repr(self) -> str:
+        """Show a fitted model's components in a notebook, and otherwise scikit-learn's diagram."""
+        return model_html(self) if hasattr(self, "factors_") else str(super()._html_repr())
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.three_d_array = tags.input_tags.sparse = tags.input_tags.positive_only = True
@@ -276,7 +281,7 @@ class CPEstimator(TransformerMixin, BaseEstimator, ABC):  # type: ignore[misc]
         self.shape_, self.nnz_ = tensor.shape, tensor.nnz
         self.weights_, self.factors_ = progress.iterate.model.largest_first()
         self.objective_ = progress.iterate.objective
-        self.n_iter_ = progress.iteration
+        self.n_iter_, self.converged_ = progress.iteration, progress.has_converged(self.tol)
         history = {"objective": progress.objectives, "seconds": progress.seconds}
         self.history_ = pd.DataFrame(history).rename_axis("iteration")
 

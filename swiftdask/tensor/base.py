@@ -1,5 +1,6 @@
 """What every tensor offers, whether it is in memory or in a store."""
 
+import html
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from numbers import Integral
@@ -8,6 +9,8 @@ from typing import Any
 import pandas as pd
 
 from swiftdask.tensor.blocks import BlockSource
+
+_SHOWN_LABELS = 5
 
 
 class Tensor(ABC):
@@ -55,6 +58,28 @@ class Tensor(ABC):
     def __repr__(self) -> str:
         sizes = " x ".join(f"{size:,} {mode}" for size, mode in zip(self.shape, self.modes, strict=True))
         return f"<{type(self).__name__}: {sizes}, {self.nnz:,} nonzeros>"
+
+    def _repr_html_(self) -> str:
+        """List the modes. No sample is named, as notebooks get passed around."""
+        rows = []
+        for mode, labels in self.labels.items():
+            is_named = is_labelled(labels) and mode != self.modes[0]
+            first = [*labels[:_SHOWN_LABELS].astype("str"), *["…"] * (len(labels) > _SHOWN_LABELS)]
+            rows.append([mode, f"{len(labels):,}", ", ".join(first) if is_named else ""])
+        caption = f"{type(self).__name__} with {self.nnz:,} nonzeros that sum to {self.sum():,.10g}"
+        return html_table(caption, ["mode", "size", "labels"], rows)
+
+
+def html_table(caption: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """Return a table for a notebook, in which text is neither markup nor mathematics."""
+    lines = [
+        "".join(f'<{tag} style="text-align: left">{html.escape(cell)}</{tag}>' for cell in cells)
+        for tag, cells in [("th", header), *(("td", row) for row in rows)]
+    ]
+    body = "".join(f"<tr>{line}</tr>" for line in lines)
+    return (
+        f'<div class="tex2jax_ignore mathjax_ignore"><b>{html.escape(caption)}</b><table>{body}</table></div>'
+    )
 
 
 def mode_number(modes: Sequence[str], mode: str | int) -> int:

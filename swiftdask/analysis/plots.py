@@ -1,0 +1,162 @@
+"""Plots of a fitted model, as Matplotlib figures that show themselves in a notebook."""
+
+import io
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from swiftdask.analysis.views import ModeView, Names, mode_views, shortened, similarities
+from swiftdask.estimators.base import CPEstimator
+
+COLOURS = ("#2f6db5", "#d1702b", "#2e8b6b", "#8a5cb5", "#b5476b", "#7a7a2e")
+"""One for each mode, in turn."""
+_GREY = "#8a929c"
+_SMALL = (3.6, 2.7)
+_DEFAULT_COMPONENTS = 12
+_LABEL_LENGTH = 30
+
+
+def plot_components(
+    model: CPEstimator,
+    components: Sequence[int] | None = None,
+    *,
+    top: int = 6,
+    names: Names | None = None,
+    ordered: Collection[str] = (),
+    show_samples: bool = False,
+) -> Figure:
+    """Plot a row for each component: its top labels with their lift, or a curve for an ordered mode.
+
+    Parameters
+    ----------
+    model
+        A fitted estimator.
+    components
+        Their numbers. By default, the first twelve.
+    top, names, ordered, show_samples
+        As for `report`.
+    """
+    counts, views = model.calibrated().weights, mode_views(model, names, ordered, show_samples)
+    chosen = list(range(len(counts))[:_DEFAULT_COMPONENTS] if components is None else components)
+    if top < 1 or not chosen or not all(number in range(len(counts)) for number in chosen):
+        raise ValueError(f"top must be at least 1, and components some of 0 to {len(counts) - 1}.")
+    size = 3.6 * len(views) + 0.6, (0.4 + 0.17 * max(top, 4)) * len(chosen) + 0.3
+    figure = _Figure(size, layout="constrained")
+    for component, row in zip(chosen, figure.subplots(len(chosen), len(views), squeeze=False), strict=True):
+        for place, (view, axes) in enumerate(zip(views, row, strict=True)):
+            colour = COLOURS[place % len(COLOURS)]
+            if view.is_ordered:
+                _draw_curve(axes, view, component, colour)
+            else:
+                _draw_bars(axes, view, component, colour, top)
+            if component == chosen[0]:
+                axes.set_title(view.mode, fontsize=10, color=colour, weight="bold", parse_math=False)
+        share = counts[component] / counts.sum()
+        row[0].set_ylabel(f"#{component}\n{share:.0%}", rotation=0, ha="right", va="center", weight="bold")
+    figure.align_ylabels()
+    return figure
+
+
+def plot_weights(model: CPEstimator) -> Figure:
+    """Plot each component's share of the data."""
+    counts = model.calibrated().weights
+    figure, axes = _single("Component", "Share of the data")
+    axes.bar(range(len(counts)), counts / counts.sum(), color=COLOURS[0])
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    return figure
+
+
+def plot_convergence(model: CPEstimator) -> Figure:
+    """Plot the objective after each iteration."""
+    figure, axes = _single("Iteration", "Objective")
+    axes.plot(model.history_["objective"], color=COLOURS[0], marker="o", markevery=[-1], markersize=4)
+    axes.ticklabel_format(axis="y", scilimits=(-3, 4), useOffset=False, useMathText=True)
+    axes.yaxis.get_offset_text().set_fontsize(8)
+    return figure
+
+
+def plot_similarity(model: CPEstimator) -> Figure:
+    """Plot how alike each two components are: the product of their cosines in all modes but the samples'."""
+    alike = similarities(model)
+    np.fill_diagonal(alike, np.nan)
+    figure, axes = _single("Component", "Component")
+    image = axes.imshow(alike, cmap="Blues", vmin=0, vmax=1, interpolation="nearest")
+    axes.yaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    figure.colorbar(image).ax.tick_params(labelsize=8)
+    return figure
+
+
+def plot_selection(table: pd.DataFrame, stable: float) -> Figure:
+    """Plot the table of a `Selection`, with a line for each ρ and λ, and one at the stability `stable`."""
+    figure = _Figure((8, 3.2), layout="constrained")
+    gain, stability = figure.subplots(1, 2, sharex=True)
+    names = [name for name in ("rho", "lam") if name in table]
+    settings = [", ".join(f"{name} {row[name]}" for name in names) for _, row in table.iterrows()]
+    for setting, rows in table.groupby(np.array(settings), sort=False):
+        gain.errorbar(rows["rank"], rows["gain"], rows["error"], marker="o", markersize=4, label=setting)
+        stability.plot(rows["rank"], rows["stability"], marker="o", markersize=4)
+    best = table[table["recommended"]]
+    ring: dict[str, Any] = {"s": 180, "facecolors": "none", "edgecolors": "black", "zorder": 3}
+    gain.scatter(best["rank"], best["gain"], label="recommended", **ring)
+    stability.scatter(best["rank"], best["stability"], **ring)
+    stability.axhline(stable, color=_GREY, linestyle="--", linewidth=1)
+    stability.set_ylim(0, 1.06)
+    gain.legend(fontsize=8, frameon=False, markerscale=0.7)
+    _dress(gain, "Rank", "Held-out gain (bits)")
+    _dress(stability, "Rank", "Stability between restarts")
+    return figure
+
+
+class _Figure(Figure):
+    """A figure that a notebook shows without pyplot, whose global state would keep it alive."""
+
+    def _repr_png_(self) -> bytes:
+        image = io.BytesIO()
+        self.savefig(image, format="png")
+        return image.getvalue()
+
+
+def _single(x_label: str, y_label: str) -> tuple[Figure, Axes]:
+    figure = _Figure(_SMALL, layout="constrained")
+    axes = figure.subplots()
+    _dress(axes, x_label, y_label)
+    return figure, axes
+
+
+def _dress(axes: Axes, x_label: str, y_label: str) -> None:
+    axes.set_xlabel(x_label, fontsize=9)
+    axes.set_ylabel(y_label, fontsize=9)
+    axes.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
+    axes.tick_params(labelsize=8, color=_GREY)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.spines[["left", "bottom"]].set_color(_GREY)
+
+
+def _draw_bars(axes: Axes, view: ModeView, component: int, colour: str, top: int) -> None:
+    leaders = view.leaders(component, top)
+    bars = axes.barh(range(len(leaders)), [leader.loading for leader in leaders], color=colour)
+    notes = [f"{leader.loading:.1%}  ×{leader.lift:,.1f}" for leader in leaders]
+    axes.bar_label(bars, notes, padding=3, fontsize=7, color="#555c66")
+    labels = [shortened(leader.name, _LABEL_LENGTH) for leader in leaders]
+    axes.set_yticks(range(len(leaders)), labels, fontsize=8, parse_math=False)
+    axes.set(xticks=[], ylim=(top - 0.4, -0.6))
+    axes.margins(x=0.7)
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
+
+
+def _draw_curve(axes: Axes, view: ModeView, component: int, colour: str) -> None:
+    positions, loadings, overall = view.curves(component)
+    axes.fill_between(positions, loadings, color=colour, alpha=0.2, linewidth=0)
+    axes.plot(positions, loadings, color=colour, linewidth=1.2)
+    axes.plot(positions, overall, color=_GREY, linestyle="--", linewidth=0.8)
+    ticks = view.ticks()
+    axes.set_xticks(ticks, view.text(ticks), fontsize=7, parse_math=False)
+    axes.set(yticks=[], xlim=(0, len(view.labels) - 1), ylim=(min(loadings.min(), 0), None))
+    axes.spines[["top", "left", "right"]].set_visible(False)
+    axes.spines["bottom"].set_color(_GREY)
