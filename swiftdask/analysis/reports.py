@@ -5,6 +5,7 @@ import html
 import io
 from collections.abc import Collection, Iterator
 from importlib.resources import files
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import jinja2
@@ -12,14 +13,14 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from swiftdask.analysis import plots
-from swiftdask.analysis.views import ModeView, Names, mode_views, shortened, similarities
+from swiftdask.analysis.views import Leader, ModeView, Names, mode_views, shortened, similarities
 from swiftdask.estimators.base import CPEstimator
 from swiftdask.storage.locations import Url, locate
 
-_ALIKE = 0.3
+_ALIKE = 0.5
 _MOST_PAIRS = 5
-_TITLE_LENGTH = 44
-# A label belongs in a component's title if it is at least about as common there as overall.
+_TITLE_LENGTH = 36
+# The peak of a curve belongs in a component's title only if it stands this far above the overall curve.
 _TITLE_LIFT = 1.5
 
 _MEANINGS = {
@@ -122,21 +123,31 @@ def _components(model: CPEstimator, views: list[ModeView], alike: Any, top: int)
     members = np.bincount(rows.argmax(axis=1)[rows.any(axis=1)], minlength=len(counts))
     for number, count in enumerate(counts):
         panels = [(view, view.leaders(number, top)) for view in views]
-        titles = [
-            next((leader for leader in leaders if leader.lift >= _TITLE_LIFT), leaders[0]).name
-            for view, leaders in sorted(panels, key=lambda panel: panel[0].is_ordered)
-            if view.mode != model.modes_[0]
-        ]
         nearest = int(alike[number].argmax())
         yield {
             "number": number,
-            "title": " · ".join(shortened(name, _TITLE_LENGTH) for name in titles[:2]),
+            "title": _title([panel for panel in panels if panel[0].mode != model.modes_[0]]),
             "count": count,
             "share": count / counts.sum(),
             "members": members[number] if len(samples) else None,
             "nearest": (nearest, alike[number, nearest]) if alike[number, nearest] >= _ALIKE else None,
             "panels": panels,
         }
+
+
+def _title(panels: list[tuple[ModeView, list[Leader]]]) -> str:
+    """Name a component after its most telling labels: those that are both large and lifted."""
+    ranked = [
+        sorted(leaders, key=lambda leader: -leader.loading * np.log(max(1, leader.lift)))
+        for view, leaders in panels
+        if not view.is_ordered
+    ]
+    peaks = [leaders[0] for view, leaders in panels if view.is_ordered]
+    telling = [leader for place in zip_longest(*ranked) for leader in place if leader][:2]
+    telling += [peak for peak in peaks if peak.lift >= _TITLE_LIFT or not ranked][:1]
+    return " · ".join(
+        shortened(leader.name.rpartition("|")[2] or leader.name, _TITLE_LENGTH) for leader in telling
+    )
 
 
 def _closest_pairs(alike: Any) -> list[tuple[int, int, float]]:

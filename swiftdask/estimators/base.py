@@ -55,7 +55,7 @@ class CPEstimator(TransformerMixin, BaseEstimator, ABC):  # type: ignore[misc]
     objective_
         The estimator's loss at the returned model.
     n_iter_, converged_
-        The number of iterations taken, and whether the last of them gained less than `tol`.
+        The number of iterations taken, and whether the fit stopped as they gained less than `tol`.
     history_
         The ``objective`` and the elapsed ``seconds``. Row k is after k iterations, and row 0 is the start.
     modes_, labels_
@@ -153,11 +153,11 @@ class CPEstimator(TransformerMixin, BaseEstimator, ABC):  # type: ignore[misc]
             latest.extend(filter(None, [checkpoints.open(resume=resume)]))
             watchers.append(checkpoints.write_when_due)
         try:
-            progress = self._iterate(tensor, y, client, latest, [*watchers, *observers])
+            self._iterate(tensor, y, client, latest, [*watchers, *observers])
         finally:
             if checkpoints is not None and latest:
                 checkpoints.write(latest[0])
-        if self.tol > 0 and 0 < self.max_iter <= progress.iteration and not progress.has_converged(self.tol):
+        if self.tol > 0 and self.max_iter > 0 and not self.converged_:
             message = f"The fit was still improving after max_iter={self.max_iter} iterations."
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return self
@@ -254,7 +254,7 @@ class CPEstimator(TransformerMixin, BaseEstimator, ABC):  # type: ignore[misc]
 
     def _iterate(
         self, tensor: Tensor, y: Any, client: Any, latest: deque[Progress], observers: Sequence[Observer]
-    ) -> Progress:
+    ) -> None:
         """Run from the `latest` progress, if any, which `observers` keep up to date, and adopt the result."""
         earlier = dict(vars(self))
         step = None
@@ -274,7 +274,8 @@ class CPEstimator(TransformerMixin, BaseEstimator, ABC):  # type: ignore[misc]
                 self.__dict__ = earlier
             raise
         self._adopt(tensor, progress)
-        return progress
+        # The last objective is measured anew, which may hide the small gain at which the fit stopped.
+        self.converged_ |= progress.iteration < self.max_iter
 
     def _adopt(self, tensor: Tensor, progress: Progress) -> None:
         self.modes_, self.labels_, self.attrs_ = tensor.modes, dict(tensor.labels), dict(tensor.attrs)

@@ -29,10 +29,6 @@ def _rhos(ctx: click.Context, parameter: click.Parameter, texts: tuple[str, ...]
     return [click.FLOAT.convert(item, parameter, ctx) for text in texts for item in text.split(",")] or None
 
 
-def _lams(ctx: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> list[Any] | None:
-    return [parse_lam(ctx, parameter, text) for text in texts] or None
-
-
 @click.command()
 @click.option("--ranks", metavar="R,R,...", required=True, callback=_ranks, help="Such as 5,10,20 or 2-8.")
 @click.option(
@@ -43,7 +39,7 @@ def _lams(ctx: click.Context, parameter: click.Parameter, texts: tuple[str, ...]
     "lams",
     metavar="L[,L]",
     multiple=True,
-    callback=_lams,
+    type=parse_lam,
     help="One value of lam to try, as fit takes it. Repeatable: --lam 1 --lam 1,10.",
 )
 @click.option("--restarts", type=click.IntRange(2), default=3, help="The number of fits of each setting.")
@@ -62,6 +58,7 @@ def _lams(ctx: click.Context, parameter: click.Parameter, texts: tuple[str, ...]
 def select(
     source: Source,
     settings: Settings,
+    lams: tuple[Any, ...],
     outputs: tuple[str, ...],
     force: bool,
     scheduler: str | None,
@@ -81,7 +78,7 @@ def select(
         check_output(output, force, source.paths)
     estimator, tensor = settings.estimator(source), source.read()
     with connect(scheduler) as client, quietened("swiftdask.estimators", "swiftdask.costs"):
-        found = selection.select(tensor, estimator=estimator, client=client, **sweep)
+        found = selection.select(tensor, lams=lams or None, estimator=estimator, client=client, **sweep)
     click.echo(repr(found))
 
     for output, suffix in suffixes.items():
