@@ -58,10 +58,11 @@ class Entries:
     tally: Tally
 
     @classmethod
-    def from_frame(cls, frame: pd.DataFrame, options: ReadOptions) -> "Entries":
+    def from_frame(cls, frame: pd.DataFrame, options: ReadOptions, above: float = 0) -> "Entries":
         """Bin the dates, parse the values, and leave out rows with an empty key.
 
-        `frame` comes from `read_frames` or `select_columns`.
+        `frame` comes from `read_frames` or `select_columns`. If it is a later batch of a table, `above` is
+        the sum of the earlier ones, by which a row of totals is known.
         """
         if len(options.modes) < 2:
             raise ValueError(f"A tensor needs at least two modes, but modes is {list(options.modes)}.")
@@ -74,7 +75,7 @@ class Entries:
         empty = np.isnan(values)
         if empty.any():
             values, codes = values[~empty], [column[~empty] for column in codes]
-        if _ends_in_total(labels, codes, values):
+        if _ends_in_total(labels, codes, values, above):
             logger.warning("Left out the last row: it is the total of the others.")
             values, codes = values[:-1], [column[:-1] for column in codes]
         return cls(labels, codes, values, Tally(len(keyed), len(keyed) - len(frame), int(empty.sum())))
@@ -93,9 +94,11 @@ class Entries:
         return (columns, self.values) if kept.all() else (columns[:, kept], self.values[kept])
 
 
-def _ends_in_total(labels: list[pd.Index], codes: list[Indices], values: Floats) -> bool:
+def _ends_in_total(labels: list[pd.Index], codes: list[Indices], values: Floats, above: float) -> bool:
     """Say whether the last row is both called a total and the sum of several rows above it."""
-    if len(values) < 3 or not np.isclose(values[-1], values[:-1].sum(), rtol=1e-4, atol=0):
+    if len(values) < (1 if above else 3) or not np.isclose(
+        values[-1], above + values[:-1].sum(), rtol=1e-4, atol=0
+    ):
         return False
     last = [str(index[column[-1]]) for index, column in zip(labels, codes, strict=True)]
     return any(re.fullmatch(r"(?i)(grand )?(totals?|sum|all):?", label) for label in last)

@@ -92,14 +92,19 @@ def positions_among(labels: pd.Index, sought: pd.Index) -> Indices:
     return labels.get_indexer(sought).astype(np.int32)
 
 
+def added_counts(counts: Sequence[pd.Series]) -> pd.Series:
+    """Return the number of rows of each label, given those in several parts of a table."""
+    counts = [part for part in counts if len(part)] or [pd.Series([], pd.Index([], dtype="str"), np.int64)]
+    if len(counts) == 1:
+        return counts[0]
+    first, *others = comparable([part.index for part in counts])
+    stacked = pd.Series(np.concatenate(counts), first.append(others))
+    return stacked.groupby(level=0, sort=False, observed=True).sum()
+
+
 def mode_labels(mode: Mode, counts: Sequence[pd.Series], options: ReadOptions) -> pd.Index:
     """Return a mode's labels in order, given the number of rows of each label in each part of the table."""
-    counts = [part for part in counts if len(part)] or [pd.Series([], pd.Index([], dtype="str"), np.int64)]
-    total = counts[0]
-    if len(counts) > 1:
-        first, *others = comparable([part.index for part in counts])
-        total = pd.Series(np.concatenate(counts), first.append(others))
-        total = total.groupby(level=0, sort=False, observed=True).sum()
+    total = added_counts(counts)
     if mode.date_bin:
         return all_bins(total.index, mode).rename(mode.name)
     least = options.least_rows()[mode]

@@ -90,6 +90,13 @@ def test_labels_of_different_types_meet_across_pieces(client, tmp_path, monkeypa
     assert_same(sd.ingest(files, tmp_path / "x.zarr", MODES, client=client), sd.read(files, MODES))
 
 
+def test_a_row_of_totals_is_known_by_all_the_batches_above_it(tmp_path):
+    table = events().dropna().astype({"patient": "str"})
+    total = pd.DataFrame([dict.fromkeys(MODES, "Total") | {"dose": table["dose"].sum()}])
+    stored = sd.ingest(pd.concat([table, total]), tmp_path, MODES, "dose")
+    assert (stored.shape, stored.sum()) == (sd.read(table, MODES).shape, table["dose"].sum())
+
+
 def test_input_and_store_may_be_in_an_object_store(s3_client, bucket):
     files = write_files(events(1500), bucket, count=2)
     assert_same(sd.ingest(files, f"{bucket}/x.zarr", MODES, client=s3_client), sd.read(files, MODES))
@@ -181,6 +188,7 @@ def test_a_bad_row_is_named_and_the_old_store_stays(client, tmp_path):
         (dd.from_pandas(events(), 2), {"modes": MODES, "join": events()}, "Merge or concatenate in Dask"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:overflow")
 def test_mistakes_leave_nothing_behind(tmp_path, table, options, message):
     with pytest.raises(ValueError, match=message):
         sd.ingest(table, tmp_path / "x.zarr", **options)

@@ -13,11 +13,11 @@ import numpy as np
 import pandas as pd
 from dask.delayed import delayed
 
-from swiftdask.cluster.ingest.sources import Frames, Tables, TensorFile
+from swiftdask.cluster.ingest.sources import Piece, Tables, TensorFile
 from swiftdask.cluster.ingest.workspace import Bundle, Workspace, compute
 from swiftdask.formats import tns
 from swiftdask.formats.entries import Entries, Tally
-from swiftdask.formats.labels import comparable, mode_labels
+from swiftdask.formats.labels import added_counts, mode_labels
 from swiftdask.formats.options import ReadOptions
 from swiftdask.native.arrays import Floats, Indices
 from swiftdask.tensor.checks import checked_labels, checked_shape
@@ -34,7 +34,7 @@ class Staged:
     Attributes
     ----------
     parts, locate, key
-        ``locate(key.load(), *part.load())`` gives a part's (modes, rows) indices in the tensor, and its values.
+        ``locate(key.load(), *part.load())`` gives a part's indices in the tensor, and its values.
     labels, attrs
         Those of the tensor.
     """
@@ -56,8 +56,8 @@ class _Summary(NamedTuple):
 
 def stage_tables(tables: Tables, options: ReadOptions, space: Workspace, client: Any) -> Staged:
     """Stage a table's rows, and find its labels."""
-    stage = partial(_stage_frames, options=options, space=space)
-    tasks = [delayed(stage)(frames, number) for number, frames in enumerate(tables.pieces)]
+    stage = partial(_stage_piece, options=options, space=space)
+    tasks = [delayed(stage)(piece, position) for position, piece in enumerate(tables.pieces)]
     # Where rows are in no order, every piece has most of the labels, so no process may gather them all.
     while len(tasks) > 1:
         starts = range(0, len(tasks), _MERGED_AT_ONCE)
@@ -86,15 +86,14 @@ def joined(batches: Iterable[tuple[Indices, Floats]]) -> tuple[Indices, Floats]:
     return np.concatenate(columns, axis=1), np.concatenate(values)
 
 
-def _stage_frames(frames: Frames, piece: int, options: ReadOptions, space: Workspace) -> _Summary:
+def _stage_piece(piece: Piece, position: int, options: ReadOptions, space: Workspace) -> _Summary:
     modes = range(len(options.modes))
     summary = _Summary([], [pd.Series([], dtype=np.int64) for _ in modes], Tally())
-    batches = (Entries.from_frame(frame, options) for frame in frames())
-    for number, part in enumerate(_parts(batches, lambda batch: len(batch.values), space.rows)):
-        counts = [_added([rows.label_counts(mode) for rows in part]) for mode in modes]
+    for number, part in enumerate(_parts(piece(), lambda batch: len(batch.values), space.rows)):
+        counts = [added_counts([rows.label_counts(mode) for rows in part]) for mode in modes]
         labels = [series.index for series in counts]
         bundle = space.stage(
-            f"{piece}-{number}", [labels, *joined(rows.coordinates(labels) for rows in part)]
+            f"{position}-{number}", [labels, *joined(rows.coordinates(labels) for rows in part)]
         )
         summary = _merged([summary, _Summary([bundle], counts, sum((rows.tally for rows in part), Tally()))])
     return summary
@@ -102,16 +101,8 @@ def _stage_frames(frames: Frames, piece: int, options: ReadOptions, space: Works
 
 def _merged(summaries: Sequence[_Summary]) -> _Summary:
     parts, counts, tallies = zip(*summaries, strict=True)
-    merged = list(map(_added, zip(*counts, strict=True)))
+    merged = list(map(added_counts, zip(*counts, strict=True)))
     return _Summary(reduce(operator.iadd, parts, []), merged, sum(tallies, Tally()))
-
-
-def _added(counts: Sequence[pd.Series]) -> pd.Series:
-    counts = [part for part in counts if len(part)] or counts[:1]
-    if len(counts) == 1:
-        return counts[0]
-    first, *others = comparable([part.index for part in counts])
-    return pd.Series(np.concatenate(counts), first.append(others)).groupby(level=0, sort=False).sum()
 
 
 def _locate_rows(

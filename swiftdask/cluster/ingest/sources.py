@@ -13,6 +13,7 @@ from dask.delayed import delayed
 
 from swiftdask.formats import tns
 from swiftdask.formats.columns import column_positions
+from swiftdask.formats.entries import Entries
 from swiftdask.formats.files import File
 from swiftdask.formats.options import ReadOptions
 from swiftdask.formats.parquet import ParquetFile
@@ -27,7 +28,7 @@ _MOST_PARTS_READ_WHOLE = 2
 _BYTES_A_ROW, _BYTES_A_COMPRESSED_ROW = 8, 1
 _BYTES_A_TASK = 2**22
 
-Frames = Callable[[], Iterable[pd.DataFrame]]
+Piece = Callable[[], Iterable[Entries]]
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Tables:
     Attributes
     ----------
     pieces
-        For each piece, a function that yields its frames, or a Dask task that makes such a function.
+        For each piece, a function that yields its rows in batches, or a Dask task that makes such a function.
     files
         The files that the pieces read.
     held_by
@@ -86,8 +87,8 @@ def streamed(source: Any, options: ReadOptions, join: Any) -> Tables | TensorFil
 
     _require_modes(inspect_table(files[0], options).header if files else frames[0].columns, options)
     rows = part_rows()
-    pieces = [partial(_file_frames, group, options, rows) for group in _groups(files)]
-    pieces += [partial(_sliced, frame, None, options, rows) for frame in frames]
+    pieces = [partial(_file_entries, group, options, rows) for group in _groups(files)]
+    pieces += [partial(_frame_entries, frame, None, options, rows) for frame in frames]
     return Tables(pieces, files, "caller" if frames else None)
 
 
@@ -138,21 +139,29 @@ def _dask_partitions(frame: Any, options: ReadOptions) -> Tables:
     return Tables(pieces, held_by="dask")
 
 
-def _bound(partition: pd.DataFrame, number: int, options: ReadOptions, rows: int) -> Frames:
-    return partial(_sliced, partition, f"Partition {number}", options, rows)
+def _bound(partition: pd.DataFrame, number: int, options: ReadOptions, rows: int) -> Piece:
+    return partial(_frame_entries, partition, f"Partition {number}", options, rows)
 
 
-def _sliced(frame: pd.DataFrame, name: str | None, options: ReadOptions, rows: int) -> Iterator[pd.DataFrame]:
-    for start in range(0, len(frame), rows):
-        selected = select_columns(frame.iloc[start : start + rows], options)
-        if name:
-            selected.attrs = {"source": name}
-        yield selected
+def _frame_entries(
+    frame: pd.DataFrame, name: str | None, options: ReadOptions, rows: int
+) -> Iterator[Entries]:
+    selected = select_columns(frame, options)
+    selected.attrs = {"source": name}
+    return _entries((selected.iloc[start : start + rows] for start in range(0, len(frame), rows)), options)
 
 
-def _file_frames(files: Sequence[File], options: ReadOptions, rows: int) -> Iterator[pd.DataFrame]:
+def _file_entries(files: Sequence[File], options: ReadOptions, rows: int) -> Iterator[Entries]:
     for file in files:
-        yield from read_frames(file, options, rows // 2)
+        yield from _entries(read_frames(file, options, rows // 2), options)
+
+
+def _entries(batches: Iterable[pd.DataFrame], options: ReadOptions) -> Iterator[Entries]:
+    above = 0.0
+    for batch in batches:
+        entries = Entries.from_frame(batch, options, above)
+        above += float(entries.values.sum())
+        yield entries
 
 
 def _groups(files: Sequence[File]) -> Iterator[list[File]]:
