@@ -3,7 +3,8 @@
 import itertools
 import logging
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from numbers import Integral
@@ -110,8 +111,7 @@ def select(
     jobs = [(setting, seed) for setting in reversed(grid) for seed in seeds]
     logger.info("Fitting %d settings, %d times each", len(grid), restarts)
     tensor = as_tensor(X)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)
+    with _each_warning_once():
         piece = _piece(tensor, grid[-1]["rank"], client, template.n_jobs)
         with open_runner(client, template.n_jobs) as runner:
             trials = runner.map(partial(_trial, clone(template), tensor, piece), jobs)
@@ -151,6 +151,16 @@ def recommend(grid: Sequence[dict[str, Any]], gains: Floats, stabilities: Floats
         elif ranks.min() < ranks[chosen] == ranks.max():
             reason += " It is also the largest rank tried, so try larger ones."
     return chosen, f"Recommended: {named}. {reason}"
+
+
+@contextmanager
+def _each_warning_once() -> Iterator[None]:
+    """Hold back the fits' warnings, and then give one of each kind. They differ only after a colon."""
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        yield
+    for found in {str(warning.message).partition(":")[0]: warning for warning in caught}.values():
+        warnings.warn_explicit(found.message, found.category, found.filename, found.lineno)
 
 
 def _piece(tensor: Tensor, rank: int, client: Any, n_jobs: int | None) -> float:

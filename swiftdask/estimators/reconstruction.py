@@ -18,6 +18,10 @@ _CELLS_AT_ONCE = 2048
 def reconstruct(model: CPModel, labels: Mapping[str, pd.Index], at: Any) -> Floats | pd.Series:
     """Return the values at a (cells, modes) array of positions, or at the rows of a table of labels."""
     if not isinstance(at, pd.DataFrame | Mapping):
+        if np.asarray(at).dtype.kind not in "iuf":
+            raise ValueError(
+                "An array gives positions. Give labels in a DataFrame, with a column for each mode."
+            )
         shape = tuple(len(index) for index in labels.values())
         _require_labels(labels, next(iter(labels)))
         return _values(model, dict(enumerate(checked_columns(at, tuple(labels), shape))))

@@ -21,6 +21,8 @@ def _ranks(ctx: click.Context, parameter: click.Parameter, text: str) -> list[in
     ranks: list[int] = []
     for item in text.split(","):
         first, *last = (click.IntRange(1).convert(end, parameter, ctx) for end in item.split("-", 1))
+        if last and last[0] < first:
+            raise click.BadParameter(f"{item} must rise, as 2-8 does.")
         ranks += range(first, (last[0] if last else first) + 1)
     return ranks
 

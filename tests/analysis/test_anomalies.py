@@ -1,0 +1,87 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.stats import spearmanr
+from sklearn.metrics import roc_auc_score
+
+import swiftdask as sd
+from tests.fixtures.clinic import labelled, planted_factors
+from tests.reference import reconstruct
+
+SHUFFLED, PILED = slice(0, 10), slice(10, 20)
+
+
+@pytest.fixture(scope="module")
+def counts():
+    """Samples of 15 to 5,000 events. Each kind of anomaly covers that whole range of sizes."""
+    rng = np.random.default_rng(0)
+    chances = reconstruct([rng.dirichlet(np.full(4, 0.3), 400), *planted_factors((30, 20), 4, rng)])
+    chances = chances.reshape(400, -1)
+    chances[SHUFFLED] = rng.permuted(chances[SHUFFLED], axis=1)
+    chances[PILED] *= 0.2
+    for row in chances[PILED]:
+        row[rng.choice(600, p=row / row.sum())] += 0.8
+    sizes = np.concatenate([np.geomspace(15, 5000, n) for n in (10, 10, 380)]).astype(int)
+    return rng.multinomial(sizes, chances / chances.sum(axis=1, keepdims=True)).reshape(400, 30, 20)
+
+
+@pytest.fixture(scope="module")
+def model(counts):
+    return sd.SWIFT(4, n_jobs=1).fit(counts)
+
+
+def test_planted_anomalies_stand_out_at_every_size(counts, model):
+    scores, sizes = sd.anomaly_scores(model, counts).to_numpy(), counts.sum(axis=(1, 2))
+    is_planted = np.arange(400) < 20
+    assert roc_auc_score(is_planted, sizes) == pytest.approx(0.5, abs=0.05)
+    assert roc_auc_score(is_planted, scores) > 0.97
+    for half in sizes < 250, sizes >= 250:
+        assert roc_auc_score(is_planted[half], scores[half]) > 0.93
+    assert abs(spearmanr(scores[~is_planted], sizes[~is_planted]).statistic) < 0.1
+
+
+def test_an_ordinary_sample_far_outside_the_sizes_of_the_reference_is_no_anomaly(counts, model):
+    large = counts[-100:]
+    chances = (large[-20:].sum(axis=0) / large[-20:].sum()).ravel()
+    new = np.random.default_rng(1).multinomial([3, 10, 10**7], chances).reshape(3, 30, 20)
+    assert sd.anomaly_scores(model, new, reference=large).max() < 4
+
+
+def test_with_a_reference_a_score_does_not_depend_on_the_batch(counts, model):
+    alone = sd.anomaly_scores(model, counts[3:4], reference=counts)
+    assert_allclose(alone, sd.anomaly_scores(model, counts)[3:4], rtol=1e-3)
+    with pytest.raises(ValueError, match="Give reference="):
+        sd.anomaly_scores(model, counts[:4])
+
+
+def test_scores_do_not_depend_on_the_unit(counts, model):
+    assert_allclose(sd.anomaly_scores(model, counts * 1e-3), sd.anomaly_scores(model, counts), atol=1e-3)
+
+
+def test_unseen_labels_are_anomalous_and_an_empty_sample_has_no_score(clinic, clinic_model):
+    array = np.zeros((2, 1, 20))
+    array[0] = 5
+    new = labelled(array, patient=["strange", "empty"], drug=["new"], week=clinic.labels["week"])
+    with pytest.warns(sd.UnseenLabelsWarning):
+        scores = sd.anomaly_scores(clinic_model, new, reference=clinic)
+    assert scores["strange"] > 10
+    assert np.isnan(scores["empty"])
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("estimator", [sd.SWIFT, sd.CPALS])
+def test_a_date_can_be_scored(clinic, estimator):
+    array = clinic.to_dense()
+    array[:, :, 6] = array[::-1, ::-1, 6]
+    tensor = labelled(array, **clinic.labels)
+    scores = sd.anomaly_scores(estimator(3, n_jobs=1).fit(tensor), tensor, mode="week")
+    assert scores.idxmax() == clinic.labels["week"][6]
+
+
+def test_a_store_on_a_cluster_scores_alike_without_the_samples(
+    clinic, clinic_store, clinic_model, clinic_model_without_samples, client
+):
+    found = sd.anomaly_scores(clinic_model_without_samples, clinic_store, client=client)
+    assert_allclose(found, sd.anomaly_scores(clinic_model, clinic), atol=0.01)
+    with pytest.raises(ValueError, match="only samples"):
+        sd.anomaly_scores(clinic_model_without_samples, clinic, mode="week")

@@ -1,0 +1,87 @@
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import swiftdask as sd
+from swiftdask.analysis import transfers as module
+from tests import reference
+from tests.fixtures.clinic import labelled
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+
+
+def dense_transfers(model, data, mode, component):
+    """Add up every fibre's plan, with its columns scaled to the data."""
+    factors = [model.transform(data), *model.factors_[1:]]
+    whole = reference.reconstruct(factors)
+    part = whole if component is None else reference.reconstruct([f[:, [component]] for f in factors])
+    cost = model.costs_[mode].to_dense()
+    moved = np.zeros(cost.shape)
+    for a, own, b in zip(*(reference.fibres(array, mode) for array in (whole, part, data)), strict=True):
+        if b.any():
+            plan = reference.optimal_plan(a, b, cost, model.rho, model.lam)
+            moved += (own / a)[:, None] * plan * b / np.where(b > 0, plan.sum(axis=0), 1)
+    return moved
+
+
+@pytest.mark.parametrize("component", [None, 1])
+@pytest.mark.parametrize(("rho", "is_graph"), [(5, False), (5, True), (1000, False)])
+def test_transfers_are_those_of_the_dense_plans(monkeypatch, rho, is_graph, component):
+    monkeypatch.setattr(module, "_MOVES_AT_ONCE", 40)
+    data, costs, _ = reference.random_problem((5, 6, 3))
+    cost = sd.costs.Neighbours(costs[1], k=3) if is_graph else costs[1]
+    model = sd.SWIFT(2, rho=rho, costs=[None, cost, costs[2]], max_iter=2, n_jobs=1).fit(data)
+    expected = dense_transfers(model, data, 1, component)
+    moves = sd.transfers(model, data, 1, component=component)
+
+    found = np.diag(np.diag(expected))
+    found[moves["source"], moves["target"]] = moves["mass"]
+    assert len(moves) > 3
+    assert_allclose(found, expected, atol=2e-3)
+    assert_allclose(moves["share"], moves["mass"] / expected.sum(axis=0)[moves["target"]], rtol=1e-3)
+    assert_allclose(moves["cost"], costs[1][moves["source"], moves["target"]])
+    assert moves["mass"].is_monotonic_decreasing
+
+
+def test_a_substituted_label_is_the_largest_transfer_of_its_sample():
+    drugs = ["aspirin", "heparin", "insulin", "warfarin"]
+    array = np.zeros((12, 4))
+    array[:, [0, 1]] = 10
+    array[0] = [10, 0, 0, 10]
+    tensor = labelled(array, patient=list("abcdefghijkl"), drug=drugs)
+    cost = pd.DataFrame(1 - np.eye(4), drugs, drugs)
+    cost.loc["heparin", "warfarin"] = cost.loc["warfarin", "heparin"] = 0.1
+    model = sd.SWIFT(1, costs={"drug": cost}).fit(tensor[1:])
+    largest = sd.transfers(model, tensor, "drug", sample="a").iloc[0]
+    assert (largest["source"], largest["target"]) == ("heparin", "warfarin")
+    assert largest["mass"] == pytest.approx(10, rel=0.05)
+
+
+def test_one_sample_of_a_store_needs_no_samples_in_the_model(
+    clinic, clinic_store, clinic_model, clinic_model_without_samples
+):
+    found = sd.transfers(clinic_model_without_samples, clinic_store, "week", sample="secret-05")
+    pd.testing.assert_frame_equal(found, sd.transfers(clinic_model, clinic[5], "week"))
+
+
+def test_a_sample_without_data_has_no_transfers(clinic, clinic_model):
+    assert sd.transfers(clinic_model, np.zeros((1, *clinic.shape[1:])), "drug").empty
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"mode": "patient"}, "drug.*week"),
+        ({"mode": "drug", "component": 3}, "from 0 to 2"),
+        ({"mode": "drug", "sample": "nobody"}, "no patient 'nobody'"),
+    ],
+)
+def test_bad_arguments_are_refused(clinic, clinic_model, options, message):
+    with pytest.raises(ValueError, match=message):
+        sd.transfers(clinic_model, clinic, **options)
+
+
+def test_a_baseline_moves_nothing(clinic):
+    with pytest.raises(ValueError, match="Only SWIFT"):
+        sd.transfers(sd.CPAPR(2, max_iter=1).fit(clinic), clinic, "drug")
