@@ -1,5 +1,8 @@
 """How a worker's memory is shared out. Dask cannot spill what swiftdask holds, so it holds only so much."""
 
+import ctypes
+import os
+import platform
 import threading
 import weakref
 from collections.abc import Hashable
@@ -13,6 +16,10 @@ _BASE_BYTES = 400_000_000
 _BLOCK_SHARE = 0.25
 _STATE_SHARE = 0.3
 
+# The numbers of two of glibc's settings, and the values that they get.
+_MALLOC_TRIM_THRESHOLD, _MOST_BYTES_UNRETURNED = -1, 2**24
+_MALLOC_MMAP_THRESHOLD, _LARGEST_REUSED_BYTES = -3, 2**21
+
 
 def block_room(memory_limit: int) -> int:
     """Return how many bytes of blocks a worker keeps. It reads the others again in each round."""
@@ -22,6 +29,18 @@ def block_room(memory_limit: int) -> int:
 def state_room(memory_limit: int) -> int:
     """Return how many bytes of warm starts a worker keeps. Its other blocks start cold in each round."""
     return int(_STATE_SHARE * max(memory_limit - _BASE_BYTES, 0))
+
+
+def reuse_scratch_memory() -> None:
+    """Let this process reuse a few megabytes of freed memory.
+
+    Dask's nanny by default has glibc return all but 64 kB at once. Every block would then fault its scratch
+    arrays in afresh, which costs a tenth of a pass. A threshold that the user has chosen is left alone.
+    """
+    if os.environ.get("MALLOC_TRIM_THRESHOLD_") == "65536" and platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_MALLOC_TRIM_THRESHOLD, _MOST_BYTES_UNRETURNED)
+        libc.mallopt(_MALLOC_MMAP_THRESHOLD, _LARGEST_REUSED_BYTES)
 
 
 class Room:

@@ -14,7 +14,7 @@ from distributed import get_worker
 from distributed.system import MEMORY_LIMIT
 
 from swiftdask.cluster.errors import LostError, UnreadableError
-from swiftdask.cluster.memory import Cache, Room, block_room, state_room
+from swiftdask.cluster.memory import Cache, Room, block_room, reuse_scratch_memory, state_room
 from swiftdask.cluster.residents import resident, settle
 from swiftdask.native.arrays import Array, Floats
 from swiftdask.runners.base import BlockWork, Contribution, Gathered, Result, Rows, take_rows
@@ -32,6 +32,7 @@ class _Resources:
         self.block_room, self.state_room = Room(block_room(limit)), Room(state_room(limit))
         self.in_order = ThreadRunner(worker.state.nthreads).in_order
         self.scratch: str = worker.local_directory
+        reuse_scratch_memory()
 
 
 _resources: weakref.WeakKeyDictionary[Any, _Resources] = weakref.WeakKeyDictionary()
