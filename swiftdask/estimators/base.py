@@ -191,8 +191,8 @@ class CPEstimator(TransformerMixin, BaseEstimator, ABC):  # type: ignore[misc]
 
     def fit_transform(self, X: Any, y: Any = None, **options: Any) -> Floats | pd.DataFrame:
         """Call `fit` with the options, and then `transform`."""
-        tensor = as_tensor(X)
-        return self.fit(tensor, y, **options).transform(tensor, client=options.get("client"))
+        tensor, client = as_tensor(X), y if is_client(y) else options.get("client")
+        return self.fit(tensor, y, **options).transform(tensor, client=client)
 
     def score(self, X: Any, y: Any = None) -> float:
         """Return how well the components predict new samples, in bits for each unit of their data.

@@ -45,6 +45,7 @@ class Checkpoints:
         self._data = {"entries": tensor.fingerprint(), "labels": _summary(labels, "labels")}
         self._settings = {name: _summary(value, name) for name, value in settings.items()}
         self._newest: Json = None
+        self._written: tuple[float, ...] = ()  # The times of the newest state, which tell it from all others.
         self._due = time.monotonic() + _LEAST_SECONDS_BETWEEN
 
     def open(self, *, resume: bool) -> Progress | None:
@@ -58,6 +59,7 @@ class Checkpoints:
                 )
             self._check_same_fit(archive.contents)
             progress = self._read(archive)
+            self._written = progress.seconds
             logger.info("Resuming after iteration %d, from %s", progress.iteration, self.root)
         elif resume:
             logger.info("There is no checkpoint at %s yet, so the fit starts from the beginning.", self.root)
@@ -71,7 +73,7 @@ class Checkpoints:
 
     def write(self, progress: Progress) -> None:
         """Write `progress` now. If the disk is full or the store is down, the fit and its checkpoint live."""
-        if self._newest is not None and self._newest["iteration"] == progress.iteration:
+        if progress.seconds == self._written:
             return
         began = time.monotonic()
         try:
@@ -79,7 +81,7 @@ class Checkpoints:
                 states = [_write_state(draft, progress), *filter(None, [self._newest])]
                 contents = {"data": self._data, "settings": self._settings, "states": states}
                 draft.commit(contents, keep=[state["generation"] for state in states])
-            self._newest = states[0]
+            self._newest, self._written = states[0], progress.seconds
         except (OSError, StoreError) as error:
             logger.warning("The checkpoint of iteration %d was not written: %s", progress.iteration, error)
         ended = time.monotonic()

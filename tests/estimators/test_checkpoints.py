@@ -136,6 +136,15 @@ def test_checkpoints_are_written_by_time_and_two_are_kept(tmp_path, monkeypatch)
     assert iterations("dear") == [5, 0]
 
 
+def test_the_last_start_is_written_though_an_earlier_one_took_as_many_iterations(tmp_path, monkeypatch):
+    monkeypatch.setattr(checkpoints, "_LEAST_SECONDS_BETWEEN", 0)
+    model = swift(max_iter=0, n_init=3, init="random").fit(TENSOR, checkpoint=tmp_path)
+    seen = []
+    again = swift(max_iter=0, n_init=3, init="random")
+    assert_same_model(again.fit(TENSOR, checkpoint=tmp_path, resume=True, observers=[seen.append]), model)
+    assert len(seen) == 1
+
+
 def test_a_damaged_state_falls_back_to_the_older_one_and_two_to_an_error(undisturbed, tmp_path):
     def damage(count):
         for state in open_archive(tmp_path, "checkpoint").contents["states"][:count]:
@@ -168,7 +177,7 @@ def test_a_full_disk_costs_neither_the_fit_nor_the_checkpoint_nor_a_saved_model(
 
 
 KILLED_AT_EVERY_STEP = """
-import itertools, os, shutil, signal, sys
+import itertools, os, re, shutil, signal, sys
 import swiftdask as sd
 from tests.fixtures.toy_work import counts
 
@@ -180,7 +189,9 @@ def is_killed_at(step, url):
     if (child := os.fork()) == 0:
         steps = itertools.count()
         def audit(event, arguments):
-            if event in ("os.rename", "shutil.rmtree") and next(steps) == step:
+            if event not in ("os.rename", "shutil.rmtree") or re.search("/(factors|memory)-", str(arguments)):
+                return  # One array stands for all.
+            if next(steps) == step:
                 os.kill(os.getpid(), signal.SIGKILL)
         sys.addaudithook(audit)
         fit(url, 3)
@@ -203,7 +214,7 @@ def test_the_driver_is_killed_at_every_step_of_writing(tmp_path, pytestconfig):
     )
     for writing, survivors in [("first", {0, 3}), ("third", {2, 3})]:
         results = [resumed(folder, init="random", max_iter=6) for folder in tmp_path.glob(f"{writing}-*")]
-        assert len(results) > 10
+        assert len(results) > 8
         assert {first for _, first in results} == survivors
         for model, _ in results:
             assert_same_model(model, expected)

@@ -1,0 +1,114 @@
+"""Every later version must open what an earlier one wrote.
+
+Each folder in ``released`` was written by ``python -m tests.storage.test_released_formats FOLDER`` at that
+format version. Add one for a new version, and never write a released one again.
+"""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import swiftdask as sd
+from swiftdask.costs.resolve import resolve_costs
+from swiftdask.runners.threads import ThreadRunner
+from swiftdask.storage.archive import FORMAT_VERSION
+from swiftdask.storage.encoding import decode, encode
+from swiftdask.storage.tensor_store import open_tensor, write_tensor
+
+RELEASED = sorted((Path(__file__).parent / "released").glob("version*"))
+
+DENSE = np.arange(48).reshape(4, 4, 3) % 5 / 2
+LABELS = {
+    "patient": pd.Index([10, 20, 30, 40]),
+    "drug": pd.Index(["A.1", "A.2", "B.1", "é.1"]),
+    "month": pd.period_range("2024-11", periods=3, freq="M"),
+}
+TENSOR = sd.SparseTensor(
+    np.argwhere(DENSE), DENSE[DENSE > 0], DENSE.shape, modes=list(LABELS), labels=LABELS, attrs={"note": 1}
+)
+
+
+def drug_cost(recipe):
+    with ThreadRunner(1) as runner:
+        return resolve_costs([None, recipe, None], TENSOR, runner, rho=None)[1]
+
+
+def write_formats(folder):
+    write_tensor(TENSOR, folder / "tensor")
+    model = sd.SWIFT(2, costs={"drug": 1 - np.eye(4), "month": sd.costs.Line()}, max_iter=2, tol=0)
+    model.fit(TENSOR, checkpoint=folder / "checkpoint").save(folder / "model")
+
+    costs = sd.costs
+    places = pd.DataFrame({"lat": [1.0, 2, 3, 5], "lon": [4.0, 3, 1, 1]}, LABELS["drug"])
+    recipes = [
+        costs.Features(places),
+        costs.Features(places, "euclidean"),
+        costs.Haversine(places),
+        costs.Cycle(np.arange(4)),
+        costs.Hierarchy(separator="."),
+        costs.Sets(pd.Series(["a|b", "b", "c", "a|c"], LABELS["drug"])),
+        costs.Neighbours(costs.Cosine(), k=2),
+        costs.Uniform(),
+    ]
+    expected = {
+        "objective": model.objective_,
+        "factors": [factor.tolist() for factor in model.factors_],
+        "loadings": model.transform(TENSOR).to_numpy().tolist(),
+        "costs": encode([[recipe, (cost := drug_cost(recipe)), cost.to_dense()] for recipe in recipes], "c"),
+    }
+    (folder / "expected.json").write_text(json.dumps(expected))
+
+
+@pytest.fixture(params=RELEASED, ids=lambda folder: folder.name)
+def folder(request):
+    return request.param
+
+
+@pytest.fixture
+def expected(folder):
+    return json.loads((folder / "expected.json").read_text())
+
+
+def test_every_version_is_represented():
+    assert {folder.name for folder in RELEASED} == {f"version{n + 1}" for n in range(FORMAT_VERSION)}
+
+
+def test_the_store_opens(folder):
+    stored = open_tensor(folder / "tensor")
+    np.testing.assert_array_equal(stored.load().to_dense(), DENSE)
+    assert stored.attrs == {"note": 1}
+    for mode, labels in TENSOR.labels.items():
+        pd.testing.assert_index_equal(stored.labels[mode], labels)
+
+
+def test_the_model_loads_and_transforms_as_it_did(folder, expected):
+    model = sd.load_model(folder / "model")
+    assert model.objective_ == expected["objective"]
+    assert [factor.tolist() for factor in model.factors_] == expected["factors"]
+    assert set(model.components()["mode"]) == set(LABELS)
+    np.testing.assert_allclose(model.transform(TENSOR), expected["loadings"], rtol=0.02, atol=0.02)
+
+
+@pytest.mark.parametrize("is_stored", [True, False])
+def test_the_checkpoint_resumes(folder, tmp_path, is_stored):
+    earlier = sd.load_model(folder / "model")
+    checkpoint = shutil.copytree(folder / "checkpoint", tmp_path / "checkpoint")
+    model = sd.SWIFT(**earlier.get_params() | {"max_iter": 5})
+    model.fit(open_tensor(folder / "tensor") if is_stored else TENSOR, checkpoint=checkpoint, resume=True)
+    pd.testing.assert_frame_equal(model.history_[:2], earlier.history_[:2])
+    assert model.objective_ < earlier.objective_
+
+
+def test_every_kind_of_cost_is_still_understood(expected):
+    for recipe, cost, matrix in decode(expected["costs"]):
+        np.testing.assert_allclose(cost.to_dense(), matrix, atol=1e-6)
+        assert drug_cost(recipe).size == 4
+
+
+if __name__ == "__main__":
+    write_formats(Path(sys.argv[1]))
