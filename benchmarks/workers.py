@@ -16,6 +16,15 @@ def seconds_an_iteration(model: sd.SWIFT, tensor: sd.SparseTensor, client: Clien
     return float(np.median(np.diff(model.fit(tensor, client=client).history_["seconds"])))
 
 
+def on_workers(count: int, model: sd.SWIFT, tensor: sd.SparseTensor) -> float:
+    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with (
+        LocalCluster(n_workers=count, threads_per_worker=1, **loopback) as cluster,
+        Client(cluster) as client,
+    ):
+        return seconds_an_iteration(model, tensor, client)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data_folder")
@@ -27,13 +36,7 @@ def main() -> None:
     costs, start = workloads.cosine_costs(tensor), workloads.random_start(tensor, 20)
     model = sd.SWIFT(20, lam=1.0, costs=costs, init=start, max_iter=arguments.iterations, tol=0, n_jobs=1)
     thread = seconds_an_iteration(model, tensor, None)
-    with (
-        LocalCluster(2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0") as cluster,
-        Client(cluster) as client,
-    ):
-        two = seconds_an_iteration(model, tensor, client)
-        client.retire_workers([min(client.nthreads())])
-        one = seconds_an_iteration(model, tensor, client)
+    one, two = (on_workers(count, model, tensor) for count in (1, 2))
     print(f"one thread   {thread:.3f} s an iteration")
     print(f"one worker   {one:.3f} s")
     print(f"two workers  {two:.3f} s: {one / two:.2f} times one worker, {thread / two:.2f} times one thread")

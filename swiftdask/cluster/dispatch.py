@@ -99,7 +99,7 @@ class Dispatcher:
         shared: Sequence[Any],
         tasks: Mapping[Key, _Cargo],
         workers: Collection[str],
-    ) -> Any:
+    ) -> list[Future[Any]]:
         """Start tasks that call `function` with the shared values and then their own."""
         common, *own = self._ship([([function, *shared], workers), *tasks.values()], workers, function)
         graph = {key: _task(key, [*common, *given]) for key, given in zip(tasks, own, strict=True)}

@@ -96,17 +96,18 @@ def _estimator_class(name: str) -> "type[CPEstimator]":
     from swiftdask.estimators.base import CPEstimator
 
     getattr(swiftdask, name, None)  # A public name is imported on first use.
-    matches = [found for found in _descendants(CPEstimator) if class_name(found) == name]
+    subclasses = _descendants(CPEstimator.__subclasses__())
+    matches = [found for found in subclasses if class_name(found) == name]
     if not matches:
         remedy = "Import its class first" if "." in name else "Upgrade swiftdask"
         raise StoreError(f"The stored estimator is a {name}, which is not known here. {remedy}.")
     return matches[-1]
 
 
-def _descendants(base: "type[CPEstimator]") -> "Iterator[type[CPEstimator]]":
-    for subclass in base.__subclasses__():
+def _descendants(classes: "list[type[CPEstimator]]") -> "Iterator[type[CPEstimator]]":
+    for subclass in classes:
         yield subclass
-        yield from _descendants(subclass)
+        yield from _descendants(subclass.__subclasses__())
 
 
 def _without_samples(model: "CPEstimator") -> "CPEstimator":
