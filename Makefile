@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo lint test lock
+.PHONY: setup demo benchmark lint test lock
 
 setup: .venv/installed
 
@@ -15,6 +15,10 @@ $(BIN)/uv:
 
 demo: setup
 	$(BIN)/python examples/flights.py
+
+benchmark: setup
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint requirements.lock --group benchmarks
+	$(BIN)/python -m benchmarks.speed $(DATA)
 
 lint: setup
 	$(BIN)/ruff check .
