@@ -53,7 +53,9 @@ def products_time(tensor, rank):
         fibres = sum(block.n_fibres for block in tensor.blocks(mode))
         for left, right in (weights, transposed), (model, factor), (weights.T, model):
             many = np.broadcast_to(left, (repeats, *left.shape))
-            out = np.lib.stride_tricks.as_strided(one := left @ right, (repeats, *one.shape), (0, *one.strides))
+            out = np.lib.stride_tricks.as_strided(
+                one := left @ right, (repeats, *one.shape), (0, *one.strides)
+            )
             seconds += best_time(partial(np.matmul, many, right, out=out))[0] * fibres / (tile * repeats)
     return seconds
 
@@ -104,7 +106,12 @@ def cores(folder):
     estimator.set_params(n_jobs=2)
     two = timed()
     yield "two threads", f"{1e3 * two:.0f}", f"{one / two:.2f}x", ""
-    settings = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    settings = {
+        "n_workers": 2,
+        "threads_per_worker": 1,
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+    }
     with LocalCluster(**settings) as cluster, Client(cluster) as client:
         two = timed(client=client)
     yield "two Dask workers", f"{1e3 * two:.0f}", f"{one / two:.2f}x", ""
@@ -138,7 +145,15 @@ def cliffs(folder):
 
 def growth(_):
     """Repeat the paper's scalability experiment. Each figure is the milliseconds of an iteration."""
-    yield "samples", "published, all columns", "published", "swiftdask", "default costs", "pyttb APR", "GenTen GCP"
+    yield (
+        "samples",
+        "published, all columns",
+        "published",
+        "swiftdask",
+        "default costs",
+        "pyttb APR",
+        "GenTen GCP",
+    )
     for samples in (100, 400, 1600, 6400):
         tensor = uniform_tensor((samples, 40, 40), 10 * samples)
         estimator = paper_setting(tensor, 20) if samples <= 1600 else None

@@ -55,14 +55,20 @@ def waits(folder):
             "`read`": partial(sd.read, path, modes=MODES, value="count"),
             "blocks of every mode": blocks,
             "`transform`": partial(model.transform, tensor),
-            "`wasserstein_distance`, relaxed": partial(sd.wasserstein_distance, others, tensor, model.costs_, lam=1),
+            "`wasserstein_distance`, relaxed": partial(
+                sd.wasserstein_distance, others, tensor, model.costs_, lam=1
+            ),
             "`save`": partial(model.save, saved, overwrite=True),
             "`load_model`": partial(sd.load_model, saved),
             "`swiftdask --help`": command("--help"),
             "`swiftdask info`": command("info", *table),
             "`swiftdask ingest`": command("ingest", *table, "-o", store, "--force"),
-            "`swiftdask fit --max-iter 0`": command("fit", *table, "--rank", 20, "--max-iter", 0, "-o", fitted, "--force"),
+            "`swiftdask fit --max-iter 0`": command(
+                "fit", *table, "--rank", 20, "--max-iter", 0, "-o", fitted, "--force"
+            ),
             "`swiftdask fit` of 60 rows": command(*fit_small),
-            "the same on first use, compiling": command(*fit_small, NUMBA_CACHE_DIR=str(Path(scratch, "cache"))),
+            "the same on first use, compiling": command(
+                *fit_small, NUMBA_CACHE_DIR=str(Path(scratch, "cache"))
+            ),
         }.items():
             yield what, f"{best_time(run)[0]:.2f}"
