@@ -12,8 +12,9 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global
-from numba.extending import intrinsic, lower_builtin, models, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_jitable, register_model
 
 from swiftdask.native.jit import routine
 
@@ -82,6 +83,47 @@ def store(_: Any, array: Any, position: Any, value: Any) -> Any:
     return types.void(array, position, value), emit
 
 
+def _first_lanes(context: Any, builder: Any, count: Any, count_type: Any) -> Any:
+    limit = _broadcast(builder, context.cast(builder, count, count_type, types.int32))
+    return builder.icmp_signed("<", _lanes(range(LANES)), limit)
+
+
+def _call_masked(builder: Any, action: str, dtype: Any, result: Any, operands: list[Any]) -> Any:
+    signature = ir.FunctionType(result, [operand.type for operand in operands])
+    name = f"llvm.masked.{action}.v{LANES}f{dtype.bitwidth}.p0"
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), operands)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def load_first(_: Any, array: Any, position: Any, count: Any) -> Any:
+    """Read up to `count` lanes, with zeros in the others. The array needs no padding."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address, mask = (
+            _address(context, builder, signature, arguments),
+            _first_lanes(context, builder, arguments[2], count),
+        )
+        zeros = ir.Constant(context.get_value_type(signature.return_type), None)
+        return _call_masked(builder, "load", array.dtype, zeros.type, [address, _LANE(1), mask, zeros])
+
+    return Vector(array.dtype)(array, position, count), emit
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def store_first(_: Any, array: Any, position: Any, count: Any, value: Any) -> Any:
+    """Write up to `count` lanes, in the array's precision. The array needs no padding."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address, mask = (
+            _address(context, builder, signature, arguments),
+            _first_lanes(context, builder, arguments[2], count),
+        )
+        vector = _convert(context, builder, arguments[3], value, Vector(array.dtype))
+        _call_masked(builder, "store", array.dtype, ir.VoidType(), [vector, address, _LANE(1), mask])
+
+    return types.void(array, position, count, value), emit
+
+
 @intrinsic  # type: ignore[untyped-decorator]
 def like(_: Any, array: Any, value: Any) -> Any:
     """Return a number or a vector as a vector in the array's precision."""
@@ -97,8 +139,7 @@ def first(_: Any, count: Any, vector: Any, fill: Any) -> Any:
     """Keep the first `count` lanes, and put `fill` in the others."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        limit = _broadcast(builder, context.cast(builder, arguments[0], count, types.int32))
-        kept = builder.icmp_signed("<", _lanes(range(LANES)), limit)
+        kept = _first_lanes(context, builder, arguments[0], count)
         return builder.select(kept, arguments[1], _convert(context, builder, arguments[2], fill, vector))
 
     return vector(count, vector, fill), emit
@@ -193,6 +234,7 @@ def magnitude(vector: Any) -> Any:
     return maximum(vector, 0.0 - vector)
 
 
+@register_jitable  # type: ignore[untyped-decorator]
 def padded(length: int) -> int:
     """Round a length up to whole vectors."""
     return -(-length // LANES) * LANES

@@ -10,6 +10,7 @@ that they `receive` from the plan, and the shares of t that they `want`. docs/mo
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -37,6 +38,14 @@ from swiftdask.transport.step_kernels import FIRST_RADIUS, take_back, take_step
 _MOST_EVALUATIONS = 5000
 
 
+class Value(NamedTuple):
+    """φ in parts, as ``log(plan) / q + log(wanted) / κ + rest``. Most fibres never need the logarithms."""
+
+    plan: float
+    wanted: float
+    rest: float
+
+
 @routine
 def solve(
     problem: Problem,
@@ -46,11 +55,11 @@ def solve(
     cells: int,
     a: Array,
     ratios: Array,
-) -> tuple[float, float, float, int]:
+) -> tuple[Value, float, int]:
     """Solve the fibre whose `b`, `y` and `starts` are in `scratch`, and leave a better y there.
 
-    `ratios` receives Δ / a up to a constant. Returns the sum of ``a * ratios``, the logarithm of the plan's
-    mass, the divergence that remains, and the number of evaluations.
+    `ratios` receives Δ / a up to a constant, and the value's `plan` is the sum of ``a * ratios``. Returns
+    that value, the divergence that remains, and the number of evaluations.
     """
     q, kappa = problem.q, problem.kappa
     table, starts = problem.table, scratch.starts
@@ -64,18 +73,19 @@ def solve(
         store(scratch.step, j, 0)
         store(scratch.gradient, j, 0)
 
-    level = plan = value = divergence = slope = 0.0
-    lowest, evaluations, going = np.inf, 0, True
+    value = lowest = Value(1.0, 1.0, np.inf)
+    level = divergence = slope = 0.0
+    evaluations, going = 0, True
     while going:
         evaluations += 1
         if not problem.is_log or _drift(scratch, entries) > problem.span:
             _lower_to_zero(scratch.y, entries)
             if problem.is_log:
                 level = _anchor(problem, scratch, targets, entries, cells)
-        log_wanted = _scalings(scratch, entries, kappa)
+        wanted, bottom = _scalings(scratch, entries, kappa)
         spread(table, starts, targets, entries, cells, scratch.v, scratch.inverse)
         plan = _marginal(scratch, cells, q, a, ratios)
-        value = math.log(plan) / q + level + problem.log_scale + log_wanted / kappa
+        value = Value(plan, wanted, level + problem.log_scale - bottom)
         if entries == 1 or not plan > 0:
             break
         sums = scratch.receives, scratch.squares
@@ -83,12 +93,17 @@ def solve(
         divergence, end_slope = _compare(scratch, entries, plan)
         going = divergence > problem.tolerance and evaluations < _MOST_EVALUATIONS
         # By convexity, a step that still slopes down has gained, whatever rounding says of the values.
-        if going and value > lowest and end_slope > 0:
+        if going and end_slope > 0 and _rise(lowest, value, q, kappa) > 0:
             slope = take_back(scratch, entries, slope, end_slope)
         else:
             # After the last evaluation, this gives the next sweep a better start for nothing.
             lowest, slope = value, take_step(scratch, entries, q, kappa, slope, end_slope)
-    return plan, value * q * kappa / (q + kappa), divergence, evaluations
+    return value, divergence, evaluations
+
+
+@routine
+def _rise(old: Value, new: Value, q: float, kappa: float) -> float:
+    return math.log(new.plan / old.plan) / q + math.log(new.wanted / old.wanted) / kappa + new.rest - old.rest
 
 
 @routine
@@ -97,7 +112,7 @@ def _drift(scratch: Scratch, entries: int) -> float:
     drift = like(scratch.y, 0)
     for j in range(0, entries, LANES):
         drift = maximum(drift, first(entries - j, magnitude(load(scratch.y, j) - load(scratch.anchor, j)), 0))
-    return float(largest(drift))
+    return np.float64(largest(drift))
 
 
 @routine
@@ -121,8 +136,8 @@ def _anchor(problem: Problem, scratch: Scratch, targets: Indices | None, entries
 
 
 @routine
-def _scalings(scratch: Scratch, entries: int, kappa: float) -> float:
-    """Set `v` and `wants` from y, and return log Σt."""
+def _scalings(scratch: Scratch, entries: int, kappa: float) -> tuple[float, float]:
+    """Set `v` and `wants` from y. Return Σt with y measured from its least, and that least."""
     lowest = like(scratch.y, np.inf)
     for j in range(0, entries, LANES):
         y = load(scratch.y, j)
@@ -134,10 +149,10 @@ def _scalings(scratch: Scratch, entries: int, kappa: float) -> float:
         t = load(scratch.b, j) * exp((bottom - load(scratch.y, j)) * kappa)
         store(scratch.wants, j, t)
         sums += t
-    wanted = float(total(sums))
+    wanted = np.float64(total(sums))
     for j in range(0, entries, LANES):
         store(scratch.wants, j, load(scratch.wants, j) * (1 / wanted))
-    return math.log(wanted) - kappa * float(bottom)
+    return wanted, np.float64(bottom)
 
 
 @routine
@@ -155,7 +170,7 @@ def _marginal(scratch: Scratch, cells: int, q: float, a: Array, ratios: Array) -
         store(ratios, i, ratio)
         store(scratch.delta, i, delta)
         sums += delta
-    return float(total(sums))
+    return np.float64(total(sums))
 
 
 @routine
@@ -171,4 +186,4 @@ def _compare(scratch: Scratch, entries: int, plan: float) -> tuple[float, float]
         store(scratch.shortfall, j, shortfall)
         divergence += (wants - receives) * shortfall
         slope += (receives - wants) * load(scratch.step, j)
-    return float(total(divergence)), float(total(slope))
+    return np.float64(total(divergence)), np.float64(total(slope))

@@ -21,12 +21,13 @@ def log_span(precision: Any) -> float:
 
 
 class Table(NamedTuple):
-    """Columns of K / exp(log_scale), flat and `stride` apart, or their logarithms if `is_log`."""
+    """The first fields of a `Problem`."""
 
     values: Array
     stride: int
     is_log: bool
     log_scale: float
+    span: float
 
 
 class GibbsKernel:
@@ -46,8 +47,8 @@ class GibbsKernel:
         return np.arange(self.cost.size, dtype=np.int32)
 
     def runs(self, block: FibreBlock, precision: Any) -> Iterator[tuple[slice, Table, Indices]]:
-        """Yield runs of the block's fibres, each with a table and its nonzeros' columns in that table."""
-        indices, size = block.column(block.mode), self.cost.size
+        """Yield runs of the block's fibres, each with a table and the column in it of each of the block's rows."""
+        indices, size = block.rows[block.mode], self.cost.size
         if isinstance(self.cost, DenseCost | NeighbourCost) or size**2 <= _MOST_TABLE_ENTRIES:
             yield slice(0, block.n_fibres), self._whole_table(precision), indices
             return
@@ -55,8 +56,10 @@ class GibbsKernel:
         while first < block.n_fibres:
             fitting = np.searchsorted(block.offsets, block.offsets[first] + _MOST_TABLE_ENTRIES // (4 * size))
             last = int(np.clip(fitting, first + 1, block.n_fibres))
-            distinct, columns = renumber(indices[block.offsets[first] : block.offsets[last]])
-            yield slice(first, last), self._table(self.cost.columns(distinct), precision), columns
+            held = np.unique(block.positions[block.offsets[first] : block.offsets[last]])
+            columns = np.zeros_like(indices)
+            columns[held] = np.arange(len(held))
+            yield slice(first, last), self._table(self.cost.columns(indices[held]), precision), columns
             first = last
 
     def _whole_table(self, precision: Any) -> Table:
@@ -78,4 +81,6 @@ class GibbsKernel:
         is_log = isinstance(self.cost, NeighbourCost) or bool(-table.min() > log_span(precision))
         if not is_log:
             np.exp(table, out=table)
-        return Table(frozen(table.ravel()), padded(length), is_log, -self.rho * cheapest - 1)
+        return Table(
+            frozen(table.ravel()), padded(length), is_log, -self.rho * cheapest - 1, log_span(precision)
+        )

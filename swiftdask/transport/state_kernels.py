@@ -2,7 +2,12 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from swiftdask.native.arrays import Array, Offsets
+from swiftdask.native.jit import kernel
+from swiftdask.native.simd import LANES, padded
+from swiftdask.transport.product_kernels import GROUP
 
 
 class Problem(NamedTuple):
@@ -55,3 +60,30 @@ class Scratch(NamedTuple):
     starts: Offsets
     own_starts: Offsets
     own_table: Array
+
+
+@kernel
+def aligned_matrix(rows: int, columns: int, example: Array) -> Array:
+    """Return zeros of the example's type that start on a cache line, as `aligned_zeros` does in Python."""
+    room = np.zeros(rows * columns + LANES, example.dtype)
+    skipped = -np.int64(room.ctypes.data) % 64 // room.itemsize
+    return room[skipped : skipped + rows * columns].reshape(rows, columns)
+
+
+@kernel
+def new_scratch(problem: Problem, entries: int, cells: int) -> Scratch:
+    """Allocate working arrays for fibres with up to so many entries and cells."""
+    room = padded(entries + GROUP)
+    c, e = (
+        aligned_matrix(np.intp(3), padded(cells), problem.table),
+        aligned_matrix(np.intp(13), room, problem.table),
+    )
+    own_table = aligned_matrix((entries + GROUP) * problem.is_log, problem.stride, problem.table).ravel()
+    starts, own_starts = np.empty(room, np.int64), np.empty(room, np.int64)
+    for j in range(room):
+        own_starts[j] = j * problem.stride
+    return Scratch(
+        c[0], c[1], c[2],
+        e[0], e[1], e[2], e[3], e[4], e[5], e[6], e[7], e[8], e[9], e[10], e[11], e[12],
+        starts, own_starts, own_table,
+    )  # fmt: skip

@@ -5,6 +5,8 @@ entry therefore keeps its own trust radius, which shrinks when it overshoots and
 Full Newton steps cost more than the evaluations that they save, and so does a longer secant memory.
 """
 
+import numpy as np
+
 from swiftdask.native.jit import routine
 from swiftdask.native.simd import LANES, if_positive, like, load, magnitude, maximum, minimum, store, total
 from swiftdask.transport.state_kernels import Scratch
@@ -89,4 +91,4 @@ def _draft_step(scratch: Scratch, entries: int, slope: float, inverse_curvature:
         draft = maximum(minimum(draft, radius), 0.0 - radius)
         store(scratch.draft, j, draft)
         sums += (load(scratch.receives, j) - load(scratch.wants, j)) * draft
-    return float(total(sums))
+    return np.float64(total(sums))
