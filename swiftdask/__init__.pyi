@@ -31,6 +31,7 @@ from .estimators.persistence import load_model as load_model
 from .estimators.swift import SWIFT as SWIFT
 from .formats.documents import from_documents as from_documents
 from .service.client import Job as Job
+from .service.client import JobError as JobError
 from .service.client import jobs as jobs
 from .service.client import submit as submit
 from .storage.errors import StoreError as StoreError

@@ -28,6 +28,6 @@ def frozen(array: Array) -> Array:
 def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Array:
     """Return zeros that start on a cache line, so that no SIMD vector straddles two."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    room: Array = np.zeros(size + _CACHE_LINE, np.uint8)
+    room = np.zeros(size + _CACHE_LINE, np.uint8)
     skipped = -room.ctypes.data % _CACHE_LINE
-    return room[skipped : skipped + size].view(dtype).reshape(shape)
+    return np.ndarray(shape, dtype, room, skipped)

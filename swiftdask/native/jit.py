@@ -15,6 +15,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
+from numba.extending import register_jitable
 
 logger = logging.getLogger(__name__)
 
@@ -22,6 +23,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # No flag here assumes finite values: forbidden moves have infinite cost.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz"}}
+_INTERNAL = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
 
 def kernel(function: Function) -> Function:
@@ -43,8 +45,13 @@ def routine(function: Function) -> Function:
 
     It cannot allocate, and in return pays for no reference counts on the arrays that it is given.
     """
-    options = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
-    return cast(Function, numba.njit(**_OPTIONS, **options)(function))
+    return cast(Function, numba.njit(**_OPTIONS, **_INTERNAL, _nrt=False, forceinline=True)(function))
+
+
+def allocator(function: Function) -> Function:
+    """Compile a function that only kernels call, and that makes arrays."""
+    # Unlike njit, this compiles once for all the integer constants that the function is called with.
+    return cast(Function, register_jitable(**_OPTIONS, **_INTERNAL)(function))
 
 
 @functools.cache

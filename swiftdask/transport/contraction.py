@@ -56,13 +56,8 @@ class TransportWork:
         log_v = np.zeros(block.nnz, np.float32) if state is None else state.copy()
         own_sums, totals = np.zeros(own.shape), np.zeros(3)
         for run, table, columns in kernel.runs(block, settings.precision):
-            inputs = (
-                block.keys[run],
-                block.offsets[run.start : run.stop + 1],
-                block.positions,
-                block.values,
-                columns,
-            )
+            offsets = block.offsets[run.start : run.stop + 1]
+            inputs: list[Array] = [block.keys[run], offsets, block.positions, block.values, columns]
             fibres = Fibres._make([*map(frozen, inputs), log_v, stacked, other_sums, bounds, totals])
             problem = Problem(*table, q, kappa, float(settings.tolerance))
             if isinstance(kernel.cost, NeighbourCost):

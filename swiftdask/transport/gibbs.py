@@ -47,7 +47,7 @@ class GibbsKernel:
         return np.arange(self.cost.size, dtype=np.int32)
 
     def runs(self, block: FibreBlock, precision: Any) -> Iterator[tuple[slice, Table, Indices]]:
-        """Yield runs of the block's fibres, each with a table and the column in it of each of the block's rows."""
+        """Yield runs of the block's fibres, each with a table and the column in it of each position."""
         indices, size = block.rows[block.mode], self.cost.size
         if isinstance(self.cost, DenseCost | NeighbourCost) or size**2 <= _MOST_TABLE_ENTRIES:
             yield slice(0, block.n_fibres), self._whole_table(precision), indices

@@ -75,10 +75,10 @@ def _add_transposed_product(pushes: Floats, own: Floats, own_sums: Floats) -> No
 def graph_pass(
     problem: Problem, fibres: Fibres, own: Floats, own_sums: Floats, rows: Indices, neighbours: Indices
 ) -> None:
-    """Solve fibres on the cells that their entries reach in a neighbour graph. `own` has only these `rows`."""
+    """Solve fibres on the cells that they reach in a neighbour graph. `own` has only these `rows`."""
     rank, entries = own.shape[1], most_entries(fibres)
     most_cells = min(len(rows), entries * neighbours.shape[1]) + 1
-    tile, scratch = new_tile(fibres, np.intp(1)), new_scratch(problem, entries, most_cells)
+    tile, scratch = new_tile(fibres, 1), new_scratch(problem, entries, most_cells)
     products, pulls = tile.products[0], np.empty(tile.products.shape[1])
     model, ratios = np.empty_like(scratch.delta), np.empty_like(scratch.delta)
     targets, reached = np.empty((entries, neighbours.shape[1]), np.int32), np.empty(most_cells, np.int32)
@@ -123,7 +123,7 @@ def _reach(
     targets: Indices,
     reached: Indices,
 ) -> int:
-    """Number the rows that a fibre reaches as its cells, and count them. `cell_of` is -1 between calls."""
+    """List the rows that a fibre reaches, which are its cells, and count them. `cell_of` is -1 between calls."""
     cells, start = 0, fibres.offsets[fibre]
     for j in range(fibres.offsets[fibre + 1] - start):
         for move in range(neighbours.shape[1]):

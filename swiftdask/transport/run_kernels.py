@@ -10,7 +10,7 @@ import numpy as np
 
 from swiftdask.native.arrays import Array, Floats, Indices, Offsets
 from swiftdask.native.elementary import exp, log
-from swiftdask.native.jit import kernel, routine
+from swiftdask.native.jit import allocator, routine
 from swiftdask.native.simd import (
     LANES,
     first,
@@ -71,7 +71,7 @@ class Tile(NamedTuple):
     divergences: Floats
 
 
-@kernel
+@allocator
 def new_tile(fibres: Fibres, places: int) -> Tile:
     """Allocate a tile."""
     products, numbers = np.zeros((places, fibres.factors.shape[1])), np.zeros((5, padded(places)))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from swiftdask.native.arrays import Array, Offsets
-from swiftdask.native.jit import kernel
+from swiftdask.native.jit import allocator
 from swiftdask.native.simd import LANES, padded
 from swiftdask.transport.product_kernels import GROUP
 
@@ -62,7 +62,7 @@ class Scratch(NamedTuple):
     own_table: Array
 
 
-@kernel
+@allocator
 def aligned_matrix(rows: int, columns: int, example: Array) -> Array:
     """Return zeros of the example's type that start on a cache line, as `aligned_zeros` does in Python."""
     room = np.zeros(rows * columns + LANES, example.dtype)
@@ -70,14 +70,12 @@ def aligned_matrix(rows: int, columns: int, example: Array) -> Array:
     return room[skipped : skipped + rows * columns].reshape(rows, columns)
 
 
-@kernel
+@allocator
 def new_scratch(problem: Problem, entries: int, cells: int) -> Scratch:
     """Allocate working arrays for fibres with up to so many entries and cells."""
     room = padded(entries + GROUP)
-    c, e = (
-        aligned_matrix(np.intp(3), padded(cells), problem.table),
-        aligned_matrix(np.intp(13), room, problem.table),
-    )
+    c = aligned_matrix(3, padded(cells), problem.table)
+    e = aligned_matrix(13, room, problem.table)
     own_table = aligned_matrix((entries + GROUP) * problem.is_log, problem.stride, problem.table).ravel()
     starts, own_starts = np.empty(room, np.int64), np.empty(room, np.int64)
     for j in range(room):
