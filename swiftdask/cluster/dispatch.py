@@ -62,6 +62,13 @@ class Dispatcher:
             self._await_workers()
         return self._threads
 
+    def capacities(self) -> list[tuple[int, int | None]]:
+        """Return each worker's number of threads and its memory limit. Wait for one, if there are none."""
+        self.workers()
+        if not (workers := self._client.scheduler_info(n_workers=-1)["workers"]):
+            raise LostError("The last worker left the cluster.")
+        return [(worker["nthreads"], worker["memory_limit"]) for worker in workers.values()]
+
     def submit(
         self, function: Callable[..., Any], shared: Sequence[Any], own: Mapping[str, Sequence[Any]]
     ) -> dict[str, Future[Any]]:

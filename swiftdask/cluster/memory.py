@@ -11,10 +11,12 @@ from typing import Any, Generic, TypeVar
 Value = TypeVar("Value")
 
 # What Python and the libraries take before any work.
-_BASE_BYTES = 400_000_000
-# The rest is for a round's factor rows and sums, and keeps the worker under the 80% at which Dask pauses it.
+BASE_BYTES = 400_000_000
+# The rest is for kernels and the blocks in hand, and keeps the worker under the 80% at which Dask pauses it.
 _BLOCK_SHARE = 0.25
 _STATE_SHARE = 0.3
+# A round's factor rows and their sums, and those of the last round until Dask forgets them.
+ROW_COPIES = 4
 
 # The numbers of two of glibc's settings, and the values that they get.
 _MALLOC_TRIM_THRESHOLD, _MOST_BYTES_UNRETURNED = -1, 2**24
@@ -22,13 +24,13 @@ _MALLOC_MMAP_THRESHOLD, _LARGEST_REUSED_BYTES = -3, 2**21
 
 
 def block_room(memory_limit: int) -> int:
-    """Return how many bytes of blocks a worker keeps. It reads the others again in each round."""
-    return int(_BLOCK_SHARE * max(memory_limit - _BASE_BYTES, 0))
+    """Return how many bytes a worker has for factor rows, and then for blocks. Others are read each round."""
+    return int(_BLOCK_SHARE * max(memory_limit - BASE_BYTES, 0))
 
 
 def state_room(memory_limit: int) -> int:
     """Return how many bytes of warm starts a worker keeps. Its other blocks start cold in each round."""
-    return int(_STATE_SHARE * max(memory_limit - _BASE_BYTES, 0))
+    return int(_STATE_SHARE * max(memory_limit - BASE_BYTES, 0))
 
 
 def reuse_scratch_memory() -> None:
@@ -51,6 +53,10 @@ class Room:
         self.lock = threading.Lock()
         self.caches: weakref.WeakSet[Cache[Any]] = weakref.WeakSet()
 
+    def spare(self) -> int:
+        """Return how many bytes are not taken. Call it with the lock held."""
+        return self.nbytes - sum(cache.nbytes for cache in self.caches)
+
 
 class Cache(Generic[Value]):
     """Keeps what it is offered while there is room.
@@ -59,7 +65,7 @@ class Cache(Generic[Value]):
     """
 
     def __init__(self, room: Room) -> None:
-        self.nbytes = 0
+        self.nbytes = self._reserved = 0
         self._room = room
         self._entries: dict[Hashable, tuple[Value, int]] = {}
         with room.lock:
@@ -73,8 +79,20 @@ class Cache(Generic[Value]):
         """Drop what `key` held, keep `value` in its place if that fits, and say whether it did."""
         with self._room.lock:
             self.nbytes -= self._entries.pop(key, (None, 0))[1]
-            fits = sum(cache.nbytes for cache in self._room.caches) + nbytes <= self._room.nbytes
+            fits = nbytes <= self._room.spare()
             if fits:
                 self._entries[key] = (value, nbytes)
                 self.nbytes += nbytes
             return fits
+
+    def reserve(self, nbytes: int) -> dict[Any, Value]:
+        """Keep at least so much of the room for another use. Return the values that had to go, by key."""
+        evicted = {}
+        with self._room.lock:
+            self.nbytes += max(nbytes - self._reserved, 0)
+            self._reserved = max(nbytes, self._reserved)
+            while self._entries and self._room.spare() < 0:
+                key, (value, freed) = self._entries.popitem()
+                evicted[key] = value
+                self.nbytes -= freed
+        return evicted

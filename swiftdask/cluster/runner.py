@@ -80,6 +80,10 @@ class DaskRunner:
     def sweep(self, work: BlockWork[Settings], blocks: Sequence[BlockSource]) -> Sweep[Settings]:
         return _DaskSweep(self, work, blocks)
 
+    def capacities(self) -> list[tuple[int, int | None]]:
+        """Return each worker's number of threads and its memory limit, if it has one."""
+        return self._persist(self._dispatcher.capacities)
+
     def on_shelves(self, attempt: Callable[["_Shelves"], Result]) -> Result:
         """Call `attempt` with shelves on the present workers, again if something is lost on the way."""
 

@@ -14,7 +14,7 @@ from distributed import get_worker
 from distributed.system import MEMORY_LIMIT
 
 from swiftdask.cluster.errors import LostError, UnreadableError
-from swiftdask.cluster.memory import Cache, Room, block_room, reuse_scratch_memory, state_room
+from swiftdask.cluster.memory import ROW_COPIES, Cache, Room, block_room, reuse_scratch_memory, state_room
 from swiftdask.cluster.residents import resident, settle
 from swiftdask.native.arrays import Array, Floats
 from swiftdask.runners.base import BlockWork, Contribution, Gathered, Result, Rows, take_rows
@@ -72,6 +72,12 @@ class Shelf:
             path.write_bytes(pack_block(source))
             self._sources[number] = _SpilledBlock(path, source.mode, len(source.rows))
 
+    def reserve(self, nbytes: int) -> None:
+        """Make room for a round's factor rows. Blocks give way, for they are quick to read again."""
+        for number, block in self._kept.reserve(nbytes).items():
+            if number not in self._sources:
+                self.stock(number, block)
+
     def load(self, number: int) -> FibreBlock:
         """Return a block, and keep it if there is room."""
         if (block := self._kept.get(number)) is not None:
@@ -122,6 +128,7 @@ class Share:
                 self._states.offer(number, contribution.state, contribution.state.nbytes)
             return places, contribution
 
+        self._shelf.reserve(ROW_COPIES * sum(factor.nbytes for factor in factors))
         gathered, wholes = Gathered([len(rows) for rows in self.rows]), []
         for places, contribution in self._shelf.resources.in_order(work_on, self._numbers):
             gathered.add(places, contribution)

@@ -7,8 +7,10 @@ from typing import Any, ClassVar
 import numpy as np
 from sklearn.utils._param_validation import Interval, StrOptions
 
+from swiftdask.cluster.choice import open_runner
 from swiftdask.costs.resolve import resolve_costs
 from swiftdask.estimators.base import CPEstimator
+from swiftdask.estimators.plan import Plan, make_plan
 from swiftdask.native.arrays import Floats
 from swiftdask.runners.base import Runner
 from swiftdask.solver.driver import Step
@@ -17,6 +19,7 @@ from swiftdask.solver.paper import PaperStep
 from swiftdask.solver.updates import Update
 from swiftdask.solver.wasserstein import WassersteinLoss, project
 from swiftdask.tensor.base import Tensor, mode_number
+from swiftdask.tensor.conversion import as_tensor
 from swiftdask.transport.relaxation import Relaxation
 
 
@@ -122,8 +125,19 @@ class SWIFT(CPEstimator):
     def _relaxation(self) -> Relaxation:
         return Relaxation.of(self.rho, self.lam)
 
+    def plan(self, X: Any, *, client: Any = None) -> Plan:
+        """Estimate the memory and the time that `fit` would take on `client`, without computing anything."""
+        self._validate_params()
+        with open_runner(client, self.n_jobs) as runner:
+            return self._plan(as_tensor(X), runner)
+
+    def _plan(self, tensor: Tensor, runner: Runner) -> Plan:
+        steps = int(self.sinkhorn_steps) if self.method == "paper" else 0
+        return make_plan(tensor, runner, int(self.rank), self.costs, steps)
+
     def _step(self, tensor: Tensor, y: Any, runner: Runner) -> Step:
         relaxation, update = self._relaxation, self._update(tensor.modes)
+        self._plan(tensor, runner).enforce()
         self.costs_ = resolve_costs(self.costs, tensor, runner, rho=relaxation.rho, lam=relaxation.lam_model)
         if self.method == "paper":
             return PaperStep(tensor, self.costs_, relaxation, runner, int(self.sinkhorn_steps))

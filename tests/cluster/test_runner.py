@@ -178,3 +178,16 @@ def test_the_current_client_is_used_unless_inside_a_task(client):
 def test_what_is_not_a_client_is_refused():
     with pytest.raises(ValueError, match=r"must be a distributed\.Client"):
         open_runner("tcp://127.0.0.1:1", 1)
+
+
+@pytest.mark.parametrize("is_stored", [True, False])
+def test_blocks_give_way_to_factor_rows(in_process, tmp_path, monkeypatch, is_stored):
+    monkeypatch.setattr(shelf, "_resources", {})
+    monkeypatch.setattr(shelf, "block_room", lambda limit: 10**7)
+    monkeypatch.setattr(shelf, "ROW_COPIES", 10**7)
+    blocks = blocks_of(write_tensor(TENSOR, tmp_path) if is_stored else TENSOR)
+    with DaskRunner(in_process) as dask:
+        assert_sweeps_as_threads_do(dask.sweep(Shares(), blocks))
+        caches = [cache for resources in shelf._resources.values() for cache in resources.block_room.caches]
+        assert caches
+        assert not any(cache.get(number) for cache in caches for number in range(len(blocks)))

@@ -1,0 +1,136 @@
+import logging
+import re
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+
+import swiftdask as sd
+from swiftdask.costs.base import DenseCost, NeighbourCost
+from swiftdask.costs.forms import cost_forms
+from swiftdask.costs.resolve import resolve_costs
+from swiftdask.estimators import plan
+from swiftdask.estimators.demand import Blocks, Demand, Form, Machines
+from swiftdask.runners.threads import ThreadRunner
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+
+
+def scattered(shape, entries):
+    coords = np.random.default_rng(0).integers(shape, size=(entries, len(shape)))
+    return sd.SparseTensor(coords, np.ones(entries), shape, modes=["sample", "code", "day"][: len(shape)])
+
+
+@pytest.fixture
+def two_gigabytes(monkeypatch):
+    monkeypatch.setattr(plan, "driver_limit", lambda: 2 * 10**9)
+
+
+@pytest.mark.parametrize("size", [30, 5000])
+@pytest.mark.parametrize(
+    "entry",
+    [
+        "auto",
+        "tfidf",
+        "line",
+        "uniform",
+        "identity",
+        sd.costs.Neighbours("line", k=5),
+        sd.costs.Neighbours("line", above=100),
+        lambda size: scipy.sparse.eye_array(size, k=1) + scipy.sparse.eye_array(size, k=1 - size),
+        lambda size: sd.costs.Graph(pd.DataFrame({"a": range(size), "b": np.roll(range(size), 1), "c": 1.0})),
+    ],
+)
+def test_a_cost_takes_the_form_that_was_foreseen(size, entry):
+    tensor, costs = scattered((50, size), 200), {1: entry(size) if callable(entry) else entry}
+    none, form = cost_forms(costs, tensor.modes, tensor.shape)
+    with ThreadRunner(1) as runner:
+        _, cost = resolve_costs(costs, tensor, runner, rho=None)
+    kind = {DenseCost: "matrix", NeighbourCost: "graph"}.get(type(cost), "formula")
+    assert none is None
+    assert form[:2] == (kind, cost.neighbours.shape[1] if kind == "graph" else size)
+
+
+@pytest.mark.parametrize(
+    ("shape", "entries", "settings"),
+    [
+        ((100_000, 20, 20), 20_000, {"rank": 16}),
+        ((50, 1500, 20), 20_000, {"rank": 4}),
+        ((1000, 200, 20), 20_000, {"rank": 4, "method": "paper", "sinkhorn_steps": 1}),
+    ],
+)
+def test_the_planned_memory_is_about_what_a_fit_allocates(shape, entries, settings):
+    tensor, model = scattered(shape, entries), sd.SWIFT(init="random", max_iter=3, n_jobs=1, **settings)
+    model.fit(scattered((5, 5, 5), 20))  # Imports and compilation are counted under "Python".
+    planned = sum(nbytes for use, nbytes in model.plan(tensor).driver_bytes.items() if use != "Python")
+    tracemalloc.start()
+    try:
+        model.fit(tensor)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert 0.6 * planned < peak < 1.25 * planned
+
+
+def test_a_fit_logs_its_plan_before_its_costs(caplog):
+    with caplog.at_level(logging.INFO, "swiftdask"):
+        sd.SWIFT(2, max_iter=0).fit(scattered((9, 8), 30))
+    assert 0 < caplog.text.index("s an iteration") < caplog.text.index("Cost of")
+
+
+@pytest.mark.usefixtures("two_gigabytes")
+def test_a_refusal_allocates_nothing_and_names_the_highest_rank_that_fits():
+    tensor, model = scattered((5_000_000, 30, 30), 100), sd.SWIFT(64)
+    tracemalloc.start()
+    try:
+        with pytest.raises(plan.TooLargeError, match="is for the factors") as refusal:
+            model.fit(tensor)
+        assert tracemalloc.get_traced_memory()[1] < 10**6
+    finally:
+        tracemalloc.stop()
+    assert not hasattr(model, "costs_")
+    rank = int(re.search(r"rank=(\d+)", str(refusal.value))[1])
+    assert sd.SWIFT(rank).plan(tensor).refusal is None
+    assert sd.SWIFT(rank + 1).plan(tensor).refusal
+
+
+@pytest.mark.usefixtures("two_gigabytes")
+def test_a_refusal_names_only_the_settings_that_would_be_enough():
+    tensor = scattered((3000, 4000, 30), 100_000)
+    refusal = sd.SWIFT(4, method="paper").plan(tensor).refusal
+    assert "is for the Δ blocks" in refusal
+    assert "method='newton'" in refusal
+    assert "rank=" not in refusal
+
+    huge = np.broadcast_to(1.0, (30_000, 30_000))
+    refusal = sd.SWIFT(4, costs={"code": huge}).plan(scattered((12, 30_000, 30_000), 100)).refusal
+    assert "costs.Neighbours as the cost of 'code'" in refusal
+    assert "'day'" not in refusal
+
+
+def test_a_wrong_cost_is_reported_as_wrong_and_not_as_too_large():
+    tensor = scattered((12, 1_000_000), 100)
+    with pytest.raises(ValueError, match=r"the matrix has shape \(1000000, 2\)"):
+        sd.SWIFT(2, costs={"code": np.zeros((1_000_000, 2))}).fit(tensor)
+
+
+def test_workers_are_held_to_their_own_limit(client, monkeypatch):
+    monkeypatch.setattr(plan, "driver_limit", lambda: 10**12)
+    tensor, huge = scattered((12, 10_000), 100), np.broadcast_to(1.0, (10_000, 10_000))
+    assert sd.SWIFT(2).plan(tensor, client=client).worker_bytes
+    assert sd.SWIFT(2, costs={"code": huge}).plan(tensor).refusal is None
+    with pytest.raises(plan.TooLargeError, match=r"each worker would need 3\.2 GB.*limit of 4 GB"):
+        sd.SWIFT(2, costs={"code": huge}).fit(tensor, client=client)
+
+
+def test_workers_stream_what_they_cannot_hold():
+    def demand(nnz):
+        transports = {1: (Form("matrix", 1000), Blocks(nnz // 500_000, nnz // 10, nnz))}
+        return Demand((10**6, 1000, 500), 16, transports, Machines(2, 2, 2 * 10**9))
+
+    small, large = demand(10**7), demand(10**10)
+    assert (small.streamed_share(), small.cold_share()) == (0, 0)
+    assert min(large.streamed_share(), large.cold_share()) > 0.95
+    assert sum(large.worker_bytes().values()) < 0.8 * 2 * 10**9
