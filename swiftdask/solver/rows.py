@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from swiftdask.native.arrays import Floats
+from swiftdask.native.arrays import Floats, Offsets
 from swiftdask.solver.multiplicative import FIRST_STRIDE, MOMENTUM, accelerated, next_stride
 from swiftdask.solver.updates import floored_columns
 
@@ -12,6 +12,8 @@ from swiftdask.solver.updates import floored_columns
 # its loss is from the least.
 _MOST_GROWTH = 1 + 1e-4
 _MOST_SWEEPS = 500
+# A step makes a dozen temporaries, so it takes only so many rows at a time.
+_BATCH_ROWS = 2**14
 
 
 def fit_shares(sums_at: Callable[[Floats], Floats], size: int, rank: int) -> tuple[Floats, Floats]:
@@ -28,26 +30,46 @@ def fit_shares(sums_at: Callable[[Floats], Floats], size: int, rank: int) -> tup
     The shares, and each row's target mass at those shares. A row without data has no mass.
     """
     shares, masses = np.full((size, rank), 1 / rank), np.zeros(size)
-    active, stride = np.arange(size), np.full((size, 1), FIRST_STRIDE)
-    last_pull = move = np.zeros((size, rank), np.float64)
+    batches = [
+        _Batch(np.arange(start, min(start + _BATCH_ROWS, size)), rank)
+        for start in range(0, size, _BATCH_ROWS)
+    ]
     for sweep in range(_MOST_SWEEPS + 1):
-        current, rows = shares[active], np.zeros_like(shares)
-        rows[active] = current
-        sums = sums_at(rows)[active]
-        masses[active] = sums.sum(axis=1)
-        updated = floored_columns(sums.T).T
-        moving = (masses[active] > 0) & (updated > _MOST_GROWTH * current).any(axis=1)
-        if sweep == _MOST_SWEEPS or not moving.any():
+        rows = np.zeros_like(shares)
+        for batch in batches:
+            rows[batch.active] = shares[batch.active]
+        sums = sums_at(rows)
+        for batch in batches:
+            masses[batch.active] = sums[batch.active].sum(axis=1)
+            if sweep < _MOST_SWEEPS:
+                batch.advance(shares, sums, masses)
+        del rows, sums
+        if not (batches := [batch for batch in batches if len(batch.active)]):
             break
-        active, current, updated = active[moving], current[moving], updated[moving]
-        last_pull, move, pull = last_pull[moving], move[moving], np.log(updated / current)
+    return shares, masses
 
-        stride = next_stride(stride[moving], _cosines(pull, last_pull, current))
+
+class _Batch:
+    """The rows of a stretch that are still `active`, with each one's stride, last pull and last move."""
+
+    def __init__(self, active: Offsets, rank: int) -> None:
+        self.active = active
+        self._stride = np.full((len(active), 1), FIRST_STRIDE)
+        self._pull = self._move = np.zeros((len(active), rank))
+
+    def advance(self, shares: Floats, sums: Floats, masses: Floats) -> None:
+        """Drop the rows that have settled, and move the others' `shares` in place."""
+        current, updated = shares[self.active], floored_columns(sums[self.active].T).T
+        moving = (masses[self.active] > 0) & (updated > _MOST_GROWTH * current).any(axis=1)
+        self.active, current, updated = self.active[moving], current[moving], updated[moving]
+        move, pull = self._move[moving], np.log(updated / current)
+
+        stride = next_stride(self._stride[moving], _cosines(pull, self._pull[moving], current))
         # No objective is at hand for a row, so momentum ends where it runs against the pull.
         momentum = MOMENTUM * (_cosines(pull, move, current) > 0)
         moved = floored_columns(accelerated(updated, (stride - 1) * pull + momentum * move).T).T
-        shares[active], last_pull, move = moved, pull, np.log(moved / current)
-    return shares, masses
+        shares[self.active] = moved
+        self._stride, self._pull, self._move = stride, pull, np.log(moved / current)
 
 
 def _cosines(left: Floats, right: Floats, weights: Floats) -> Floats:
