@@ -42,20 +42,24 @@ class Meter(logging.Handler):
         super().__init__()
         self.workers = [psutil.Process(worker.pid) for worker in client.cluster.workers.values()]
         self.began, self.peaks = time.perf_counter(), np.zeros(2)
-        threading.Thread(target=self.sample, daemon=True).start()
+        self.driver_seconds = []
+        threading.Thread(target=self.keep_sampling, daemon=True).start()
         print(f"{'seconds':>8} {'driver MB':>10} {'worker MB':>10}")
 
-    def sample(self):
-        driver = psutil.Process()
+    def keep_sampling(self):
         with contextlib.suppress(psutil.NoSuchProcess):
             while True:
-                held = driver.memory_info().rss, max(worker.memory_info().rss for worker in self.workers)
-                np.maximum(self.peaks, held, out=self.peaks)
+                self.sample()
                 time.sleep(SAMPLING_SECONDS)
+
+    def sample(self):
+        driver, *workers = (process.memory_info().rss for process in (psutil.Process(), *self.workers))
+        np.maximum(self.peaks, (driver, max(workers)), out=self.peaks)
 
     def lap(self, step):
         if not all(worker.is_running() for worker in self.workers):
             raise RuntimeError("A worker was restarted, as Dask does to one that passes its memory limit.")
+        self.sample()
         seconds, (driver, worker) = time.perf_counter() - self.began, self.peaks / 1e6
         print(f"{seconds:8.1f} {driver:10.0f} {worker:10.0f}  {step}", flush=True)
         self.began, self.peaks = time.perf_counter(), np.zeros(2)
@@ -65,6 +69,7 @@ class Meter(logging.Handler):
             self.lap(record.getMessage())
 
     def observe(self, progress):
+        self.driver_seconds.append(time.thread_time())
         if progress.iteration == 0:
             self.lap("Start, and its evaluation")
 
@@ -91,6 +96,7 @@ def run(given, client, store):
     steps = np.diff(model.history_["seconds"])
     meter.lap(f"{model.n_iter_} iterations, of {steps.mean():.2f} s on average, and the final objective")
     print("Seconds of each:", *steps.round(1))
+    print(f"Of which the driver computed for {np.diff(meter.driver_seconds).mean():.2f} s on average")
     if (given.folder / "truth.npz").exists():
         print(f"Factor match score: {match_score(model, dict(np.load(given.folder / 'truth.npz'))):.4f}")
     if given.transform:
@@ -106,6 +112,7 @@ def main():
     parser.add_argument("--max-iter", type=int, default=sd.SWIFT().max_iter)
     parser.add_argument("--transform", action="store_true", help="also transform the fitted store")
     given = parser.parse_args()
+    logging.getLogger("distributed.shuffle").setLevel(logging.ERROR)
     loopback = {
         "host": "127.0.0.1",
         "dashboard_address": "127.0.0.1:0",

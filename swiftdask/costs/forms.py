@@ -61,7 +61,7 @@ def _form(entry: Any, size: int) -> Form | None:
 def _graph_reach(entry: Any, size: int) -> int:
     """Return about how many neighbours an index has in a given graph, or zero if it is not one."""
     if isinstance(entry, NeighbourCost):
-        return entry.neighbours.shape[1]
+        return int(entry.neighbours.shape[1])
     if isinstance(entry, Identity):
         return 1
     edges = entry.edges if isinstance(entry, Graph) else entry

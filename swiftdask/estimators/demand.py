@@ -32,12 +32,14 @@ _BLOCK_FACTOR_COPIES = 4
 _TABLE_BYTES = 20
 _SEARCH_BYTES_AN_ENTRY = 40
 _PASS_BYTES_A_NONZERO = 40
+# A worker knows, for every index of the tensor, its place among the rows that it is sent.
+_PLACE_BYTES = 4
 
 
 class Blocks(NamedTuple):
     """How many blocks, fibres and nonzeros a mode has."""
 
-    count: int
+    number: int
     fibres: int
     nnz: int
 
@@ -78,7 +80,7 @@ class Demand:
         is_searched = any(form.is_searched for form, _ in self.transports.values())
         search = _SEARCH_BYTES_AN_ENTRY * min(nnz, MOST_GATHERED) * is_searched
         held = self._block_bytes() + nnz * (4 * len(self.shape) + 8) if self.is_in_memory else 0
-        needs = {
+        needs: dict[str, float] = {
             "Python": BASE_BYTES,
             "the tensor": held,
             # The search is over before there are any factors.
@@ -97,7 +99,7 @@ class Demand:
             "Python": BASE_BYTES,
             "blocks": min(self._block_bytes() / workers, self._block_room()),
             "warm starts": min(self._state_bytes() / workers, state_room(limit)),
-            "the factors": self._row_bytes(),
+            "the factors": self._row_bytes() + _PLACE_BYTES * sum(self.shape),
             "the costs": self._cost_bytes(),
             "the Δ blocks": 2 * self._delta_bytes() / workers,
         } | self._pass_bytes(math.ceil(threads / workers))
@@ -113,10 +115,10 @@ class Demand:
     def seconds(self) -> dict[str, float]:
         """Return the time of an iteration, by what it is spent on."""
         threads, workers, _ = self.machines
-        busy = max(min(threads, sum(blocks.count for _, blocks in self.transports.values())), 1)
+        busy = max(min(threads, sum(blocks.number for _, blocks in self.transports.values())), 1)
         solving = sum(self._solving_times()) * (1 + (_COLD_SLOWDOWN - 1) * self.cold_share())
         nnz = sum(blocks.nnz for _, blocks in self.transports.values())
-        rows = sum(blocks.count * self._block_rows(mode) for mode, (_, blocks) in self.transports.items())
+        rows = sum(blocks.number * self._block_rows(mode) for mode, (_, blocks) in self.transports.items())
         # The driver sends each worker its rows, and merges their sums, one worker at a time.
         driver_rows = max(sum(self.shape), workers * self._worker_rows())
         nanoseconds = {
@@ -168,22 +170,22 @@ class Demand:
             tables += _TABLE_BYTES * (min(entries, LONGEST_DENSE**2) if form.kind == "formula" else entries)
             rows = _BLOCK_FACTOR_COPIES * 8 * padded(self.rank) * self._block_rows(mode)
             deltas = 3 * 8 * self.shape[mode] * blocks.fibres * bool(self.sinkhorn_steps)
-            largest = max(largest, rows + (_PASS_BYTES_A_NONZERO * blocks.nnz + deltas) / blocks.count)
-        busy = min(threads, sum(blocks.count for _, blocks in self.transports.values()))
+            largest = max(largest, rows + (_PASS_BYTES_A_NONZERO * blocks.nnz + deltas) / blocks.number)
+        busy = min(threads, sum(blocks.number for _, blocks in self.transports.values()))
         return {"the kernels": tables, "the blocks in hand": busy * largest}
 
     def _block_rows(self, mode: int) -> float:
         """Return the number of factor rows that one block of a mode touches."""
         form, blocks = self.transports[mode]
         first, *others = (size for other, size in enumerate(self.shape) if other != mode)
-        keyed = sum(min(size, blocks.fibres / blocks.count) for size in (first / blocks.count, *others))
-        reached = form.reach * blocks.nnz / blocks.count if form.kind == "graph" else form.reach
+        keyed = sum(min(size, blocks.fibres / blocks.number) for size in (first / blocks.number, *others))
+        reached = form.reach * blocks.nnz / blocks.number if form.kind == "graph" else form.reach
         return keyed + min(reached, self.shape[mode])
 
     def _worker_rows(self) -> float:
         """Return the number of factor rows that one worker touches. Its blocks are stretches of samples."""
         workers = max(self.machines.workers, 1)
-        touched = sum(self._block_rows(mode) * b.count for mode, (_, b) in self.transports.items()) / workers
+        touched = sum(self._block_rows(mode) * b.number for mode, (_, b) in self.transports.items()) / workers
         return min(touched, self.shape[0] / (1 if 0 in self.transports else workers) + sum(self.shape[1:]))
 
     def _share_outside(self, needed: int, room: float) -> float:

@@ -26,6 +26,7 @@ logger = logging.getLogger(__name__)
 
 # So many blocks of a mode keep a machine busy. A large tensor gets more, for a block holds only so much.
 _BLOCKS_WANTED = 32
+_PACKED = pd.ArrowDtype(pa.large_binary())
 
 
 def write_fibre_blocks(
@@ -75,9 +76,7 @@ def _packed(route: Route, origin: int, run: StoredBlock) -> pd.DataFrame:
 
 
 def _frame(origin: int, pieces: dict[int, FibreBlock]) -> pd.DataFrame:
-    packed = pd.array(
-        [bytes(pack_block(piece)) for piece in pieces.values()], pd.ArrowDtype(pa.large_binary())
-    )
+    packed = pd.Series([bytes(pack_block(piece)) for piece in pieces.values()], dtype=_PACKED)
     return pd.DataFrame({"range": np.array(list(pieces), np.int64), "origin": origin, "packed": packed})
 
 
