@@ -15,7 +15,7 @@ from swiftdask.estimators.base import CPEstimator
 
 COLOURS = ("#2f6db5", "#d1702b", "#2e8b6b", "#8a5cb5", "#b5476b", "#7a7a2e")
 """One for each mode, in turn."""
-_GREY = "#8a929c"
+_GREY, _NOTE = "#8a929c", "#555c66"
 _SMALL = (3.6, 2.7)
 _DEFAULT_COMPONENTS = 12
 _LABEL_LENGTH = 30
@@ -45,7 +45,7 @@ def plot_components(
     chosen = list(range(len(counts))[:_DEFAULT_COMPONENTS] if components is None else components)
     if top < 1 or not chosen or not all(number in range(len(counts)) for number in chosen):
         raise ValueError(f"top must be at least 1, and components some of 0 to {len(counts) - 1}.")
-    size = 3.6 * len(views) + 0.6, (0.4 + 0.17 * max(top, 4)) * len(chosen) + 0.3
+    size = 3.6 * len(views) + 0.6, (0.4 + 0.17 * max(top, 4)) * len(chosen) + 0.5
     figure = _Figure(size, layout="constrained")
     for component, row in zip(chosen, figure.subplots(len(chosen), len(views), squeeze=False), strict=True):
         for place, (view, axes) in enumerate(zip(views, row, strict=True)):
@@ -58,6 +58,8 @@ def plot_components(
                 axes.set_title(view.mode, fontsize=10, color=colour, weight="bold", parse_math=False)
         share = counts[component] / counts.sum()
         row[0].set_ylabel(f"#{component}\n{share:.0%}", rotation=0, ha="right", va="center", weight="bold")
+    key = "Bars: share of the component, and lift over the overall share. Dashed: all the data."
+    figure.supxlabel(key if len(views) > 1 else key.replace(". ", ".\n"), fontsize=7, color=_NOTE)
     figure.align_ylabels()
     return figure
 
@@ -141,7 +143,7 @@ def _draw_bars(axes: Axes, view: ModeView, component: int, colour: str, top: int
     leaders = view.leaders(component, top)
     bars = axes.barh(range(len(leaders)), [leader.loading for leader in leaders], color=colour)
     notes = [f"{leader.loading:.1%}  ×{leader.lift:,.1f}" for leader in leaders]
-    axes.bar_label(bars, notes, padding=3, fontsize=7, color="#555c66")
+    axes.bar_label(bars, notes, padding=3, fontsize=7, color=_NOTE)
     labels = [shortened(leader.name, _LABEL_LENGTH) for leader in leaders]
     axes.set_yticks(range(len(leaders)), labels, fontsize=8, parse_math=False)
     axes.set(xticks=[], ylim=(top - 0.4, -0.6))

@@ -20,8 +20,7 @@ from swiftdask.storage.locations import Url, locate
 _ALIKE = 0.5
 _MOST_PAIRS = 5
 _TITLE_LENGTH = 36
-# The peak of a curve belongs in a component's title only if it stands this far above the overall curve.
-_TITLE_LIFT = 1.5
+_TELLING = 4
 
 _MEANINGS = {
     "rank": "The number of components.",
@@ -117,16 +116,22 @@ def _template() -> jinja2.Template:
     return environment.from_string(files("swiftdask.analysis").joinpath("report.html").read_text("utf-8"))
 
 
+class _Panel(NamedTuple):
+    view: ModeView
+    leaders: list[Leader]
+    telling: list[Leader]
+
+
 def _components(model: CPEstimator, views: list[ModeView], alike: Any, top: int) -> Iterator[dict[str, Any]]:
     counts, (samples, *_) = model.calibrated()
     rows = samples * counts
     members = np.bincount(rows.argmax(axis=1)[rows.any(axis=1)], minlength=len(counts))
     for number, count in enumerate(counts):
-        panels = [(view, view.leaders(number, top)) for view in views]
+        panels = [_Panel(view, view.leaders(number, top), view.telling(number, _TELLING)) for view in views]
         nearest = int(alike[number].argmax())
         yield {
             "number": number,
-            "title": _title([panel for panel in panels if panel[0].mode != model.modes_[0]]),
+            "title": _title([panel for panel in panels if panel.view.mode != model.modes_[0]]),
             "count": count,
             "share": count / counts.sum(),
             "members": members[number] if len(samples) else None,
@@ -135,19 +140,13 @@ def _components(model: CPEstimator, views: list[ModeView], alike: Any, top: int)
         }
 
 
-def _title(panels: list[tuple[ModeView, list[Leader]]]) -> str:
-    """Name a component after its most telling labels: those that are both large and lifted."""
-    ranked = [
-        sorted(leaders, key=lambda leader: -leader.loading * np.log(max(1, leader.lift)))
-        for view, leaders in panels
-        if not view.is_ordered
-    ]
-    peaks = [leaders[0] for view, leaders in panels if view.is_ordered]
-    telling = [leader for place in zip_longest(*ranked) for leader in place if leader][:2]
-    telling += [peak for peak in peaks if peak.lift >= _TITLE_LIFT or not ranked][:1]
-    return " · ".join(
-        shortened(leader.name.rpartition("|")[2] or leader.name, _TITLE_LENGTH) for leader in telling
-    )
+def _title(panels: list[_Panel]) -> str:
+    """Name a component after two of its most telling labels, and the peak of a curve if one stands out."""
+    listed = [panel.telling for panel in panels if not panel.view.is_ordered]
+    chosen = [leader for place in zip_longest(*listed) for leader in place if leader][:2]
+    chosen += [panel.telling[0] for panel in panels if panel.view.is_ordered and panel.telling][:1]
+    names = [leader.name.rpartition("|")[2] or leader.name for leader in chosen or panels[0].leaders[:2]]
+    return " · ".join(shortened(name, _TITLE_LENGTH) for name in names)
 
 
 def _closest_pairs(alike: Any) -> list[tuple[int, int, float]]:
@@ -197,7 +196,7 @@ def _amount(number: float) -> str:
 
 
 def _percent(share: float) -> str:
-    return f"{share:.1%}" if abs(share) >= 0.001 else f"{100 * share:.1g}%" if share > 1e-6 else "0%"
+    return f"{share:.1%}" if abs(share) >= 0.01 else f"{round(100 * share, 4):.2g}%"
 
 
 def _times(lift: float) -> str:

@@ -13,6 +13,7 @@ from scipy.special import softmax
 from swiftdask.cluster.choice import open_runner
 from swiftdask.costs.base import Cost, NeighbourCost
 from swiftdask.estimators.alignment import aligned
+from swiftdask.estimators.calibration import label_totals
 from swiftdask.estimators.editing import edited
 from swiftdask.estimators.reconstruction import positions_of
 from swiftdask.estimators.swift import SWIFT
@@ -75,7 +76,7 @@ def transfers(
         tensor = aligned(as_tensor(X), model.labels_, 0, runner)
         if sample is not None:
             tensor = _one_sample(tensor, sample, runner)
-        factors = [model._project(tensor, 0, runner), *model.factors_[1:]]
+        factors = [_sample_rows(model, tensor, runner), *model.factors_[1:]]
         work = _TransferWork(number, cost, model._relaxation, component)
         gathered = runner.sweep(work, tensor.blocks(number))(factors, None)
 
@@ -85,6 +86,15 @@ def transfers(
     moves.insert(3, "share", moves["mass"] / received[moves["target"]])
     labels = model.labels_[model.modes_[number]]
     return moves.assign(source=labels[moves["source"]], target=labels[moves["target"]])
+
+
+def _sample_rows(model: SWIFT, tensor: Tensor, runner: Runner) -> Floats:
+    """Return the fit's own rows if the tensor is the one that was fitted, and else project it."""
+    is_fitted = tensor.nnz == model.nnz_ and all(
+        ours.shape == theirs.shape and np.allclose(ours, theirs, rtol=1e-9, atol=0)
+        for ours, theirs in zip(label_totals(tensor, runner), model.totals_, strict=True)
+    )
+    return model._model.weighted_factors()[0] if is_fitted else model._project(tensor, 0, runner)
 
 
 def _one_sample(tensor: Tensor, sample: Any, runner: Runner) -> Tensor:

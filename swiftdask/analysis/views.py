@@ -15,13 +15,14 @@ from swiftdask.costs.structured import ArcCost, PointCost
 from swiftdask.estimators.base import CPEstimator
 from swiftdask.estimators.display import leading
 from swiftdask.formats.dates import MONTHS, WEEKDAYS
-from swiftdask.native.arrays import Floats
+from swiftdask.native.arrays import Array, Floats
 from swiftdask.tensor.base import mode_number
 
 Names: TypeAlias = Mapping[str, Any]
 """By mode, its display names: a dict or a Series by label, or a table with a column of labels."""
 
 _MOST_POINTS, _AXIS_CHARACTERS = 240, 44
+_TELLING_LIFT = 1.5
 # Numbers are as often identifiers, so they are drawn as a curve only under a name like these.
 _QUANTITY = re.compile(
     r"(?<![a-z])(minute|hour|(week)?day|date|week|month|quarter|year|decade|time|age)s?(?![a-z]|_?id)|^dayof|^weekof"
@@ -53,7 +54,16 @@ class ModeView:
 
     def leaders(self, component: int, top: int) -> list[Leader]:
         """Return a component's `top` labels, largest first."""
-        chosen = leading(self.factor[:, component], top)
+        return self._described(leading(self.factor[:, component], top), component)
+
+    def telling(self, component: int, top: int) -> list[Leader]:
+        """Return the labels that most set a component apart, by loading times log lift. There may be none."""
+        loadings = np.ascontiguousarray(self.factor[:, component])
+        lifted = np.flatnonzero((loadings > _TELLING_LIFT * self.overall) & (self.overall > 0))
+        evidence = loadings[lifted] * np.log(loadings[lifted] / self.overall[lifted])
+        return self._described(lifted[leading(evidence, top)], component)
+
+    def _described(self, chosen: Array, component: int) -> list[Leader]:
         labels, loadings, overall = self.text(chosen), self.factor[chosen, component], self.overall[chosen]
         names = labels if self.names is None else self.names.iloc[chosen]
         lifts = loadings / np.where(overall > 0, overall, np.nan)

@@ -106,3 +106,12 @@ def test_a_file_is_replaced_only_when_asked(clinic_model, tmp_path):
     with pytest.raises(ValueError, match="exists"):
         sd.report(clinic_model, path)
     assert path.read_text() == "mine"
+
+
+def test_a_component_is_titled_by_what_sets_it_apart_and_not_by_what_is_everywhere():
+    counts = np.kron([[9, 6, 0], [6, 0, 3]], np.ones((5, 1)))
+    tensor = labelled(counts, patient=np.arange(10), drug=["saline", "insulin", "heparin"])
+    start = [np.kron(np.eye(2), np.ones((5, 1))), counts[::5].T]
+    page = sd.report(sd.CPAPR(2, init=start, max_iter=0).fit(tensor), top=1)
+    assert re.findall(r"</span> (\w+)</h3>", page) == ["insulin", "heparin"]
+    assert re.search(r"Also distinctive:\s*<bdi>heparin</bdi> \(×2.7\)\.", page)

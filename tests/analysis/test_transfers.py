@@ -13,7 +13,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceW
 
 def dense_transfers(model, data, mode, component):
     """Add up every fibre's plan, with its columns scaled to the data."""
-    factors = [model.transform(data), *model.factors_[1:]]
+    factors = [model.factors_[0] * model.weights_, *model.factors_[1:]]
     whole = reference.reconstruct(factors)
     part = whole if component is None else reference.reconstruct([f[:, [component]] for f in factors])
     cost = model.costs_[mode].to_dense()
