@@ -70,7 +70,7 @@ class Selection:
     def __repr__(self) -> str:
         shown = self.table.assign(recommended=self.table["recommended"].map({True: "*", False: ""}))
         formats = dict.fromkeys(["gain", "error", "stability"], "{:.3f}".format)
-        return f"{shown.to_string(index=False, formatters=formats)}\n\n{self.recommendation}"  # type: ignore[call-overload]
+        return f"{shown.to_string(index=False, formatters=formats)}\n\n{self.recommendation}"
 
 
 def select(

@@ -63,13 +63,14 @@ def nonnegative_part(model: CPModel) -> CPModel:
     """Return `model` with every column turned to its heavier side, and its negative entries dropped."""
     if not is_signed(model):
         return CPModel(model.weights, list(model.factors))
-    weights, factors, is_negative = model.weights, [], np.zeros(len(model.weights), bool)
+    weights, factors = model.weights.copy(), []
     for factor in model.factors:
-        is_turned = factor.sum(axis=0) < 0
-        kept = np.maximum(np.where(is_turned, -factor, factor), 0)
+        signs = np.where(factor.sum(axis=0) < 0, -1, 1)
+        kept = np.maximum(signs * factor, 0)
         lengths = kept.sum(axis=0) if len(kept) else 1
-        weights, factors, is_negative = weights * lengths, [*factors, kept / lengths], is_negative ^ is_turned
-    return CPModel(np.where(is_negative, 0, weights), factors)
+        factors.append(kept / lengths)
+        weights *= signs * lengths
+    return CPModel(np.maximum(weights, 0), factors)
 
 
 def is_signed(model: CPModel) -> bool:

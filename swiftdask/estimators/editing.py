@@ -56,7 +56,8 @@ class _EditedTensor(Tensor):
             for mode in range(source.ndim)
         ]
         last = self._blocks[-1]
-        self._nnz, self._sum = runner.fold(_count_and_sum, last, operator.add) if last else (0, 0)
+        totals: Floats = runner.fold(_count_and_sum, last, operator.add) if last else np.zeros(2)
+        self._nnz, self._sum = totals
 
     @property
     def nnz(self) -> int:

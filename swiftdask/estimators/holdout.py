@@ -94,7 +94,8 @@ def _scrambled(numbers: Array) -> Array:
     """Apply the finaliser of SplitMix64."""
     numbers = (numbers ^ (numbers >> 30)) * 0xBF58476D1CE4E5B9
     numbers = (numbers ^ (numbers >> 27)) * 0x94D049BB133111EB
-    return numbers ^ (numbers >> 31)
+    numbers ^= numbers >> 31
+    return numbers
 
 
 class _ErrorWork(NonzeroWork):

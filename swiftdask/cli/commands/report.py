@@ -40,7 +40,8 @@ def report(
     from swiftdask.storage.reading import read_table
 
     checked_suffix(output, (".html", ".htm"))
-    model, by_mode = load_model(model_path), {}
+    model = load_model(model_path)
+    by_mode: dict[str, Any] = {}
     for modes, path, column in tables:
         table = read_table(path, encoding=encoding)
         if column is not None and column not in table:

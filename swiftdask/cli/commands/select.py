@@ -17,22 +17,25 @@ logger = logging.getLogger(__name__)
 _PICTURES = (".png", ".svg", ".pdf")
 
 
-def _ranks(ctx: click.Context, parameter: click.Parameter, text: str) -> list[int]:
+def _ranks(text: str) -> list[int]:
     ranks: list[int] = []
     for item in text.split(","):
-        first, *last = (click.IntRange(1).convert(end, parameter, ctx) for end in item.split("-", 1))
-        if last and last[0] < first:
-            raise click.BadParameter(f"{item} must rise, as 2-8 does.")
-        ranks += range(first, (last[0] if last else first) + 1)
+        first, _, last = item.partition("-")
+        if not (first.strip().isdecimal() and 1 <= int(first) <= int(last or first)):
+            raise ValueError(f"{item!r} is neither a rank, such as 5, nor a rising range, such as 2-8.")
+        ranks += range(int(first), int(last or first) + 1)
     return ranks
 
 
 def _rhos(ctx: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> list[float] | None:
-    return [click.FLOAT.convert(item, parameter, ctx) for text in texts for item in text.split(",")] or None
+    try:
+        return [float(item) for text in texts for item in text.split(",")] or None
+    except ValueError:
+        raise click.BadParameter("give numbers with commas between them.") from None
 
 
 @click.command()
-@click.option("--ranks", metavar="R,R,...", required=True, callback=_ranks, help="Such as 5,10,20 or 2-8.")
+@click.option("--ranks", metavar="R,R,...", required=True, type=_ranks, help="Such as 5,10,20 or 2-8.")
 @click.option(
     "--rho", "--rhos", "rhos", metavar="X,X,...", multiple=True, callback=_rhos, help="Values of rho to try."
 )
