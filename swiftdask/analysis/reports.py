@@ -156,7 +156,7 @@ def _closest_pairs(alike: Any) -> list[tuple[int, int, float]]:
 
 def _settings(model: CPEstimator) -> Iterator[tuple[str, str, str]]:
     """Yield names, values and meanings. Tables and starts are left out, as they may name samples."""
-    parameters = model.get_params()
+    parameters = {name: getattr(model, f"{name}_", value) for name, value in model.get_params().items()}
     if not isinstance(model.init, str):
         parameters["init"] = "given factors"
     yield from ((name, str(parameters[name]), why) for name, why in _MEANINGS.items() if name in parameters)

@@ -30,6 +30,8 @@ class Settings:
             raise ValueError(f"--model {name} has no setting {min(foreign)}. Leave out that option.")
         if "costs" in given:
             given["costs"] = _costs(given["costs"], source)
+        if given.get("cap") == "none":
+            given["cap"] = None
         if "init" in given:
             given["init"] = _start(given["init"], source)
         estimator.set_params(**given)._validate_params()
@@ -73,6 +75,10 @@ def parse_lam(text: str) -> float | tuple[float, float]:
     return (float(model_side), float(data_side)) if comma else float(text)
 
 
+def _level(text: str) -> float | str:
+    return text if text in ("auto", "none") else float(text)
+
+
 _OPTIONS = {
     "rank": click.option("--rank", type=click.IntRange(1), required=True, help="The number of components."),
     "costs": click.option(
@@ -92,6 +98,12 @@ _OPTIONS = {
         metavar="S|MODE=S,...",
         type=by_mode(float),
         help="Concentrate components on fewer labels.",
+    ),
+    "cap": click.option(
+        "--cap", metavar="C", type=_level, help="Lower larger values to C. Or auto, or none."
+    ),
+    "smoothing": click.option(
+        "--smoothing", metavar="N", type=_level, help="The worth in nonzeros of transform's prior. Or auto."
     ),
     "init": click.option("--init", metavar="START", help="auto, random, a saved model or a ktensor file."),
     "n_init": click.option("--n-init", type=click.IntRange(1), help="Keep the best of this many starts."),

@@ -91,6 +91,10 @@ class CPEstimator(TransformerMixin, BaseEstimator, ABC):  # type: ignore[misc]
     n_jobs: int | None
     counts_: Floats
 
+    def _prepared(self, tensor: Tensor, runner: Runner) -> Tensor:
+        """Make the choices that depend on the data, and return the tensor that the loss is to see."""
+        return tensor
+
     @abstractmethod
     def _step(self, tensor: Tensor, y: Any, runner: Runner) -> Step:
         """Prepare the method's iteration on `tensor`, and set the fitted attributes that are its own."""
@@ -260,10 +264,11 @@ class CPEstimator(TransformerMixin, BaseEstimator, ABC):  # type: ignore[misc]
         step = None
         try:
             with open_runner(client, self.n_jobs) as runner:
-                step = self._step(tensor, y, runner)
+                fitted = self._prepared(tensor, runner)
+                step = self._step(fitted, y, runner)
                 self.totals_ = label_totals(tensor, runner)
                 rng = np.random.default_rng(self.random_state)
-                start = partial(make_start, self.init, tensor, int(self.rank), runner)
+                start = partial(make_start, self.init, fitted, int(self.rank), runner)
                 starts = [partial(start, each) for each in (rng, *rng.spawn(self.n_init - 1))]
                 drive_from = partial(drive, step, max_iter=self.max_iter, tol=self.tol)
                 progress = drive_restarts(drive_from, starts, latest, observers)

@@ -1,5 +1,6 @@
 """The SWIFT estimator."""
 
+import logging
 from collections.abc import Mapping
 from numbers import Integral, Real
 from typing import Any, ClassVar
@@ -13,6 +14,8 @@ from swiftdask.estimators.base import CPEstimator
 from swiftdask.estimators.plan import Plan, make_plan
 from swiftdask.native.arrays import Floats
 from swiftdask.runners.base import Runner
+from swiftdask.solver.capping import capped
+from swiftdask.solver.diagnosis import Diagnosis, diagnose
 from swiftdask.solver.driver import Step
 from swiftdask.solver.multiplicative import MultiplicativeStep
 from swiftdask.solver.paper import PaperStep
@@ -21,6 +24,11 @@ from swiftdask.solver.wasserstein import WassersteinLoss, project
 from swiftdask.tensor.base import Tensor, mode_number
 from swiftdask.tensor.conversion import as_tensor
 from swiftdask.transport.relaxation import Relaxation
+
+logger = logging.getLogger(__name__)
+
+_DEFAULT_LAM, _POISSON_LAM = (1.0, 10.0), (1.0, 100.0)
+_SMOOTHING = 200.0
 
 
 class SWIFT(CPEstimator):
@@ -40,7 +48,8 @@ class SWIFT(CPEstimator):
         How firmly plans keep to the model's mass and to the data's. One number sets both, as the paper does.
     costs
         ``"auto"``, ``"cosine"``, a list, or a dict by mode. An entry is a matrix, a labelled DataFrame, a
-        recipe from `swiftdask.costs` or its name, or None for no transport along that mode.
+        recipe from `swiftdask.costs` or its name, or None for no transport along that mode. If the values
+        count independent events, ``"auto"`` moves no mass, and turns the default `lam` into (1, 100).
     init
         ``"auto"`` for the topics of the tensor's marginals, ``"random"``, a list of factor matrices, or
         (weights, factors).
@@ -53,6 +62,15 @@ class SWIFT(CPEstimator):
     sparsity
         A penalty on the entropy of each component, which concentrates it on fewer labels: one strength for
         all modes but the samples', or a dict by mode. Try 0.05 to 0.5.
+    cap
+        A value to which larger ones are lowered, in `fit` and `transform`, or None. ``"auto"`` caps counts
+        at one event if much of the mass is in isolated large counts, and otherwise leaves them alone.
+    smoothing
+        How many nonzeros' worth `transform` gives to a prior from the labels that a sample holds. ``"auto"``
+        is 200 if the samples' nonzeros come in clumps, as in documents or claims, and otherwise 0.
+
+        Neither is automatic if `lam` is one number, or `costs` is neither ``"auto"`` nor a dict. The fit and
+        `transform` then minimise the loss on the data as given.
     fixed_modes
         The modes whose factors stay as `init` gives them.
     max_iter, tol
@@ -68,7 +86,9 @@ class SWIFT(CPEstimator):
     Attributes
     ----------
     costs_
-        The cost that each mode got, or None. `CPEstimator` lists the other attributes.
+        The cost that each mode got, or None.
+    lam_, cap_, smoothing_
+        What those parameters came to. `CPEstimator` lists the other attributes.
 
     Examples
     --------
@@ -82,6 +102,8 @@ class SWIFT(CPEstimator):
         "method": [StrOptions({"newton", "paper"})],
         "sinkhorn_steps": [Interval(Integral, 1, None, closed="left")],
         "sparsity": [Interval(Real, 0, None, closed="left"), Mapping],
+        "cap": [StrOptions({"auto"}), Interval(Real, 0, None, closed="neither"), None],
+        "smoothing": [StrOptions({"auto"}), Interval(Real, 0, None, closed="left")],
         "fixed_modes": [list, tuple],
         "device": [StrOptions({"cpu"})],
     }
@@ -91,13 +113,15 @@ class SWIFT(CPEstimator):
         rank: int = 10,
         *,
         rho: float = 10.0,
-        lam: float | tuple[float, float] = (1.0, 10.0),
+        lam: float | tuple[float, float] = _DEFAULT_LAM,
         costs: Any = "auto",
         init: Any = "auto",
         n_init: int = 1,
         method: str = "newton",
         sinkhorn_steps: int = 25,
         sparsity: float | Mapping[str | int, float] = 0.0,
+        cap: float | str | None = "auto",
+        smoothing: float | str = "auto",
         fixed_modes: tuple[str | int, ...] = (),
         max_iter: int = 200,
         tol: float = 1e-4,
@@ -114,6 +138,8 @@ class SWIFT(CPEstimator):
         self.method = method
         self.sinkhorn_steps = sinkhorn_steps
         self.sparsity = sparsity
+        self.cap = cap
+        self.smoothing = smoothing
         self.fixed_modes = fixed_modes
         self.max_iter = max_iter
         self.tol = tol
@@ -123,7 +149,29 @@ class SWIFT(CPEstimator):
 
     @property
     def _relaxation(self) -> Relaxation:
-        return Relaxation.of(self.rho, self.lam)
+        return Relaxation.of(self.rho, self.lam_)
+
+    def _prepared(self, tensor: Tensor, runner: Runner) -> Tensor:
+        rho, *lams = Relaxation.of(self.rho, self.lam)
+        self._update(tensor.modes)  # Bad parameters, and a fit too large, are refused before any work.
+        self._plan(tensor, runner).enforce()
+        costs, self.lam_ = self.costs, tuple(lams)
+        has_auto_costs = isinstance(costs, str) and costs == "auto"
+        is_open = (has_auto_costs or isinstance(costs, Mapping)) and not isinstance(self.lam, Real)
+        found = diagnose(tensor, int(self.rank), runner) if is_open else Diagnosis()
+
+        self.cap_ = found.cap if isinstance(self.cap, str) else self.cap and float(self.cap)
+        self.smoothing_ = _SMOOTHING * found.is_clumped if self.smoothing == "auto" else float(self.smoothing)
+        if self.cap_ is not None:
+            logger.info("Larger values count as %g. Give cap=None (--cap none) to keep them.", self.cap_)
+        if has_auto_costs and found.is_poisson:
+            # The Poisson likelihood is then the true one: moving or discarding counts would only bias it.
+            costs = [None, *["identity"] * (tensor.ndim - 1)]
+            self.lam_ = _POISSON_LAM if self.lam_ == _DEFAULT_LAM else self.lam_
+            logger.info("The events are independent, so no mass moves, and lam is %s.", self.lam_)
+        tensor = capped(tensor, self.cap_, runner)
+        self.costs_ = resolve_costs(costs, tensor, runner, rho=rho, lam=lams[0])
+        return tensor
 
     def plan(self, X: Any, *, client: Any = None) -> Plan:
         """Estimate the memory and the time that `fit` would take on `client`, without computing anything."""
@@ -137,14 +185,13 @@ class SWIFT(CPEstimator):
 
     def _step(self, tensor: Tensor, y: Any, runner: Runner) -> Step:
         relaxation, update = self._relaxation, self._update(tensor.modes)
-        self._plan(tensor, runner).enforce()
-        self.costs_ = resolve_costs(self.costs, tensor, runner, rho=relaxation.rho, lam=relaxation.lam_model)
         if self.method == "paper":
             return PaperStep(tensor, self.costs_, relaxation, runner, int(self.sinkhorn_steps))
         return MultiplicativeStep(WassersteinLoss(tensor, self.costs_, relaxation, runner), update)
 
     def _project(self, tensor: Tensor, mode: int, runner: Runner) -> Floats:
-        return project(self._model, tensor, mode, self.costs_, self._relaxation, runner)
+        tensor = capped(tensor, self.cap_, runner)
+        return project(self._model, tensor, mode, self.costs_, self._relaxation, runner, self.smoothing_)
 
     def _update(self, modes: tuple[str, ...]) -> Update:
         given = (

@@ -2,6 +2,7 @@
 
 import operator
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,25 +10,43 @@ from swiftdask.native.arrays import Array, Floats, Indices
 from swiftdask.runners.base import Runner
 from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.blocks import FibreBlock
+from swiftdask.tensor.ordering import renumber
 
-# A sketch holds about this share of the nonzeros, within these bounds.
-_SHARE = 0.1
-_LEAST_NONZEROS, _MOST_NONZEROS = 300_000, 1_500_000
 _LEAST_SLICES = 2_000
 
 
-def sketch(tensor: Tensor, mode: int, runner: Runner, rng: np.random.Generator) -> tuple[Indices, Floats]:
-    """Return the (modes, entries) indices and the values of some entries: all, if the tensor is small.
+class Sketch(NamedTuple):
+    """Some of a tensor's entries, with each mode's indices renumbered from zero.
+
+    Attributes
+    ----------
+    indices
+        For each mode, the tensor's indices that the entries hold.
+    positions, values
+        For each mode, the entries' positions in `indices`, and the entries' values.
+    completeness
+        The share of each slice's entries that was kept.
+    """
+
+    indices: tuple[Indices, ...]
+    positions: tuple[Indices, ...]
+    values: Floats
+    completeness: float
+
+
+def sketch(tensor: Tensor, mode: int, nonzeros: float, runner: Runner, rng: np.random.Generator) -> Sketch:
+    """Draw about so many `nonzeros`, or take them all if there are no more.
 
     Slices of `mode` are kept whole, since what they hold together is what a factorization finds. Only where
     too few of them would be left are more kept, and thinned.
     """
-    share = np.clip(_SHARE * tensor.nnz, _LEAST_NONZEROS, _MOST_NONZEROS) / tensor.nnz
+    share = min(nonzeros / tensor.nnz, 1)
     slice_share = min(max(share, _LEAST_SLICES / tensor.shape[mode]), 1)
     kept = rng.random(tensor.shape[mode]) < slice_share
     select = partial(_select, mode, kept, share / slice_share, int(rng.integers(2**32)))
     columns, values = zip(*runner.fold(select, tensor.blocks(tensor.ndim - 1), operator.iadd), strict=True)
-    return np.concatenate(columns, axis=1), np.concatenate(values)
+    indices, positions = zip(*map(renumber, np.concatenate(columns, axis=1)), strict=True)
+    return Sketch(indices, positions, np.concatenate(values), share / slice_share)
 
 
 def _select(

@@ -11,6 +11,7 @@ from swiftdask.solver.driver import Iterate
 from swiftdask.solver.model import CPModel
 from swiftdask.solver.multiplicative import Evaluation
 from swiftdask.solver.rows import fit_shares
+from swiftdask.solver.smoothing import label_prior
 from swiftdask.tensor.base import Tensor
 from swiftdask.transport.accuracy import Accuracy
 from swiftdask.transport.contraction import TransportWork
@@ -63,11 +64,12 @@ def project(
     costs: Sequence[Cost | None],
     relaxation: Relaxation,
     runner: Runner,
+    smoothing: float = 0.0,
 ) -> Floats:
     """Return the rows of `mode` that minimise the loss of `tensor`, with the other factors fixed.
 
     Transport along `mode` would tie its rows together, so only the other modes' costs count. If they have
-    none, no mass moves.
+    none, no mass moves. Rows of samples are drawn towards a prior that is worth `smoothing` nonzeros.
     """
     others: list[Cost | None] = [None if other == mode else cost for other, cost in enumerate(costs)]
     if all(cost is None for cost in others):
@@ -79,9 +81,11 @@ def project(
     sweep = _transport_sweep(tensor, others, relaxation, runner)
     # In float32, a row's place in a tile could tip a stopping test, and so let the batch show in the row.
     accuracy = Accuracy.within(_PROJECTION_SLACK, relaxation)._replace(precision=np.float64)
+    prior = label_prior(model, tensor, smoothing, runner) if smoothing and mode == 0 else None
 
     def sums_at(rows: Floats) -> Floats:
-        return sweep([*model.factors[:mode], rows, *model.factors[mode + 1 :]], accuracy).sums[mode]
+        sums = sweep([*model.factors[:mode], rows, *model.factors[mode + 1 :]], accuracy).sums[mode]
+        return sums if prior is None else prior.blended(sums)
 
     shares, masses = fit_shares(sums_at, size, rank)
     # Scaling a row by c scales its plans by c^p, and at the best c their mean mass is the row's.

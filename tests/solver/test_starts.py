@@ -4,7 +4,7 @@ import pytest
 import swiftdask as sd
 from benchmarks.planted import planted
 from swiftdask.runners.threads import ThreadRunner
-from swiftdask.solver import sketch
+from swiftdask.solver import sketch, starts
 from swiftdask.solver.starts import topic_start
 from tests.reference import match_score
 
@@ -16,12 +16,13 @@ def start(tensor, rank, seed=0, threads=1):
 
 def sketched(tensor):
     with ThreadRunner(1) as runner:
-        return sketch.sketch(tensor, 0, runner, np.random.default_rng(0))
+        indices, positions, values, _ = sketch.sketch(tensor, 0, 8000, runner, np.random.default_rng(0))
+    return np.array([held[at] for held, at in zip(indices, positions, strict=True)]), values
 
 
 @pytest.fixture
 def small_sketches(monkeypatch):
-    monkeypatch.setattr(sketch, "_LEAST_NONZEROS", 8000)
+    monkeypatch.setattr(starts, "_LEAST_SKETCHED", 8000)
     monkeypatch.setattr(sketch, "_LEAST_SLICES", 100)
 
 

@@ -1,0 +1,95 @@
+"""What kind of counts a tensor holds, judged from a pilot model of which cells of a sketch are occupied."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse
+
+from swiftdask.native.arrays import Floats, Indices
+from swiftdask.runners.base import Runner
+from swiftdask.runners.threads import ThreadRunner
+from swiftdask.solver.sketch import sketch
+from swiftdask.solver.starts import topic_start
+from swiftdask.tensor.base import Tensor
+from swiftdask.tensor.sparse_tensor import SparseTensor
+
+# A tensor with fewer nonzeros gives too little evidence, and a denser one is not a table of rare events.
+_LEAST_NONZEROS = 2_000
+_MOST_DENSITY = 0.2
+_SKETCHED = 200_000
+_PILOT_RANKS = (16, 64)
+# Values are counts of events if at least this share of them is the smallest value.
+_SINGLES = 0.4
+# A cell is unlikely if the pilot gives it less than this chance of being occupied.
+_UNLIKELY = 0.2
+_OUTLYING_MASS = 0.1
+# Independent events give a clumping of one or just under, and documents and claims 1.4 to 6.
+_CLUMPED = 1.1
+
+
+class Diagnosis(NamedTuple):
+    """What stands out about a sparse tensor. The default says that nothing does.
+
+    Attributes
+    ----------
+    cap
+        The value of one event, if a tenth of the mass and most repeats lie in cells where one event is
+        already unlikely. Such counts are noise or bursts, and say no more than one event would.
+    is_clumped
+        Whether a sample's nonzeros share labels far more than its components explain, as when a slice pairs
+        each of a patient's diagnoses with each of their drugs.
+    is_poisson
+        Whether the values count events that are independent, given the components.
+    """
+
+    cap: float | None = None
+    is_clumped: bool = False
+    is_poisson: bool = False
+
+
+def diagnose(tensor: Tensor, rank: int, runner: Runner) -> Diagnosis:
+    """Judge a tensor that is to be fitted at `rank`. The result does not depend on a seed or on the scale."""
+    if not _LEAST_NONZEROS <= tensor.nnz <= _MOST_DENSITY * np.prod(tensor.shape, dtype=float):
+        return Diagnosis()
+    rng = np.random.default_rng(0)
+    indices, positions, values, completeness = sketch(tensor, 0, _SKETCHED, runner, rng)
+    if len(values) < _LEAST_NONZEROS:
+        return Diagnosis()
+    occupied = SparseTensor(np.column_stack(positions), np.ones(len(values)), [*map(len, indices)])
+    with ThreadRunner(1) as local:
+        pilot = topic_start(occupied, int(np.clip(rank, *_PILOT_RANKS)), local, rng).weighted_factors()
+
+    clumping = max(
+        _clumping(pilot[0], pilot[mode], positions[0], positions[mode]) for mode in range(1, tensor.ndim)
+    )
+    unit = float(values.min())
+    if np.mean(values == unit) < _SINGLES:
+        return Diagnosis(is_clumped=clumping > _CLUMPED)
+    repeated = np.flatnonzero(values > unit)
+    repeats = values[repeated] - unit
+    chances = _model_values(pilot, [column[repeated] for column in positions]) / completeness
+    outlying = repeats[chances < _UNLIKELY].sum()
+    is_bursty = outlying > max(_OUTLYING_MASS * values.sum(), repeats.sum() / 2)
+    # The cells of a matrix are its marginal, so they could show no clumps.
+    is_poisson = tensor.ndim > 2 and clumping <= _CLUMPED and not is_bursty
+    return Diagnosis(unit if is_bursty else None, clumping > _CLUMPED, is_poisson)
+
+
+def _clumping(sample_factor: Floats, factor: Floats, samples: Indices, labels: Indices) -> float:
+    """Return how many distinct labels the samples would hold if events were independent, for each they do.
+
+    With mean m, a label is held with chance 1 − exp(−m). A count over m has mean one, so weighing by it
+    estimates the sum over all labels from the held ones alone.
+    """
+    held = scipy.sparse.csr_array((np.ones(len(samples)), (samples, labels))).tocoo()
+    means = _model_values([sample_factor, factor], held.coords)
+    return float(np.mean(held.data * -np.expm1(-means) / means))
+
+
+def _model_values(factors: Sequence[Floats], columns: Sequence[Indices]) -> Floats:
+    """Return a model's values at some cells, one component at a time to bound the memory."""
+    values = np.zeros(len(columns[0]))
+    for component in zip(*(factor.T.copy() for factor in factors), strict=True):
+        values += np.prod([part.take(at) for part, at in zip(component, columns, strict=True)], axis=0)
+    return values
