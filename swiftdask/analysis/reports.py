@@ -27,6 +27,8 @@ _MEANINGS = {
     "rho": "How sharply the fit tells similar labels apart. Smaller values blur them more.",
     "lam": "How firmly the model, and then the data, keep their mass. Smaller values ignore more outliers.",
     "sparsity": "How strongly each component is drawn onto few labels.",
+    "cap": "The value to which larger ones were lowered.",
+    "smoothing": "How many nonzeros' worth a sample's loadings take from its labels alone.",
     "fixed_modes": "The modes that were held as they were given.",
     "init": "Where the fit started.",
     "n_init": "The number of starts, of which the best was kept.",

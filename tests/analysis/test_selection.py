@@ -40,8 +40,9 @@ def test_noise_gets_the_smallest_rank():
 
 @pytest.mark.filterwarnings("ignore::swiftdask.costs.CostWarning")
 def test_settings_are_ranked_by_prediction_and_not_by_objective(clinic):
-    blurred, sharp = (sd.SWIFT(3, rho=rho, costs={}).fit(clinic).objective_ for rho in (1, 30))
-    found = sd.select(clinic, np.array([3]), rhos=[1, 30], lams=[(1, 10)], estimator=SERIAL, restarts=2)
+    moving = sd.SWIFT(3, costs=[None, "auto", "auto"], n_jobs=1)
+    blurred, sharp = (moving.set_params(rho=rho).fit(clinic).objective_ for rho in (1, 30))
+    found = sd.select(clinic, np.array([3]), rhos=[1, 30], lams=[(1, 10)], estimator=moving, restarts=2)
     assert blurred < sharp
     assert found.best_params == {"rank": 3, "rho": 30, "lam": (1, 10)}
     assert len(found.plot().axes[1].lines) == 3
