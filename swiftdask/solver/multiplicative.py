@@ -25,7 +25,7 @@ _STRIDE_AFTER_A_RISE = 0.7
 _MOST_EXTRA = 2.0
 # A sweep may err by this share of the last gain, within these shares of the objective's scale.
 _SLACK_SHARE = 0.1
-_LEAST_SLACK, _MOST_SLACK = 1e-6, 3e-3
+_LEAST_SLACK, _FIRST_SLACK, _MOST_SLACK = 1e-6, 1e-4, 3e-3
 
 
 class Evaluation(NamedTuple):
@@ -55,7 +55,7 @@ class Loss(Protocol):
         """What a unit of model mass costs where there is no data."""
 
     def evaluate(self, model: CPModel, slack: float) -> Evaluation:
-        """Sweep at `model`. The objective may be off by `slack` times its scale."""
+        """Sweep at `model`. The objective may be too high by `slack` times its scale."""
 
     def final_objective(self, current: Iterate) -> float:
         """Return the objective at `current` to the accuracy that is reported."""
@@ -84,7 +84,7 @@ class MultiplicativeStep:
     update: Update = field(default_factory=Update)
 
     def begin(self, model: CPModel) -> Iterate:
-        start = self._evaluate(floored(model), _MOST_SLACK)
+        start = self._evaluate(floored(model), _FIRST_SLACK)
         start.memory.update(stride=np.array(FIRST_STRIDE), gain=np.array(1.0))
         return start
 
@@ -100,6 +100,10 @@ class MultiplicativeStep:
             del following
             weights, *factors = (current.memory[f"updated{n}"] for n in range(len(_parts(current.model))))
             following = self._evaluate(CPModel(weights, factors), slack)
+            if following.objective > current.objective and slack > _LEAST_SLACK:
+                # An exact plain update cannot raise the objective, so the sweeps were too rough. Look again.
+                del following
+                following = self._evaluate(current.model, _LEAST_SLACK)
             stride = max(stride * _STRIDE_AFTER_A_RISE, 1.0)
         gain = abs(current.objective - following.objective) / following.scale
         following.memory.update(stride=np.array(stride), gain=np.array(gain))

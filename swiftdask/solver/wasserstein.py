@@ -1,5 +1,6 @@
 """The Wasserstein loss of a CP model: one sweep of transport over every mode that has a cost."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,12 +14,12 @@ from swiftdask.solver.multiplicative import Evaluation
 from swiftdask.solver.rows import fit_shares
 from swiftdask.solver.smoothing import label_prior
 from swiftdask.tensor.base import Tensor
-from swiftdask.transport.accuracy import Accuracy
+from swiftdask.transport.accuracy import Accuracy, duality_gap
 from swiftdask.transport.contraction import TransportWork
 from swiftdask.transport.relaxation import Relaxation
 
 # The reported objective is promised to a relative 1e-6. The rest of that is left for rounding.
-_REPORTED_ERROR = 5e-7
+_REPORTED_ERROR = 4e-7
 _PROJECTION_SLACK = 1e-6
 
 
@@ -40,6 +41,8 @@ class WassersteinLoss:
         gathered = self._sweep(model.weighted_factors(), Accuracy.within(slack, self._relaxation))
         plan_mass, model_mass = float(gathered.totals[0]), float(model.weights.sum())
         objective = self._relaxation.loss(self._terms * model_mass, self._terms * self._data_mass, plan_mass)
+        # The dual is a lower bound. Histories compare sweeps of unequal accuracy, and want the upper one.
+        objective += duality_gap(float(gathered.totals[1]), self._relaxation)
         if not (plan_mass > 0 and np.isfinite(objective)):
             raise ValueError(
                 f"The transport plans have a mass of {plan_mass}. The costs are too large for lam to move "
@@ -53,8 +56,11 @@ class WassersteinLoss:
         )
 
     def final_objective(self, current: Iterate) -> float:
-        slack = _REPORTED_ERROR * min(abs(current.objective) / current.scale, 1)
-        return self.evaluate(current.model, slack).objective
+        size, objective = math.inf, current.objective
+        while abs(objective) < size / 2:  # An objective near zero shows its size only in a closer look.
+            size = abs(objective)
+            objective = self.evaluate(current.model, _REPORTED_ERROR * min(size / current.scale, 1)).objective
+        return objective
 
 
 def project(

@@ -7,6 +7,14 @@ import numpy as np
 from swiftdask.transport.relaxation import Relaxation
 
 
+def duality_gap(divergence: float, relaxation: Relaxation) -> float:
+    """Return how far the loss can lie above its dual, for each unit of a plan that has this divergence left.
+
+    The divergence is the gradient's squared length, and the dual's curvature is at least q + κ.
+    """
+    return divergence / (2 * relaxation.rho * (relaxation.q + relaxation.kappa))
+
+
 class Accuracy(NamedTuple):
     """The divergence at which a fibre counts as solved, and float32 or float64."""
 
@@ -16,8 +24,7 @@ class Accuracy(NamedTuple):
     @classmethod
     def within(cls, slack: float, relaxation: Relaxation) -> Self:
         """Return the cheapest accuracy at which the loss errs by at most `slack` times λ₁ΣΔ."""
-        # The dual's curvature is at least q + κ, so a divergence d leaves it at most d / 2(q + κ) too high.
-        tolerance = 2 * slack * relaxation.lam_model * relaxation.rho * (relaxation.q + relaxation.kappa)
+        tolerance = slack * relaxation.lam_model / duality_gap(1.0, relaxation)
         single = (
             _rounding_of_loss(relaxation) <= slack and _least_tolerance(relaxation, np.float32) <= tolerance
         )

@@ -44,8 +44,15 @@ def test_over_the_papers_grid_the_objective_is_right_and_never_rises(rho, lam):
         )
         history = model.history_["objective"]
         scale = np.ravel(lam)[0] * data.ndim * model.weights_.sum()
-        assert history.diff().max() < 1e-5 * scale
+        assert history.diff().max() < 2e-6 * scale
         assert history.iloc[-1] == model.objective_ < history[0]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_history_does_not_rise_when_a_fit_converges_at_a_stroke(seed):
+    data, costs, factors = reference.random_problem((1, 40), seed=seed)
+    model = sd.SWIFT(3, rho=1000, lam=0.1, costs=costs, init=factors, max_iter=20, tol=0).fit(data)
+    assert model.history_["objective"].diff().max() < 2e-6 * 0.1 * 2 * model.weights_.sum()
 
 
 def test_the_fit_ends_where_the_published_iteration_stands_still():
@@ -65,7 +72,7 @@ def test_fitted_attributes():
     np.testing.assert_allclose([factor.sum(axis=0) for factor in model.factors_], 1)
     assert (model.n_iter_, list(model.history_), len(model.history_)) == (2, ["objective", "seconds"], 3)
     first = reference.objective(data, reference.reconstruct(factors), costs, 10, (1, 10))
-    assert model.history_["objective"][0] == pytest.approx(first, rel=1e-3)
+    assert model.history_["objective"][0] == pytest.approx(first, rel=1e-4)
     listed = model.components(top=2).query("component == 1 and mode == 'mode1'")
     assert list(listed["label"]) == list(np.argsort(-model.factors_[1][:, 1])[:2])
     assert list(listed["loading"]) == list(model.factor("mode1")[1][listed["label"]])
