@@ -42,7 +42,7 @@ class Deployment(Daemons):
         for target, source in container.files.items():
             shutil.copy(source, self.moved(name, target))
         given = {key: self.moved(name, value) for key, value in container.variables.items()}
-        return given | self.store | {"DASK_CONFIG": config}
+        return given | self.store | {"DASK_CONFIG": config, "IPYTHONDIR": config.parent}
 
     def up(self):
         for name in ("scheduler", "worker"):

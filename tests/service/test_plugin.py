@@ -68,3 +68,11 @@ import swiftdask.service
 print({"numpy", "pandas", "numba", "scipy", "sklearn", "zarr"} & (set(sys.modules) - before))
 """
     assert subprocess.check_output([sys.executable, "-c", script], env=environment(), text=True) == "set()\n"
+
+
+def test_a_lost_scheduler_is_named():
+    with local_client(n_workers=0) as client:
+        connection = Connection(client)
+        connection.call("describe_all")
+    with pytest.raises(sd.ClusterError, match="connect a new client"):
+        connection.call("describe_all")
