@@ -1,5 +1,6 @@
 """The Wasserstein loss of a CP model: one sweep of transport over every mode that has a cost."""
 
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -20,7 +21,9 @@ from swiftdask.transport.relaxation import Relaxation
 
 # The reported objective is promised to a relative 1e-6. The rest of that is left for rounding.
 _REPORTED_ERROR = 4e-7
-_PROJECTION_SLACK = 1e-6
+# A projection's slack halves with each sweep, whatever the batch. The sums err by about its square root, and
+# rows can stop only once that is below their own tolerance.
+_FIRST_PROJECTION_SLACK, _LEAST_PROJECTION_SLACK = 1e-4, 1e-10
 
 
 class WassersteinLoss:
@@ -85,11 +88,13 @@ def project(
     if tensor.nnz == 0:
         return np.zeros((size, rank))
     sweep = _transport_sweep(tensor, others, relaxation, runner)
-    # In float32, a row's place in a tile could tip a stopping test, and so let the batch show in the row.
-    accuracy = Accuracy.within(_PROJECTION_SLACK, relaxation)._replace(precision=np.float64)
+    sweeps = itertools.count()
     prior = label_prior(model, tensor, smoothing, runner) if smoothing and mode == 0 else None
 
     def sums_at(rows: Floats) -> Floats:
+        slack = max(_FIRST_PROJECTION_SLACK * 0.5 ** next(sweeps), _LEAST_PROJECTION_SLACK)
+        # In float32, a row's place in a tile could tip a stopping test, and so let the batch show in the row.
+        accuracy = Accuracy.within(slack, relaxation)._replace(precision=np.float64)
         sums = sweep([*model.factors[:mode], rows, *model.factors[mode + 1 :]], accuracy).sums[mode]
         return sums if prior is None else prior.blended(sums)
 

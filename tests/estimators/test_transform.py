@@ -4,6 +4,7 @@ import pytest
 import scipy.optimize
 
 import swiftdask as sd
+from swiftdask.solver import rows
 from tests import reference
 
 DATA, COSTS, FACTORS = reference.random_problem((8, 5, 4))
@@ -54,8 +55,8 @@ def test_unseen_labels_are_left_out_and_their_mass_is_reported(model, stored, tm
         sd.write_tensor(new, tmp_path / "new.zarr")
         new = sd.read(tmp_path / "new.zarr")
     with pytest.warns(sd.UnseenLabelsWarning, match=rf"mass of {DATA[:, :, 0].sum():.0f} .*1 of drug.*'new'"):
-        rows = model.transform(new)
-    pd.testing.assert_frame_equal(rows, model.transform(labelled(DATA * [0, 1, 0, 1])))
+        loadings = model.transform(new)
+    pd.testing.assert_frame_equal(loadings, model.transform(labelled(DATA * [0, 1, 0, 1])))
 
 
 def test_data_that_cannot_be_matched_is_refused(model):
@@ -71,5 +72,14 @@ def test_a_model_with_transport_on_its_samples_alone_still_transforms():
 
 
 def test_fit_transform_is_fit_then_transform(model):
-    rows = sd.SWIFT(**model.get_params()).fit_transform(labelled(DATA))
-    pd.testing.assert_frame_equal(rows, model.transform(labelled(DATA)), check_exact=True)
+    loadings = sd.SWIFT(**model.get_params()).fit_transform(labelled(DATA))
+    pd.testing.assert_frame_equal(loadings, model.transform(labelled(DATA)), check_exact=True)
+
+
+def test_rows_settle_in_few_sweeps_when_the_costs_are_steep(monkeypatch):
+    data, costs, factors = reference.random_problem((12, 60, 5), density=0.5)
+    model = sd.SWIFT(3, costs=[None, 30 * costs[1], None], init=factors, tol=1e-3).fit(data)
+    sweeps, advance = [], rows._Batch.advance
+    monkeypatch.setattr(rows._Batch, "advance", lambda *arguments: sweeps.append(advance(*arguments)))
+    model.transform(data)
+    assert 0 < len(sweeps) < 60
