@@ -161,6 +161,8 @@ def _settings(model: CPEstimator) -> Iterator[tuple[str, str, str]]:
     parameters = {name: getattr(model, f"{name}_", value) for name, value in model.get_params().items()}
     if not isinstance(model.init, str):
         parameters["init"] = "given factors"
+    if "fixed_modes" in parameters:
+        parameters["fixed_modes"] = ", ".join(map(str, parameters["fixed_modes"])) or "none"
     yield from ((name, str(parameters[name]), why) for name, why in _MEANINGS.items() if name in parameters)
     for mode, cost in zip(model.modes_, getattr(model, "costs_", ()), strict=False):
         why = "Its labels are not compared." if cost is None else "Which of its labels count as similar."

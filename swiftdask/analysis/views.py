@@ -22,7 +22,8 @@ Names: TypeAlias = Mapping[str, Any]
 """By mode, its display names: a dict or a Series by label, or a table with a column of labels."""
 
 _MOST_POINTS, _AXIS_CHARACTERS = 240, 44
-_TELLING_LIFT = 1.5
+# A telling label has this lift, and this share of the largest loading: a rare one is lifted by chance.
+_TELLING_LIFT, _TELLING_SHARE = 1.5, 0.02
 # Numbers are as often identifiers, so they are drawn as a curve only under a name like these.
 _QUANTITY = re.compile(
     r"(?<![a-z])(minute|hour|(week)?day|date|week|month|quarter|year|decade|time|age)s?(?![a-z]|_?id)|^dayof|^weekof"
@@ -59,7 +60,8 @@ class ModeView:
     def telling(self, component: int, top: int) -> list[Leader]:
         """Return the labels that most set a component apart, by loading times log lift. There may be none."""
         loadings = np.ascontiguousarray(self.factor[:, component])
-        lifted = np.flatnonzero((loadings > _TELLING_LIFT * self.overall) & (self.overall > 0))
+        least = np.maximum(_TELLING_LIFT * self.overall, _TELLING_SHARE * loadings.max())
+        lifted = np.flatnonzero((loadings > least) & (self.overall > 0))
         evidence = loadings[lifted] * np.log(loadings[lifted] / self.overall[lifted])
         return self._described(lifted[leading(evidence, top)], component)
 

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import swiftdask as sd
-from swiftdask.analysis.views import mode_views
+from swiftdask.analysis.views import ModeView, mode_views
 from tests.fixtures.clinic import labelled
 
 DRUGS = [f"drug {letter}" for letter in "cab"]
@@ -81,3 +81,9 @@ def test_names_are_matched_by_label_and_may_be_partial(clinic_model, names):
 def test_names_that_fit_nothing_are_refused(clinic_model, names, message):
     with pytest.raises(ValueError, match=message):
         mode_views(clinic_model, names, (), show_samples=False)
+
+
+def test_a_label_with_next_to_no_data_sets_no_component_apart():
+    factor = np.array([[0.5], [0.4999], [0.0001]])
+    view = ModeView("drug", pd.Index(DRUGS), None, factor, np.array([0.5, 0.49999, 0.00001]), False)
+    assert view.telling(0, top=3) == []
