@@ -19,6 +19,7 @@ from swiftdask.estimators.reconstruction import positions_of
 from swiftdask.estimators.swift import SWIFT
 from swiftdask.native.arrays import Array, Floats, Indices
 from swiftdask.runners.base import Contribution, Rows, Runner
+from swiftdask.solver.capping import capped
 from swiftdask.tensor.base import Tensor, mode_number
 from swiftdask.tensor.blocks import FibreBlock
 from swiftdask.tensor.conversion import as_tensor
@@ -40,6 +41,7 @@ def transfers(
     """Return the mass that the model puts on one label and the data hold on another, largest first.
 
     Each entry of the data is divided among the model's labels as the optimal plan of its fibre divides it.
+    If the model has a cap, entries count as they did in the fit: up to that cap.
 
     Parameters
     ----------
@@ -69,6 +71,11 @@ def transfers(
     if number == 0 or cost is None:
         choices = [name for name, c in zip(model.modes_[1:], model.costs_[1:], strict=True) if c is not None]
         raise ValueError(f"mode must have a cost and not be the samples', as these do: {choices}.")
+    if isinstance(cost, NeighbourCost) and cost.neighbours.shape[1] == 1:
+        raise ValueError(
+            f"No mass can move along {mode!r}, as its cost is the identity. Fit with a cost that relates its "
+            f"labels, such as costs={{{mode!r}: 'cosine'}}."
+        )
     if component is not None and component not in range(rank):
         raise ValueError(f"component must be from 0 to {rank - 1}, not {component!r}.")
 
@@ -78,7 +85,7 @@ def transfers(
             tensor = _one_sample(tensor, sample, runner)
         factors = [_sample_rows(model, tensor, runner), *model.factors_[1:]]
         work = _TransferWork(number, cost, model._relaxation, component)
-        gathered = runner.sweep(work, tensor.blocks(number))(factors, None)
+        gathered = runner.sweep(work, capped(tensor, model.cap_, runner).blocks(number))(factors, None)
 
     moves = pd.DataFrame(_added_up(gathered.wholes))
     moves = moves.sort_values("mass", ascending=False, kind="stable", ignore_index=True)

@@ -94,8 +94,8 @@ def _scrambled(numbers: Array) -> Array:
     """Apply the finaliser of SplitMix64."""
     numbers = (numbers ^ (numbers >> 30)) * 0xBF58476D1CE4E5B9
     numbers = (numbers ^ (numbers >> 27)) * 0x94D049BB133111EB
-    numbers ^= numbers >> 31
-    return numbers
+    scrambled: Array = numbers ^ (numbers >> 31)
+    return scrambled
 
 
 class _ErrorWork(NonzeroWork):

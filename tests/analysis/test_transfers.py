@@ -62,6 +62,7 @@ def test_one_sample_of_a_store_needs_no_samples_in_the_model(
     clinic, clinic_store, clinic_model, clinic_model_without_samples
 ):
     found = sd.transfers(clinic_model_without_samples, clinic_store, "week", sample="secret-05")
+    assert len(found) > 20
     pd.testing.assert_frame_equal(found, sd.transfers(clinic_model, clinic[5], "week"))
 
 
@@ -80,6 +81,19 @@ def test_a_sample_without_data_has_no_transfers(clinic, clinic_model):
 def test_bad_arguments_are_refused(clinic, clinic_model, options, message):
     with pytest.raises(ValueError, match=message):
         sd.transfers(clinic_model, clinic, **options)
+
+
+def test_entries_count_up_to_the_cap():
+    data, costs, _ = reference.random_problem((5, 6, 3))
+    model = sd.SWIFT(2, costs=[None, *costs[1:]], cap=2, max_iter=2, n_jobs=1).fit(data)
+    moves = sd.transfers(model, data, 1)
+    assert_allclose(moves["mass"] / moves["share"], np.minimum(data, 2).sum(axis=(0, 2))[moves["target"]])
+
+
+def test_the_identity_is_named_as_the_reason_that_nothing_moves(clinic):
+    model = sd.SWIFT(2, costs={"drug": "identity"}, max_iter=1).fit(clinic)
+    with pytest.raises(ValueError, match="its cost is the identity"):
+        sd.transfers(model, clinic, "drug")
 
 
 def test_a_baseline_moves_nothing(clinic):
