@@ -1,5 +1,6 @@
 """The ``swiftdask`` program: it finds the commands, and reports their messages and errors."""
 
+import gc
 import importlib
 import pkgutil
 import re
@@ -85,4 +86,6 @@ def main(ctx: click.Context, quiet: bool, debug: bool) -> None:
 
     Start with: swiftdask fit events.csv --modes patient,diagnosis,drug --rank 10 -o model.zarr
     """
+    # Imports make a million lasting objects, and by default the collector looks them over many times.
+    gc.set_threshold(100_000)
     ctx.with_resource(messages_on_stderr("DEBUG" if debug else "WARNING" if quiet else "INFO", with_flags))

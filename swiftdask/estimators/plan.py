@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 # Dask restarts a worker at this share of its limit.
 _USABLE_SHARE = 0.95
 # Looking up the driver's limit takes a slow import, which a fit this small is spared.
-_SURELY_AVAILABLE = BASE_BYTES + 200_000_000
+_SURELY_AVAILABLE = BASE_BYTES + 500_000_000
 
 
 class TooLargeError(ValueError):
