@@ -78,7 +78,7 @@ def select(
     ranks: Iterable[int],
     *,
     rhos: Iterable[float] | None = None,
-    lams: Iterable[float | tuple[float, float]] | None = None,
+    lams: Iterable[float | tuple[float, float] | str] | None = None,
     estimator: CPEstimator | None = None,
     restarts: int = 3,
     client: Any = None,
@@ -207,7 +207,8 @@ def _grid(template: CPEstimator, choices: dict[str, Any]) -> list[dict[str, Any]
     grid = [dict(zip(given, values, strict=True)) for values in itertools.product(*given.values())]
     for setting in grid:
         type(template)().set_params(rank=setting["rank"])._validate_params()
-        Relaxation.of(setting.get("rho", 1), setting.get("lam", 1))
+        lam = setting.get("lam", "auto")
+        Relaxation.of(setting.get("rho", 1), 1 if lam == "auto" else lam)
     return sorted(grid, key=lambda setting: setting["rank"])
 
 

@@ -69,8 +69,10 @@ def _costs(texts: tuple[str, ...], source: Source) -> Any:
     return costs
 
 
-def parse_lam(text: str) -> float | tuple[float, float]:
-    """Read one λ, or a pair with a comma between them."""
+def parse_lam(text: str) -> float | tuple[float, float] | str:
+    """Read one λ, a pair with a comma between them, or auto."""
+    if text == "auto":
+        return text
     model_side, comma, data_side = text.partition(",")
     return (float(model_side), float(data_side)) if comma else float(text)
 

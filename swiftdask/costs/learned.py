@@ -29,6 +29,9 @@ _VECTORS = {"presence": "presence vectors", "tfidf": "TF-IDF vectors", "fibres":
 MOST_GATHERED = 20_000_000
 # Where the typical cosine distance is below this, the same samples hold nearly every index.
 _ALIKE = 0.1
+# A rare label's nearest neighbours are mostly common labels that are not near at all. At the plain distance
+# they take its mass, and the components lose their rare labels.
+_GRAPH_SCALE = 5
 
 
 @dataclass(frozen=True)
@@ -114,8 +117,12 @@ def automatic_cost(mode: Mode) -> Cost | None:
         holders = marginals.holder_counts(_source(mode), mode.number, mode.runner)
         if np.median(holders[holders > 0]) > (1 - _ALIKE) * mode.tensor.shape[0]:
             return replace(Identity().build(mode), description=f"identity, {reason}")
+        graph = Cosine().graph(mode, NEIGHBOURS)
+        return replace(
+            graph, costs=_GRAPH_SCALE * graph.costs, description=f"{graph.description}, times {_GRAPH_SCALE}"
+        )
     cost = Cosine().build(mode)
-    if isinstance(cost, DenseCost) and mode.size > 1 and np.median(sampled_moves(cost)) < _ALIKE:
+    if mode.size > 1 and np.median(sampled_moves(cost)) < _ALIKE:
         return replace(Uniform().build(mode), description=f"uniform, {reason}")
     return cost
 

@@ -27,7 +27,7 @@ from swiftdask.transport.relaxation import Relaxation
 
 logger = logging.getLogger(__name__)
 
-_DEFAULT_LAM, _POISSON_LAM = (1.0, 10.0), (1.0, 100.0)
+_LAM, _SCATTERED_LAM = (1.0, 10.0), (1.0, 100.0)
 _SMOOTHING = 200.0
 
 
@@ -46,10 +46,10 @@ class SWIFT(CPEstimator):
         The inverse weight of the entropy. The larger it is, the less the plans blur.
     lam
         How firmly plans keep to the model's mass and to the data's. One number sets both, as the paper does.
+        ``"auto"`` is (1, 10), or (1, 100) if most nonzeros are alone in their fibres and none is capped.
     costs
         ``"auto"``, ``"cosine"``, a list, or a dict by mode. An entry is a matrix, a labelled DataFrame, a
-        recipe from `swiftdask.costs` or its name, or None for no transport along that mode. If the values
-        count independent events, ``"auto"`` moves no mass, and turns the default `lam` into (1, 100).
+        recipe from `swiftdask.costs` or its name, or None for no transport along that mode.
     init
         ``"auto"`` for the topics of the tensor's marginals, ``"random"``, a list of factor matrices, or
         (weights, factors).
@@ -69,8 +69,8 @@ class SWIFT(CPEstimator):
         How many nonzeros' worth `transform` gives to a prior from the labels that a sample holds. ``"auto"``
         is 200 if the samples' nonzeros come in clumps, as in documents or claims, and otherwise 0.
 
-        Neither is automatic if `lam` is one number, or `costs` is neither ``"auto"`` nor a dict. The fit and
-        `transform` then minimise the loss on the data as given.
+        The data decide `lam`, `cap` and `smoothing` only if `costs` is ``"auto"`` or a dict, and `lam` is not
+        one number. Otherwise ``"auto"`` is (1, 10), None and 0: the plain loss, on the data as given.
     fixed_modes
         The modes whose factors stay as `init` gives them.
     max_iter, tol
@@ -113,7 +113,7 @@ class SWIFT(CPEstimator):
         rank: int = 10,
         *,
         rho: float = 10.0,
-        lam: float | tuple[float, float] = _DEFAULT_LAM,
+        lam: float | tuple[float, float] | str = "auto",
         costs: Any = "auto",
         init: Any = "auto",
         n_init: int = 1,
@@ -152,25 +152,27 @@ class SWIFT(CPEstimator):
         return Relaxation.of(self.rho, self.lam_)
 
     def _prepared(self, tensor: Tensor, runner: Runner) -> Tensor:
-        rho, *lams = Relaxation.of(self.rho, self.lam)
-        self._update(tensor.modes)  # Bad parameters, and a fit too large, are refused before any work.
+        has_auto_lam = isinstance(self.lam, str) and self.lam == "auto"
+        self.lam_: Any = _LAM if has_auto_lam else self.lam
+        relaxation, _ = self._relaxation, self._update(tensor.modes)  # Both refuse bad parameters.
         self._plan(tensor, runner).enforce()
-        costs, self.lam_ = self.costs, tuple(lams)
-        has_auto_costs = isinstance(costs, str) and costs == "auto"
-        is_open = (has_auto_costs or isinstance(costs, Mapping)) and not isinstance(self.lam, Real)
-        found = diagnose(tensor, int(self.rank), runner) if is_open else Diagnosis()
 
+        has_auto_costs = (
+            self.costs == "auto" if isinstance(self.costs, str) else isinstance(self.costs, Mapping)
+        )
+        is_open = has_auto_costs and not isinstance(self.lam, Real)
+        found = diagnose(tensor, int(self.rank), runner) if is_open else Diagnosis()
         self.cap_ = found.cap if isinstance(self.cap, str) else self.cap and float(self.cap)
         self.smoothing_ = _SMOOTHING * found.is_clumped if self.smoothing == "auto" else float(self.smoothing)
         if self.cap_ is not None:
             logger.info("Larger values count as %g. Give cap=None (--cap none) to keep them.", self.cap_)
-        if has_auto_costs and found.is_poisson:
-            # The Poisson likelihood is then the true one: moving or discarding counts would only bias it.
-            costs = [None, *["identity"] * (tensor.ndim - 1)]
-            self.lam_ = _POISSON_LAM if self.lam_ == _DEFAULT_LAM else self.lam_
-            logger.info("The events are independent, so no mass moves, and lam is %s.", self.lam_)
+        # A low λ on the data's side discards isolated counts: right if they are noise, wrong if they are all.
+        if has_auto_lam and found.is_scattered and found.cap is None:
+            self.lam_ = _SCATTERED_LAM
+            logger.info("Most nonzeros are alone in their fibres, so lam is %s.", self.lam_)
+
         tensor = capped(tensor, self.cap_, runner)
-        self.costs_ = resolve_costs(costs, tensor, runner, rho=rho, lam=lams[0])
+        self.costs_ = resolve_costs(self.costs, tensor, runner, rho=relaxation.rho, lam=relaxation.lam_model)
         return tensor
 
     def plan(self, X: Any, *, client: Any = None) -> Plan:

@@ -9,7 +9,7 @@ import scipy.sparse
 from swiftdask.native.arrays import Floats, Indices
 from swiftdask.runners.base import Runner
 from swiftdask.runners.threads import ThreadRunner
-from swiftdask.solver.sketch import sketch
+from swiftdask.solver.sketch import Sketch, sketch
 from swiftdask.solver.starts import topic_start
 from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.sparse_tensor import SparseTensor
@@ -26,6 +26,7 @@ _UNLIKELY = 0.2
 _OUTLYING_MASS = 0.1
 # Independent events give a clumping of one or just under, and documents and claims 1.4 to 6.
 _CLUMPED = 1.1
+_SCATTERED = 1.5
 
 
 class Diagnosis(NamedTuple):
@@ -39,13 +40,13 @@ class Diagnosis(NamedTuple):
     is_clumped
         Whether a sample's nonzeros share labels far more than its components explain, as when a slice pairs
         each of a patient's diagnoses with each of their drugs.
-    is_poisson
-        Whether the values count events that are independent, given the components.
+    is_scattered
+        Whether most nonzeros are alone in their fibres, along every mode but the samples'.
     """
 
     cap: float | None = None
     is_clumped: bool = False
-    is_poisson: bool = False
+    is_scattered: bool = False
 
 
 def diagnose(tensor: Tensor, rank: int, runner: Runner) -> Diagnosis:
@@ -53,7 +54,7 @@ def diagnose(tensor: Tensor, rank: int, runner: Runner) -> Diagnosis:
     if not _LEAST_NONZEROS <= tensor.nnz <= _MOST_DENSITY * np.prod(tensor.shape, dtype=float):
         return Diagnosis()
     rng = np.random.default_rng(0)
-    indices, positions, values, completeness = sketch(tensor, 0, _SKETCHED, runner, rng)
+    indices, positions, values, _ = drawn = sketch(tensor, 0, _SKETCHED, runner, rng)
     if len(values) < _LEAST_NONZEROS:
         return Diagnosis()
     occupied = SparseTensor(np.column_stack(positions), np.ones(len(values)), [*map(len, indices)])
@@ -63,17 +64,19 @@ def diagnose(tensor: Tensor, rank: int, runner: Runner) -> Diagnosis:
     clumping = max(
         _clumping(pilot[0], pilot[mode], positions[0], positions[mode]) for mode in range(1, tensor.ndim)
     )
-    unit = float(values.min())
+    fibres = min(sum(block.n_fibres for block in tensor.blocks(mode)) for mode in range(1, tensor.ndim))
+    return Diagnosis(_cap(drawn, pilot), clumping > _CLUMPED, tensor.nnz < _SCATTERED * fibres)
+
+
+def _cap(drawn: Sketch, pilot: Sequence[Floats]) -> float | None:
+    values, unit = drawn.values, float(drawn.values.min())
     if np.mean(values == unit) < _SINGLES:
-        return Diagnosis(is_clumped=clumping > _CLUMPED)
+        return None
     repeated = np.flatnonzero(values > unit)
     repeats = values[repeated] - unit
-    chances = _model_values(pilot, [column[repeated] for column in positions]) / completeness
+    chances = _model_values(pilot, [column[repeated] for column in drawn.positions]) / drawn.completeness
     outlying = repeats[chances < _UNLIKELY].sum()
-    is_bursty = outlying > max(_OUTLYING_MASS * values.sum(), repeats.sum() / 2)
-    # The cells of a matrix are its marginal, so they could show no clumps.
-    is_poisson = tensor.ndim > 2 and clumping <= _CLUMPED and not is_bursty
-    return Diagnosis(unit if is_bursty else None, clumping > _CLUMPED, is_poisson)
+    return unit if outlying > max(_OUTLYING_MASS * values.sum(), repeats.sum() / 2) else None
 
 
 def _clumping(sample_factor: Floats, factor: Floats, samples: Indices, labels: Indices) -> float:

@@ -20,7 +20,7 @@ def dense_transfers(model, data, mode, component):
     moved = np.zeros(cost.shape)
     for a, own, b in zip(*(reference.fibres(array, mode) for array in (whole, part, data)), strict=True):
         if b.any():
-            plan = reference.optimal_plan(a, b, cost, model.rho, model.lam)
+            plan = reference.optimal_plan(a, b, cost, model.rho, model.lam_)
             moved += (own / a)[:, None] * plan * b / np.where(b > 0, plan.sum(axis=0), 1)
     return moved
 

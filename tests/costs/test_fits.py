@@ -62,5 +62,5 @@ def test_a_saved_model_keeps_its_recipe_and_its_cost(tmp_path, name):
 def test_the_relaxed_distance_is_the_objective_of_a_fit(name):
     model = fit((FULL | GRAPHS)[name])
     estimate = np.einsum("r,ir,jr,kr->ijk", model.weights_, *model.factors_)
-    distance = sd.wasserstein_distance(estimate, X, model.costs, model.rho, model.lam)
+    distance = sd.wasserstein_distance(estimate, X, model.costs, model.rho, model.lam_)
     assert distance == pytest.approx(model.objective_, rel=1e-6)
