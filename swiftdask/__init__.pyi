@@ -28,6 +28,8 @@ from .estimators.exchange import to_pyttb as to_pyttb
 from .estimators.exchange import to_tensorly as to_tensorly
 from .estimators.exchange import to_xarray as to_xarray
 from .estimators.persistence import load_model as load_model
+from .estimators.plan import Plan as Plan
+from .estimators.plan import TooLargeError as TooLargeError
 from .estimators.swift import SWIFT as SWIFT
 from .formats.documents import from_documents as from_documents
 from .service.client import Job as Job
