@@ -146,7 +146,7 @@ class Job:
         show_live(self)
 
     def _describe(self, timeout: float | None = None) -> dict[str, Any]:
-        self._seen = self._connection.call("describe", timeout, job_id=self.id)
+        self._seen = dict(self._connection.call("describe", timeout, job_id=self.id))
         return self._seen
 
 

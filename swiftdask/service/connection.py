@@ -53,7 +53,7 @@ class Connection:
                 self._install()
                 reply = self.client.sync(getattr(scheduler, plugin.NAME), callback_timeout=timeout, **message)
             except TimeoutError:
-                raise TimeoutError("The scheduler has not answered in time. Its jobs are not affected.") from None
+                raise TimeoutError("The scheduler has not answered in time.") from None
             except (OSError, RuntimeError):  # Dask raises the latter once the client has given up and closed.
                 reply = None
             if reply is not None:

@@ -4,6 +4,7 @@ The laptop and the desktop each have a cable to the scheduler, and reach nothing
 """
 
 import json
+import shutil
 import signal
 
 import pytest
@@ -68,7 +69,9 @@ class Site:
 @pytest.fixture(scope="module")
 def site(system_daemons, compose_folder):
     site = Site(system_daemons, compose_containers(compose_folder))
-    site["store"].start("weed", *(word.replace("/data", HOME) for word in site.containers["store"].command))
+    site["store"].run("cp", shutil.which("weed"), "weed")
+    site["store"].run("mount", "-t", "tmpfs", "private", "/tmp")  # SeaweedFS leaves its sockets there.
+    site["store"].start("./weed", *(word.replace("/data", HOME) for word in site.containers["store"].command))
     site["jupyter"].start(*site.containers["jupyter"].command, "--allow-root")
     site.start_dask()
     until(lambda: "000" not in map(site.http_status, ["http://store:8333", "http://jupyter:8888"]))
