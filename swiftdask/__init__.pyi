@@ -1,5 +1,9 @@
 from . import costs as costs
 from .analysis.anomalies import anomaly_scores as anomaly_scores
+from .analysis.comparison import Comparison as Comparison
+from .analysis.comparison import compare as compare
+from .analysis.noise import with_noise as with_noise
+from .analysis.phenotyping import phenotypes as phenotypes
 from .analysis.plots import plot_components as plot_components
 from .analysis.plots import plot_convergence as plot_convergence
 from .analysis.plots import plot_similarity as plot_similarity

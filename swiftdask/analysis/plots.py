@@ -114,6 +114,30 @@ def plot_selection(table: pd.DataFrame, stable: float) -> Figure:
     return figure
 
 
+def plot_comparison(table: pd.DataFrame, metric: str) -> Figure:
+    """Plot the table of a `Comparison`: against the noise if it varies, and otherwise against the rank."""
+    figure = _Figure((7, 3.6), layout="constrained")
+    axes = figure.subplots()
+    by_noise = table["noise"].nunique() > 1
+    for number, (model, rows) in enumerate(table.groupby("model", sort=False)):
+        style: dict[str, Any] = {"color": f"C{number}", "marker": "os"[number // 10 % 2], "markersize": 4}
+        if by_noise:
+            for rank, line in rows.groupby("rank", dropna=False):
+                name = f"{model}, rank {rank}" if rows["rank"].nunique() > 1 else model
+                axes.plot(line["noise"], line["score"], label=name, **style)
+                style["alpha"] = 0.6 * style.get("alpha", 1)
+        elif rows["rank"].isna().all():
+            axes.axhline(rows["score"].iloc[0], color=style["color"], linestyle="--", label=model)
+        else:
+            axes.errorbar(rows["rank"].astype(int), rows["score"], rows["margin"], label=model, **style)
+    figure.legend(loc="outside right upper", fontsize=8, frameon=False)
+    _dress(axes, "Noise" if by_noise else "Rank", metric)
+    axes.yaxis.label.set_parse_math(False)
+    if by_noise:
+        axes.set_xticks(table["noise"].unique())
+    return figure
+
+
 class _Figure(Figure):
     """A figure that a notebook shows without pyplot, whose global state would keep it alive."""
 

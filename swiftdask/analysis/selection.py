@@ -111,7 +111,7 @@ def select(
     jobs = [(setting, seed) for setting in reversed(grid) for seed in seeds]
     logger.info("Fitting %d settings, %d times each", len(grid), restarts)
     tensor = as_tensor(X)
-    with _each_warning_once():
+    with each_warning_once():
         piece = _piece(tensor, grid[-1]["rank"], client, template.n_jobs)
         with open_runner(client, template.n_jobs) as runner:
             trials = runner.map(partial(_trial, clone(template), tensor, piece), jobs)
@@ -154,7 +154,7 @@ def recommend(grid: Sequence[dict[str, Any]], gains: Floats, stabilities: Floats
 
 
 @contextmanager
-def _each_warning_once() -> Iterator[None]:
+def each_warning_once() -> Iterator[None]:
     """Hold back the fits' warnings, and then give one of each kind. They differ only after a colon."""
     with warnings.catch_warnings(record=True, action="always") as caught:
         warnings.simplefilter("ignore", ConvergenceWarning)

@@ -32,6 +32,17 @@ class Source:
 
         return read(self.paths, **self.options)
 
+    def read_for(self, model: Any) -> "Tensor":
+        """Return the input as a tensor, with a table read as a fitted model's own was."""
+        from swiftdask.storage.reading import holds_tables
+
+        if not holds_tables(self.paths, encoding=self.options.get("encoding")):
+            return self.read()
+        recorded = {"modes": model.modes_} | model.attrs_.get("read", {})
+        if "join" not in self.options:
+            recorded.pop("on", None)
+        return Source(self.paths, recorded | self.options).read()
+
     def read_table(self, path: str) -> "pd.DataFrame":
         """Read another of the user's tables, such as one of costs or outcomes, as text."""
         from swiftdask.storage.reading import read_table

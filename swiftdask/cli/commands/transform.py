@@ -1,7 +1,6 @@
 """``swiftdask transform``."""
 
 import logging
-from typing import Any
 
 import click
 
@@ -40,7 +39,7 @@ def transform(
 
     exchange.checked_suffix(output, exchange.TABLE_SUFFIXES)
     model = load_model(model_path).set_params(n_jobs=jobs or -1)
-    tensor = _read_for(model, source)
+    tensor = source.read_for(model)
     mode = mode or model.modes_[0]
     with connect(scheduler) as client:
         loadings = model.transform(tensor, mode=mode, client=client)
@@ -48,14 +47,3 @@ def transform(
         loadings = pd.DataFrame(loadings).rename_axis(mode)
     exchange.export(loadings, output, overwrite=force)
     logger.info("Wrote %s rows of loadings to %s", f"{len(loadings):,}", output)
-
-
-def _read_for(model: Any, source: Source) -> Any:
-    from swiftdask.storage.reading import holds_tables
-
-    if not holds_tables(source.paths, encoding=source.options.get("encoding")):
-        return source.read()
-    recorded = {"modes": model.modes_} | model.attrs_.get("read", {})
-    if "join" not in source.options:
-        recorded.pop("on", None)
-    return Source(source.paths, recorded | source.options).read()

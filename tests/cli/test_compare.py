@@ -1,0 +1,62 @@
+import pandas as pd
+import pytest
+
+import swiftdask as sd
+
+COMPARE = "compare events.csv --modes patient,diagnosis,drug --labels labels.csv --ranks 3 --folds 3"
+
+
+@pytest.fixture(autouse=True)
+def files(cohort, tmp_path):
+    cohort.events.to_csv(tmp_path / "events.csv", index=False)
+    labels = cohort.kinds.reset_index().assign(ward=[number // 2 for number in range(90)])
+    labels.loc[0, "kind"] = "NA"
+    labels[["ward", "kind", "patient"]][::-1].to_csv(tmp_path / "labels.csv", index=False)
+
+
+def test_the_command_gives_the_librarys_table(run, cohort, tmp_path):
+    result = run(
+        f"{COMPARE} --group ward --models swift,cp-als,marginals --rho 5 --max-iter 2 -o t.csv -o p.svg"
+    )
+    models = {"swift": sd.SWIFT(rho=5, max_iter=2), "cp-als": sd.CPALS(max_iter=2), "marginals": "marginals"}
+    groups = [number // 2 for number in range(90)]
+    found = sd.compare(cohort.tensor, cohort.kinds[1:], [3], models=models, groups=groups, folds=3)
+    assert result.stdout.strip() == repr(found).strip()
+    assert list(pd.read_csv("t.csv")["score"]) == pytest.approx(list(found.table["score"]))
+    assert "Left out 1 of 90 samples" in result.stderr
+    assert "<svg" in (tmp_path / "p.svg").read_text()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("", "with --outcome"),
+        ("--outcome knid", "no column 'knid'"),
+        ("--outcome kind --models swfit", "not 'swfit'"),
+        ("--outcome kind -o labels.csv --force", "also an input"),
+    ],
+)
+def test_mistakes_get_a_message(run, options, message):
+    assert message in run(f"{COMPARE} {options}", status=2).stderr
+
+
+def test_samples_without_labels_are_matched_by_number(run, cohort):
+    sd.write_tensor(cohort.tensor.to_dense(), "X.zarr")
+    numbered = pd.DataFrame({"row": range(1, 91), "kind": cohort.kinds.to_numpy()}).sample(
+        frac=1, random_state=0
+    )
+    numbered.to_csv("rows.csv", index=False)
+    run("compare X.zarr --labels rows.csv --models marginals --folds 3 -o t.csv")
+    assert pd.read_csv("t.csv")["score"][0] > 0.9
+    numbered[1:].to_csv("rows.csv", index=False)
+    assert "must number all 90" in run("compare X.zarr --labels rows.csv", status=2).stderr
+
+
+def test_phenotypes_are_listed_for_a_saved_model(run):
+    run("fit events.csv --modes patient,diagnosis,drug --rank 3 -o model.zarr")
+    lines = run(
+        "phenotypes model.zarr events.csv --labels labels.csv --outcome kind -o t.csv"
+    ).stdout.splitlines()
+    assert lines[0].endswith("for kind = cardiac")
+    assert lines[1].startswith("  diagnosis  cardiac diagnosis")
+    assert len(pd.read_csv("t.csv")) == 9
