@@ -123,7 +123,7 @@ def _reach(
     targets: Indices,
     reached: Indices,
 ) -> int:
-    """List the rows that a fibre reaches, which are its cells, and count them. `cell_of` is -1 between calls."""
+    """List the rows that a fibre reaches, its cells, and count them. `cell_of` is -1 between calls."""
     cells, start = 0, fibres.offsets[fibre]
     for j in range(fibres.offsets[fibre + 1] - start):
         for move in range(neighbours.shape[1]):
