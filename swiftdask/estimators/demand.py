@@ -83,8 +83,9 @@ class Demand:
         needs: dict[str, float] = {
             "Python": BASE_BYTES,
             "the tensor": held,
-            # The search is over before there are any factors.
-            "the factors" if factors >= search else "the neighbour search": max(factors, search),
+            "the factors": factors,
+            # The process keeps much of what the search frees, so this adds to the factors.
+            "the neighbour search": search,
             "the costs": self._cost_bytes(),
             "the Δ blocks": self._delta_bytes() * (2 if self.machines.workers else 1),
         }
