@@ -10,7 +10,7 @@ import pandas as pd
 
 from swiftdask.analysis.scores import congruences
 from swiftdask.costs.base import Cost
-from swiftdask.costs.labels import as_numbers, listing, locate
+from swiftdask.costs.labels import as_numbers, key_column, keyed, listing, locate
 from swiftdask.costs.structured import ArcCost, PointCost
 from swiftdask.estimators.base import CPEstimator
 from swiftdask.estimators.display import leading
@@ -155,7 +155,7 @@ def _has_order(mode: str, labels: pd.Index, cost: Cost | None) -> bool:
 
 def _display_names(table: Any, labels: pd.Index, mode: str) -> pd.Series:
     """Return a name or NaN for each label. A table may hold other labels too, and lack some."""
-    names = _name_column(table, mode) if isinstance(table, pd.DataFrame) else pd.Series(table)
+    names = _name_column(table, labels, mode) if isinstance(table, pd.DataFrame) else pd.Series(table)
     names = names.astype("str")[lambda text: text.str.strip().str.len() > 0]
     positions = locate(names.index, labels)
     if not (positions >= 0).any():
@@ -167,9 +167,11 @@ def _display_names(table: Any, labels: pd.Index, mode: str) -> pd.Series:
     return found[~found.index.duplicated()].reindex(range(len(labels)))
 
 
-def _name_column(table: pd.DataFrame, mode: str) -> pd.Series:
-    if mode in table.columns or isinstance(table.index, pd.RangeIndex):
-        table = table.set_index(mode if mode in table.columns else table.columns[0])
+def _name_column(table: pd.DataFrame, labels: pd.Index, mode: str) -> pd.Series:
+    if isinstance(table.index, pd.RangeIndex) and key_column(table, mode) is None:
+        table = table.set_index(table.columns[0])
+    else:
+        table = keyed(table, labels)
     likely = [column for column in table.columns if str(column).lower() in _NAME_COLUMNS]
     if not likely and table.shape[1] != 1:
         raise ValueError(

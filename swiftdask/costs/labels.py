@@ -1,50 +1,73 @@
-"""Matching the labels of a user's table to those of a mode, whatever their order and type."""
+"""Matching labels, of new data or of a user's table, to those of a mode, whatever their order and type."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from swiftdask.native.arrays import Array, Floats
+from swiftdask.native.arrays import Array, Floats, Indices
 from swiftdask.tensor.base import is_labelled
 
 _NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal"}
 _DATES = {"datetime64", "datetime", "date", "period"}
+_TRUTHS = {"true": 1, "t": 1, "1": 1, "false": 0, "f": 0, "0": 0}
+_IDENTIFIER = r"(?i)(id|code|key)$"
 _ZONE = re.compile(r"(?:Z|[+-]\d\d:?\d\d)$")
 
 
+def as_text(labels: pd.Index) -> pd.Index:
+    """Return labels as a text file has them. Integers that gaps have turned to floats lose their ``.0``."""
+    text = labels.astype("str")
+    return text.str.removesuffix(".0") if labels.dtype.kind == "f" else text
+
+
+def comparable(parts: Sequence[pd.Index]) -> list[pd.Index]:
+    """Return sets of labels as they are if they are of one kind, or else all as text."""
+    kinds = {"number" if part.dtype.kind in "iuf" else part.dtype for part in parts if len(part)}
+    return list(parts) if len(kinds) <= 1 else [as_text(part) for part in parts]
+
+
+def locate_exactly(given: pd.Index, labels: pd.Index) -> Indices:
+    """Return the position in `labels` of each given label that is equal or spelt the same, or else -1."""
+    given, labels = comparable([given, labels])
+    if given.dtype == labels.dtype != "str" and labels.is_unique:
+        return labels.get_indexer(given).astype(np.int32)
+    # pandas would make a Python object of every label.
+    found = pc.index_in(*(pa.array(as_text(side).array) for side in (given, labels)), skip_nulls=True)
+    return np.array(found.fill_null(-1), dtype=np.int32)
+
+
 def locate(given: pd.Index, labels: pd.Index) -> Array:
-    """Return the position in `labels` of each given label, or -1 if it is not there.
+    """Return the position in `labels` of each given label, or -1, whatever the other given labels are.
 
     Text is compared with text as it is. It is read as numbers or dates only where the other side has them.
     """
     given, labels = _plain(given), _plain(labels)
-    positions = pd.Series(np.arange(len(labels)), labels.astype(str))
-    found = positions[~positions.index.duplicated()].reindex(given.astype(str), fill_value=-1).to_numpy()
+    found = locate_exactly(given, labels)
     kinds = {given.inferred_type, labels.inferred_type}
-    if (found >= 0).all() or not kinds & (_NUMBERS | _DATES):
+    if (found >= 0).all() or not kinds & {*_NUMBERS, *_DATES, "boolean"}:
         return found
 
-    read: Callable[[pd.Index], pd.Index] = _exact_numbers
+    read: Callable[[pd.Index], pd.Index] = _truths if "boolean" in kinds else _exact_numbers
     if kinds & _DATES:
         # Unless both sides name their time zones, times are compared as the clock shows them.
         read = partial(
             as_times, zoned=all(side.astype(str).str.contains(_ZONE).any() for side in (given, labels))
         )
-    free = np.setdiff1d(np.arange(len(labels)), found)
-    values, wanted = read(labels[free]), read(given).where(found < 0)
-    free, values = free[values.notna()], values.dropna()
-    clashes = values.duplicated(keep=False)
+    values, wanted = read(labels), read(given).where(found < 0)
+    clashes = values.duplicated(keep=False) & values.notna()
     if (ambiguous := clashes & values.isin(wanted)).any():
         raise ValueError(
-            f"the labels {listing(labels[free[ambiguous]])} cannot be told apart by their value. "
+            f"the labels {listing(labels[ambiguous])} cannot be told apart by their value. "
             "Give the table's labels as text."
         )
-    matched = values[~clashes].get_indexer(wanted)
-    return np.where(found >= 0, found, np.append(free[~clashes], -1)[matched])
+    usable = np.flatnonzero(values.notna() & ~clashes)
+    return np.where(found >= 0, found, np.append(usable, -1)[values[usable].get_indexer(wanted)])
 
 
 def positions_in(given: pd.Index, labels: pd.Index, where: str) -> Array:
@@ -72,11 +95,32 @@ def require_all(found: Array, given: pd.Index, labels: pd.Index, where: str) -> 
     )
 
 
+def key_column(table: pd.DataFrame, mode: Any) -> Any:
+    """Return the name of the column that is named as the mode, in any case, or else None."""
+    alike = [name for name in table.columns if str(name).casefold() == str(mode).casefold()]
+    key = mode if mode in alike else alike[0] if alike else None
+    # A matrix may have a label that is the mode's name.
+    is_label = key is not None and (
+        key in table.index or (key != table.columns[0] and key in set(table.iloc[:, 0]))
+    )
+    return key if mode and table.shape[1] > 1 and not is_label else None
+
+
 def keyed(table: pd.DataFrame | pd.Series, labels: pd.Index) -> pd.DataFrame:
-    """Return a table indexed by its labels: the column that is named as the mode, or else its index."""
+    """Return a table indexed by its labels: the column that is named as the mode, or else its index.
+
+    Row numbers give way to a first column of identifiers, as they would match numbered labels by chance.
+    """
     frame = table.to_frame() if isinstance(table, pd.Series) else table
-    if labels.name in frame.columns and frame.shape[1] > 1:
-        return frame.set_index(labels.name)
+    if (key := key_column(frame, labels.name)) is not None:
+        return frame.set_index(key)
+    if frame.shape[1] > 1 and frame.index.name is None and frame.index.dtype.kind == "i":
+        first = pd.Index(frame.iloc[:, 0])
+        if first.dtype.kind not in "biuf" or re.search(_IDENTIFIER, str(first.name)):
+            found = locate(first, labels)
+            # Groups of a hierarchy, in rows that the labels do index, may be spelt as a few labels are.
+            if 2 * len(np.unique(found[found >= 0])) > len(labels):
+                return frame.iloc[:, 1:].set_axis(first)
     return frame
 
 
@@ -132,6 +176,11 @@ def _exact_numbers(labels: pd.Index) -> pd.Index:
     """Leave out long identifiers, which would run together as floats."""
     numbers = as_numbers(labels)
     return numbers.where(np.abs(numbers) < 2**53)
+
+
+def _truths(labels: pd.Index) -> pd.Index:
+    """Read booleans as spreadsheets and databases spell them, with NaN for other labels."""
+    return pd.Index(as_text(labels).str.lower().map(_TRUTHS), dtype=np.float64)
 
 
 def _plain(labels: pd.Index) -> pd.Index:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -9,7 +10,7 @@ import pandas as pd
 
 from swiftdask.costs.features import Cycle, Features, Haversine, Line, coordinate_columns
 from swiftdask.costs.given import Graph, Identity, Uniform
-from swiftdask.costs.labels import locate
+from swiftdask.costs.labels import key_column, locate
 from swiftdask.costs.learned import Cosine, Embedding
 from swiftdask.costs.recipe import LONGEST_DENSE, Recipe
 from swiftdask.costs.resolve import Neighbours
@@ -30,6 +31,7 @@ SPEC_HELP = (
 # A colon in a URL, after a drive letter or as an option's value does not part two fields.
 _FIELDS = re.compile(r"(?<!=):(?!//)(?<!\b[A-Za-z]:(?=[\\/]))")
 _OPTION = re.compile(r"([a-z]+)=([^/\\]*|.)")
+_GAP = r"(?i)\\N|null|none|nan|#?n/?a|[-.?]"
 
 
 class _Kind(NamedTuple):
@@ -67,7 +69,7 @@ _READERS: dict[str, Callable[[str], Any]] = {
 }
 
 
-def parse_cost(spec: str, read_table: TableReader, to_numbers: NumberReader) -> Any:
+def parse_cost(spec: str, read_table: TableReader, to_numbers: NumberReader, mode: str = "") -> Any:
     """Return the entry of ``costs`` that `spec` describes, as `SPEC_HELP` explains.
 
     Parameters
@@ -76,15 +78,18 @@ def parse_cost(spec: str, read_table: TableReader, to_numbers: NumberReader) -> 
         Reads a file as a frame of text.
     to_numbers
         Reads a column of that frame as numbers, with NaN for an empty cell.
+    mode
+        The mode's name. A column of that name holds the labels, unless the spec names another.
     """
+    make = partial(_make, read_table=read_table, to_numbers=to_numbers, mode=mode)
     fields = _FIELDS.split(spec)
     options = {match[1]: match[2] for field in fields if (match := _OPTION.fullmatch(field))}
     words = [field for field in fields if not _OPTION.fullmatch(field)]
     try:
         if words[:1] == ["neighbours"]:
             count = _read({"k": options.pop("k")}) if "k" in options else {}
-            return Neighbours(_make(words[1:] or ["cosine"], options, read_table, to_numbers), **count)
-        made = _make(list(words), options, read_table, to_numbers)
+            return Neighbours(make(words[1:] or ["cosine"], options), **count)
+        made = make(list(words), options)
         # A bare file leaves the choice to us, and on a long mode the full cost takes minutes, not seconds.
         is_open = words[0] not in _KINDS and isinstance(made, Recipe)
         return Neighbours(made, above=LONGEST_DENSE) if is_open else made
@@ -93,16 +98,16 @@ def parse_cost(spec: str, read_table: TableReader, to_numbers: NumberReader) -> 
 
 
 def _make(
-    words: list[str], options: dict[str, str], read_table: TableReader, to_numbers: NumberReader
+    words: list[str], options: dict[str, str], read_table: TableReader, to_numbers: NumberReader, mode: str
 ) -> Any:
     name = words.pop(0) if words and words[0] in _KINDS else None
     if len(words) > 2 or (name is None and not (words and "." in words[0])):
         raise ValueError(f"that is neither a kind of cost nor a file. {SPEC_HELP}")
     table = None
     if words:
-        labels, table = _chosen(
-            read_table(words[0]), options.pop("key", None), words[1] if words[1:] else None
-        )
+        table = read_table(words[0])
+        key = options.pop("key", None if name == "graph" else key_column(table, mode))
+        labels, table = _chosen(table, key, words[1] if words[1:] else None)
         name, table = _recognise(name, labels, table, options.get("separator", "|"))
         table = _with_numbers(name, table, to_numbers).set_axis(labels)
 
@@ -138,7 +143,9 @@ def _chosen(table: pd.DataFrame, key: str | None, columns: str | None) -> tuple[
         if name not in table.columns:
             raise ValueError(f"the table has no column {name!r}. It has {_names(table)}.")
     is_key = np.arange(table.shape[1]) == (0 if key is None else list(table.columns).index(key))
-    return pd.Index(table.loc[:, is_key].iloc[:, 0]), table[chosen] if chosen else table.loc[:, ~is_key]
+    # pandas and R save their row numbers as a first column without a name.
+    others = table.loc[:, ~is_key & ((table.columns != "") | (np.arange(table.shape[1]) > 0))]
+    return pd.Index(table.loc[:, is_key].iloc[:, 0]), table[chosen] if chosen else others
 
 
 def _with_numbers(name: str, table: pd.DataFrame, to_numbers: NumberReader) -> pd.DataFrame:
@@ -146,7 +153,10 @@ def _with_numbers(name: str, table: pd.DataFrame, to_numbers: NumberReader) -> p
     if name in ("sets", "hierarchy"):
         return table
     columns = {}
-    for number, (_, cells) in enumerate(table.items()):
+    for number, (_, given) in enumerate(table.items()):
+        # A gap such as NULL or \N is refused later, and only if the data have that row's label.
+        is_gap = given.str.fullmatch(_GAP) & (name != "graph" or number > 0)
+        cells = given.mask(is_gap, "")
         dates = name in ("line", "cycle") and cells.str.match(r"\d{4}-\d\d").any()
         columns[number] = (
             cells.to_numpy() if dates or (name == "graph" and number == 0) else to_numbers(cells)

@@ -11,9 +11,10 @@ from typing import IO, Any, TypeAlias
 import numpy as np
 import pandas as pd
 
+from swiftdask.costs.labels import locate as locate_labels
 from swiftdask.formats import tns, toolbox, writing
-from swiftdask.formats.labels import positions_among
 from swiftdask.formats.options import ReadOptions
+from swiftdask.native.arrays import Array
 from swiftdask.solver.model import CPModel
 from swiftdask.storage.locations import Location, Url, locate
 from swiftdask.storage.reading import find_files
@@ -164,7 +165,7 @@ def start_from(model: Any, tensor: Tensor) -> CPModel:
         )
     matched = []
     for mode, factor in zip(tensor.modes, factors, strict=True):
-        positions = positions_among(model.labels_[mode], tensor.labels[mode])
+        positions = locate_labels(tensor.labels[mode], model.labels_[mode])
         if mode != tensor.modes[0] and (positions < 0).all():
             logger.warning("The start has none of the data's labels of %s, so it starts flat there.", mode)
         unseen = np.full(len(weights), 1 / (len(factor) or len(positions)))
@@ -220,8 +221,12 @@ def _model_files(model: Any, location: Location) -> dict[Location, _Writer]:
 
 def _write_netcdf(model: Any, stream: IO[bytes]) -> None:
     dataset = to_xarray(model)
-    # The NetCDF that SciPy writes has no 64-bit integers, and few characters for names.
-    wide = [m for m in model.modes_ if dataset[m].dtype.kind in "iu" and (abs(dataset[m]) >= 2**31).any()]
-    dataset = dataset.assign_coords({mode: model.labels_[mode].astype("str").to_numpy() for mode in wide})
+    # The NetCDF that SciPy writes has no 64-bit integers, zones or intervals, and few characters for names.
+    foreign = [m for m in model.modes_ if not _fits_netcdf(dataset[m].to_numpy())]
+    dataset = dataset.assign_coords({mode: model.labels_[mode].astype("str").to_numpy() for mode in foreign})
     dataset = dataset.rename({name: writing.file_stem(name) for name in dataset.variables})
     stream.write(dataset.to_netcdf(engine="scipy"))
+
+
+def _fits_netcdf(labels: Array) -> bool:
+    return bool((abs(labels) < 2**31).all()) if labels.dtype.kind in "iu" else labels.dtype.kind in "bfM"

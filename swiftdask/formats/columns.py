@@ -59,4 +59,4 @@ def _matches(header: Sequence[str], name: str) -> list[int]:
 
 
 def _loosely(name: str) -> str:
-    return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name)).casefold()
+    return re.sub(r"^#|[\s_-]+", "", unicodedata.normalize("NFKC", name)).casefold()

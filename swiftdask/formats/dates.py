@@ -1,5 +1,6 @@
 """Text as dates, and dates in bins."""
 
+import logging
 import re
 from datetime import datetime
 from typing import Any
@@ -9,6 +10,8 @@ import pandas as pd
 
 from swiftdask.formats.limits import MOST_PERIODS
 from swiftdask.formats.options import Mode
+
+logger = logging.getLogger(__name__)
 
 WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 MONTHS = (
@@ -35,6 +38,8 @@ _SERIALS: dict[str | None, tuple[Any, str]] = {
     "unix-ms": ("ms", "unix"),
     "excel": ("D", "1899-12-30"),
 }
+
+_LONG_GAP = 500
 
 _ISO = r"\d{4}([-/]\d\d?([-/]\d\d?([T ]\d.*)?)?|[01]\d[0-3]\d([T ]\d.*)?)"
 _CLOCK = r"\d\d?:\d\d[:.\d]*( [AaPp][Mm])?"
@@ -103,6 +108,9 @@ def to_dates(labels: pd.Index, name: str, date_bin: str, date_format: str | None
         return pd.DatetimeIndex([])
     texts = labels.astype("str").str.removesuffix(".0")
     readings = date_readings(texts, date_format)
+    # A model's format is kept for new data, in which a workbook or a database may hold proper dates.
+    if all(dates.isna().all() for dates in readings.values()) and texts.str.match(r"\d{4}-").all():
+        readings = date_readings(texts)
     if date_bin != "hour":
         readings.pop(_TIME_ALONE, None)
     complete = {form: dates for form, dates in readings.items() if not dates.hasnans}
@@ -150,7 +158,13 @@ def all_bins(seen: pd.Index, mode: Mode) -> pd.Index:
             f"{mode.spec} runs from {first} to {last}, which is over the limit of {MOST_PERIODS:,} periods. "
             "Correct any stray date, or take longer bins."
         )
-    return _starts(pd.period_range(first, last))
+    periods = _starts(pd.period_range(first, last))
+    places = np.sort(periods.get_indexer(seen))
+    if (gaps := np.diff(places)).max(initial=0) > max(_LONG_GAP, len(periods) / 2):
+        ends = periods[places[gaps.argmax() :][:2]].astype("str")
+        message = "%s has %s periods, and most lie empty between %s and %s. Is one of those a stray date?"
+        logger.warning(message, mode.spec, f"{len(periods):,}", *ends)
+    return periods
 
 
 def _starts(periods: pd.PeriodIndex) -> pd.DatetimeIndex:

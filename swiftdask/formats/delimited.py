@@ -22,6 +22,8 @@ from swiftdask.formats.text import read_head
 _SEPARATORS = "\t;,|"
 _BLOCK_CHARACTERS = 2**22
 _CODED = pa.dictionary(pa.int32(), pa.string())
+# Database shells draw a rule under the header and count the rows, and DOS ends a file with a mark.
+_DECORATION = re.compile(r"[-+=|,;\s]*--[-+=|,;\s]*|\(\d+ rows?( affected)?\)|\x1a")
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,8 @@ class DelimitedFile:
     ----------
     header, lines_above
         The columns' names, and the number of lines above the first row of data.
+    pads_quotes
+        Whether spaces come between a separator and a quoted cell.
     """
 
     file: File
@@ -39,6 +43,7 @@ class DelimitedFile:
     separator: str
     header: list[str]
     lines_above: int
+    pads_quotes: bool
 
     @classmethod
     def inspect(cls, file: File, options: ReadOptions) -> "DelimitedFile":
@@ -50,8 +55,24 @@ class DelimitedFile:
         rows = _first_rows(text, separator)
         if not rows:
             raise ValueError(f"{file.name} is empty.")
-        lines_above, header = rows[header_row([cells for _, cells in rows], options.columns)]
-        return cls(file, encoding, separator, [name.strip() for name in header], lines_above)
+        position = header_row([cells for _, cells in rows], options.columns)
+        (lines_above, header), *below = rows[position:]
+        if below and _DECORATION.fullmatch("".join(below[0][1])) and all(below[0][1]):
+            (lines_above, _), *below = below
+        # Some programs end only the header with a separator, and some only the rows.
+        if (
+            len(widths := {len(cells) for _, cells in below}) == 1
+            and abs((width := widths.pop()) - len(header)) == 1
+        ):
+            longer = [header] if len(header) > width else [cells for _, cells in below]
+            if not any(cells[-1].strip() for cells in longer):
+                header = [*header, ""][:width]
+        pads_quotes = bool(re.search(rf'{re.escape(separator)} +"', text)) and any(
+            cell.lstrip().startswith('"') and cell[0] == " "
+            for _, cells in _first_rows(text, separator, skips_spaces=False)
+            for cell in cells
+        )
+        return cls(file, encoding, separator, [name.strip() for name in header], lines_above, pads_quotes)
 
     def batches(self, columns: Sequence[str], value: str | None) -> Iterator[pa.RecordBatch]:
         """Yield the named columns, or else all. Those that hold labels are dictionary-encoded."""
@@ -67,10 +88,13 @@ class DelimitedFile:
         with self.file.open() as stream:
             line, unfinished = self.lines_above + 1, ""
             for block in chain(self._blocks(stream), ["\n"]):
-                text = unfinished + block
+                text = self._unpadded(unfinished + block) if self.pads_quotes else unfinished + block
                 table, unfinished = self._parse(text, line, types)
+                lines = _line_breaks(text) - _line_breaks(unfinished)
+                if lines > len(table) and '"' in text:
+                    self._check_quotes(text, line)
                 yield from table.rename_columns(names).to_batches()
-                line += _line_breaks(text) - _line_breaks(unfinished)
+                line += lines
                 if len(unfinished) > _BLOCK_CHARACTERS:
                     break
         if unfinished:
@@ -91,6 +115,20 @@ class DelimitedFile:
                 f"{self.file.name} is not all {self.encoding} text. Give its encoding."
             ) from None
 
+    def _unpadded(self, text: str) -> str:
+        mark = re.escape(self.separator)
+        return re.sub(rf'(?<![^{mark}\r\n]) *+("(?:[^"]++|"")*+"?)', r"\1", text)
+
+    def _check_quotes(self, text: str, line: int) -> None:
+        """Refuse a cell of several lines that goes on after its closing quote: it has swallowed rows."""
+        mark = re.escape(self.separator)
+        for cell in re.finditer(rf'"(?<![^{mark}\r\n]")((?:[^"]++|"")*+)(?:" *+([^{mark}\r\n])?)?', text):
+            if cell[2] and _line_breaks(cell[1]):
+                raise ValueError(
+                    f"{self.file.name}, line {line + _line_breaks(text[: cell.start()])}, has a quote that "
+                    f"runs on into the rows below: {cell[0][:60]!r}. Close it or take it out."
+                )
+
     def _parse(self, text: str, line: int, types: dict[str, Any]) -> tuple[pa.Table, str]:
         """Return the whole rows in text that begins on `line`, and the unfinished row after them."""
         # This makes the last row too wide, even if it stops inside quotes, so the parser hands it back.
@@ -98,7 +136,7 @@ class DelimitedFile:
         ragged = []
 
         def on_ragged_row(row: Any) -> str:
-            if row.text.replace(self.separator, "").strip():
+            if row.text.replace(self.separator, "").strip() and not _DECORATION.fullmatch(row.text):
                 ragged.append(row)
             return "error" if len(ragged) > 1 else "skip"
 
@@ -132,9 +170,9 @@ def _line_breaks(text: str) -> int:
     return text.count("\n") or text.count("\r")
 
 
-def _first_rows(text: str, separator: str) -> list[tuple[int, list[str]]]:
+def _first_rows(text: str, separator: str, *, skips_spaces: bool = True) -> list[tuple[int, list[str]]]:
     """Return the first rows that hold anything, each after the number of its last line."""
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=skips_spaces)
     rows = []
     with suppress(csv.Error):  # An overlong cell ends the sample. The parser proper judges it.
         for cells in islice(reader, ROWS_SEARCHED):

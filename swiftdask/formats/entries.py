@@ -1,7 +1,6 @@
 """A table's rows as a tensor's entries, in steps that work on parts of the table."""
 
 import logging
-import re
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 from typing import Any
@@ -9,9 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from swiftdask.formats.labels import encode, mode_labels, positions_among
+from swiftdask.costs.labels import locate_exactly
+from swiftdask.formats.labels import encode, mode_labels
 from swiftdask.formats.numbers import EmptyCellError, cell_name, to_numbers
 from swiftdask.formats.options import ReadOptions
+from swiftdask.formats.totals import ends_in_total, subtotal_rows
 from swiftdask.native.arrays import Floats, Indices
 from swiftdask.tensor.sparse_tensor import SparseTensor
 
@@ -75,9 +76,13 @@ class Entries:
         empty = np.isnan(values)
         if empty.any():
             values, codes = values[~empty], [column[~empty] for column in codes]
-        if _ends_in_total(labels, codes, values, above):
-            logger.warning("Left out the last row: it is the total of the others.")
+        if ends_in_total(labels, codes, values, above):
             values, codes = values[:-1], [column[:-1] for column in codes]
+        if options.value and options.aggregate == "sum" and len(rows := subtotal_rows(labels, codes, values)):
+            raise ValueError(
+                f"{cell_name(frame[options.value], np.flatnonzero(~empty)[rows[0]])} is a total of other "
+                "rows, which would count twice. Save the table without its totals and subtotals."
+            )
         return cls(labels, codes, values, Tally(len(keyed), len(keyed) - len(frame), int(empty.sum())))
 
     def label_counts(self, mode: int) -> pd.Series:
@@ -89,19 +94,9 @@ class Entries:
         """Return (modes, rows) indices among the whole table's labels, and values, less the rare labels'."""
         columns = np.empty((len(labels), len(self.values)), dtype=np.int32)
         for column, whole, ours, codes in zip(columns, labels, self.labels, self.codes, strict=True):
-            column[:] = positions_among(whole, ours)[codes]
+            column[:] = locate_exactly(ours, whole)[codes]
         kept = (columns >= 0).all(axis=0)
         return (columns, self.values) if kept.all() else (columns[:, kept], self.values[kept])
-
-
-def _ends_in_total(labels: list[pd.Index], codes: list[Indices], values: Floats, above: float) -> bool:
-    """Say whether the last row is both called a total and the sum of several rows above it."""
-    if len(values) < (1 if above else 3) or not np.isclose(
-        values[-1], above + values[:-1].sum(), rtol=1e-4, atol=0
-    ):
-        return False
-    last = [str(index[column[-1]]) for index, column in zip(labels, codes, strict=True)]
-    return any(re.fullmatch(r"(?i)(grand )?(totals?|sum|all):?", label) for label in last)
 
 
 def _values(frame: pd.DataFrame, options: ReadOptions) -> Floats:

@@ -7,9 +7,10 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from swiftdask.costs.labels import locate_exactly
 from swiftdask.formats.columns import has_column, listed
 from swiftdask.formats.entries import Tally, labelled_tensor
-from swiftdask.formats.labels import mode_labels, positions_among
+from swiftdask.formats.labels import mode_labels
 from swiftdask.formats.limits import check_rows
 from swiftdask.formats.options import ReadOptions
 from swiftdask.tensor.sparse_tensor import SparseTensor
@@ -62,9 +63,8 @@ def join(tables: Sequence[SparseTensor], split: Sequence[ReadOptions], options: 
     for number, (table, own) in enumerate(zip(tables, split, strict=True)):
         columns = {}
         for spec, name, codes in zip(own.modes, table.modes, table.coords.T, strict=True):
-            columns[spec] = positions_among(labels.setdefault(spec, table.labels[name]), table.labels[name])[
-                codes
-            ]
+            known = labels.setdefault(spec, table.labels[name])
+            columns[spec] = locate_exactly(table.labels[name], known)[codes]
         frames.append(pd.DataFrame(columns | {number: table.values}))
 
     joined = frames[0]
@@ -77,7 +77,7 @@ def join(tables: Sequence[SparseTensor], split: Sequence[ReadOptions], options: 
             np.bincount(joined[mode.spec], minlength=len(labels[mode.spec])), labels[mode.spec]
         )
         used.append(mode_labels(mode, [counts[counts > 0]], replace(options, min_count=1)))
-        codes.append(positions_among(used[-1], labels[mode.spec])[joined[mode.spec]])
+        codes.append(locate_exactly(labels[mode.spec], used[-1])[joined[mode.spec]])
     values = joined[list(range(len(tables)))].to_numpy().prod(axis=1)
     tally = {name: sum(table.attrs[name] for table in tables) for name in vars(Tally())}
     attrs = {"read": options.for_new_data(), **tally}

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from swiftdask.costs.labels import comparable
 from swiftdask.formats.dates import MONTHS, WEEKDAYS, all_bins, binned, date_readings, to_dates
 from swiftdask.formats.options import Mode, ReadOptions
 from swiftdask.native.arrays import Array, Indices
@@ -59,6 +59,14 @@ def _plain(labels: pd.Index, *, keep_order: bool) -> pd.Index:
         if keep_order and labels.ordered:
             return labels
         labels = labels.categories.take(labels.codes)
+    if (
+        labels.dtype.kind == "f" and getattr(labels.dtype, "itemsize", 8) < 8
+    ):  # As float64, 0.1 would be 0.10000000149.
+        return pd.Index(labels.to_numpy(np.float32).astype(str).astype(np.float64))
+    if labels.dtype.kind == "m":
+        return labels
+    if labels.inferred_type == "bytes":
+        return pd.Index([label and label.decode(errors="backslashreplace") for label in labels], dtype="str")
     if labels.dtype.kind in "iufb":
         kind = labels.dtype.kind
         narrow = kind == "i" or (kind == "u" and labels.to_numpy().max(initial=0) < 2**63)
@@ -69,27 +77,6 @@ def _plain(labels: pd.Index, *, keep_order: bool) -> pd.Index:
         inferred = labels.infer_objects()
         return inferred if inferred.dtype != object else labels.astype("str")
     return labels.astype("str")
-
-
-def as_text(labels: pd.Index) -> pd.Index:
-    """Return labels as a text file has them. Integers that gaps have turned to floats lose their ``.0``."""
-    text = labels.astype("str")
-    return text.str.removesuffix(".0") if labels.dtype.kind == "f" else text
-
-
-def comparable(parts: Sequence[pd.Index]) -> list[pd.Index]:
-    """Return sets of labels as they are if they are of one kind, or else all as text."""
-    kinds = {"number" if part.dtype.kind in "iuf" else part.dtype for part in parts if len(part)}
-    return list(parts) if len(kinds) <= 1 else [as_text(part) for part in parts]
-
-
-def positions_among(labels: pd.Index, sought: pd.Index) -> Indices:
-    """Return where each sought label is, or -1."""
-    labels, sought = comparable([labels, sought])
-    if labels.dtype == sought.dtype == "str":  # pandas would make a Python object of every label.
-        found: Indices = pc.index_in(pa.array(sought.array), pa.array(labels.array)).fill_null(-1).to_numpy()
-        return found
-    return labels.get_indexer(sought).astype(np.int32)
 
 
 def added_counts(counts: Sequence[pd.Series]) -> pd.Series:

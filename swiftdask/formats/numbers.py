@@ -31,7 +31,13 @@ def to_numbers(column: pd.Series, decimal: str | None = None, *, allow_empty: bo
     >>> to_numbers(pd.Series(["1.234,5", "7"]))
     array([1234.5,    7. ])
     """
-    if pd.api.types.is_numeric_dtype(column) and not pd.api.types.is_complex_dtype(column):
+    if pd.api.types.infer_dtype(column) in (
+        "integer",
+        "floating",
+        "mixed-integer-float",
+        "decimal",
+        "boolean",
+    ):
         numbers: Floats = column.to_numpy(dtype=np.float64, na_value=np.nan)
         empty = np.isnan(numbers)
     else:

@@ -26,6 +26,7 @@ class ParquetFile:
 
     file: File
     stored: list[str]
+    nested: list[str]
     partitions: dict[str, str]
     rows: int
 
@@ -35,12 +36,13 @@ class ParquetFile:
         with file.open() as stream:
             opened = pyarrow.parquet.ParquetFile(stream)
             stored, rows = opened.schema_arrow.names, opened.metadata.num_rows
+            nested = [field.name for field in opened.schema_arrow if pa.types.is_nested(field.type)]
         partitions = {
             name: "" if text == "__HIVE_DEFAULT_PARTITION__" else unquote(text)
             for name, text in re.findall(r"([^/=]+)=([^/]*)/", file.name)
             if name not in stored
         }
-        return cls(file, stored, partitions, rows)
+        return cls(file, stored, nested, partitions, rows)
 
     @property
     def header(self) -> list[str]:
@@ -52,9 +54,8 @@ class ParquetFile:
         names = [self.header[at] for at in column_positions(self.header, columns, self.file.name)]
         stored = [name for name in names or self.stored if name in self.stored]
         with self.file.open() as stream:
-            opened = pyarrow.parquet.ParquetFile(
-                stream, read_dictionary=stored if columns else None, pre_buffer=False
-            )
+            coded = [name for name in stored if columns and name not in self.nested]
+            opened = pyarrow.parquet.ParquetFile(stream, read_dictionary=coded, pre_buffer=False)
             for batch in opened.iter_batches(_BATCH_ROWS, columns=stored):
                 cells = [
                     batch[name] if name in stored else pa.repeat(self.partitions[name], batch.num_rows)

@@ -1,5 +1,7 @@
 """Tables in files, as DataFrames."""
 
+import logging
+import re
 from collections.abc import Iterator
 from os import PathLike
 from typing import Any, TypeAlias
@@ -7,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from swiftdask.formats.columns import column_positions
 from swiftdask.formats.delimited import DelimitedFile
@@ -16,7 +19,10 @@ from swiftdask.formats.numbers import to_numbers as to_numbers
 from swiftdask.formats.options import ReadOptions
 from swiftdask.formats.parquet import ParquetFile
 from swiftdask.formats.text import tidied
+from swiftdask.formats.totals import without_total
 from swiftdask.formats.workbook import Sheet
+
+logger = logging.getLogger(__name__)
 
 Table: TypeAlias = DelimitedFile | ParquetFile | Sheet
 
@@ -68,7 +74,8 @@ def select_columns(frame: pd.DataFrame, options: ReadOptions) -> pd.DataFrame:
 def read_table(source: str | PathLike[str] | File, **options: Any) -> pd.DataFrame:
     """Read a whole table as text, such as one of costs, features, outcomes or display names.
 
-    An empty cell is ``""``, and empty rows and columns are left out. `to_numbers` converts a column.
+    An empty cell is ``""``, and `to_numbers` converts a column. Empty rows and columns are left out, and so
+    is a last row of totals.
 
     Parameters
     ----------
@@ -88,7 +95,7 @@ def read_table(source: str | PathLike[str] | File, **options: Any) -> pd.DataFra
         np.flatnonzero(filled.any(axis=1)), np.flatnonzero(filled.any(axis=0) | (text.columns != ""))
     ]
     text.attrs = frame.attrs
-    return text
+    return without_total(text)
 
 
 def _as_frame(batches: list[pa.RecordBatch], start: int, table: Table, file: File) -> pd.DataFrame:
@@ -98,10 +105,39 @@ def _as_frame(batches: list[pa.RecordBatch], start: int, table: Table, file: Fil
     frame = pd.concat(columns, axis="columns").set_axis(joined.column_names, axis="columns")
     frame.index = pd.RangeIndex(start + 1, start + 1 + len(frame))
     frame.attrs = {"source": file.name, "separator": getattr(table, "separator", None)}
-    return frame
+    return _without_headers(frame, table) if is_text else frame
+
+
+def _without_headers(frame: pd.DataFrame, table: Table) -> pd.DataFrame:
+    """Leave out the copies of the header that files joined end to end, and paged reports, have among rows."""
+    is_whole = list(frame.columns) == table.header
+    names = (
+        table.header
+        if is_whole
+        else [table.header[at] for at in column_positions(table.header, list(frame.columns), "")]
+    )
+    # A header of numbers, as a matrix has, may well equal a row.
+    if not any(re.search(r"[^\W\d]", name) for name in names):
+        return frame
+    is_header = np.ones(len(frame), dtype=bool)
+    for name, (_, column) in zip(names, frame.items(), strict=True):
+        is_header &= _holds(column, name)
+        if not is_header.any():
+            return frame
+    logger.warning("Left out %d rows of %s that repeat its header.", is_header.sum(), frame.attrs["source"])
+    return frame[~is_header]
+
+
+def _holds(column: pd.Series, text: str) -> Any:
+    cells = pa.chunked_array(pa.array(column.array)).combine_chunks()
+    if not pa.types.is_dictionary(cells.type):
+        return np.asarray(pc.equal(cells, text)) if column.dtype == "str" else False
+    return cells.indices.to_numpy() == cells.dictionary.index(text).as_py()
 
 
 def _tidy(column: pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    if pa.types.is_floating(column.type):
+        return column
     if not pa.types.is_dictionary(column.type):
         return pa.chunked_array(map(tidied, column.chunks), column.type)
     coded = column.combine_chunks()

@@ -3,8 +3,8 @@
 import codecs
 import logging
 import unicodedata
+from contextlib import suppress
 
-import chardet
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -43,15 +43,25 @@ def read_head(file: File, encoding: str | None = None) -> tuple[str, str]:
 
 
 def _encoding_of(sample: bytes) -> str:
+    # chardet takes a short table, even in ASCII, for Windows-1252, which is hardly ever valid UTF-8.
+    if b"\0" not in sample:
+        with suppress(UnicodeError):
+            codecs.getincrementaldecoder("utf-8")().decode(sample, final=len(sample) < _BLOCK_BYTES)
+            return "utf-8"
+    import chardet
+
     found = chardet.detect(sample, include_encodings=_ENCODINGS, max_bytes=len(sample) + 1)
     return found["encoding"] or "utf-8"
 
 
 def tidied(cells: pa.Array) -> pa.Array:
-    """Return text without differences that nobody sees: outer and no-break spaces, and accents' coding."""
-    cells = pc.utf8_trim_whitespace(cells)
-    if pc.all(pc.string_is_ascii(cells), min_count=0).as_py():
-        return cells
-    return pa.array(
-        [unicodedata.normalize("NFC", cell).replace("\u00a0", " ") for cell in cells.to_pylist()], cells.type
-    )
+    """Return text without differences that a spreadsheet hides.
+
+    Those are outer, no-break and zero-width spaces, accents' coding, and the ``="007"`` that guards zeros.
+    """
+    if not pc.all(pc.string_is_ascii(cells), min_count=0).as_py():
+        cells = pa.array([unicodedata.normalize("NFC", cell) for cell in cells.to_pylist()], cells.type)
+        cells = pc.replace_substring_regex(pc.replace_substring(cells, "\u00a0", " "), "[\u200b\ufeff]", "")
+    if pc.any(pc.starts_with(cells, '="'), min_count=0).as_py():
+        cells = pc.replace_substring_regex(cells, '^="([^"]*)"$', r"\1")
+    return pc.utf8_trim_whitespace(cells)

@@ -53,8 +53,12 @@ class Sheet:
         """Yield the named columns, or else all."""
         positions = column_positions(self.header, columns, self.source) or range(len(self.header))
         rows = [row for row in self.rows if row.count("") < len(row)]
-        cells = [pa.array([_as_text(row[position]) for row in rows], pa.string()) for position in positions]
-        yield pa.RecordBatch.from_arrays(cells, names=list(columns or self.header))
+        names = list(columns or self.header)
+        cells = [
+            _as_array([row[position] for row in rows], name == value)
+            for position, name in zip(positions, names, strict=True)
+        ]
+        yield pa.RecordBatch.from_arrays(cells, names=names)
 
 
 def _load(file: File, sheet: str | None) -> dict[str, list[list[Any]]]:
@@ -84,6 +88,13 @@ def _rows(workbook: CalamineWorkbook, name: str, knows_merges: bool) -> list[lis
         for row in rows[top + 1 : bottom + 1]:
             row[column : column + 1] = rows[top][column : column + 1]
     return rows
+
+
+def _as_array(cells: list[Any], is_value: bool) -> pa.Array:
+    """Return cells as text, but for values that are all numbers: no decimal mark applies to those."""
+    if is_value and all(isinstance(cell, int | float) or cell == "" for cell in cells):
+        return pa.array([None if cell == "" else float(cell) for cell in cells], pa.float64())
+    return pa.array(list(map(_as_text, cells)), pa.string())
 
 
 def _as_text(cell: Any) -> str:

@@ -68,8 +68,11 @@ def read(
     if reading.on:
         raise ValueError("on names the keys of a join, but there is no table to join. Give one with join.")
     if not _names_tables(source):
-        if hasattr(source, "columns"):
-            raise ValueError("This table is not pandas'. Convert it, or give a Dask DataFrame to ingest.")
+        if isinstance(source, pd.Series | dict | io.IOBase) or hasattr(source, "columns"):
+            raise ValueError(
+                f"A table is a path or a pandas DataFrame, not this {type(source).__name__}. "
+                "Convert it, or give a Dask DataFrame to ingest."
+            )
         tensor = as_tensor(source)
         is_renamed = isinstance(tensor, SparseTensor) and reading.modes
         return _untabled(toolbox.renamed(tensor, reading) if is_renamed else tensor, reading)
@@ -99,6 +102,8 @@ def find_files(source: "Url | Sequence[Url]") -> list[File]:
     for pattern in _listed(source):
         location = locate(pattern)
         matches = location.glob() or _parquet_files(location)
+        if not matches and location.names():
+            raise ValueError(f"{pattern} is a folder. Name its tables, as in '{location}/*.csv'.")
         if not matches:
             fault = "matches no file" if re.search(r"[*?[]", str(pattern)) else "is not a file that exists"
             raise ValueError(f"{pattern} {fault}. Check the path.")
@@ -114,7 +119,8 @@ def is_store(source: Any) -> bool:
     location = locate(first)
     if location.url.endswith(".zarr"):
         return True
-    return not location.is_file() and bool(location.names()) and not _parquet_files(location)
+    names = [] if location.is_file() or _parquet_files(location) else location.names()
+    return bool(names) and ("zarr.json" in names or not any(".csv" in name.lower() for name in names))
 
 
 def holds_tables(source: "Url | Sequence[Url]", **options: Any) -> bool:

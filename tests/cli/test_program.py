@@ -45,7 +45,7 @@ def test_info_shows_labels_without_their_control_characters(run, saved):
         ("info events.csv --modes patient,drug --encoding klingon", "no encoding 'klingon'"),
         ("info x.tns", "--index-base 1"),
         ("info x.tns --index-base 1 --value dose", "value applies to tables"),
-        ("info .", "not a swiftdask tensor store"),
+        ("info .", "is a folder"),
         ("fold", "No such command"),
     ],
 )

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from swiftdask.costs.labels import locate
+from swiftdask.costs.labels import locate, rows_for
 
 DAYS = pd.date_range("2024-03-01", periods=3)
 HOURS = pd.date_range("2024-03-01", periods=3, freq="h", tz="Europe/Paris")
@@ -31,6 +31,9 @@ LONG = 2**60
         (["2024-03-01 01:00"], HOURS, [1]),
         (["2024-03-01T01:00Z"], HOURS, [2]),
         (["Tue", "Mon"], pd.CategoricalIndex(["Mon", "Tue"], ordered=True), [1, 0]),
+        (["007", "7", "7.0"], [7], [0, 0, 0]),
+        (["TRUE", "f", "1", "maybe"], [False, True], [1, 0, 1, -1]),
+        ([True, False], ["FALSE", "TRUE"], [1, 0]),
         ([2.0], pd.CategoricalIndex([1, 2]), [1]),
     ],
 )
@@ -38,6 +41,20 @@ def test_labels_match_across_types(given, labels, expected):
     np.testing.assert_array_equal(locate(pd.Index(given), pd.Index(labels)), expected)
 
 
-def test_a_number_that_fits_two_codes_is_refused():
+@pytest.mark.parametrize("number", [250, 250.0])
+def test_a_number_that_fits_two_codes_is_refused(number):
     with pytest.raises(ValueError, match=r"'250.0', '250.00' cannot be told apart.*as text"):
-        locate(pd.Index([250]), pd.Index(["250.0", "250.00"]))
+        locate(pd.Index([number]), pd.Index(["250.0", "250.00"]))
+
+
+@pytest.mark.parametrize(
+    "key", [{"station_id": [2, 0, 1]}, {"station": ["2", "0", "1"]}, {"START": [2, 0, 1]}], ids=str
+)
+def test_row_numbers_are_not_taken_for_labels(key):
+    rows = rows_for(pd.DataFrame(key | {"x": [20, 0, 10]}), pd.Index([1, 2], name="start"))
+    assert rows.to_dict() == {"x": {1: 10, 2: 20}}
+
+
+def test_a_first_feature_is_not_taken_for_labels():
+    table = pd.DataFrame({"x": [1, 0], "y": [5, 6]})
+    assert rows_for(table, pd.Index([0, 1])).equals(table)

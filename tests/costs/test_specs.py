@@ -100,3 +100,15 @@ def test_on_a_long_mode_a_bare_file_gives_neighbours_and_a_named_kind_the_full_c
         cost_for(parse(spec), 5000).columns(np.array([0])) for spec in ("long.csv", "sets:long.csv")
     )
     assert (np.isfinite(bare).sum(), np.isfinite(named).sum()) == (16, 5000)
+
+
+def test_the_column_that_is_named_as_the_mode_holds_the_labels_and_not_the_row_numbers():
+    Path("frame.csv").write_text(",x,Film\n0,5,2\n1,7,0\n2,9,1\n")
+    table = parse("euclidean:frame.csv", mode="film").table
+    assert table.to_dict() == {"x": {"2": 5, "0": 7, "1": 9}}
+
+
+def test_a_gap_matters_only_in_a_row_that_the_data_have():
+    Path("gaps.csv").write_text("id,lat,lon\n1,51,0\n2,52,13\n10,48,2\n7,\\N,NULL\n")
+    table = parse("haversine:gaps.csv").table
+    assert table.isna().all(axis=1).to_dict() == {"1": False, "2": False, "10": False, "7": True}

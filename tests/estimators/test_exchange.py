@@ -139,3 +139,17 @@ def test_what_cannot_be_exported_is_refused(model, tmp_path):
         exchange.export(model, tmp_path / "model.json")
     with pytest.raises(ValueError, match="fitted model"):
         exchange.export(sd.CPNMU(), tmp_path / "model.csv")
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        pd.date_range("2024-01-01", periods=2, tz="Europe/Paris"),
+        pd.cut([1, 9], 2),
+        pd.to_timedelta([1, 2], "D"),
+    ],
+)
+def test_labels_that_netcdf_lacks_become_text(tmp_path, column):
+    tensor = sd.read(pd.DataFrame({"p": ["a", "b"], "d": column}), ["p", "d"])
+    sd.export(sd.CPNMU(rank=1, max_iter=0).fit(tensor), tmp_path / "model.nc")
+    assert list(xarray.load_dataset(tmp_path / "model.nc")["d"]) == list(tensor.labels["d"].astype("str"))

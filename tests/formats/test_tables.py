@@ -54,6 +54,15 @@ AS_SAVED = {
     "header in capitals": CLEAN.replace("patient,drug", "Patient,DRUG"),
     "trailing separator": CLEAN.replace("\n", ",\n"),
     "quoted": "".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.splitlines()),
+    "separator after the rows": CLEAN.replace("\n", ",\n").replace("dose,", "dose"),
+    "separator after the header": CLEAN.replace("dose", "dose,"),
+    "spaces before quotes": "".join('"' + line.replace(",", '", "') + '"\n' for line in CLEAN.splitlines()),
+    "guarded zeros": CLEAN.replace("007", '="007"'),
+    "zero-width space": CLEAN.replace("café", "café\u200b"),
+    "files end to end": CLEAN.replace("7,café", "\ufeffpatient,drug,dose\n7,café"),
+    "sqlcmd": CLEAN.replace("dose\n", "dose\n-------,----,----\n") + "\n(5 rows affected)\n",
+    "psql": CLEAN.replace(",", " | ").replace("dose\n", "dose\n-----+----+----\n") + "(5 rows)\n",
+    "dos": CLEAN + "\x1a",
     "no final newline": CLEAN.rstrip(),
 }
 
@@ -92,6 +101,90 @@ def test_a_zip_must_hold_one_table(tmp_path):
 
 def test_a_label_is_not_a_total_for_its_name_alone(saved):
     assert cells(read(saved(CLEAN + "Total,no\u00a0break,9\n"))) == CELLS | {("Total", "no break"): 9}
+
+
+@pytest.mark.parametrize("label", ["a", "é", "Ã", "薬"])
+def test_a_short_table_in_utf8_is_read_as_that_without_a_warning(saved, caplog, label):
+    assert cells(sd.read(saved(f"p,d\n1,{label}\n"), modes=["p", "d"])) == {("1", label): 1}
+    assert not caplog.messages
+
+
+@pytest.mark.parametrize("suffix", [".xlsx", ".parquet"])
+def test_typed_cells_are_read_as_they_are_under_the_options_of_a_text_file(tmp_path, suffix):
+    dose = 1.125 if suffix == ".xlsx" else Decimal("1.125")
+    path = tmp_path / f"new{suffix}"
+    sd.export(pd.DataFrame({"p": ["a"], "day": [date(2024, 2, 1)], "dose": [dose]}), path)
+    tensor = sd.read(path, ["p", "day:month"], "dose", decimal=",", date_format="%m/%d/%Y")
+    assert cells(tensor) == {("a", "2024-02-01"): 1.125}
+
+
+@pytest.mark.parametrize(
+    ("column", "labels"),
+    [
+        (np.float32([0.2, 0.1]), ["0.1", "0.2"]),
+        (pd.to_timedelta([10, 9], "D"), ["9 days", "10 days"]),
+        ([b"\xff", b"a"], ["\\xff", "a"]),
+    ],
+)
+def test_rarer_types_of_labels(tmp_path, column, labels):
+    frame = pd.DataFrame({"p": [1, 2], "d": column})
+    frame.to_parquet(tmp_path / "events.parquet")
+    for source in (frame, tmp_path / "events.parquet"):
+        stored = sd.write_tensor(sd.read(source, ["p", "d"]), tmp_path / "events.zarr", overwrite=True)
+        assert stored.labels["d"].astype("str").tolist() == labels
+
+
+def test_a_parquet_column_of_lists_is_refused(tmp_path):
+    pd.DataFrame({"p": [1], "d": [["a", "b"]]}).to_parquet(tmp_path / "events.parquet")
+    with pytest.raises(ValueError, match="holds lists"):
+        sd.read(tmp_path / "events.parquet", ["p", "d"])
+
+
+def test_a_placeholder_date_is_pointed_out(saved, caplog):
+    sd.read(saved("p,d\n1,2024-01-01\n1,2024-03-01\n1,9999-12-31\n"), ["p", "d:year"])
+    assert "between 2024-01-01 and 9999-01-01" in caplog.text
+
+
+def test_a_folder_of_text_files_is_not_taken_for_a_store(saved):
+    with pytest.raises(ValueError, match=r"is a folder. Name its tables, as in .*/\*.csv"):
+        read(saved(CLEAN).parent)
+
+
+def test_a_total_is_no_event_when_rows_are_counted(saved):
+    assert sd.read(saved(CLEAN + "Total,All,1260.75\n"), modes=["patient", "drug"]).sum() == 5
+
+
+@pytest.mark.parametrize(
+    ("rows", "first"),
+    [
+        ("1,a,2 1,b,3 1,Total,5 2,a,1 2,Total,1 Total,Total,6", 3),
+        ("1,Subtotal,5 1,a,2 1,b,3 2,Subtotal,1 2,a,1", 1),
+        ("Total,All,6 1,a,2 1,b,3 2,a,1", 1),
+    ],
+)
+def test_subtotals_never_count_twice(saved, rows, first):
+    with pytest.raises(ValueError, match=f"data row {first}: dose is a total of other rows"):
+        read(saved("\n".join(["patient,drug,dose", *rows.split()])))
+
+
+@pytest.mark.parametrize(
+    ("last", "kept"), [("Total,,3,30", 2), ("Total,,3,31", 3), ("All,leukaemia,3,30", 3)]
+)
+def test_a_side_table_loses_its_totals_and_nothing_else(saved, last, kept):
+    assert len(read_table(saved(f"code,name,x,y\na,A,1,10\nb,B,2,20\n{last}\n"))) == kept
+
+
+def test_a_row_may_equal_a_header_of_numbers(saved):
+    assert sd.read(saved("0,1\n0,1\n2,3\n"), modes=["0", "1"]).sum() == 2
+
+
+def test_two_stray_quotes_do_not_swallow_the_rows_between(saved):
+    with pytest.raises(ValueError, match="line 3, has a quote that runs on"):
+        read(saved('patient\tdrug\tdose\n0\t5" nail\t1\n1\t"a\t1\n2\tb\t1\n3\t"c\t1\n'))
+
+
+def test_spaces_inside_quotes_are_kept(saved):
+    assert cells(read(saved('patient, drug, dose\n1, "a, ""b""", 2\n'))) == {("1", 'a, "b"'): 2}
 
 
 def test_separators_inside_labels_do_not_mislead(saved):

@@ -27,7 +27,7 @@ def test_arrays_are_read_and_their_modes_named(convert):
 
 
 def test_another_library_s_table_is_not_taken_for_a_matrix():
-    with pytest.raises(ValueError, match="not pandas"):
+    with pytest.raises(ValueError, match="a pandas DataFrame, not this Table"):
         sd.read(pa.table({"patient": [1, 2], "drug": [3, 4]}), MODES)
 
 
