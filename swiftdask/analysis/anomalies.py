@@ -57,13 +57,11 @@ def anomaly_scores(
         The Dask client to run on. By default the current one, or else local threads.
     """
     calibrated, number = model.calibrated(), mode_number(model.modes_, mode)
-    if number and not len(calibrated.factors[0]):
-        raise ValueError("The model was saved without its samples, so it can score only samples.")
     with open_runner(client, model.n_jobs) as runner:
-        scored = _misfits(calibrated, model.labels_, as_tensor(X), number, runner)
+        scored = _misfits(calibrated, model, as_tensor(X), number, runner)
         peers = scored
         if reference is not None:
-            peers = _misfits(calibrated, model.labels_, as_tensor(reference), number, runner)
+            peers = _misfits(calibrated, model, as_tensor(reference), number, runner)
     if len(peers.log_sizes) < _FEWEST_REFERENCES:
         raise ValueError(
             f"A score compares with at least {_FEWEST_REFERENCES} others that hold data, but there are "
@@ -91,10 +89,8 @@ class _Misfits(NamedTuple):
     deviance: Floats
 
 
-def _misfits(
-    model: CPModel, labels: dict[str, pd.Index], tensor: Tensor, mode: int, runner: Runner
-) -> _Misfits:
-    seen = aligned(tensor, labels, mode, runner)
+def _misfits(model: CPModel, estimator: CPEstimator, tensor: Tensor, mode: int, runner: Runner) -> _Misfits:
+    seen = aligned(tensor, estimator, mode, runner)
     name, factors = seen.modes[mode], list(model.factors)
     sizes = label_totals(tensor, runner)[tensor.modes.index(name)]
     others = factors[:mode] + factors[mode + 1 :]

@@ -80,7 +80,7 @@ def transfers(
         raise ValueError(f"component must be from 0 to {rank - 1}, not {component!r}.")
 
     with open_runner(None, model.n_jobs) as runner:
-        tensor = aligned(as_tensor(X), model.labels_, 0, runner)
+        tensor = aligned(as_tensor(X), model, 0, runner)
         if sample is not None:
             tensor = _one_sample(tensor, sample, runner)
         factors = [_sample_rows(model, tensor, runner), *model.factors_[1:]]

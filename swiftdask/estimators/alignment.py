@@ -3,24 +3,42 @@
 import warnings
 from collections.abc import Mapping
 from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from swiftdask.costs.labels import locate
 from swiftdask.estimators.editing import edited
+from swiftdask.formats.options import ReadOptions
 from swiftdask.native.arrays import Floats, Indices
 from swiftdask.runners.base import Runner
 from swiftdask.tensor.base import Tensor, is_labelled
 from swiftdask.tensor.sparse_tensor import SparseTensor
+
+if TYPE_CHECKING:
+    from swiftdask.estimators.base import CPEstimator
 
 
 class UnseenLabelsWarning(UserWarning):
     """New data holds labels that the model was not fitted on, and their entries were left out."""
 
 
-def aligned(tensor: Tensor, labels: Mapping[str, pd.Index], free_mode: int, runner: Runner) -> Tensor:
-    """Return `tensor` with every mode but `free_mode` indexed as the model's `labels` are."""
+def aligned(tensor: Tensor, model: "CPEstimator", free_mode: int, runner: Runner) -> Tensor:
+    """Return `tensor` with every mode but `free_mode` indexed as the fitted model's are."""
+    labels, (samples, *_) = model.labels_, model.modes_
+    if free_mode != 0 and labels[samples].empty:
+        raise ValueError(
+            f"The model was saved without its samples, so it takes only new ones of {samples}. "
+            "Use a model that was saved with them."
+        )
+    given_bins, fitted_bins = _date_bins(tensor.attrs), _date_bins(model.attrs_)
+    for name in given_bins.keys() & fitted_bins.keys() - {model.modes_[free_mode]}:
+        if given_bins[name] != fitted_bins[name]:
+            raise ValueError(
+                f"The model's {name} is binned by {fitted_bins[name]}, but the data's by {given_bins[name]}. "
+                f"Read the data with {name}:{fitted_bins[name]}."
+            )
     tensor = _with_modes_in_order(tensor, tuple(labels))
     targets = {mode: index for mode, index in enumerate(labels.values()) if mode != free_mode}
     maps = {
@@ -36,6 +54,12 @@ def aligned(tensor: Tensor, labels: Mapping[str, pd.Index], free_mode: int, runn
     if result.nnz < tensor.nnz:
         _report_unseen(tensor, result, maps)
     return result
+
+
+def _date_bins(attrs: Mapping[str, Any]) -> dict[str, str]:
+    """Return the bins of a table's modes. Different bins share labels, as a week and its Monday do."""
+    modes = ReadOptions.of(modes=attrs.get("read", {}).get("modes")).table_modes
+    return {mode.name: mode.date_bin for mode in modes if mode.date_bin}
 
 
 def _with_modes_in_order(tensor: Tensor, modes: tuple[str, ...]) -> Tensor:

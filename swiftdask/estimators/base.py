@@ -188,7 +188,7 @@ class CPEstimator(TransformerMixin, BaseEstimator, ABC):  # type: ignore[misc]
         check_is_fitted(self, "factors_")
         number = mode_number(self.modes_, mode)
         with open_runner(client, self.n_jobs) as runner:
-            tensor = aligned(as_tensor(X), self.labels_, number, runner)
+            tensor = aligned(as_tensor(X), self, number, runner)
             rows = self._project(tensor, number, runner)
         labels = tensor.labels[tensor.modes[number]]
         return pd.DataFrame(rows, labels).rename_axis(columns="component") if is_labelled(labels) else rows
@@ -206,7 +206,7 @@ class CPEstimator(TransformerMixin, BaseEstimator, ABC):  # type: ignore[misc]
         """
         model = self.calibrated()
         with open_runner(None, self.n_jobs) as runner:
-            return gain_on_new_samples(model, aligned(as_tensor(X), self.labels_, 0, runner), runner)
+            return gain_on_new_samples(model, aligned(as_tensor(X), self, 0, runner), runner)
 
     def reconstruct(self, at: Any) -> Floats | pd.Series:
         """Return what the model expects at some cells, in the data's own units.

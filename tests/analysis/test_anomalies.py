@@ -83,5 +83,5 @@ def test_a_store_on_a_cluster_scores_alike_without_the_samples(
 ):
     found = sd.anomaly_scores(clinic_model_without_samples, clinic_store, client=client)
     assert_allclose(found, sd.anomaly_scores(clinic_model, clinic), atol=0.01)
-    with pytest.raises(ValueError, match="only samples"):
+    with pytest.raises(ValueError, match="without its samples"):
         sd.anomaly_scores(clinic_model_without_samples, clinic, mode="week")

@@ -83,3 +83,22 @@ def test_rows_settle_in_few_sweeps_when_the_costs_are_steep(monkeypatch):
     monkeypatch.setattr(rows._Batch, "advance", lambda *arguments: sweeps.append(advance(*arguments)))
     model.transform(data)
     assert 0 < len(sweeps) < 60
+
+
+def test_a_model_without_samples_refuses_another_mode(model, tmp_path):
+    model.save(tmp_path / "bare.zarr", samples=False)
+    with pytest.raises(ValueError, match="saved without its samples"):
+        sd.load_model(tmp_path / "bare.zarr").transform(labelled(DATA), mode="drug")
+
+
+def test_dates_in_other_bins_are_refused_unless_they_are_the_new_slices():
+    events = pd.DataFrame(
+        {"patient": list("abab"), "time": pd.date_range("2024-01-01", periods=4, freq="5D")}
+    )
+    weekly, daily = (
+        sd.CPNMU(1, tol=0).fit(sd.read(events, "patient,time:week")),
+        sd.read(events, "patient,time:day"),
+    )
+    with pytest.raises(ValueError, match="binned by week, but the data's by day"):
+        weekly.transform(daily)
+    assert len(weekly.transform(daily, mode="time")) == 16
