@@ -18,9 +18,8 @@ from swiftdask.analysis.noise import with_noise
 from swiftdask.analysis.outcomes import Outcomes
 from swiftdask.analysis.selection import each_warning_once
 from swiftdask.cluster.choice import open_runner
-from swiftdask.estimators import baselines
 from swiftdask.estimators.base import CPEstimator
-from swiftdask.estimators.swift import SWIFT
+from swiftdask.estimators.names import ESTIMATORS, named_estimator
 from swiftdask.native.arrays import Array
 from swiftdask.storage.tensor_store import StoredTensor
 from swiftdask.tensor.conversion import as_tensor
@@ -32,14 +31,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 MODELS: dict[str, CPEstimator | Classifier] = {
-    "swift": SWIFT(),
-    "cp-als": baselines.CPALS(),
-    "cp-nmu": baselines.CPNMU(),
-    "cp-apr": baselines.CPAPR(),
-    "gcp-gamma": baselines.GCP(loss="gamma"),
-    "gcp-bernoulli": baselines.GCP(loss="bernoulli"),
-    "supervised-cp": baselines.SupervisedCP(),
-    "similarity-cp": baselines.SimilarityCP(),
+    **{name: named_estimator(name) for name in ESTIMATORS},
     **classifiers.ON_DATA,
 }
 """What each name in `compare`'s `models` stands for."""

@@ -77,6 +77,7 @@ def select(
     X: Any,
     ranks: Iterable[int],
     *,
+    y: Any = None,
     rhos: Iterable[float] | None = None,
     lams: Iterable[float | tuple[float, float] | str] | None = None,
     estimator: CPEstimator | None = None,
@@ -94,6 +95,8 @@ def select(
         A tensor, in memory or in a store, or an array.
     ranks, rhos, lams
         The values to try, in every combination. By default ρ and λ are the estimator's.
+    y
+        The samples' outcomes, for an estimator that needs them. They play no part in the scores.
     estimator
         Gives all other parameters: the costs, say, or a baseline. By default, ``SWIFT()``.
     restarts
@@ -114,7 +117,7 @@ def select(
     with each_warning_once():
         piece = _piece(tensor, grid[-1]["rank"], client, template.n_jobs)
         with open_runner(client, template.n_jobs) as runner:
-            trials = runner.map(partial(_trial, clone(template), tensor, piece), jobs)
+            trials = runner.map(partial(_trial, clone(template), tensor, y, piece), jobs)
     by_setting = [trials[start : start + restarts] for start in range(0, len(trials), restarts)][::-1]
 
     gains = np.array([[trial.gain for trial in row] for row in by_setting])
@@ -180,11 +183,13 @@ class _Trial(NamedTuple):
     factors: list[Floats]
 
 
-def _trial(template: CPEstimator, tensor: Tensor, piece: float, job: tuple[dict[str, Any], int]) -> _Trial:
+def _trial(
+    template: CPEstimator, tensor: Tensor, y: Any, piece: float, job: tuple[dict[str, Any], int]
+) -> _Trial:
     setting, seed = job
     with ThreadRunner(1) as runner:
         kept, held_out = split(tensor, seed, runner, piece)
-        model = clone(template).set_params(**setting, random_state=seed, n_jobs=1).fit(kept)
+        model = clone(template).set_params(**setting, random_state=seed, n_jobs=1).fit(kept, y)
         gain = information_gain(model.calibrated(), held_out, runner)
     logger.info("Fitted %s: %.3f bits", ", ".join(f"{name} {value}" for name, value in setting.items()), gain)
     return _Trial(gain, [f[:: 1 + len(f) // _MOST_COMPARED_ROWS].copy() for f in model.factors_])

@@ -9,8 +9,7 @@ import click
 
 from swiftdask.cli.groups import Decorator, by_mode, option_group
 from swiftdask.cli.inputs import Source
-
-_MODELS = {"swift": "SWIFT", "cp-als": "CPALS", "cp-nmu": "CPNMU", "cp-apr": "CPAPR"}
+from swiftdask.estimators.names import ESTIMATORS, named_estimator
 
 
 @dataclass(frozen=True)
@@ -21,11 +20,9 @@ class Settings:
 
     def estimator(self, source: Source, **parameters: Any) -> Any:
         """Return the estimator, with any files that its options name read. `parameters` are added."""
-        import swiftdask
-
         given = self.given | parameters
         name = given.pop("model", "swift")
-        estimator = getattr(swiftdask, _MODELS[name])()
+        estimator = named_estimator(name)
         if foreign := given.keys() - estimator.get_params().keys():
             raise ValueError(f"--model {name} has no setting {min(foreign)}. Leave out that option.")
         if "costs" in given:
@@ -65,7 +62,7 @@ def _costs(texts: tuple[str, ...], source: Source) -> Any:
         for mode in (names.get(mode, mode) for mode in modes.split(",")):
             if mode in costs:
                 raise ValueError(f"--cost is given twice for {mode}.")
-            costs[mode] = parse_cost(spec, source.read_table, numbers)
+            costs[mode] = parse_cost(spec, source.read_table, numbers, mode)
     return costs
 
 
@@ -74,6 +71,8 @@ def parse_lam(text: str) -> float | tuple[float, float] | str:
     if text == "auto":
         return text
     model_side, comma, data_side = text.partition(",")
+    if "," in data_side:
+        raise ValueError(f"give one number, two with a comma between them, or auto, not {text!r}.")
     return (float(model_side), float(data_side)) if comma else float(text)
 
 
@@ -120,7 +119,7 @@ _OPTIONS = {
     "tol": click.option("--tol", type=float, help="Stop once an iteration gains less. 0 runs them all."),
     "random_state": click.option("--seed", "random_state", type=click.IntRange(0), help="The random seed."),
     "method": click.option("--method", type=click.Choice(["newton", "paper"]), help="The transport solver."),
-    "model": click.option("--model", type=click.Choice(list(_MODELS)), help="SWIFT, or a classical CP."),
+    "model": click.option("--model", type=click.Choice(list(ESTIMATORS)), help="SWIFT, or a baseline."),
     "n_jobs": click.option(
         "-j", "--jobs", "n_jobs", type=int, help="The number of threads. By default, all."
     ),

@@ -22,6 +22,11 @@ class Source:
     paths: list[str]
     options: dict[str, Any]
 
+    @property
+    def all_paths(self) -> list[str]:
+        """The paths, and those of the joined tables."""
+        return [*self.paths, *self.options.get("join", ())]
+
     def read(self) -> "Tensor":
         """Return the input as a tensor. It is read once."""
         return self._tensor

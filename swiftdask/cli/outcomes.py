@@ -1,11 +1,11 @@
 """The options that name a table of the samples' outcomes."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from swiftdask.cli.groups import option_group
+from swiftdask.cli.groups import Decorator, option_group
 from swiftdask.cli.inputs import Source
 
 if TYPE_CHECKING:
@@ -24,16 +24,19 @@ class OutcomeTable:
 
     def read(self, source: Source, tensor: "Tensor") -> tuple["pd.Series", "pd.Series | None"]:
         """Return the outcomes and any groups, by sample. An outcome is missing if it is empty, NA or NaN."""
+        from swiftdask.costs.labels import key_column
         from swiftdask.tensor.base import is_labelled
 
         table, samples = source.read_table(self.path), tensor.labels[tensor.modes[0]]
-        table = table.set_index(tensor.modes[0] if tensor.modes[0] in table else table.columns[0])
+        table = table.set_index(key_column(table, tensor.modes[0]) or table.columns[0])
         table = table.apply(lambda column: column.str.strip()).replace("", None)
         listing = f"Beside the samples' {table.index.name!r}, it has the columns {table.columns.tolist()}."
         for name in filter(None, (self.outcome, self.group)):
             if name not in table:
                 raise ValueError(f"{self.path} has no column {name!r}. {listing}")
-        candidates = [self.outcome] if self.outcome else [name for name in table if name != self.group]
+        candidates = (
+            [self.outcome] if self.outcome else [name for name in table if name and name != self.group]
+        )
         if len(candidates) != 1:
             raise ValueError(f"Name the column of {self.path} to predict with --outcome. {listing}")
         if not is_labelled(samples):
@@ -53,19 +56,37 @@ class OutcomeTable:
         return table
 
 
+def _labels_option(description: str, *, required: bool) -> Decorator:
+    key = "Its key is the column named as their mode, or the first."
+    return click.option("--labels", "path", metavar="FILE", required=required, help=f"{description} {key}")
+
+
+_OUTCOME = click.option("--outcome", metavar="COLUMN", help="The column to predict, if in doubt.")
+
 outcome_options = option_group(
     "outcomes",
     lambda given: OutcomeTable(**given),
     {
-        "path": click.option(
-            "--labels",
-            "path",
-            metavar="FILE",
-            required=True,
-            help="A table of the samples' outcomes. Its key is the column named as their mode, or the first.",
-        ),
-        "outcome": click.option("--outcome", metavar="COLUMN", help="The column to predict, if in doubt."),
+        "path": _labels_option("A table of the samples' outcomes.", required=True),
+        "outcome": _OUTCOME,
         "group": click.option("--group", metavar="COLUMN", help="Samples that share it stay in one fold."),
     },
 )
 """Adds the options to a command, which takes them as ``outcomes: OutcomeTable``."""
+
+supervision_options = option_group(
+    "outcomes",
+    lambda given: OutcomeTable(**given) if "path" in given else None,
+    {
+        "path": _labels_option("The samples' outcomes, for supervised-cp.", required=False),
+        "outcome": _OUTCOME,
+    },
+)
+"""Adds the options to a command, which takes them as ``outcomes: OutcomeTable | None``."""
+
+
+def outcomes_for(estimator: Any, outcomes: OutcomeTable | None, source: Source) -> "pd.Series | None":
+    """Return the `y` with which to fit an estimator, having checked that it is given just where needed."""
+    if estimator.__sklearn_tags__().target_tags.required != (outcomes is not None):
+        raise ValueError("--model supervised-cp and --labels go together. Give both or neither.")
+    return None if outcomes is None else outcomes.read(source, source.read())[0]

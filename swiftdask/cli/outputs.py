@@ -26,7 +26,7 @@ def output_options(metavar: str, description: str) -> Decorator:
 
 
 def check_output(output: str, force: bool, inputs: Sequence[str] = (), kind: "Kind | None" = None) -> None:
-    """Refuse an output that exists, that is one of the inputs, or that cannot be written.
+    """Refuse an output that exists, that is or lies in one of the inputs, or that cannot be written.
 
     `kind` is that of a Zarr output, which only ever replaces one of its own kind.
     """
@@ -34,8 +34,11 @@ def check_output(output: str, force: bool, inputs: Sequence[str] = (), kind: "Ki
     from swiftdask.storage.locations import is_remote, locate
 
     location = locate(output)
-    if any(_real(locate(source).url) == _real(location.url) for source in inputs):
-        raise ValueError(f"{output} is also an input. Give another output.")
+    read = [locate(source) for source in inputs]
+    if location.is_file():  # Only then is it worth listing what the patterns match.
+        read += [match for pattern in read for match in pattern.glob()]
+    if any(f"{_real(location.url)}/".startswith(f"{_real(found.url)}/") for found in read):
+        raise ValueError(f"{output} is also an input, or lies in one. Give another output.")
     if kind is not None:
         archive.check_output(location, kind, overwrite=force)
     elif not force and (location.is_file() or location.names()):

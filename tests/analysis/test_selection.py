@@ -97,3 +97,14 @@ def test_the_recommendation_says_why(gains, stabilities, chosen, reason):
 def test_a_bad_sweep_is_refused(clinic, options, message):
     with pytest.raises(ValueError, match=message):
         sd.select(clinic, **options)
+
+
+def test_outcomes_reach_a_supervised_estimator():
+    counts, y = planted_counts((30, 8, 6), 2, 2000), np.arange(30) % 2
+    gains = [
+        sd.select(counts, [2], y=y, estimator=sd.SupervisedCP(omega=omega, max_iter=5, n_jobs=1)).table[
+            "gain"
+        ][0]
+        for omega in (0, 1e4)
+    ]
+    assert gains[0] > gains[1]

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import swiftdask as sd
+from swiftdask.estimators.names import ESTIMATORS, named_estimator
 
 MODES = "patient,drug,time:weekday"
 FIT = f"fit events.csv --modes {MODES} --value dose --rank 2 --max-iter 6 --tol 0"
@@ -164,3 +165,31 @@ def test_the_commands_work_on_a_cluster_and_an_object_store(run, events, bucket,
     assert sd.load_model(f"{bucket}/model.zarr").objective_ == pytest.approx(fitted().objective_, rel=1e-3)
     run(f"transform {bucket}/model.zarr events.csv -o {bucket}/loadings.csv {scheduler}")
     assert len(sd.read(f"{bucket}/loadings.csv", "patient,component_0")) == 20
+
+
+@pytest.mark.parametrize(
+    "rest",
+    ["'ev*.csv' -o events.csv", "new.csv --join events.csv -o events.csv", "new.csv -o m.zarr/zarr.json"],
+)
+def test_force_never_replaces_what_is_read(run, rest):
+    fitted().save("m.zarr")
+    assert "is also an input" in run(f"transform m.zarr {rest} --force", status=2).stderr
+
+
+@pytest.mark.parametrize("name", [n for n in ESTIMATORS if n != "supervised-cp"])
+def test_fit_takes_every_model(run, name):
+    run(f"{FIT} --model {name} --aggregate binary -o model.zarr")
+    expected = named_estimator(name).set_params(rank=2, max_iter=6, tol=0)
+    expected.fit(sd.read("events.csv", MODES, "dose", aggregate="binary"))
+    assert sd.load_model("model.zarr").objective_ == expected.objective_
+
+
+def test_fit_and_select_take_outcomes_by_label(run, events):
+    y = events.groupby("patient")["drug"].first()[::-1]
+    y.replace("NA", "none").reset_index().rename(columns=str.upper).to_csv("y.csv")
+    assert "go together" in run(f"{FIT} --model supervised-cp -o model.zarr", status=2).stderr
+    run(f"{FIT} --model supervised-cp --labels y.csv -o model.zarr")
+    expected = sd.SupervisedCP(2, max_iter=6, tol=0).fit(sd.read("events.csv", MODES, "dose"), y)
+    assert sd.load_model("model.zarr").objective_ == expected.objective_
+    line = f"select events.csv --modes {MODES} --ranks 2 --max-iter 2 --model supervised-cp --labels y.csv"
+    assert "Recommended: rank 2" in run(line).stdout

@@ -48,7 +48,7 @@ def compare(
     Each score has its 95% interval, and its difference from the first model's on the same folds. An option
     such as --max-iter goes to every model that has it.
     """
-    outputs.check([*source.paths, outcomes.path])
+    outputs.check([*source.all_paths, outcomes.path])
     from sklearn.base import clone
 
     from swiftdask.analysis import comparison

@@ -16,7 +16,7 @@ def export(source: Source, output: str, force: bool) -> None:
     .tns for a Tensor Toolbox ktensor, or in no suffix for a folder with a CSV file for each mode.
     Any other INPUT is written as a .tns tensor, with its labels beside it.
     """
-    check_output(output, force, source.paths)
+    check_output(output, force, source.all_paths)
     from swiftdask.estimators import exchange
     from swiftdask.estimators.persistence import load_model
     from swiftdask.storage.archive import stored_kind

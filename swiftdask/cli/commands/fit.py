@@ -10,6 +10,7 @@ from swiftdask.cli.estimators import Settings, estimator_options
 from swiftdask.cli.inputs import Source, input_options
 from swiftdask.cli.listing import list_components
 from swiftdask.cli.messages import progress_bar
+from swiftdask.cli.outcomes import OutcomeTable, outcomes_for, supervision_options
 from swiftdask.cli.outputs import check_output, output_options
 
 logger = logging.getLogger(__name__)
@@ -18,6 +19,7 @@ logger = logging.getLogger(__name__)
 @click.command()
 @output_options("MODEL", "Where to save the model: a path or an object-store URL.")
 @estimator_options()
+@supervision_options
 @input_options
 @scheduler_option()
 @click.option("--resume", is_flag=True, help="Go on from the checkpoint of a fit that was stopped.")
@@ -26,6 +28,7 @@ logger = logging.getLogger(__name__)
 def fit(
     source: Source,
     settings: Settings,
+    outcomes: OutcomeTable | None,
     output: str,
     force: bool,
     scheduler: str | None,
@@ -47,8 +50,9 @@ def fit(
             f"A fit to {output} was stopped. Give --resume to go on, or --force to start afresh."
         )
     overwrite = force or was_stopped
-    check_output(output, overwrite, source.paths, "model")
+    check_output(output, overwrite, source.all_paths, "model")
     model = settings.estimator(source)
+    y = outcomes_for(model, outcomes, source)
 
     with connect(scheduler) as client:
         tensor = source.read()
@@ -56,7 +60,7 @@ def fit(
             remove_checkpoint(checkpoint)
         try:
             with progress_bar(model.max_iter) as observe:
-                model.fit(tensor, client=client, observers=[observe], checkpoint=checkpoint, resume=resume)
+                model.fit(tensor, y, client=client, observers=[observe], checkpoint=checkpoint, resume=resume)
         except KeyboardInterrupt:
             if hasattr(model, "factors_"):
                 _save(model, output, overwrite, samples)

@@ -9,6 +9,7 @@ from swiftdask.cli.estimators import Settings, estimator_options, parse_lam
 from swiftdask.cli.findings import Outputs, findings_options, parse_ranks
 from swiftdask.cli.inputs import Source, input_options
 from swiftdask.cli.messages import quietened
+from swiftdask.cli.outcomes import OutcomeTable, outcomes_for, supervision_options
 
 
 def _rhos(ctx: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> list[float] | None:
@@ -34,11 +35,13 @@ def _rhos(ctx: click.Context, parameter: click.Parameter, texts: tuple[str, ...]
 @click.option("--restarts", type=click.IntRange(2), default=3, help="The number of fits of each setting.")
 @findings_options
 @estimator_options(without=("rank", "rho", "lam", "fixed_modes"))
+@supervision_options
 @input_options
 @scheduler_option()
 def select(
     source: Source,
     settings: Settings,
+    outcomes: OutcomeTable | None,
     lams: tuple[Any, ...],
     outputs: Outputs,
     scheduler: str | None,
@@ -49,11 +52,12 @@ def select(
     The gain is how well a setting predicts held-out data, in bits over the labels' overall shares. The
     stability is how well its restarts agree, from 0 to 1.
     """
-    outputs.check(source.paths)
+    outputs.check([*source.all_paths, *([outcomes.path] if outcomes else [])])
     from swiftdask.analysis import selection
 
     estimator, tensor = settings.estimator(source), source.read()
+    y = outcomes_for(estimator, outcomes, source)
     with connect(scheduler) as client, quietened("swiftdask.estimators", "swiftdask.costs"):
-        found = selection.select(tensor, lams=lams or None, estimator=estimator, client=client, **sweep)
+        found = selection.select(tensor, y=y, lams=lams or None, estimator=estimator, client=client, **sweep)
     click.echo(repr(found))
     outputs.write(found.table.astype({"lam": "str"} if "lam" in found.table else {}), found.plot)

@@ -31,7 +31,7 @@ def transform(
 
     A table is read as the model's own was, so it needs no --modes or --value.
     """
-    check_output(output, force, [model_path, *source.paths])
+    check_output(output, force, [model_path, *source.all_paths])
     import pandas as pd
 
     from swiftdask.estimators import exchange
