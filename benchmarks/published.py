@@ -1,41 +1,43 @@
-"""SWIFT as the paper gives it, in dense NumPy: the fixed baseline for speed. It is not to be tuned."""
+"""The figures of Afshar et al., "SWIFT: Scalable Wasserstein Factorization for Sparse Nonnegative Tensors".
 
-import numpy as np
-from scipy.linalg import khatri_rao
+A classifier of the raw tensor has no rank, and is entered at the largest.
+"""
 
-SINKHORN_STEPS = 25
-ITERATIONS = 50
+RANKS = (5, 10, 20, 30, 40)
 
+BBC = {
+    name: dict(zip(RANKS[-len(scores) :], scores, strict=True))
+    for name, scores in {
+        "SWIFT": (0.759, 0.781, 0.803, 0.815, 0.818),
+        "SWIFT, all costs 1": (0.709, 0.775, 0.793, 0.775, 0.771),
+        "CP-APR": (0.675, 0.768, 0.753, 0.743, 0.746),
+        "GCP, Bernoulli": (0.746, 0.743, 0.737, 0.756, 0.743),
+        "GCP, gamma": (0.403, 0.481, 0.528, 0.559, 0.543),
+        "CP-ALS": (0.521, 0.571, 0.675, 0.671, 0.671),
+        "CP-NMU": (0.484, 0.493, 0.581, 0.600, 0.650),
+        "Supervised CP": (0.506, 0.625, 0.631, 0.665, 0.662),
+        "Similarity-based CP": (0.518, 0.648, 0.638, 0.662, 0.673),
+        "Lasso": (0.728,),
+        "Random forest": (0.628,),
+        "Perceptron": (0.690,),
+        "Nearest neighbours": (0.596,),
+    }.items()
+}
 
-def published_iteration(tensor, factors, costs, rho, lam, *, drop_empty_columns=True):
-    """Return the factors after one outer iteration on a dense tensor."""
-    power = lam * rho / (lam * rho + 1)
-    target = np.zeros_like(tensor)
-    for mode, cost in enumerate(costs):
-        by_mode = np.moveaxis(tensor, mode, 0)
-        data = by_mode.reshape(len(cost), -1)
-        columns = np.flatnonzero(data.any(axis=0)) if drop_empty_columns else slice(None)
-        kernel, delta = np.exp(-1 - rho * cost), np.zeros(data.shape)
-        a, b = factors[mode] @ _other_modes(factors, mode)[columns].T, data[:, columns]
-        if not drop_empty_columns:
-            b = b + 1e-30  # An empty column has no scalings.
-        u = np.full(a.shape, 1 / len(a))
-        for _ in range(SINKHORN_STEPS):
-            kv = kernel @ (b / (kernel.T @ u)) ** power
-            u = (a / kv) ** power
-        delta[:, columns] = u * kv
-        target += np.moveaxis(delta.reshape(by_mode.shape), 0, mode) / len(costs)
+SUTTER = {
+    "SWIFT": {5: 0.364, 40: 0.374},
+    "CP-APR": {5: 0.305, 40: 0.304},
+    "GCP, Bernoulli": {5: 0.301, 40: 0.296},
+    "GCP, gamma": {5: 0.252, 40: 0.256},
+    "CP-ALS": {5: 0.327, 40: 0.332},
+    "CP-NMU": {5: 0.300, 40: 0.302},
+    "Supervised CP": {5: 0.301, 40: 0.293},
+    "Similarity-based CP": {5: 0.304, 40: 0.303},
+    "Lasso": {40: 0.308},
+    "Random forest": {40: 0.318},
+    "Perceptron": {40: 0.305},
+    "Nearest neighbours": {40: 0.259},
+}
 
-    factors = list(factors)
-    for mode, factor in enumerate(factors):
-        others = _other_modes(factors, mode)
-        ratios = np.moveaxis(target, mode, 0).reshape(len(factor), -1) / (factor @ others.T).clip(1e-300)
-        factors[mode] = factor * (ratios @ others) / others.sum(axis=0)
-    return factors
-
-
-def _other_modes(factors, mode):
-    product, *rest = factors[:mode] + factors[mode + 1 :]
-    for factor in rest:
-        product = khatri_rao(product, factor)
-    return product
+# SWIFT's accuracy on BBC by the chance of noise, read from the paper's plot.
+NOISE = {0.0: 0.76, 0.05: 0.72, 0.1: 0.69, 0.15: 0.62, 0.2: 0.61, 0.25: 0.54, 0.3: 0.48}

@@ -14,7 +14,7 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import MaxAbsScaler, StandardScaler, normalize
+from sklearn.preprocessing import MaxAbsScaler, Normalizer, StandardScaler, normalize
 
 from swiftdask.costs.marginals import Sparse
 from swiftdask.native.arrays import Array, Floats
@@ -74,7 +74,11 @@ class Classifier(NamedTuple):
 
 ON_LOADINGS = [make_pipeline(StandardScaler(), lasso(strength)) for strength in LASSO_STRENGTHS]
 ON_DATA = {
-    "lasso": Classifier(unfolded, [make_pipeline(MaxAbsScaler(), lasso(c)) for c in (0.1, 1, 10, 100)]),
+    "lasso": Classifier(
+        unfolded,
+        [make_pipeline(Normalizer(), lasso(c)) for c in (1, 10, 100, 1000)]
+        + [make_pipeline(Normalizer(), StandardScaler(with_mean=False), lasso(c)) for c in (0.03, 0.3, 3)],
+    ),
     "forest": Classifier(unfolded, [RandomForestClassifier(300, random_state=0)]),
     "perceptron": Classifier(
         unfolded, [make_pipeline(MaxAbsScaler(), MLPClassifier(64, alpha=0.1, max_iter=50, random_state=0))]

@@ -171,7 +171,7 @@ def summarise(scores: pd.DataFrame) -> pd.DataFrame:
 def in_memory(X: Any) -> SparseTensor:
     """Return a tensor whose samples can be selected."""
     tensor: Any = as_tensor(X)
-    return tensor.load() if isinstance(tensor, StoredTensor) else tensor  # type: ignore[no-any-return]
+    return tensor.load() if isinstance(tensor, StoredTensor) else tensor
 
 
 def _margins(by_fold: Array) -> Any:
@@ -213,7 +213,7 @@ def _named(models: Any) -> dict[str, CPEstimator | Classifier]:
         models = {model if isinstance(model, str) else type(model).__name__: model for model in listed}
         if len(models) < len(listed):
             raise ValueError("Two models are of one class. Give them in a dict, by the names to show.")
-    named = {
+    named: dict[str, Any] = {
         name: MODELS.get(model, model) if isinstance(model, str) else model for name, model in models.items()
     }
     for model in _listed(list(named.values()), "models"):

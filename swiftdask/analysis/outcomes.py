@@ -41,7 +41,8 @@ class Outcomes(NamedTuple):
             logger.warning(
                 "Left out %s of %s samples, which have no outcome.", f"{missing:,}", f"{len(labels):,}"
             )
-        classes, names = outcomes.factorize(sort=True)
+        classes, distinct = outcomes.factorize(sort=True)
+        names = pd.Index(distinct)
         if len(names) < 2:
             raise ValueError(f"The outcomes must hold at least two classes, but they hold {names.tolist()}.")
         if len(names) == 2 and classes.mean() > 0.5:

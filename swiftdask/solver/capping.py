@@ -27,7 +27,9 @@ class _CappedTensor(Tensor):
         )
         self._source, self._cap = source, cap
         self._blocks: dict[int, list[BlockSource]] = {}
-        self._sum = runner.fold(partial(_capped_sum, cap), source.blocks(source.ndim - 1), operator.add)
+        self._sum: float = runner.fold(
+            partial(_capped_sum, cap), source.blocks(source.ndim - 1), operator.add
+        )
 
     @property
     def nnz(self) -> int:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from swiftdask.costs.marginals import Sparse, fold_samples
-from swiftdask.native.arrays import Floats, Indices
+from swiftdask.native.arrays import Array, Floats, Indices
 from swiftdask.runners.base import Runner
 from swiftdask.solver.model import CPModel
 from swiftdask.tensor.base import Tensor
@@ -77,5 +77,5 @@ def _products(profiles: Floats, samples: Indices, rows: Sparse) -> list[tuple[In
     return [(samples, rows.power(_TOTAL_POWER) @ profiles)]
 
 
-def _nonzero_counts(block: FibreBlock) -> list[tuple[Indices, Floats]]:
+def _nonzero_counts(block: FibreBlock) -> list[tuple[Indices, Array]]:
     return [(block.rows[0], np.bincount(block.keys[:, 0], np.diff(block.offsets)))]

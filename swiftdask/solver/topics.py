@@ -41,7 +41,8 @@ def _rotated_axes(weights: Sparse, rank: int, rng: np.random.Generator) -> Float
         turned = rotation @ axes
         left, _, right = np.linalg.svd(np.square(turned) @ axes.T)
         rotation = left @ right
-    return np.maximum(rotation @ axes, 0)
+    positive_parts: Floats = np.maximum(rotation @ axes, 0)
+    return positive_parts
 
 
 def _descend(factor: Floats, other: Floats, matrix: Sparse) -> None:

@@ -10,7 +10,7 @@ from swiftdask.solver.diagnosis import Diagnosis, diagnose
 from tests.reference import match_score
 
 EVENTS, TRUTH = planted((100, 60, 50), 6000, 4)
-SCATTERED, _ = planted((500, 200, 100), 4000, 4, skewed=False)
+SCATTERED, _ = planted((500, 200, 100), 4000, 4, law="flat")
 
 
 def diagnosed(tensor):
@@ -61,16 +61,16 @@ def test_measurements_small_tensors_and_dense_tensors_are_left_alone():
 
 
 @pytest.mark.parametrize(
-    ("shape", "events", "skewed"),
+    ("shape", "events", "law"),
     [
-        ((2000, 300, 200), 30_000, True),
-        ((100, 100, 100), 10_000, False),
-        ((5000, 5000, 40), 10_000, True),
-        ((2000, 1000, 500), 10_000, False),
+        ((2000, 300, 200), 30_000, "zipf"),
+        ((100, 100, 100), 10_000, "flat"),
+        ((5000, 5000, 40), 10_000, "zipf"),
+        ((2000, 1000, 500), 10_000, "flat"),
     ],
 )
-def test_defaults_recover_planted_components_nearly_as_well_as_poisson_cp(shape, events, skewed):
-    tensor, truth = planted(shape, events, 5, skewed=skewed)
+def test_defaults_recover_planted_components_nearly_as_well_as_poisson_cp(shape, events, law):
+    tensor, truth = planted(shape, events, 5, law=law)
     ours, theirs = (match_score(kind(5).fit(tensor).factors_, truth) for kind in (sd.SWIFT, sd.CPAPR))
     assert ours > max(theirs - 0.02, 0.75)
 

@@ -43,7 +43,7 @@ def test_a_sketch_is_enough_for_a_start(small_sketches):
 
 
 def test_a_sketch_keeps_whole_slices_of_a_long_mode(small_sketches):
-    tensor, _ = planted((2000, 300, 200), 30_000, 4, skewed=False)
+    tensor, _ = planted((2000, 300, 200), 30_000, 4, law="flat")
     columns, values = sketched(tensor)
     kept = np.isin(tensor.coords[:, 0], columns[0])
     assert 7000 < len(values) < 9000

@@ -49,7 +49,7 @@ def compare(
     such as --max-iter goes to every model that has it.
     """
     outputs.check([*source.all_paths, outcomes.path])
-    from sklearn.base import clone
+    from sklearn.base import BaseEstimator, clone
 
     from swiftdask.analysis import comparison
 
@@ -59,7 +59,7 @@ def compare(
     chosen: dict[str, Any] = {}
     for name in comparison.MODELS if models == "all" else map(str.strip, models.split(",")):
         model = chosen[name] = comparison.MODELS.get(name, name)
-        if hasattr(model, "get_params"):
+        if isinstance(model, BaseEstimator):
             shared = settings.given.keys() & model.get_params().keys()
             chosen[name] = clone(model).set_params(**{key: getattr(template, key) for key in shared})
 
