@@ -135,3 +135,11 @@ def test_the_prior_fades_as_a_sample_has_more_nonzeros(smoothed):
     full = np.einsum("r,jr,kr->jk", 1000 * row, *smoothed.factors_[1:])[None]
     plain = sd.SWIFT(4, smoothing=0).fit(paired_labels()[0]).transform(full)
     np.testing.assert_allclose(smoothed.transform(full), plain, atol=0.04 * plain.sum())
+
+
+def test_a_saved_model_smooths_a_store_on_a_cluster_alike(smoothed, client, tmp_path):
+    tensor, _ = paired_labels(40, seed=2)
+    smoothed.save(tmp_path / "model.zarr", samples=False)
+    stored = sd.write_tensor(tensor, tmp_path / "X.zarr")
+    rows = sd.load_model(tmp_path / "model.zarr").transform(stored, client=client)
+    np.testing.assert_allclose(rows, smoothed.transform(tensor), rtol=1e-6, atol=1e-9)
