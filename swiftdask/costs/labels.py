@@ -180,7 +180,7 @@ def _exact_numbers(labels: pd.Index) -> pd.Index:
 
 def _truths(labels: pd.Index) -> pd.Index:
     """Read booleans as spreadsheets and databases spell them, with NaN for other labels."""
-    return pd.Index(as_text(labels).str.lower().map(_TRUTHS), dtype=np.float64)
+    return pd.Index(as_text(labels).str.lower().map(_TRUTHS).to_numpy(np.float64))
 
 
 def _plain(labels: pd.Index) -> pd.Index:

@@ -38,7 +38,7 @@ def export(source: Any, path: Url, *, overwrite: bool = False) -> list[str]:
         A fitted estimator goes to one table (``.csv``, ``.tsv``, ``.parquet`` or ``.xlsx``), to NetCDF
         (``.nc``), to a Tensor Toolbox ktensor (``.tns``) or, without a suffix, to a folder of CSV files.
         A tensor goes to ``.tns``, with its labels in a CSV file beside it.
-        A DataFrame, such as ``transform`` returns, goes to a table.
+        A DataFrame, a Series or a matrix, such as ``transform`` returns, goes to a table.
     path
         A local path or an object-store URL.
     overwrite
@@ -50,6 +50,8 @@ def export(source: Any, path: Url, *, overwrite: bool = False) -> list[str]:
         The files written.
     """
     location = locate(path)
+    if isinstance(source, pd.Series | np.ndarray):
+        source = pd.DataFrame(source)
     if isinstance(source, Tensor):
         files = _tensor_files(source, location)
     elif isinstance(source, pd.DataFrame):
@@ -95,14 +97,15 @@ def to_xarray(model: Any) -> Any:
     import xarray
 
     weights, factors = as_cp_model(model)
-    component = "component_" if "component" in model.modes_ else "component"
+    taken = set(model.modes_)
+    component, weights_name = (_unused(name, taken) for name in ("component", "weights"))
     variables = {
-        f"{mode}_factor": ((mode, component), factor)
+        _unused(f"{mode}_factor", taken): ((mode, component), factor)
         for mode, factor in zip(model.modes_, factors, strict=True)
     }
     coords = {mode: model.labels_[mode].to_numpy() for mode in model.modes_}
     return xarray.Dataset(
-        {"weights": (component, weights), **variables}, coords | {component: range(len(weights))}
+        {weights_name: (component, weights), **variables}, coords | {component: range(len(weights))}
     )
 
 
@@ -180,10 +183,18 @@ def as_cp_model(model: Any) -> CPModel:
     return CPModel(model.weights_, model.factors_)
 
 
+def _unused(name: str, taken: set[str]) -> str:
+    """Return a name with as many underscores as set it apart from those `taken`, in any case, and take it."""
+    while name.lower() in map(str.lower, taken):
+        name += "_"
+    taken.add(name)
+    return name
+
+
 def _with_labels(table: pd.DataFrame) -> pd.DataFrame:
     """Move the index into the columns, and name the columns that number components."""
     named = table.rename(columns=lambda name: f"component_{name}" if isinstance(name, int) else name)
-    return named.rename_axis(columns=None).reset_index()
+    return named.rename_axis(columns=None).reset_index(allow_duplicates=True)
 
 
 def _tensor_files(tensor: Tensor, location: Location) -> dict[Location, _Writer]:
@@ -211,11 +222,9 @@ def _model_files(model: Any, location: Location) -> dict[Location, _Writer]:
     tables = {
         "weights": pd.DataFrame({"component": range(len(cp_model.weights)), "weight": cp_model.weights})
     }
+    taken = set(tables)
     for mode in model.modes_:
-        stem = writing.file_stem(mode)
-        while stem.lower() in map(str.lower, tables):
-            stem += "_"
-        tables[stem] = _with_labels(model.factor(mode))
+        tables[_unused(writing.file_stem(mode), taken)] = _with_labels(model.factor(mode))
     return {location / f"{stem}.csv": partial(writing.write_csv, table) for stem, table in tables.items()}
 
 
@@ -224,7 +233,9 @@ def _write_netcdf(model: Any, stream: IO[bytes]) -> None:
     # The NetCDF that SciPy writes has no 64-bit integers, zones or intervals, and few characters for names.
     foreign = [m for m in model.modes_ if not _fits_netcdf(dataset[m].to_numpy())]
     dataset = dataset.assign_coords({mode: model.labels_[mode].astype("str").to_numpy() for mode in foreign})
-    dataset = dataset.rename({name: writing.file_stem(name) for name in dataset.variables})
+    taken: set[str] = set()
+    plain = {name: writing.file_stem(name.encode("ascii", "replace").decode()) for name in dataset.variables}
+    dataset = dataset.rename({name: _unused(stem, taken) for name, stem in plain.items()})
     stream.write(dataset.to_netcdf(engine="scipy"))
 
 

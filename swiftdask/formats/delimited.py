@@ -57,7 +57,8 @@ class DelimitedFile:
             raise ValueError(f"{file.name} is empty.")
         position = header_row([cells for _, cells in rows], options.columns)
         (lines_above, header), *below = rows[position:]
-        if below and _DECORATION.fullmatch("".join(below[0][1])) and all(below[0][1]):
+        rule = "".join(below[0][1]) if below else ""
+        if _DECORATION.fullmatch(rule) and len(rule) >= sum(len(name.strip()) for name in header):
             (lines_above, _), *below = below
         # Some programs end only the header with a separator, and some only the rows.
         if (
@@ -122,12 +123,13 @@ class DelimitedFile:
     def _check_quotes(self, text: str, line: int) -> None:
         """Refuse a cell of several lines that goes on after its closing quote: it has swallowed rows."""
         mark = re.escape(self.separator)
-        for cell in re.finditer(rf'"(?<![^{mark}\r\n]")((?:[^"]++|"")*+)(?:" *+([^{mark}\r\n])?)?', text):
-            if cell[2] and _line_breaks(cell[1]):
-                raise ValueError(
-                    f"{self.file.name}, line {line + _line_breaks(text[: cell.start()])}, has a quote that "
-                    f"runs on into the rows below: {cell[0][:60]!r}. Close it or take it out."
-                )
+        opening, rest = rf'"(?<![^{mark}\r\n]")', rf'(?:[^"]++|"")*+(?:" *+(?![^{mark}\r\n])|\Z)'
+        sound = re.match(rf'(?:[^"]++|{opening}(?:(?:[^"\r\n]++|"")*+"|{rest})|(?<=[^{mark}\r\n])")*+', text)
+        if sound and (start := sound.end()) < len(text):
+            raise ValueError(
+                f"{self.file.name}, line {line + _line_breaks(text[:start])}, has a quote that runs on into "
+                f"the rows below: {text[start : start + 60]!r}. Close it or take it out."
+            )
 
     def _parse(self, text: str, line: int, types: dict[str, Any]) -> tuple[pa.Table, str]:
         """Return the whole rows in text that begins on `line`, and the unfinished row after them."""

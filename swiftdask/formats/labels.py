@@ -1,13 +1,16 @@
 """A column's distinct labels, and their order in a mode."""
 
 import logging
+import re
 from collections.abc import Sequence
+from contextlib import suppress
+from itertools import product
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from swiftdask.costs.labels import comparable
+from swiftdask.costs.labels import comparable, locate, locate_exactly
 from swiftdask.formats.dates import MONTHS, WEEKDAYS, all_bins, binned, date_readings, to_dates
 from swiftdask.formats.options import Mode, ReadOptions
 from swiftdask.native.arrays import Array, Indices
@@ -15,6 +18,7 @@ from swiftdask.native.arrays import Array, Indices
 logger = logging.getLogger(__name__)
 
 _NUMBER = r"[+-]?([0-9]+([.,][0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]{1,2})?"
+_BAND = r"[0-9]{1,3} ?[-–] ?[0-9]{1,3}|[0-9]{1,3}\+|[<>]=? ?[0-9]{1,3}"
 _NAMED_CYCLES = [
     {spelling.lower(): place for place, name in enumerate(names) for spelling in (name, name[:3])}
     for names in (WEEKDAYS, MONTHS)
@@ -28,7 +32,7 @@ def encode(column: pd.Series, mode: Mode, date_format: str | None) -> tuple[Indi
         codes, found = _factorized(column)
     except (TypeError, NotImplementedError):
         raise ValueError(f"{name} holds lists or records. Give each label a row of its own.") from None
-    labels = _plain(found, keep_order=not mode.date_bin)
+    labels = _plain(found, is_binned=bool(mode.date_bin))
     empty = np.asarray(labels.isna())
     if labels.dtype in ("str", "category"):
         empty = empty | (labels.astype("str").str.strip() == "")
@@ -51,28 +55,33 @@ def _factorized(column: pd.Series) -> tuple[Array, pd.Index]:
     return pd.factorize(column)
 
 
-def _plain(labels: pd.Index, *, keep_order: bool) -> pd.Index:
+def _plain(labels: pd.Index, *, is_binned: bool) -> pd.Index:
     """Return labels as text, numbers or dates in pandas' default types, which every store can hold."""
     if isinstance(labels.dtype, pd.ArrowDtype):
         labels = pd.Index(pa.array(labels.array).to_pandas(date_as_object=False))
     if isinstance(labels, pd.CategoricalIndex):
-        if keep_order and labels.ordered:
+        if labels.ordered and not is_binned:
             return labels
         labels = labels.categories.take(labels.codes)
     if (
         labels.dtype.kind == "f" and getattr(labels.dtype, "itemsize", 8) < 8
     ):  # As float64, 0.1 would be 0.10000000149.
         return pd.Index(labels.to_numpy(np.float32).astype(str).astype(np.float64))
+    if isinstance(labels, pd.PeriodIndex) and is_binned:
+        labels = labels.to_timestamp()
     if labels.dtype.kind == "m":
         return labels
     if labels.inferred_type == "bytes":
-        return pd.Index([label and label.decode(errors="backslashreplace") for label in labels], dtype="str")
+        return pd.Index(labels.to_series().str.decode("utf-8", "backslashreplace"), dtype="str")
     if labels.dtype.kind in "iufb":
         kind = labels.dtype.kind
         narrow = kind == "i" or (kind == "u" and labels.to_numpy().max(initial=0) < 2**63)
         return pd.Index(labels.to_numpy(np.int64 if narrow else getattr(labels.dtype, "numpy_dtype", None)))
     if labels.dtype.kind == "M" or labels.inferred_type in ("date", "datetime"):
-        return pd.DatetimeIndex(labels).as_unit("us")
+        with suppress(ValueError):  # Times in several zones, or in nanoseconds, stay apart as text.
+            times = pd.DatetimeIndex(labels)
+            if is_binned or not (times.nanosecond > 0).any():
+                return times.as_unit("us")
     if labels.dtype == object and labels.inferred_type in ("integer", "floating", "boolean"):
         inferred = labels.infer_objects()
         return inferred if inferred.dtype != object else labels.astype("str")
@@ -84,9 +93,22 @@ def added_counts(counts: Sequence[pd.Series]) -> pd.Series:
     counts = [part for part in counts if len(part)] or [pd.Series([], pd.Index([], dtype="str"), np.int64)]
     if len(counts) == 1:
         return counts[0]
+    _check_spelling([part.index for part in counts])
     first, *others = comparable([part.index for part in counts])
     stacked = pd.Series(np.concatenate(counts), first.append(others))
     return stacked.groupby(level=0, sort=False, observed=True).sum()
+
+
+def _check_spelling(parts: Sequence[pd.Index]) -> None:
+    """Refuse floats and dates that other parts spell in another way: as text, each would be two labels."""
+    texts = [part for part in parts if part.dtype == "str"]
+    for typed, text in product([part for part in parts if part.dtype.kind in "fM"], texts):
+        found = locate(text, typed)
+        if (differs := found != locate_exactly(text, typed)).any():
+            raise ValueError(
+                f"One table has the text {text[differs][0]!r}, where another has the number or date "
+                f"{typed[found[differs][0]]}. Save them in one format, or bin the dates."
+            )
 
 
 def mode_labels(mode: Mode, counts: Sequence[pd.Series], options: ReadOptions) -> pd.Index:
@@ -120,6 +142,9 @@ def _sort_keys(texts: pd.Index, date_format: str | None) -> Array:
         numbers = np.full(len(texts), np.nan)
         numbers[is_number] = pa.array(texts[is_number].str.replace(",", ".").array).cast(pa.float64())
         return numbers
+    if re.fullmatch(_BAND, texts[0]) and texts.str.fullmatch(_BAND).all():
+        starts = texts.str.extract(r"([0-9]+)", expand=False).astype(np.float64)
+        return np.asarray(starts - texts.str.startswith("<"))
     for places in _NAMED_CYCLES:
         if len(texts) <= len(places) and all(text.lower() in places for text in texts):
             return np.array([places[text.lower()] for text in texts])

@@ -94,7 +94,7 @@ def read_table(source: str | PathLike[str] | File, **options: Any) -> pd.DataFra
     text = text.iloc[
         np.flatnonzero(filled.any(axis=1)), np.flatnonzero(filled.any(axis=0) | (text.columns != ""))
     ]
-    text.attrs = frame.attrs
+    text.index, text.attrs = pd.RangeIndex(1, len(text) + 1), frame.attrs
     return without_total(text)
 
 
@@ -125,7 +125,8 @@ def _without_headers(frame: pd.DataFrame, table: Table) -> pd.DataFrame:
         if not is_header.any():
             return frame
     logger.warning("Left out %d rows of %s that repeat its header.", is_header.sum(), frame.attrs["source"])
-    return frame[~is_header]
+    # Coded columns would keep the header's words among their labels.
+    return frame[~is_header].astype("str")
 
 
 def _holds(column: pd.Series, text: str) -> Any:

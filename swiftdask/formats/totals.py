@@ -13,7 +13,7 @@ from swiftdask.native.arrays import Array, Floats, Indices
 logger = logging.getLogger(__name__)
 
 _TOTAL = r"(?i)(grand |sub[ -]?)?totals?:?"
-# These are labels in their own right too, as ALL is a leukaemia, so only a last row is judged by them.
+# These are labels in their own right too, as ALL is a leukaemia, so they count only as the last row's sample.
 _TOTAL_OR_ALL = _TOTAL + "|(sum|all):?"
 
 
@@ -26,9 +26,9 @@ def ends_in_total(labels: Sequence[pd.Index], codes: Sequence[Indices], values: 
     if len(values) < (1 if above else 3):
         return False
     last = pd.Index([str(index[column[-1]]) for index, column in zip(labels, codes, strict=True)])
-    is_called = last.str.fullmatch(_TOTAL_OR_ALL)
-    is_nothing_else = is_called.all() and last.str.fullmatch(_TOTAL).any()
-    if is_total := is_nothing_else or (is_called.any() and _equal(values[-1], above + values[:-1].sum())):
+    surely, perhaps = last.str.fullmatch(_TOTAL).any(), last.str.fullmatch(_TOTAL_OR_ALL)
+    adds_up = (surely or perhaps[0]) and _equal(values[-1], above + values[:-1].sum())
+    if is_total := adds_up or (surely and perhaps.all()):
         _warn()
     return bool(is_total)
 
@@ -54,10 +54,10 @@ def without_total(table: pd.DataFrame) -> pd.DataFrame:
     """Return a table of text without its last row, if that is called a total and holds only column sums."""
     cells = table.iloc[-1] if len(table) > 2 else pd.Series([], dtype="str")
     is_called = cells.str.fullmatch(_TOTAL_OR_ALL).to_numpy()
-    summed = np.flatnonzero(~is_called & (cells != "").to_numpy())
-    if is_called.any() and len(summed):
+    summed = ~is_called & (cells != "").to_numpy()
+    if is_called.any() and summed.any():
         with suppress(ValueError):  # A row with other text is no total.
-            columns = (to_numbers(table.iloc[:, position], allow_empty=True) for position in summed)
+            columns = (to_numbers(column, allow_empty=True) for _, column in table.loc[:, summed].items())
             if all(_equal(column[-1], np.nansum(column[:-1])) for column in columns):
                 _warn()
                 return table.iloc[:-1]

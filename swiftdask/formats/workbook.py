@@ -5,7 +5,7 @@ import zipfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, time
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 from python_calamine import CalamineError, CalamineWorkbook
@@ -14,6 +14,12 @@ from swiftdask.formats.columns import ROWS_SEARCHED, column_positions, has_colum
 from swiftdask.formats.files import File
 from swiftdask.formats.limits import MOST_WORKBOOK_BYTES
 from swiftdask.formats.options import ReadOptions
+
+
+class _Merged(NamedTuple):
+    """A number in a later row of a merged cell. It is that row's label, but as a value would count twice."""
+
+    number: float
 
 
 @dataclass(frozen=True)
@@ -83,21 +89,25 @@ def _load(file: File, sheet: str | None) -> dict[str, list[list[Any]]]:
 def _rows(workbook: CalamineWorkbook, name: str, knows_merges: bool) -> list[list[Any]]:
     """Return a sheet's rows. A label that is merged over several stands in each of them."""
     sheet = workbook.get_sheet_by_name(name, load_merged_cells=knows_merges)
-    rows = sheet.to_python(skip_empty_area=False)
+    rows: list[list[Any]] = sheet.to_python(skip_empty_area=False)
     for (top, column), (bottom, _) in sheet.merged_cell_ranges if knows_merges else ():
         for row in rows[top + 1 : bottom + 1]:
-            row[column : column + 1] = rows[top][column : column + 1]
+            merged = rows[top][column : column + 1]
+            row[column : column + 1] = [_Merged(cell) if isinstance(cell, float) else cell for cell in merged]
     return rows
 
 
 def _as_array(cells: list[Any], is_value: bool) -> pa.Array:
     """Return cells as text, but for values that are all numbers: no decimal mark applies to those."""
+    if is_value:
+        cells = ["" if isinstance(cell, _Merged) else cell for cell in cells]
     if is_value and all(isinstance(cell, int | float) or cell == "" for cell in cells):
         return pa.array([None if cell == "" else float(cell) for cell in cells], pa.float64())
     return pa.array(list(map(_as_text, cells)), pa.string())
 
 
 def _as_text(cell: Any) -> str:
+    cell = cell.number if isinstance(cell, _Merged) else cell
     if isinstance(cell, float):
         # A sheet shows fifteen digits, and has no integers apart from floats.
         return str(int(cell)) if cell.is_integer() else f"{cell:.15g}"

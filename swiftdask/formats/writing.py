@@ -47,7 +47,8 @@ def write_workbook(table: pd.DataFrame, stream: IO[bytes]) -> None:
         raise ValueError(f"A table of shape {table.shape} does not fit on a sheet. Write CSV or Parquet.")
     is_number = [column.dtype.kind == "f" for _, column in table.items()]
     columns = [
-        c if number else c.astype("str") for (_, c), number in zip(table.items(), is_number, strict=True)
+        c if number else c.astype("str").fillna("")
+        for (_, c), number in zip(table.items(), is_number, strict=True)
     ]
     with xlsxwriter.Workbook(stream, {"constant_memory": True, "nan_inf_to_errors": True}) as workbook:
         sheet = workbook.add_worksheet()
@@ -59,10 +60,16 @@ def write_workbook(table: pd.DataFrame, stream: IO[bytes]) -> None:
                 write(row, position, cell)
 
 
+def write_parquet(table: pd.DataFrame, stream: IO[bytes]) -> None:
+    """Write a table's columns with their types. One that mixes several modes' labels becomes text."""
+    mixed = [name for name, column in table.items() if pd.api.types.infer_dtype(column).startswith("mixed")]
+    table.astype(dict.fromkeys(mixed, "str")).to_parquet(stream, index=False)
+
+
 TABLE_WRITERS: dict[str, Callable[[pd.DataFrame, IO[bytes]], Any]] = {
     ".csv": write_csv,
     ".tsv": lambda table, stream: write_csv(table, stream, "\t"),
-    ".parquet": lambda table, stream: table.to_parquet(stream, index=False),
+    ".parquet": write_parquet,
     ".xlsx": write_workbook,
 }
 

@@ -153,3 +153,23 @@ def test_labels_that_netcdf_lacks_become_text(tmp_path, column):
     tensor = sd.read(pd.DataFrame({"p": ["a", "b"], "d": column}), ["p", "d"])
     sd.export(sd.CPNMU(rank=1, max_iter=0).fit(tensor), tmp_path / "model.nc")
     assert list(xarray.load_dataset(tmp_path / "model.nc")["d"]) == list(tensor.labels["d"].astype("str"))
+
+
+@pytest.mark.parametrize("modes", [["component", "weights"], ["a b", "a_b"], ["d", "d_factor"], ["人", "薬"]])
+def test_any_names_of_modes_go_into_netcdf(tmp_path, modes):
+    model = sd.CPNMU(rank=1, max_iter=0).fit(sd.read(np.ones((2, 3)), modes))
+    sd.export(model, tmp_path / "model.nc")
+    shapes = [array.shape for array in xarray.load_dataset(tmp_path / "model.nc").values()]
+    assert sorted(shapes) == [(1,), (2, 1), (3, 1)]
+
+
+@pytest.mark.parametrize("suffix", exchange.TABLE_SUFFIXES)
+def test_every_result_goes_into_every_kind_of_table(tmp_path, suffix):
+    results = [
+        (pd.DataFrame({"label": ["a", 7, None], "x": 0.5}), {"label": ["a", "7", ""], "x": ["0.5"] * 3}),
+        (pd.Series([0.5], pd.Index(["007"], name="p"), name="anomaly"), {"p": ["007"], "anomaly": ["0.5"]}),
+        (np.array([[0.5, 1.5]]), {"0": ["0.5"], "1": ["1.5"]}),
+    ]
+    for result, expected in results:
+        (path,) = sd.export(result, tmp_path / f"table{suffix}", overwrite=True)
+        assert sd.read_table(path).to_dict("list") == expected

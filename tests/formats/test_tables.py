@@ -150,6 +150,54 @@ def test_a_folder_of_text_files_is_not_taken_for_a_store(saved):
         read(saved(CLEAN).parent)
 
 
+@pytest.mark.parametrize("rows", ["-,-,-\n1,a,1\n", "1,a,1\n1,b,1\n2,ALL,2\n"])
+def test_rows_that_only_resemble_a_rule_or_a_total_are_kept(saved, rows):
+    options = {"value": "dose"} if "ALL" in rows else {}
+    assert sd.read(saved(f"patient,drug,dose\n{rows}"), "patient,drug", **options).nnz == rows.count("\n")
+
+
+def test_a_repeated_header_is_not_taken_for_a_date(saved):
+    assert sd.read(saved("p,d\n1,2024-01-01\np,d\n2,2024-01-02\n"), "p,d:day").shape == (2, 2)
+
+
+def test_a_merged_value_never_counts_twice(tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "events.xlsx") as workbook:
+        sheet = workbook.add_worksheet()
+        sheet.write_row(0, 0, ["patient", "drug", "dose"])
+        sheet.write_column(1, 1, ["a", "b"])
+        sheet.merge_range(1, 0, 2, 0, 7)
+        sheet.merge_range(1, 2, 2, 2, 10)
+    with pytest.raises(ValueError, match="data row 2: dose is empty"):
+        read(tmp_path / "events.xlsx")
+    assert cells(sd.read(tmp_path / "events.xlsx", "patient,drug")) == {("7", "a"): 1, ("7", "b"): 1}
+
+
+@pytest.mark.parametrize(
+    ("text", "typed"), [("1.0", 1.0), ("2024-01-01T10:00", pd.Timestamp(2024, 1, 1, 10))]
+)
+def test_a_label_is_not_split_between_formats(saved, text, typed):
+    with pytest.raises(ValueError, match="Save them in one format"):
+        sd.read([saved(f"p,d\na,{text}\n"), pd.DataFrame({"p": ["a"], "d": [typed]})], "p,d")
+
+
+@pytest.mark.parametrize(
+    ("column", "spec", "size"),
+    [
+        (pd.to_datetime([1, 2], unit="ns"), "d", 2),
+        (pd.to_datetime([1, 2], unit="ns"), "d:day", 1),
+        ([pd.Timestamp("2024-01-01", tz=zone) for zone in ("UTC", "Asia/Tokyo")], "d:day", 1),
+        (pd.period_range("2024Q4", periods=2, freq="Q"), "d:year", 2),
+    ],
+)
+def test_rarer_types_of_dates(column, spec, size):
+    assert sd.read(pd.DataFrame({"p": 1, "d": column}), ["p", spec]).shape == (1, size)
+
+
+def test_bands_of_numbers_sort_as_numbers():
+    bands = ["<5", "5-9", "10-19", "100+"]
+    assert sd.read(pd.DataFrame({"p": 1, "age": bands[::-1]}), "p,age").labels["age"].tolist() == bands
+
+
 def test_a_total_is_no_event_when_rows_are_counted(saved):
     assert sd.read(saved(CLEAN + "Total,All,1260.75\n"), modes=["patient", "drug"]).sum() == 5
 
@@ -181,6 +229,15 @@ def test_a_row_may_equal_a_header_of_numbers(saved):
 def test_two_stray_quotes_do_not_swallow_the_rows_between(saved):
     with pytest.raises(ValueError, match="line 3, has a quote that runs on"):
         read(saved('patient\tdrug\tdose\n0\t5" nail\t1\n1\t"a\t1\n2\tb\t1\n3\t"c\t1\n'))
+
+
+@pytest.mark.parametrize("separator", [",", "\t", "|"])
+def test_any_well_quoted_text_survives_the_ends_of_blocks(saved, monkeypatch, separator):
+    monkeypatch.setattr(delimited, "_BLOCK_CHARACTERS", 61)
+    rng = np.random.default_rng(0)
+    labels = ["a" + "".join(rng.choice(list('"\n,\t| b'), 6)) + "z" for _ in range(300)]
+    text = pd.DataFrame({"patient": range(300), "drug": labels, "dose": 1}).to_csv(sep=separator, index=False)
+    assert cells(read(saved(text))) == {(str(row), label): 1 for row, label in enumerate(labels)}
 
 
 def test_spaces_inside_quotes_are_kept(saved):
