@@ -72,7 +72,8 @@ def _plain(labels: pd.Index, *, is_binned: bool) -> pd.Index:
     if labels.dtype.kind == "m":
         return labels
     if labels.inferred_type == "bytes":
-        return pd.Index(labels.to_series().str.decode("utf-8", "backslashreplace"), dtype="str")
+        texts = [label and label.decode(errors="backslashreplace") for label in labels.to_numpy()]
+        return pd.Index(np.array(texts, dtype=object)).astype("str")
     if labels.dtype.kind in "iufb":
         kind = labels.dtype.kind
         narrow = kind == "i" or (kind == "u" and labels.to_numpy().max(initial=0) < 2**63)

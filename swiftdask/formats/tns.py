@@ -105,6 +105,8 @@ def read_header(file: File, options: ReadOptions) -> Header:
     if stated := re.match(rf"{SHAPE_COMMENT}((?: \d+)+)\s", text):
         shape = tuple(map(int, stated[1].split()))
         return Header("frostt", encoding, 1, len(shape), shape, base=1)
+    if text.startswith("%%MatrixMarket"):  # It looks like a tensor, but may list only one triangle.
+        raise ValueError(f"{file.name} is a Matrix Market file. Give read the result of scipy.io.mmread.")
     if not lines:
         raise ValueError(f"{file.name} is empty.")
     if lines[0][1][0] == "sptensor":

@@ -128,3 +128,9 @@ def test_matlab_files_give_the_tensor_that_is_chosen(tmp_path):
 def test_a_damaged_matlab_file_is_refused(saved):
     with pytest.raises(ValueError, match="as a MATLAB file"):
         sd.read(saved("nonsense" * 40, "x.mat"))
+
+
+def test_half_of_a_symmetric_matrix_is_not_taken_for_the_whole(saved):
+    text = "%%MatrixMarket matrix coordinate real symmetric\n3 3 1\n2 1 0.5\n"
+    with pytest.raises(ValueError, match="mmread"):
+        sd.read(saved(text, "graph.mtx"), header=True)

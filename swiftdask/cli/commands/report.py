@@ -35,6 +35,7 @@ def report(
     tables = [_parsed(text) for text in names]
     check_output(output, force, [model_path, *(path for _, path, _ in tables)])
     from swiftdask.analysis import reports
+    from swiftdask.costs.labels import key_column
     from swiftdask.estimators.exchange import checked_suffix
     from swiftdask.estimators.persistence import load_model
     from swiftdask.storage.reading import read_table
@@ -46,7 +47,8 @@ def report(
         table = read_table(path, encoding=encoding)
         if column is not None and column not in table:
             raise ValueError(f"{path} has no column {column!r}. Its columns are {', '.join(table.columns)}.")
-        key = next((mode for mode in modes if mode in table and mode != column), table.columns[0])
+        keys = (key_column(table, mode) for mode in modes)
+        key = next((name for name in keys if name not in (None, column)), table.columns[0])
         keyed = table.set_index(key, drop=key != column)
         by_mode |= dict.fromkeys(modes, keyed if column is None else keyed[column])
     given = {name: value for name, value in options.items() if value is not None}
