@@ -72,8 +72,8 @@ def _plain(labels: pd.Index, *, is_binned: bool) -> pd.Index:
     if labels.dtype.kind == "m":
         return labels
     if labels.inferred_type == "bytes":
-        texts = [label and label.decode(errors="backslashreplace") for label in labels.to_numpy()]
-        return pd.Index(np.array(texts, dtype=object)).astype("str")
+        raw: Array = np.asarray(labels)
+        return pd.Index([label and label.decode(errors="backslashreplace") for label in raw], dtype="str")
     if labels.dtype.kind in "iufb":
         kind = labels.dtype.kind
         narrow = kind == "i" or (kind == "u" and labels.to_numpy().max(initial=0) < 2**63)
