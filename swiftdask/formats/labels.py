@@ -73,7 +73,8 @@ def _plain(labels: pd.Index, *, is_binned: bool) -> pd.Index:
         return labels
     if labels.inferred_type == "bytes":
         raw: Array = np.asarray(labels)
-        return pd.Index([label and label.decode(errors="backslashreplace") for label in raw], dtype="str")
+        texts: list[str] = [label and label.decode(errors="backslashreplace") for label in raw]
+        return pd.Index(texts)
     if labels.dtype.kind in "iufb":
         kind = labels.dtype.kind
         narrow = kind == "i" or (kind == "u" and labels.to_numpy().max(initial=0) < 2**63)
