@@ -5,6 +5,7 @@ import sys
 from contextlib import AbstractContextManager
 from typing import Any
 
+from swiftdask.cluster.memory import driver_limit
 from swiftdask.runners.base import Runner
 from swiftdask.runners.threads import ThreadRunner
 
@@ -25,7 +26,7 @@ def open_runner(client: Any, n_jobs: int | None) -> AbstractContextManager[Runne
     if client is None:
         client = current_client()
     if client is None:
-        return ThreadRunner(n_jobs)
+        return ThreadRunner(n_jobs, driver_limit)
 
     from swiftdask.cluster.runner import DaskRunner
 

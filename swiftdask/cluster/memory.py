@@ -23,6 +23,13 @@ _MALLOC_TRIM_THRESHOLD, _MOST_BYTES_UNRETURNED = -1, 2**24
 _MALLOC_MMAP_THRESHOLD, _LARGEST_REUSED_BYTES = -3, 2**21
 
 
+def driver_limit() -> int:
+    """Return the memory of this machine, or of this process's container or batch job if that is less."""
+    from distributed.system import memory_limit
+
+    return memory_limit()
+
+
 def block_room(memory_limit: int) -> int:
     """Return how many bytes a worker has for factor rows, and then for blocks. Others are read each round."""
     return int(_BLOCK_SHARE * max(memory_limit - BASE_BYTES, 0))

@@ -10,7 +10,7 @@ from swiftdask.costs.base import Cost, DenseCost, NeighbourCost
 from swiftdask.costs.given import Graph, Identity, Matrix
 from swiftdask.costs.learned import Cosine, Embedding
 from swiftdask.costs.recipe import LONGEST_DENSE, NEIGHBOURS, Recipe
-from swiftdask.costs.resolve import NAMED, Neighbours, _by_mode
+from swiftdask.costs.resolve import NAMED, Neighbours, entries_by_mode
 
 
 class Form(NamedTuple):
@@ -33,7 +33,7 @@ class Form(NamedTuple):
 
 def cost_forms(costs: Any, modes: Sequence[str], shape: Sequence[int]) -> list[Form | None]:
     """Return each mode's form, or None for no cost. What `resolve_costs` will refuse also counts as none."""
-    entries = _by_mode(costs, modes)
+    entries = entries_by_mode(costs, modes)
     if isinstance(entries[0], str) and entries[0] == "auto":
         entries[0] = None
     return [_form(entry, size) for entry, size in zip(entries, shape, strict=True)]

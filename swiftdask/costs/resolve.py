@@ -86,7 +86,7 @@ def resolve_costs(
         None. They do not change the costs.
     """
     resolved = []
-    for number, entry in enumerate(_by_mode(costs, tensor.modes)):
+    for number, entry in enumerate(entries_by_mode(costs, tensor.modes)):
         mode = Mode(tensor, number, runner)
         try:
             cost = _resolve(entry, mode)
@@ -103,7 +103,8 @@ def resolve_costs(
     return resolved
 
 
-def _by_mode(costs: Any, modes: Sequence[str]) -> list[Any]:
+def entries_by_mode(costs: Any, modes: Sequence[str]) -> list[Any]:
+    """Return the entry that `costs` gives to each mode."""
     if costs is None or isinstance(costs, str | Recipe):
         return [costs] * len(modes)
     if isinstance(costs, Mapping):

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from swiftdask.cluster.memory import BASE_BYTES
+from swiftdask.cluster.memory import BASE_BYTES, driver_limit
 from swiftdask.costs.forms import Form, cost_forms
 from swiftdask.costs.recipe import NEIGHBOURS
 from swiftdask.estimators.demand import Blocks, Demand, Machines
@@ -87,13 +87,6 @@ def make_plan(tensor: Tensor, runner: Runner, rank: int, costs: Any, sinkhorn_st
         demand.cold_share(),
         _refusal(demand, tensor.modes),
     )
-
-
-def driver_limit() -> int:
-    """Return the memory of this machine, or of this process's container or batch job if that is less."""
-    from distributed.system import memory_limit
-
-    return memory_limit()
 
 
 def _machines(runner: Any) -> Machines:

@@ -8,7 +8,6 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Generic, Self, TypeVar
 
 import joblib
-import psutil
 
 from swiftdask.native.arrays import Array, Floats
 from swiftdask.native.blas import single_threaded_blas
@@ -17,21 +16,25 @@ from swiftdask.tensor.blocks import BlockSource, FibreBlock
 
 Settings = TypeVar("Settings")
 
-# Blocks from a store are kept in this share of the free memory. The rest are read again in each sweep.
-_KEPT_SHARE = 0.25
+# Blocks from a store are kept in this many bytes, or this share of the memory limit if that is more. The rest
+# are read again in each sweep.
+_LEAST_ROOM, _KEPT_SHARE = 2e8, 0.2
 _BYTES_A_NONZERO = 32
 
 
 class ThreadRunner:
-    """Runs work on `n_jobs` threads, within a ``with`` block. -1 is every core, -2 all but one."""
+    """Runs work on `n_jobs` threads, within a ``with`` block. -1 is every core, -2 all but one.
 
-    def __init__(self, n_jobs: int | None = -1) -> None:
+    `memory_limit` gives the bytes that the process may use. It is called only for a large store.
+    """
+
+    def __init__(self, n_jobs: int | None = -1, memory_limit: Callable[[], int] = lambda: 0) -> None:
         wanted = 1 if n_jobs is None else n_jobs
         self.threads = wanted if wanted > 0 else max(joblib.cpu_count() + 1 + wanted, 1)
         self._pool = ThreadPoolExecutor(self.threads, thread_name_prefix="swiftdask")
         self._resources = contextlib.ExitStack()
         self._kept: dict[BlockSource, FibreBlock] = {}
-        self._room = _KEPT_SHARE * psutil.virtual_memory().available
+        self._kept_bytes, self._memory_limit = 0, functools.cache(memory_limit)
 
     def __enter__(self) -> Self:
         self._resources.enter_context(single_threaded_blas())
@@ -61,10 +64,13 @@ class ThreadRunner:
         if source in self._kept:
             return self._kept[source]
         block = source.load()
-        if block is not source and self._room > 0:
-            self._room -= _BYTES_A_NONZERO * block.nnz
+        if block is not source and self._has_room():
+            self._kept_bytes += _BYTES_A_NONZERO * block.nnz
             self._kept[source] = block
         return block
+
+    def _has_room(self) -> bool:
+        return self._kept_bytes < _LEAST_ROOM or self._kept_bytes < _KEPT_SHARE * self._memory_limit()
 
     def in_order(self, function: Callable[[Any], Result], items: Iterable[Any]) -> Iterator[Result]:
         """Yield results in order, starting only a few ahead so that few wait in memory."""

@@ -10,7 +10,7 @@ from swiftdask.solver.updates import floored_columns
 
 # A row's problem is convex, and the most that an update would multiply one of its shares by bounds how far
 # its loss is from the least.
-_MOST_GROWTH = 1 + 1e-4
+_MOST_GROWTH = 1 + 3e-4
 _MOST_SWEEPS = 500
 # A step makes a dozen temporaries, so it takes only so many rows at a time.
 _BATCH_ROWS = 2**14

@@ -23,7 +23,7 @@ from swiftdask.transport.relaxation import Relaxation
 _REPORTED_ERROR = 4e-7
 # A projection's slack halves with each sweep, whatever the batch. The sums err by about its square root, and
 # rows can stop only once that is below their own tolerance.
-_FIRST_PROJECTION_SLACK, _LEAST_PROJECTION_SLACK = 1e-4, 1e-10
+_FIRST_PROJECTION_SLACK, _LEAST_PROJECTION_SLACK = 3e-3, 1e-9
 
 
 class WassersteinLoss:

@@ -1,5 +1,6 @@
 import operator
 import time
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -52,3 +53,12 @@ def test_results_combine_in_order_whichever_finishes_first(tensor):
 def test_an_error_in_a_thread_reaches_the_caller():
     with ThreadRunner(2) as runner, pytest.raises(ZeroDivisionError):
         runner.map(lambda number: 1 / number, [1, 0, 2])
+
+
+@pytest.mark.parametrize(("limit", "loads"), [(10**12, 1), (10**9, 2)])
+def test_stored_blocks_are_kept_only_within_the_memory_limit(limit, loads):
+    sources = [mock.Mock(**{"load.return_value.nnz": 10**7}) for _ in range(3)]
+    with ThreadRunner(1, lambda: limit) as runner:
+        for _ in range(2):
+            runner.fold(id, sources, max)
+    assert [source.load.call_count for source in sources] == [1, loads, loads]
