@@ -15,8 +15,8 @@ from distributed import Client, LocalCluster
 from threadpoolctl import threadpool_limits
 
 import swiftdask as sd
+from benchmarks.dense_swift import ITERATIONS, published_iteration
 from benchmarks.peers import genten_run, pyttb_run
-from benchmarks.published import ITERATIONS, published_iteration
 from benchmarks.timing import best_time, iteration_time
 from benchmarks.waits import waits
 from benchmarks.workloads import cosine_costs, load, random_start
@@ -155,7 +155,7 @@ def growth(_):
         "GenTen GCP",
     )
     for samples in (100, 400, 1600, 6400):
-        tensor = uniform_tensor((samples, 40, 40), 10 * samples)
+        tensor = uniform_tensor((samples, 60, 60), 2 * samples)
         estimator = paper_setting(tensor, 20) if samples <= 1600 else None
         times = [None] * 3
         if estimator is not None:
@@ -178,11 +178,12 @@ def main():
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", sd.costs.CostWarning)
     threadpool_limits(1)
+    lines = []
     for name in arguments.only:
         header, *rows = SECTIONS[name](arguments.data_folder)
-        print(f"\n{name}\n")
-        for row in (header, ["---"] * len(header), *rows):
-            print("|", " | ".join(map(str, row)), "|", flush=True)
+        table = (header, ["---"] * len(header), *rows)
+        lines += ["", name, "", *(f"| {' | '.join(map(str, row))} |" for row in table)]
+    print("\n".join(lines))  # At the end, as GenTen cannot be kept from printing.
 
 
 if __name__ == "__main__":

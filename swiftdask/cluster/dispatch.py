@@ -142,12 +142,17 @@ class Dispatcher:
         pending = asyncio.run_coroutine_threadsafe(call(), self._client.loop.asyncio_loop)  # type: ignore[union-attr]
         try:
             while not concurrent.futures.wait([pending], _CHECK_SECONDS).done:
-                self._look()
-                if not self._threads or not self._threads.keys() >= set(needed):
-                    raise LostError("A worker left the cluster.")
+                self._require(needed)
+            if pending.exception() is not None:  # Dask's errors for a worker that has just left vary.
+                self._require(needed)
             return pending.result()
         finally:
             pending.cancel()
+
+    def _require(self, needed: Collection[str]) -> None:
+        self._look()
+        if not self._threads or not self._threads.keys() >= set(needed):
+            raise LostError("A worker left the cluster.")
 
     def _look(self) -> None:
         self._check_connection()

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 import swiftdask
+from swiftdask.costs.resolve import entries_by_mode
 from swiftdask.storage.archive import begin_archive, open_archive
 from swiftdask.storage.encoding import Json, decode, encode
 from swiftdask.storage.errors import StoreError
 from swiftdask.storage.locations import Url
-from swiftdask.tensor.base import mode_number
 
 if TYPE_CHECKING:
     from swiftdask.estimators.base import CPEstimator
@@ -119,14 +119,17 @@ def _without_samples(model: "CPEstimator") -> "CPEstimator":
     bare.labels_ = {**model.labels_, first: pd.Index([], name=first)}
     if not isinstance(model.init, str):
         bare.init = "auto"
-    for name in {"costs", "costs_"} & vars(model).keys():
-        setattr(bare, name, _without_first_cost(getattr(model, name), model.modes_))
+    if hasattr(model, "costs"):
+        fitted = [None, *getattr(model, "costs_", ["auto"] * len(model.modes_))[1:]]
+        vars(bare).update({"costs_": fitted} if hasattr(model, "costs_") else {})
+        vars(bare)["costs"] = _costs_without_tables(model.costs, fitted, model.modes_)
     return bare
 
 
-def _without_first_cost(costs: Any, modes: tuple[str, ...]) -> Any:
-    if isinstance(costs, list | tuple):
-        return [None, *costs[1:]]
-    if isinstance(costs, Mapping):
-        return {mode: cost if mode_number(modes, mode) else None for mode, cost in costs.items()}
-    return costs if isinstance(costs, str) else "auto"  # One table for all modes may list the samples too.
+def _costs_without_tables(costs: Any, fitted: list[Any], modes: tuple[str, ...]) -> Any:
+    """Put the fitted costs in place of the user's tables, any of which may list the samples too."""
+    if isinstance(costs, str):
+        return costs
+    pairs = zip(entries_by_mode(costs, modes), fitted, strict=True)
+    entries = [entry if entry is None or isinstance(entry, str) else cost for entry, cost in pairs]
+    return dict(zip(modes, entries, strict=True)) if isinstance(costs, Mapping) else entries

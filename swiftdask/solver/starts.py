@@ -1,10 +1,13 @@
 """Where a fit starts."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import scipy.sparse
 
+from swiftdask.costs.labels import positions_in
 from swiftdask.native.arrays import Floats
 from swiftdask.runners.base import Runner
 from swiftdask.solver.baselines.poisson import PoissonLoss
@@ -12,7 +15,7 @@ from swiftdask.solver.model import CPModel
 from swiftdask.solver.sketch import sketch
 from swiftdask.solver.topics import find_topics
 from swiftdask.solver.updates import Update, floored
-from swiftdask.tensor.base import Tensor
+from swiftdask.tensor.base import Tensor, is_labelled
 
 # The topics come from about this share of the nonzeros, within these bounds.
 _SKETCHED_SHARE = 0.1
@@ -79,10 +82,17 @@ def random_start(tensor: Tensor, rank: int, rng: np.random.Generator) -> CPModel
 
 def given_start(init: Any, tensor: Tensor, rank: int) -> CPModel:
     """Check a list of factor matrices, or a pair of weights and such a list."""
-    has_weights = len(init) == 2 and (init[0] is None or np.ndim(init[0]) == 1)
-    given_weights, given_factors = init if has_weights else (None, init)
+    if not isinstance(init, Iterable):
+        raise ValueError(f"init cannot be a {type(init).__name__}. Convert it with swiftdask.from_pyttb.")
+    parts = list(init)
+    has_weights = len(parts) == 2 and (parts[0] is None or np.ndim(parts[0]) == 1)
+    given_weights, given_factors = parts if has_weights else (None, parts)
     weights = np.ones(rank) if given_weights is None else np.asarray(given_weights, dtype=float)
-    factors = [np.asarray(factor, dtype=float) for factor in given_factors]
+    if len(given_factors) != tensor.ndim:
+        raise ValueError(
+            f"init must have a factor for each of {tensor.ndim} modes, not {len(given_factors)}."
+        )
+    factors = list(map(_in_label_order, given_factors, tensor.labels.values()))
     expected, found = [(size, rank) for size in tensor.shape], [factor.shape for factor in factors]
     if found != expected or weights.shape != (rank,):
         raise ValueError(
@@ -94,3 +104,9 @@ def given_start(init: Any, tensor: Tensor, rank: int) -> CPModel:
     if not model.weights.any():
         raise ValueError("init is zero everywhere. Give a start with some positive entries, or init='auto'.")
     return model
+
+
+def _in_label_order(factor: Any, labels: pd.Index) -> Floats:
+    if isinstance(factor, pd.DataFrame) and is_labelled(factor.index):
+        factor = factor.iloc[positions_in(factor.index, labels, f"The rows of init for {labels.name!r}")]
+    return np.asarray(factor, dtype=float)

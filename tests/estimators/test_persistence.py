@@ -80,6 +80,17 @@ def test_a_model_without_samples_holds_nothing_of_them_and_still_transforms(mode
     assert len(model.factors_[0]) == len(model.labels_["patient"]) == model.costs_[0].size == 60
 
 
+@pytest.mark.parametrize("estimator", [sd.SWIFT, sd.SimilarityCP])
+def test_another_modes_table_does_not_give_the_samples_away(estimator, tmp_path):
+    mode = TENSOR.modes[1]
+    listed = [*TENSOR.labels["patient"], *TENSOR.labels[mode]]
+    table = pd.DataFrame(np.random.default_rng(0).random((len(listed), 2)), listed)
+    fitted = estimator(rank=2, costs={mode: sd.costs.Features(table)}, max_iter=2, tol=0).fit(TENSOR)
+    fitted.save(tmp_path, samples=False)
+    assert not any(b"secret" in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+    pd.testing.assert_frame_equal(sd.load_model(tmp_path).transform(TENSOR), fitted.transform(TENSOR))
+
+
 def test_replacing_a_model_with_one_without_samples_leaves_no_trace_of_them(model, tmp_path):
     model.save(tmp_path)
     with pytest.raises(OutputExistsError):

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 import swiftdask as sd
@@ -89,3 +90,11 @@ def test_a_cluster_starts_a_store_where_threads_start_its_tensor(client, tmp_pat
     remote = sd.CPAPR(4, max_iter=0).fit(sd.read(tmp_path / "X.zarr"), client=client)
     for ours, theirs in zip(local.factors_, remote.factors_, strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-6, atol=1e-12)
+
+
+def test_a_given_factor_is_matched_by_label():
+    tensor = sd.SparseTensor([[0, 0], [1, 2]], [1, 2], (2, 3), labels={"mode1": ["a", "b", "c"]})
+    factors = [np.ones((2, 1)), pd.DataFrame([5.0, 3, 2], ["c", "b", "a"])]
+    np.testing.assert_allclose(starts.given_start(factors, tensor, 1).factors[1], [[0.2], [0.3], [0.5]])
+    with pytest.raises(ValueError, match="from_pyttb"):
+        starts.given_start(object(), tensor, 1)
