@@ -89,7 +89,7 @@ def wasserstein_distance(
             else:
                 from swiftdask.transport.fibres import relaxed_losses
 
-                total += relaxed_losses(a, b, cost, relaxation).sum()
+                total += relaxed_losses(a, b, cost, relaxation, runner).sum()
     return float(total)
 
 

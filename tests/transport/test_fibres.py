@@ -4,7 +4,9 @@ import pytest
 from scipy.sparse import csr_array
 
 from swiftdask.costs.base import DenseCost, NeighbourCost
-from swiftdask.transport.fibres import optimal_plans, relaxed_losses
+from swiftdask.runners.threads import ThreadRunner
+from swiftdask.transport.contraction import TransportWork
+from swiftdask.transport.fibres import marginals, relaxed_losses
 from swiftdask.transport.relaxation import Relaxation
 from tests import reference
 
@@ -20,15 +22,17 @@ def random_fibres(size, seed, count=6):
 
 def losses(model, data, cost, rho, lam):
     cost = DenseCost(cost) if isinstance(cost, np.ndarray) else cost
-    return relaxed_losses(csr_array(model), csr_array(data), cost, Relaxation.of(rho, lam))
+    with ThreadRunner(1) as runner:
+        return relaxed_losses(csr_array(model), csr_array(data), cost, Relaxation.of(rho, lam), runner)
 
 
 @pytest.mark.filterwarnings("ignore:If reg_type = entropy")
 @pytest.mark.parametrize(("rho", "lam"), [(10, (1, 1)), (10, (1, 10)), (3, (0.3, 0.1))])
 def test_marginals_match_pot(rho, lam):
     model, data, cost = random_fibres(21, seed=0)
-    (plans,) = optimal_plans(csr_array(model), csr_array(data), DenseCost(cost), Relaxation.of(rho, lam))
-    for a, b, delta in zip(model[plans.fibres], data[plans.fibres], plans.deltas, strict=True):
+    work = TransportWork([None, DenseCost(cost)], Relaxation.of(rho, lam))
+    deltas = marginals(csr_array(model), csr_array(data), work, slice(1, 6)).T
+    for a, b, delta in zip(model[1:], data[1:], deltas, strict=True):
         # POT's entropy is Σ T log T − T, so ε more cost makes its problem ours.
         costs = cost[:, b > 0] + 1 / rho
         plan = ot.sinkhorn_unbalanced(a, b[b > 0], costs, 1 / rho, lam, reg_type="entropy", stopThr=1e-13)
@@ -82,3 +86,9 @@ def test_zeros_in_either_fibre_count_for_nothing(rho):
 def test_bad_constants_are_refused(rho, lam):
     with pytest.raises(ValueError, match="must be a positive finite number"):
         Relaxation.of(rho, lam)
+
+
+def test_batches_do_not_show_in_the_losses():
+    model, data, cost = random_fibres(5, seed=2, count=300)
+    alone = [losses(a[None], b[None], cost, 10, 1)[0] for a, b in zip(model, data, strict=True)]
+    np.testing.assert_allclose(losses(model, data, cost, 10, 1), alone, rtol=1e-9)
