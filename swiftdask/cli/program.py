@@ -1,5 +1,6 @@
 """The ``swiftdask`` program: it finds the commands, and reports their messages and errors."""
 
+import atexit
 import gc
 import importlib
 import pkgutil
@@ -88,4 +89,5 @@ def main(ctx: click.Context, quiet: bool, debug: bool) -> None:
     """
     # Imports make a million lasting objects, and by default the collector looks them over many times.
     gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     ctx.with_resource(messages_on_stderr("DEBUG" if debug else "WARNING" if quiet else "INFO", with_flags))

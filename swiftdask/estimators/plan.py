@@ -54,7 +54,8 @@ class Plan:
 
     def __str__(self) -> str:
         memory = _size(sum(self.driver_bytes.values()))
-        text = f"About {_rounded(self.seconds)} s an iteration, and {memory} of memory"
+        time = "Under 0.01" if self.seconds < 0.01 else f"About {_rounded(self.seconds)}"
+        text = f"{time} s an iteration, and {memory} of memory"
         if self.worker_bytes:
             text += f" in the driver and {_size(sum(self.worker_bytes.values()))} in each worker"
         if self.streamed:
