@@ -119,10 +119,11 @@ def _without_samples(model: "CPEstimator") -> "CPEstimator":
     bare.labels_ = {**model.labels_, first: pd.Index([], name=first)}
     if not isinstance(model.init, str):
         bare.init = "auto"
+    if hasattr(model, "costs_"):
+        bare.costs_ = [None, *model.costs_[1:]]
     if hasattr(model, "costs"):
-        fitted = [None, *getattr(model, "costs_", ["auto"] * len(model.modes_))[1:]]
-        vars(bare).update({"costs_": fitted} if hasattr(model, "costs_") else {})
-        vars(bare)["costs"] = _costs_without_tables(model.costs, fitted, model.modes_)
+        fitted = getattr(bare, "costs_", ["auto"] * len(model.modes_))
+        bare.costs = _costs_without_tables(model.costs, fitted, model.modes_)
     return bare
 
 
