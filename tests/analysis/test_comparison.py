@@ -26,7 +26,7 @@ def test_every_model_predicts_a_planted_outcome(cohort):
 
 
 def test_no_model_predicts_a_shuffled_outcome(cohort):
-    shuffled = np.random.default_rng(0).permutation(cohort.kinds)
+    shuffled = np.random.default_rng(0).permutation(list(cohort.kinds))
     models = ["swift", sd.SupervisedCP(omega=1e5, max_iter=20), "lasso"]
     assert (sd.compare(cohort.tensor, shuffled, models=models, **QUICK).table["score"] < 0.48).all()
 

@@ -156,14 +156,15 @@ def test_memory_stays_flat_over_500_iterations(client):
     """The scheduler is in this process. To keep what travels in each round would take 400 MB."""
     tensor = counts((6000, 20, 15), 8000)
     processes = [psutil.Process(pid) for pid in (os.getpid(), *client.run(os.getpid).values())]
-    scheduler, readings, spans = client.cluster.scheduler, [], []
+    scheduler, readings, tasks, spans = client.cluster.scheduler, [], [], []
 
     def measure(progress):
         if progress.iteration in (100, 500):
             readings.append([process.memory_info().rss for process in processes])
-            assert len(scheduler.tasks) < 20
+            tasks.append(len(scheduler.tasks))
             spans.append(len(scheduler.extensions["spans"].spans))
 
     sd.SWIFT(rank=16, max_iter=500, tol=0, init="random").fit(tensor, client=client, observers=[measure])
     assert np.diff(readings, axis=0).max() < 20e6
+    assert tasks[1] - tasks[0] < 10  # The last round's tasks may or may not have been released yet.
     assert spans[0] == spans[1]
