@@ -23,9 +23,10 @@ _MOST_STRIDE = 8.0
 _STRIDE_AFTER_A_RISE = 0.7
 # The most that acceleration may add to a logarithm. Entries with little weight have wild pulls.
 _MOST_EXTRA = 2.0
-# A sweep may err by this share of the last gain, within these shares of the objective's scale.
-_SLACK_SHARE = 0.1
-_LEAST_SLACK, _FIRST_SLACK, _MOST_SLACK = 1e-6, 1e-4, 3e-3
+# A sweep may err by this share of the last gain, within these shares of the objective's scale. Descent would
+# allow thirty times as much, but the loss of a worker's warm starts would then change where a fit ends.
+_SLACK_SHARE = 0.01
+_LEAST_SLACK, _MOST_SLACK = 1e-6, 1e-4
 
 
 class Evaluation(NamedTuple):
@@ -84,7 +85,7 @@ class MultiplicativeStep:
     update: Update = field(default_factory=Update)
 
     def begin(self, model: CPModel) -> Iterate:
-        start = self._evaluate(floored(model), _FIRST_SLACK)
+        start = self._evaluate(floored(model), _MOST_SLACK)
         start.memory.update(stride=np.array(FIRST_STRIDE), gain=np.array(1.0))
         return start
 

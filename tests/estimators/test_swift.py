@@ -6,6 +6,7 @@ import scipy.stats
 from sklearn.exceptions import ConvergenceWarning
 
 import swiftdask as sd
+from swiftdask.transport.contraction import TransportWork
 from tests import reference
 
 pytestmark = pytest.mark.filterwarnings("ignore::swiftdask.costs.CostWarning")
@@ -88,6 +89,15 @@ def test_a_seed_gives_the_same_bits_on_any_number_of_threads(init):
     for other in many:
         np.testing.assert_equal([other.weights_, other.factors_], [one.weights_, one.factors_])
     np.testing.assert_array_equal(np.random.get_state()[1], before)  # noqa: NPY002
+
+
+def test_losing_every_warm_start_does_not_change_the_model(monkeypatch):
+    tensor = sd.SparseTensor(
+        np.random.default_rng(0).integers(0, (80, 30, 20), (9000, 3)), np.ones(9000), (80, 30, 20)
+    )
+    warm, work = sd.SWIFT(8, costs="uniform", max_iter=30, tol=0).fit(tensor), TransportWork.__call__
+    monkeypatch.setattr(TransportWork, "__call__", lambda *arguments: work(*arguments[:-1], None))
+    assert reference.match_score(sd.SWIFT(**warm.get_params()).fit(tensor).factors_, warm.factors_) > 0.999
 
 
 @pytest.mark.parametrize("scale", [1e-100, 1e-12, 1e12, 1e100])
