@@ -92,12 +92,12 @@ def test_a_seed_gives_the_same_bits_on_any_number_of_threads(init):
 
 
 def test_losing_every_warm_start_does_not_change_the_model(monkeypatch):
-    tensor = sd.SparseTensor(
-        np.random.default_rng(0).integers(0, (80, 30, 20), (9000, 3)), np.ones(9000), (80, 30, 20)
-    )
+    coords = np.random.default_rng(2).integers(0, (80, 30, 20), (9000, 3))
+    tensor = sd.SparseTensor(coords, np.ones(9000), (80, 30, 20))
     warm, work = sd.SWIFT(8, costs="uniform", max_iter=30, tol=0).fit(tensor), TransportWork.__call__
     monkeypatch.setattr(TransportWork, "__call__", lambda *arguments: work(*arguments[:-1], None))
-    assert reference.match_score(sd.SWIFT(**warm.get_params()).fit(tensor).factors_, warm.factors_) > 0.999
+    cold = sd.SWIFT(**warm.get_params()).fit(tensor)
+    assert reference.match_score(cold.factors_, warm.factors_) > 1 - 2e-5
 
 
 @pytest.mark.parametrize("scale", [1e-100, 1e-12, 1e12, 1e100])
