@@ -6,7 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from swiftdask.costs.base import Cost, NeighbourCost
+from swiftdask.costs.base import Cost
+from swiftdask.costs.given import Identity
+from swiftdask.costs.recipe import Mode
 from swiftdask.native.arrays import Floats
 from swiftdask.runners.base import Runner, Sweep
 from swiftdask.solver.driver import Iterate
@@ -82,8 +84,7 @@ def project(
     """
     others: list[Cost | None] = [None if other == mode else cost for other, cost in enumerate(costs)]
     if all(cost is None for cost in others):
-        stays = np.arange(tensor.shape[mode - 1], dtype=np.int32)[:, None]
-        others[mode - 1] = NeighbourCost(stays, np.zeros(stays.shape))
+        others[mode - 1] = Identity().build(Mode(tensor, (mode - 1) % tensor.ndim, runner))
     size, rank = tensor.shape[mode], len(model.weights)
     if tensor.nnz == 0:
         return np.zeros((size, rank))
