@@ -29,9 +29,9 @@ _VECTORS = {"presence": "presence vectors", "tfidf": "TF-IDF vectors", "fibres":
 MOST_GATHERED = 20_000_000
 # Where the typical cosine distance is below this, the same samples hold nearly every index.
 _ALIKE = 0.1
-# A rare label's nearest neighbours are mostly common labels that are not near at all. At the plain distance
-# they take its mass, and the components lose their rare labels.
-_GRAPH_SCALE = 5
+# A label's nearest neighbours are mostly not near at all. At the plain distance they take its mass, and the
+# components lose their rare labels.
+_GRAPH_SCALE = 10
 
 
 @dataclass(frozen=True)
@@ -107,24 +107,34 @@ class Embedding(Recipe):
         return CosineCost.of(vectors @ basis.T, f"cosine distance in a {dimensions}-dimensional embedding")
 
 
-def automatic_cost(mode: Mode) -> Cost | None:
-    """Return what ``"auto"`` gives a mode."""
+def automatic_cost(mode: Mode, *, is_sparing: bool = False) -> Cost | None:
+    """Return what ``"auto"`` gives a mode. A sparing cost is a neighbour graph, however short the mode."""
     if mode.number == 0:
         return None
     # Free moves would let the model put a fibre's mass anywhere, and leave this mode's factor undetermined.
     reason = "as the same samples hold nearly every index, so the data tell no indices apart"
-    if mode.size > LONGEST_DENSE:
+    if is_sparing or mode.size > LONGEST_DENSE:
         holders = marginals.holder_counts(_source(mode), mode.number, mode.runner)
         if np.median(holders[holders > 0]) > (1 - _ALIKE) * mode.tensor.shape[0]:
             return replace(Identity().build(mode), description=f"identity, {reason}")
-        graph = Cosine().graph(mode, NEIGHBOURS)
-        return replace(
-            graph, costs=_GRAPH_SCALE * graph.costs, description=f"{graph.description}, times {_GRAPH_SCALE}"
-        )
+        return _beyond_chance(Cosine().graph(mode, min(NEIGHBOURS, mode.size)), holders, mode.tensor.shape[0])
     cost = Cosine().build(mode)
     if mode.size > 1 and np.median(sampled_moves(cost)) < _ALIKE:
         return replace(Uniform().build(mode), description=f"uniform, {reason}")
     return cost
+
+
+def _beyond_chance(graph: NeighbourCost, holders: Array, n_samples: int) -> NeighbourCost:
+    """Price each move against the distance that its two indices would have if they fell independently.
+
+    Two common indices are near whether or not they are related. One sample's worth is added to both
+    distances, so that two indices that every sample holds count as unrelated.
+    """
+    lengths = np.sqrt(holders / n_samples)
+    by_chance = 1 - lengths[:, None] * lengths[graph.neighbours]
+    costs = _GRAPH_SCALE * (graph.costs + 1 / n_samples) / (by_chance + 1 / n_samples)
+    costs[:, 0] = 0
+    return replace(graph, costs=costs, description=f"{graph.description}, with chance at {_GRAPH_SCALE}")
 
 
 def _source(mode: Mode) -> Tensor:

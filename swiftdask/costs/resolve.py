@@ -72,7 +72,13 @@ NAMED: dict[str, Callable[..., Recipe]] = {
 
 
 def resolve_costs(
-    costs: Any, tensor: Tensor, runner: Runner, *, rho: float | None, lam: float = 1.0
+    costs: Any,
+    tensor: Tensor,
+    runner: Runner,
+    *,
+    rho: float | None,
+    lam: float = 1.0,
+    is_sparing: bool = False,
 ) -> list[Cost | None]:
     """Return the cost of each mode of `tensor`, and log what each got.
 
@@ -84,12 +90,14 @@ def resolve_costs(
     rho, lam
         The regularisation and the model side's λ, against which the costs' scale is judged, unless `rho` is
         None. They do not change the costs.
+    is_sparing
+        Whether ``"auto"`` is to allow only moves between close neighbours, on short modes too.
     """
     resolved = []
     for number, entry in enumerate(entries_by_mode(costs, tensor.modes)):
         mode = Mode(tensor, number, runner)
         try:
-            cost = _resolve(entry, mode)
+            cost = _resolve(entry, mode, is_sparing)
         except ValueError as error:
             raise ValueError(f"The cost of mode {mode.name!r}: {error}") from None
         logger.info("Cost of %s: %s", mode.name, "none" if cost is None else cost.description)
@@ -125,12 +133,12 @@ def entries_by_mode(costs: Any, modes: Sequence[str]) -> list[Any]:
     return list(costs)
 
 
-def _resolve(entry: Any, mode: Mode) -> Cost | None:
+def _resolve(entry: Any, mode: Mode, is_sparing: bool) -> Cost | None:
     name = entry if isinstance(entry, str) else None
     if entry is None or name == "none":
         return None
     if name == "auto":
-        return automatic_cost(mode)
+        return automatic_cost(mode, is_sparing=is_sparing)
     if not isinstance(entry, Cost):
         return _as_recipe(entry).build(mode)
     if entry.size != mode.size:

@@ -99,6 +99,10 @@ class CPEstimator(TransformerMixin, BaseEstimator, ABC):  # type: ignore[misc]
     def _step(self, tensor: Tensor, y: Any, runner: Runner) -> Step:
         """Prepare the method's iteration on `tensor`, and set the fitted attributes that are its own."""
 
+    def _resumed(self, step: Step, progress: Progress) -> Progress:
+        """Return the progress to go on from, given a checkpoint's."""
+        return progress
+
     @abstractmethod
     def _project(self, tensor: Tensor, mode: int, runner: Runner) -> Floats:
         """Fit one row for each index of `mode`, with the other factors fixed and unweighted.
@@ -266,6 +270,8 @@ class CPEstimator(TransformerMixin, BaseEstimator, ABC):  # type: ignore[misc]
             with open_runner(client, self.n_jobs) as runner:
                 fitted = self._prepared(tensor, runner)
                 step = self._step(fitted, y, runner)
+                if latest:
+                    latest.append(self._resumed(step, latest[0]))
                 self.totals_ = label_totals(tensor, runner)
                 rng = np.random.default_rng(self.random_state)
                 start = partial(make_start, self.init, fitted, int(self.rank), runner)

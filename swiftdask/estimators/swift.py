@@ -16,9 +16,13 @@ from swiftdask.native.arrays import Floats
 from swiftdask.runners.base import Runner
 from swiftdask.solver.capping import capped
 from swiftdask.solver.diagnosis import Diagnosis, diagnose
-from swiftdask.solver.driver import Step
+from swiftdask.solver.driver import Progress, Step
+from swiftdask.solver.encoder import Encoder, SemanticSpace, encoded_rows
+from swiftdask.solver.factor_prior import regressed_rows
 from swiftdask.solver.multiplicative import MultiplicativeStep
 from swiftdask.solver.paper import PaperStep
+from swiftdask.solver.restarts import under_present_loss
+from swiftdask.solver.smoothing import RowPrior
 from swiftdask.solver.updates import Update
 from swiftdask.solver.wasserstein import WassersteinLoss, project
 from swiftdask.tensor.base import Tensor, mode_number
@@ -27,8 +31,8 @@ from swiftdask.transport.relaxation import Relaxation
 
 logger = logging.getLogger(__name__)
 
-_LAM, _SCATTERED_LAM = (1.0, 10.0), (1.0, 100.0)
-_SMOOTHING = 200.0
+_LAM, _FIRM_LAM = (1.0, 10.0), (1.0, 100.0)
+_SMOOTHING = 500.0
 
 
 class SWIFT(CPEstimator):
@@ -46,7 +50,8 @@ class SWIFT(CPEstimator):
         The inverse weight of the entropy. The larger it is, the less the plans blur.
     lam
         How firmly plans keep to the model's mass and to the data's. One number sets both, as the paper does.
-        ``"auto"`` is (1, 10), or (1, 100) if most nonzeros are alone in their fibres and none is capped.
+        ``"auto"`` is (1, 10), or (1, 100) if the events look independent, or if most nonzeros are alone in
+        their fibres and none is capped.
     costs
         ``"auto"``, ``"cosine"``, a list, or a dict by mode. An entry is a matrix, a labelled DataFrame, a
         recipe from `swiftdask.costs` or its name, or None for no transport along that mode.
@@ -67,7 +72,7 @@ class SWIFT(CPEstimator):
         at one event if much of the mass is in isolated large counts, and otherwise leaves them alone.
     smoothing
         How many nonzeros' worth `transform` gives to a prior from the labels that a sample holds. ``"auto"``
-        is 200 if the samples' nonzeros come in clumps, as in documents or claims, and otherwise 0.
+        is 500 if the samples' nonzeros come in clumps, as in documents or claims, and otherwise 0.
 
         The data decide `lam`, `cap` and `smoothing` only if `costs` is ``"auto"`` or a dict, and `lam` is not
         one number. Otherwise ``"auto"`` is (1, 10), None and 0: the plain loss, on the data as given.
@@ -87,6 +92,8 @@ class SWIFT(CPEstimator):
     ----------
     costs_
         The cost that each mode got, or None.
+    encoder_
+        The map from a sample's labels to its prior, or None without smoothing.
     lam_, cap_, smoothing_
         What those parameters came to. `CPEstimator` lists the other attributes.
 
@@ -107,6 +114,8 @@ class SWIFT(CPEstimator):
         "fixed_modes": [list, tuple],
         "device": [StrOptions({"cpu"})],
     }
+
+    encoder_: Encoder | None = None
 
     def __init__(
         self,
@@ -167,12 +176,20 @@ class SWIFT(CPEstimator):
         if self.cap_ is not None:
             logger.info("Larger values count as %g. Give cap=None (--cap none) to keep them.", self.cap_)
         # A low λ on the data's side discards isolated counts: right if they are noise, wrong if they are all.
-        if has_auto_lam and found.is_scattered and found.cap is None:
-            self.lam_ = _SCATTERED_LAM
-            logger.info("Most nonzeros are alone in their fibres, so lam is %s.", self.lam_)
+        if has_auto_lam and (found.is_independent or (found.is_scattered and found.cap is None)):
+            self.lam_ = _FIRM_LAM
+            logger.info("Isolated counts are evidence here, not noise, so lam is %s.", self.lam_)
+        if found.is_independent:
+            logger.info(
+                "The events look independent, so an automatic cost moves mass only between near twins."
+            )
 
         tensor = capped(tensor, self.cap_, runner)
-        self.costs_ = resolve_costs(self.costs, tensor, runner, rho=relaxation.rho, lam=relaxation.lam_model)
+        scale = {"rho": relaxation.rho, "lam": relaxation.lam_model}
+        self.costs_ = resolve_costs(self.costs, tensor, runner, **scale, is_sparing=found.is_independent)
+        self._space = SemanticSpace.of(tensor, int(self.rank), runner) if self.smoothing_ else None
+        if self._space is None:
+            self.smoothing_ = 0.0
         return tensor
 
     def plan(self, X: Any, *, client: Any = None) -> Plan:
@@ -191,9 +208,25 @@ class SWIFT(CPEstimator):
             return PaperStep(tensor, self.costs_, relaxation, runner, int(self.sinkhorn_steps))
         return MultiplicativeStep(WassersteinLoss(tensor, self.costs_, relaxation, runner), update)
 
+    def _resumed(self, step: Step, progress: Progress) -> Progress:
+        return under_present_loss(step, progress)
+
     def _project(self, tensor: Tensor, mode: int, runner: Runner) -> Floats:
         tensor = capped(tensor, self.cap_, runner)
-        return project(self._model, tensor, mode, self.costs_, self._relaxation, runner, self.smoothing_)
+        prior = self._prior(tensor, runner) if self.smoothing_ and mode == 0 and tensor.nnz else None
+        return project(self._model, tensor, mode, self.costs_, self._relaxation, runner, prior)
+
+    def _prior(self, tensor: Tensor, runner: Runner) -> RowPrior:
+        if self.encoder_ is None:
+            rows = regressed_rows(self._model, tensor, runner)
+        else:
+            rows = encoded_rows(self.encoder_, tensor, runner)
+        return RowPrior.of(rows, self.smoothing_, tensor, runner)
+
+    def _adopt(self, tensor: Tensor, progress: Progress) -> None:
+        super()._adopt(tensor, progress)
+        self.encoder_ = self._space and self._space.encoder(self._model)
+        del self._space  # It holds a row for each sample.
 
     def _update(self, modes: tuple[str, ...]) -> Update:
         given = (

@@ -14,8 +14,9 @@ from swiftdask.solver.starts import topic_start
 from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.sparse_tensor import SparseTensor
 
-# A tensor with fewer nonzeros gives too little evidence, and a denser one is not a table of rare events.
-_LEAST_NONZEROS = 2_000
+# A tensor with fewer nonzeros gives too little evidence, and a denser one is not a table of rare events. It
+# takes more evidence to cap or smooth, which put other values in the data's place.
+_LEAST_NONZEROS, _LEAST_TO_ALTER = 500, 2_000
 _MOST_DENSITY = 0.2
 _SKETCHED = 200_000
 _PILOT_RANKS = (16, 64)
@@ -42,11 +43,15 @@ class Diagnosis(NamedTuple):
         each of a patient's diagnoses with each of their drugs.
     is_scattered
         Whether most nonzeros are alone in their fibres, along every mode but the samples'.
+    is_independent
+        Whether the values are counts with neither a cap nor clumps, as events are that fall independently
+        given the components. The Poisson loss then makes the most of them, and transport only blurs.
     """
 
     cap: float | None = None
     is_clumped: bool = False
     is_scattered: bool = False
+    is_independent: bool = False
 
 
 def diagnose(tensor: Tensor, rank: int, runner: Runner) -> Diagnosis:
@@ -64,14 +69,17 @@ def diagnose(tensor: Tensor, rank: int, runner: Runner) -> Diagnosis:
     clumping = max(
         _clumping(pilot[0], pilot[mode], positions[0], positions[mode]) for mode in range(1, tensor.ndim)
     )
+    are_counts = bool(np.mean(values == values.min()) >= _SINGLES)
+    cap, is_clumped = _cap(drawn, pilot) if are_counts else None, clumping > _CLUMPED
+    is_independent = are_counts and cap is None and not is_clumped
+    if len(values) < _LEAST_TO_ALTER:
+        return Diagnosis(is_independent=is_independent)
     fibres = min(sum(block.n_fibres for block in tensor.blocks(mode)) for mode in range(1, tensor.ndim))
-    return Diagnosis(_cap(drawn, pilot), clumping > _CLUMPED, tensor.nnz < _SCATTERED * fibres)
+    return Diagnosis(cap, is_clumped, tensor.nnz < _SCATTERED * fibres, is_independent)
 
 
 def _cap(drawn: Sketch, pilot: Sequence[Floats]) -> float | None:
     values, unit = drawn.values, float(drawn.values.min())
-    if np.mean(values == unit) < _SINGLES:
-        return None
     repeated = np.flatnonzero(values > unit)
     repeats = values[repeated] - unit
     chances = _model_values(pilot, [column[repeated] for column in drawn.positions]) / drawn.completeness

@@ -8,10 +8,13 @@ from functools import partial
 import numpy as np
 
 from swiftdask.native.arrays import Array
-from swiftdask.solver.driver import Iterate, Observer, Progress
+from swiftdask.solver.driver import Iterate, Observer, Progress, Step
 from swiftdask.solver.model import CPModel
 
 logger = logging.getLogger(__name__)
+
+# Two sweeps at one model differ by a tenth of this share of the objective's scale, at most.
+_SAME_LOSS = 1e-3
 
 
 def drive_restarts(
@@ -49,6 +52,22 @@ def drive_restarts(
 def best_so_far(progress: Progress) -> Progress:
     """Return observed progress, or an earlier start's result if that is better."""
     return _lower(_unpacked(progress.iterate.memory)[1], progress)
+
+
+def under_present_loss(step: Step, progress: Progress) -> Progress:
+    """Return a checkpoint's progress or, if `step` has another loss, a new fit from its best factors.
+
+    The same settings give another loss if they leave choices to the data, and another version made those.
+    """
+    stored = progress.iterate
+    if abs(step.begin(stored.model).objective - stored.objective) <= _SAME_LOSS * stored.scale:
+        return progress
+    logger.warning(
+        "The checkpoint was made under another loss, as the automatic choices have changed since. "
+        "Its factors are now the start of a new fit."
+    )
+    start = step.begin(best_so_far(progress).iterate.model)
+    return Progress(start, (start.objective,), progress.seconds[-1:])
 
 
 def _lower(earlier: Progress | None, later: Progress) -> Progress:

@@ -5,7 +5,9 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+import scipy.sparse
 
+from swiftdask.costs.marginals import Sparse
 from swiftdask.native.arrays import Array, Floats, Indices
 from swiftdask.runners.base import Runner
 from swiftdask.tensor.base import Tensor
@@ -13,6 +15,9 @@ from swiftdask.tensor.blocks import FibreBlock
 from swiftdask.tensor.ordering import renumber
 
 _LEAST_SLICES = 2_000
+# Topics come from about this share of the nonzeros, within these bounds.
+_TOPIC_SHARE = 0.1
+_TOPIC_NONZEROS = (300_000, 1_500_000)
 
 
 class Sketch(NamedTuple):
@@ -33,6 +38,11 @@ class Sketch(NamedTuple):
     values: Floats
     completeness: float
 
+    def marginal(self, rows: int, columns: int) -> Sparse:
+        """Sum over all but two modes, with the largest value as the unit."""
+        coords = self.positions[rows], self.positions[columns]
+        return scipy.sparse.csr_array((self.values / self.values.max(), coords))
+
 
 def sketch(tensor: Tensor, mode: int, nonzeros: float, runner: Runner, rng: np.random.Generator) -> Sketch:
     """Draw about so many `nonzeros`, or take them all if there are no more.
@@ -47,6 +57,11 @@ def sketch(tensor: Tensor, mode: int, nonzeros: float, runner: Runner, rng: np.r
     columns, values = zip(*runner.fold(select, tensor.blocks(tensor.ndim - 1), operator.iadd), strict=True)
     indices, positions = zip(*map(renumber, np.concatenate(columns, axis=1)), strict=True)
     return Sketch(indices, positions, np.concatenate(values), share / slice_share)
+
+
+def topic_sketch(tensor: Tensor, mode: int, runner: Runner, rng: np.random.Generator) -> Sketch:
+    """Draw enough to find which labels go together."""
+    return sketch(tensor, mode, np.clip(_TOPIC_SHARE * tensor.nnz, *_TOPIC_NONZEROS), runner, rng)
 
 
 def _select(

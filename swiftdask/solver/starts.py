@@ -12,14 +12,11 @@ from swiftdask.native.arrays import Floats
 from swiftdask.runners.base import Runner
 from swiftdask.solver.baselines.poisson import PoissonLoss
 from swiftdask.solver.model import CPModel
-from swiftdask.solver.sketch import sketch
+from swiftdask.solver.sketch import topic_sketch
 from swiftdask.solver.topics import find_topics
 from swiftdask.solver.updates import Update, floored
 from swiftdask.tensor.base import Tensor, is_labelled
 
-# The topics come from about this share of the nonzeros, within these bounds.
-_SKETCHED_SHARE = 0.1
-_LEAST_SKETCHED, _MOST_SKETCHED = 300_000, 1_500_000
 # Topics are found among the samples, unless there are fewer than this many for each component.
 _SLICES_A_TOPIC = 2
 # A multiplicative update is slow to raise an entry from near zero, so every entry starts above it.
@@ -51,13 +48,11 @@ def _topics(tensor: Tensor, rank: int, runner: Runner, rng: np.random.Generator)
     """Factorize the marginals of one mode with each of the others, side by side. Unseen indices get zeros."""
     anchor = 0 if tensor.shape[0] >= _SLICES_A_TOPIC * rank else int(np.argmax(tensor.shape))
     others = [mode for mode in range(tensor.ndim) if mode != anchor]
-    nonzeros = np.clip(_SKETCHED_SHARE * tensor.nnz, _LEAST_SKETCHED, _MOST_SKETCHED)
-    seen, positions, values, _ = sketch(tensor, anchor, nonzeros, runner, rng)
-    factors = [np.zeros((size, rank)) for size in tensor.shape]
-    if len(values) == 0:
+    drawn = topic_sketch(tensor, anchor, runner, rng)
+    seen, factors = drawn.indices, [np.zeros((size, rank)) for size in tensor.shape]
+    if len(drawn.values) == 0:
         return factors
-    values /= values.max()
-    marginals = [scipy.sparse.csr_array((values, (positions[anchor], positions[mode]))) for mode in others]
+    marginals = [drawn.marginal(anchor, mode) for mode in others]
     loadings, topics = find_topics(scipy.sparse.hstack(marginals, format="csr"), rank, rng)
     factors[anchor][seen[anchor]] = loadings * topics.sum(axis=0)
     parts = np.split(topics, np.cumsum([len(seen[mode]) for mode in others[:-1]]))

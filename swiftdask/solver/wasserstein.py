@@ -15,7 +15,7 @@ from swiftdask.solver.driver import Iterate
 from swiftdask.solver.model import CPModel
 from swiftdask.solver.multiplicative import Evaluation
 from swiftdask.solver.rows import fit_shares
-from swiftdask.solver.smoothing import label_prior
+from swiftdask.solver.smoothing import RowPrior
 from swiftdask.tensor.base import Tensor
 from swiftdask.transport.accuracy import Accuracy, duality_gap
 from swiftdask.transport.contraction import TransportWork
@@ -75,12 +75,12 @@ def project(
     costs: Sequence[Cost | None],
     relaxation: Relaxation,
     runner: Runner,
-    smoothing: float = 0.0,
+    prior: RowPrior | None = None,
 ) -> Floats:
     """Return the rows of `mode` that minimise the loss of `tensor`, with the other factors fixed.
 
     Transport along `mode` would tie its rows together, so only the other modes' costs count. If they have
-    none, no mass moves. Rows of samples are drawn towards a prior that is worth `smoothing` nonzeros.
+    none, no mass moves. The rows are drawn towards `prior`, if there is one.
     """
     others: list[Cost | None] = [None if other == mode else cost for other, cost in enumerate(costs)]
     if all(cost is None for cost in others):
@@ -90,7 +90,6 @@ def project(
         return np.zeros((size, rank))
     sweep = _transport_sweep(tensor, others, relaxation, runner)
     sweeps = itertools.count()
-    prior = label_prior(model, tensor, smoothing, runner) if smoothing and mode == 0 else None
 
     def sums_at(rows: Floats) -> Floats:
         slack = max(_FIRST_PROJECTION_SLACK * 0.5 ** next(sweeps), _LEAST_PROJECTION_SLACK)

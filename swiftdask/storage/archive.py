@@ -20,7 +20,7 @@ from swiftdask.storage.locations import LocalLocation, Location, Url, locate
 
 Kind: TypeAlias = Literal["tensor store", "checkpoint", "model"]
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 # Only names like these are ever deleted: generations, and what a killed writer of the manifest leaves.
 _OURS = re.compile(r"data-[0-9a-f]{12}|\.zarr\.json\.[0-9a-f]{32}\.partial")

@@ -90,3 +90,16 @@ def test_auto_does_not_make_moves_free_on_dense_data(resolve, size, move):
     cost = resolve("auto", as_tensor(np.ones((3, size))), rho=10)[1]
     assert "tell no indices apart" in cost.description
     np.testing.assert_array_equal(cost.columns(np.array([0]))[0], [0] + [move] * (size - 1))
+
+
+def test_an_automatic_graph_prices_twins_low_and_labels_that_meet_by_chance_high(resolve):
+    rng = np.random.default_rng(0)
+    held = np.zeros((2000, 5000))
+    held[:, :3] = rng.random((2000, 3)) < [0.9, 0.9, 0.1]
+    held[:, 3], held[:, 4:6] = held[:, 2], 1
+    held[rng.integers(2000, size=4994), np.arange(6, 5000)] = 1
+    costs = resolve("auto", as_tensor(held))[1].columns(np.arange(6))
+    assert costs[2, 3] < 0.01
+    assert costs[0, 1] == pytest.approx(10, rel=0.1)
+    assert costs[4, 5] == pytest.approx(10, rel=1e-2)
+    assert not costs.diagonal().any()

@@ -23,7 +23,7 @@ def sketched(tensor):
 
 @pytest.fixture
 def small_sketches(monkeypatch):
-    monkeypatch.setattr(starts, "_LEAST_SKETCHED", 8000)
+    monkeypatch.setattr(sketch, "_TOPIC_NONZEROS", (8000, 8000))
     monkeypatch.setattr(sketch, "_LEAST_SLICES", 100)
 
 

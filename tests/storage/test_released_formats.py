@@ -43,6 +43,10 @@ def write_formats(folder):
     model = sd.SWIFT(2, costs={"drug": 1 - np.eye(4), "month": sd.costs.Line()}, max_iter=2, tol=0)
     model.fit(TENSOR, checkpoint=folder / "checkpoint").save(folder / "model")
 
+    smoothed = sd.SWIFT(2, smoothing=200, max_iter=20, tol=0).fit(TENSOR)
+    smoothed.save(folder / "smoothed")
+    (folder / "smoothed.json").write_text(json.dumps(smoothed.transform(TENSOR).to_numpy().tolist()))
+
     costs = sd.costs
     places = pd.DataFrame({"lat": [1.0, 2, 3, 5], "lon": [4.0, 3, 1, 1]}, LABELS["drug"])
     recipes = [
@@ -92,6 +96,24 @@ def test_the_model_loads_and_transforms_as_it_did(folder, expected):
     assert [factor.tolist() for factor in model.factors_] == expected["factors"]
     assert set(model.components()["mode"]) == set(LABELS)
     np.testing.assert_allclose(model.transform(TENSOR), expected["loadings"], rtol=0.02, atol=0.02)
+
+
+def test_a_smoothed_model_gives_the_same_embeddings_even_if_saved_again(folder, tmp_path):
+    loadings = json.loads((folder / "smoothed.json").read_text())
+    sd.load_model(folder / "smoothed").save(tmp_path / "again", samples=False)
+    for url in (folder / "smoothed", tmp_path / "again"):
+        np.testing.assert_allclose(sd.load_model(url).transform(TENSOR), loadings, rtol=1e-3)
+
+
+def test_a_checkpoint_made_under_other_defaults_goes_on_under_the_present_ones(tmp_path, caplog):
+    events = open_tensor(RELEASED[0] / "events")
+    checkpoint = shutil.copytree(RELEASED[0] / "events-checkpoint", tmp_path / "checkpoint")
+    resumed = sd.SWIFT(2, n_init=2).fit(events, checkpoint=checkpoint, resume=True)
+    fresh = sd.SWIFT(2, n_init=2).fit(events)
+    assert "another loss" in caplog.text
+    assert resumed.objective_ == pytest.approx(fresh.objective_, abs=1e-3 * events.sum())
+    assert resumed.history_["objective"].diff().max() < 1e-3 * events.sum()
+    assert sd.factor_match_score(resumed.factors_, fresh.factors_) > 0.99
 
 
 @pytest.mark.parametrize("is_stored", [True, False])

@@ -1,6 +1,7 @@
 import dataclasses
 import json
 import pickle
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -121,7 +122,7 @@ def test_indices_out_of_range_reach_no_kernel(tensor, tmp_path):
     [
         (lambda text: text[:200], "cannot be read"),
         (lambda text: text.replace(" 300,", " 299,"), "does not match its checksum"),
-        (lambda text: text.replace('"version": 1', '"version": 99'), "version 99.*Upgrade"),
+        (lambda text: re.sub(r'"version": \d+', '"version": 99', text), "version 99.*Upgrade"),
         (lambda text: text.replace("tensor store", "model"), "holds a model, not a tensor store"),
         (lambda text: json.dumps({"zarr_format": 3, "node_type": "group"}), "manifest.*is missing"),
     ],

@@ -1,0 +1,131 @@
+"""A map from the labels that a sample holds to the shares that such samples have in a fit.
+
+It is a latent semantic analysis of the samples' totals by label, turned to face the fitted components. A
+regression on every label would reproduce the fit's rows more closely, and their noise with them.
+"""
+
+import operator
+from functools import partial
+from typing import NamedTuple, TypedDict
+
+import numpy as np
+import scipy.sparse
+from sklearn.utils.extmath import randomized_svd
+
+from swiftdask.costs.marginals import Sparse, fold_samples, unit_rows
+from swiftdask.native.arrays import Floats, Indices
+from swiftdask.runners.base import Runner
+from swiftdask.solver.model import CPModel
+from swiftdask.solver.sketch import topic_sketch
+from swiftdask.tensor.base import Tensor
+
+# A total counts as a power of itself, times a power of the share of samples that hold its label. The offset
+# to that share keeps the rarest labels from outweighing the rest.
+_TOTAL_POWER, _SHARE_POWER, _SHARE_OFFSET = 0.4, -0.7, 0.05
+# The part of the fitted rows' spread that predictions keep. With all of it, many would be cut off at zero.
+_SPREAD = 0.4
+_SPARE_AXES = 10
+
+
+class Encoder(TypedDict):
+    """An affine map to the roots of a sample's shares. A model stores it as it is.
+
+    Attributes
+    ----------
+    rarities
+        For each mode but the samples', the weight of each label. It is zero if the label was not seen.
+    slopes, intercept
+        A (size, rank) matrix for each of those modes, and what is added to their products.
+    """
+
+    rarities: list[Floats]
+    slopes: list[Floats]
+    intercept: Floats
+
+
+class SemanticSpace(NamedTuple):
+    """The directions in which the samples' weighted totals by label vary most.
+
+    Attributes
+    ----------
+    rarities, axes
+        For each mode but the samples', the weight of each label, and its part in each direction.
+    samples, points
+        The samples from which the space was learnt, and their coordinates in it.
+    """
+
+    rarities: list[Floats]
+    axes: list[Floats]
+    samples: Indices
+    points: Floats
+
+    @classmethod
+    def of(cls, tensor: Tensor, dimensions: int, runner: Runner) -> "SemanticSpace | None":
+        """Learn the space from a sketch, unless that is empty. It depends on neither a seed nor the scale."""
+        drawn = topic_sketch(tensor, 0, runner, np.random.default_rng(0))
+        if len(drawn.values) == 0:
+            return None
+        samples, *seen = drawn.indices
+        rarities, features = [np.zeros(size) for size in tensor.shape[1:]], []
+        for mode, (rarity, labels) in enumerate(zip(rarities, seen, strict=True), start=1):
+            totals = drawn.marginal(0, mode)
+            rarity[labels] = (np.bincount(totals.indices) / len(samples) + _SHARE_OFFSET) ** _SHARE_POWER
+            features.append(_features(totals, rarity[labels]))
+        stacked = scipy.sparse.hstack(features, format="csr")
+        directions = _principal_directions(stacked, dimensions)
+
+        axes = [np.zeros((size, directions.shape[1])) for size in tensor.shape[1:]]
+        parts = np.split(directions, np.cumsum([len(labels) for labels in seen[:-1]]))
+        for whole, labels, part in zip(axes, seen, parts, strict=True):
+            whole[labels] = part
+        return cls(rarities, axes, samples, stacked @ directions)
+
+    def encoder(self, model: CPModel) -> Encoder:
+        """Turn, scale and shift the space so that its samples lie nearest the roots of their shares."""
+        rows = model.factors[0][self.samples] * model.weights
+        roots = np.sqrt(rows / rows.sum(axis=1, keepdims=True))
+        centre, mean_roots = self.points.mean(axis=0), roots.mean(axis=0)
+        points, roots = self.points - centre, roots - mean_roots
+        left, _, right = np.linalg.svd(points.T @ roots, full_matrices=False)
+        # Rows of unit length that differ by less than this are alike but for rounding.
+        extent = max(float(np.linalg.norm(points)), 1e-6 * np.sqrt(len(points)))
+        turn = left @ right * (_SPREAD * np.linalg.norm(roots) / extent)
+        slopes = [axes @ turn for axes in self.axes]
+        return Encoder(rarities=self.rarities, slopes=slopes, intercept=mean_roots - centre @ turn)
+
+
+def encoded_rows(encoder: Encoder, tensor: Tensor, runner: Runner) -> Floats:
+    """Return each sample's shares, up to a scale. One that holds no label of the encoder's gets zeros."""
+    roots = np.zeros((tensor.shape[0], len(encoder["intercept"])))
+    for mode, parts in enumerate(zip(encoder["rarities"], encoder["slopes"], strict=True), start=1):
+        for samples, rows in fold_samples(tensor, mode, runner, partial(_products, *parts), operator.iadd):
+            roots[samples] += rows
+    roots[roots.any(axis=1)] += encoder["intercept"]
+    return np.square(np.maximum(roots, 0, out=roots), out=roots)
+
+
+def _features(totals: Sparse, rarity: Floats) -> Sparse:
+    weighted = totals.power(_TOTAL_POWER)
+    weighted.data *= rarity[weighted.indices]
+    weighted.eliminate_zeros()
+    return unit_rows(weighted)
+
+
+def _principal_directions(rows: Sparse, count: int) -> Floats:
+    """Return the directions of most variance, each as long as the root of its deviation.
+
+    The lengths favour the leading directions, which are the least noisy. Centring would fill `rows`, so it is
+    done in a subspace.
+    """
+    span = randomized_svd(rows, min(count + _SPARE_AXES, *rows.shape), n_iter=4, random_state=0)[2].T
+    points = rows @ span
+    points -= points.mean(axis=0)
+    variances, axes = np.linalg.eigh(points.T @ points / len(points))
+    directions: Floats = span @ (axes * np.abs(variances) ** 0.25)[:, -count:]
+    return directions
+
+
+def _products(
+    rarity: Floats, slopes: Floats, samples: Indices, totals: Sparse
+) -> list[tuple[Indices, Floats]]:
+    return [(samples, _features(totals, rarity) @ slopes)]

@@ -1,0 +1,51 @@
+"""The prior of a model in format version 1, which has no encoder.
+
+Whatever was trained on such a model's embeddings needs it to go on giving the same ones.
+"""
+
+import operator
+from functools import partial
+
+import numpy as np
+
+from swiftdask.costs.marginals import Sparse, fold_samples
+from swiftdask.native.arrays import Floats, Indices
+from swiftdask.runners.base import Runner
+from swiftdask.solver.model import CPModel
+from swiftdask.tensor.base import Tensor
+
+# Powers that damp a sample's totals by label and a component's loadings, and that favour rare labels.
+_TOTAL_POWER, _LOADING_POWER, _RARITY_POWER = 1 / 3, 0.7, 0.2
+_RIDGE = 1.0
+_SWEEPS = 10
+
+
+def regressed_rows(model: CPModel, tensor: Tensor, runner: Runner) -> Floats:
+    """Return each sample's shares, up to a scale: a regression of its totals by label on the components."""
+    size, rank = tensor.shape[0], len(model.weights)
+    targets, gram = np.zeros((size, rank)), np.zeros((rank, rank))
+    for mode, factor in enumerate(model.factors[1:], start=1):
+        overall = factor @ (model.weights / model.weights.sum())
+        # Without the offset, a label that the model has hardly seen would outweigh the rest.
+        rarity = (overall[:, None] + 0.01 / len(overall)) ** -_RARITY_POWER
+        profiles = factor**_LOADING_POWER * rarity
+        gram += profiles.T @ profiles
+        products = partial(_products, profiles * rarity)
+        for samples, rows in fold_samples(tensor, mode, runner, products, operator.iadd):
+            targets[samples] += rows
+    lengths = np.sqrt(gram.diagonal())
+    return _nonnegative_solution(gram / np.outer(lengths, lengths) + _RIDGE * np.eye(rank), targets / lengths)
+
+
+def _nonnegative_solution(gram: Floats, targets: Floats) -> Floats:
+    """Solve nonnegative least squares for each row by coordinate descent, which the ridge makes quick."""
+    solution = np.zeros(targets.shape[::-1])
+    for _ in range(_SWEEPS):
+        for component, target in enumerate(targets.T):
+            step = (target - gram[component] @ solution) / gram[component, component]
+            np.maximum(solution[component] + step, 0, out=solution[component])
+    return solution.T
+
+
+def _products(profiles: Floats, samples: Indices, rows: Sparse) -> list[tuple[Indices, Floats]]:
+    return [(samples, rows.power(_TOTAL_POWER) @ profiles)]
