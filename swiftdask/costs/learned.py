@@ -134,7 +134,8 @@ def _beyond_chance(graph: NeighbourCost, holders: Array, n_samples: int) -> Neig
     by_chance = 1 - lengths[:, None] * lengths[graph.neighbours]
     costs = _GRAPH_SCALE * (graph.costs + 1 / n_samples) / (by_chance + 1 / n_samples)
     costs[:, 0] = 0
-    return replace(graph, costs=costs, description=f"{graph.description}, with chance at {_GRAPH_SCALE}")
+    description = f"{graph.description}, scaled so that unrelated indices cost {_GRAPH_SCALE}"
+    return replace(graph, costs=costs, description=description)
 
 
 def _source(mode: Mode) -> Tensor:

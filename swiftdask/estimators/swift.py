@@ -32,7 +32,7 @@ from swiftdask.transport.relaxation import Relaxation
 logger = logging.getLogger(__name__)
 
 _LAM, _FIRM_LAM = (1.0, 10.0), (1.0, 100.0)
-_SMOOTHING = 500.0
+_SMOOTHING = 200.0
 
 
 class SWIFT(CPEstimator):
@@ -72,7 +72,7 @@ class SWIFT(CPEstimator):
         at one event if much of the mass is in isolated large counts, and otherwise leaves them alone.
     smoothing
         How many nonzeros' worth `transform` gives to a prior from the labels that a sample holds. ``"auto"``
-        is 500 if the samples' nonzeros come in clumps, as in documents or claims, and otherwise 0.
+        is 200 if the samples' nonzeros come in clumps, as in documents or claims, and otherwise 0.
 
         The data decide `lam`, `cap` and `smoothing` only if `costs` is ``"auto"`` or a dict, and `lam` is not
         one number. Otherwise ``"auto"`` is (1, 10), None and 0: the plain loss, on the data as given.

@@ -22,55 +22,73 @@ from swiftdask.tensor.base import Tensor
 # A total counts as a power of itself, times a power of the share of samples that hold its label. The offset
 # to that share keeps the rarest labels from outweighing the rest.
 _TOTAL_POWER, _SHARE_POWER, _SHARE_OFFSET = 0.4, -0.7, 0.05
-# The part of the fitted rows' spread that predictions keep. With all of it, many would be cut off at zero.
-_SPREAD = 0.4
+# A root below zero is cut off, and what it said is lost. All are raised until only this share of them is.
+# Shrinking them towards their means would do that too, but would give rare groups to the large components.
+_CUT_OFF = 0.05
 _SPARE_AXES = 10
 
 
-class Encoder(TypedDict):
-    """An affine map to the roots of a sample's shares. A model stores it as it is.
+class Weighing(TypedDict):
+    """How one mode's totals become features.
 
     Attributes
     ----------
     rarities
-        For each mode but the samples', the weight of each label. It is zero if the label was not seen.
-    slopes, intercept
-        A (size, rank) matrix for each of those modes, and what is added to their products.
+        The weight of each label. It is zero if the label was not seen.
+    typical_count
+        The number of labels in the median sample.
     """
 
-    rarities: list[Floats]
+    rarities: Floats
+    typical_count: float
+
+
+class Encoder(TypedDict):
+    """An affine map from features to the roots of a sample's shares. A model stores it as it is.
+
+    Attributes
+    ----------
+    weighings, slopes
+        For each mode but the samples', its features, and the (size, rank) matrix that multiplies them.
+    intercept
+        What is added to those products.
+    """
+
+    weighings: list[Weighing]
     slopes: list[Floats]
     intercept: Floats
 
 
 class SemanticSpace(NamedTuple):
-    """The directions in which the samples' weighted totals by label vary most.
+    """The directions in which the samples' features vary most.
 
     Attributes
     ----------
-    rarities, axes
-        For each mode but the samples', the weight of each label, and its part in each direction.
+    weighings, axes
+        For each mode but the samples', its features, and each label's part in each direction.
     samples, points
         The samples from which the space was learnt, and their coordinates in it.
     """
 
-    rarities: list[Floats]
+    weighings: list[Weighing]
     axes: list[Floats]
     samples: Indices
     points: Floats
 
     @classmethod
     def of(cls, tensor: Tensor, dimensions: int, runner: Runner) -> "SemanticSpace | None":
-        """Learn the space from a sketch, unless that is empty. It depends on neither a seed nor the scale."""
+        """Learn the space from a sketch, if that holds anything. No seed and no scale changes it."""
         drawn = topic_sketch(tensor, 0, runner, np.random.default_rng(0))
         if len(drawn.values) == 0:
             return None
         samples, *seen = drawn.indices
-        rarities, features = [np.zeros(size) for size in tensor.shape[1:]], []
-        for mode, (rarity, labels) in enumerate(zip(rarities, seen, strict=True), start=1):
-            totals = drawn.marginal(0, mode)
-            rarity[labels] = (np.bincount(totals.indices) / len(samples) + _SHARE_OFFSET) ** _SHARE_POWER
-            features.append(_features(totals, rarity[labels]))
+        weighings, features = [], []
+        for mode, labels in enumerate(seen, start=1):
+            totals, rarities = drawn.marginal(0, mode), np.zeros(tensor.shape[mode])
+            rarities[labels] = (np.bincount(totals.indices) / len(samples) + _SHARE_OFFSET) ** _SHARE_POWER
+            typical_count = float(np.median(np.diff(totals.indptr)))
+            weighings.append(Weighing(rarities=rarities, typical_count=typical_count))
+            features.append(_features(totals, rarities[labels], typical_count))
         stacked = scipy.sparse.hstack(features, format="csr")
         directions = _principal_directions(stacked, dimensions)
 
@@ -78,7 +96,7 @@ class SemanticSpace(NamedTuple):
         parts = np.split(directions, np.cumsum([len(labels) for labels in seen[:-1]]))
         for whole, labels, part in zip(axes, seen, parts, strict=True):
             whole[labels] = part
-        return cls(rarities, axes, samples, stacked @ directions)
+        return cls(weighings, axes, samples, stacked @ directions)
 
     def encoder(self, model: CPModel) -> Encoder:
         """Turn, scale and shift the space so that its samples lie nearest the roots of their shares."""
@@ -87,28 +105,32 @@ class SemanticSpace(NamedTuple):
         centre, mean_roots = self.points.mean(axis=0), roots.mean(axis=0)
         points, roots = self.points - centre, roots - mean_roots
         left, _, right = np.linalg.svd(points.T @ roots, full_matrices=False)
-        # Rows of unit length that differ by less than this are alike but for rounding.
+        # Features of about unit length that differ by less than this are alike but for rounding.
         extent = max(float(np.linalg.norm(points)), 1e-6 * np.sqrt(len(points)))
-        turn = left @ right * (_SPREAD * np.linalg.norm(roots) / extent)
+        turn = left @ right * (np.linalg.norm(roots) / extent)
+        lift = max(-np.quantile(points @ turn + mean_roots, _CUT_OFF), 0)
         slopes = [axes @ turn for axes in self.axes]
-        return Encoder(rarities=self.rarities, slopes=slopes, intercept=mean_roots - centre @ turn)
+        return Encoder(weighings=self.weighings, slopes=slopes, intercept=mean_roots + lift - centre @ turn)
 
 
 def encoded_rows(encoder: Encoder, tensor: Tensor, runner: Runner) -> Floats:
     """Return each sample's shares, up to a scale. One that holds no label of the encoder's gets zeros."""
     roots = np.zeros((tensor.shape[0], len(encoder["intercept"])))
-    for mode, parts in enumerate(zip(encoder["rarities"], encoder["slopes"], strict=True), start=1):
+    for mode, parts in enumerate(zip(encoder["weighings"], encoder["slopes"], strict=True), start=1):
         for samples, rows in fold_samples(tensor, mode, runner, partial(_products, *parts), operator.iadd):
             roots[samples] += rows
     roots[roots.any(axis=1)] += encoder["intercept"]
     return np.square(np.maximum(roots, 0, out=roots), out=roots)
 
 
-def _features(totals: Sparse, rarity: Floats) -> Sparse:
+def _features(totals: Sparse, rarities: Floats, typical_count: float) -> Sparse:
+    """Weigh and normalise each sample's totals, and shrink those of a sample that holds few labels."""
     weighted = totals.power(_TOTAL_POWER)
-    weighted.data *= rarity[weighted.indices]
+    weighted.data *= rarities[weighted.indices]
     weighted.eliminate_zeros()
-    return unit_rows(weighted)
+    features, counts = unit_rows(weighted), np.diff(weighted.indptr)
+    features.data *= np.repeat(np.sqrt(counts / (counts + typical_count)), counts)
+    return features
 
 
 def _principal_directions(rows: Sparse, count: int) -> Floats:
@@ -126,6 +148,6 @@ def _principal_directions(rows: Sparse, count: int) -> Floats:
 
 
 def _products(
-    rarity: Floats, slopes: Floats, samples: Indices, totals: Sparse
+    weighing: Weighing, slopes: Floats, samples: Indices, totals: Sparse
 ) -> list[tuple[Indices, Floats]]:
-    return [(samples, _features(totals, rarity) @ slopes)]
+    return [(samples, _features(totals, **weighing) @ slopes)]

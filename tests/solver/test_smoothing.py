@@ -29,12 +29,20 @@ def test_smoothed_rows_name_the_profile_and_do_not_depend_on_the_batch(smoothed)
     tensor, kinds = paired_labels(100, seed=1)
     dense = np.concatenate([tensor.to_dense(), np.zeros((1, 60, 50))])
     rows = smoothed.transform(dense)
-    assert smoothed.smoothing_ == 500
+    assert smoothed.smoothing_ == 200
     assert (
         np.mean((TRUTH[1].T @ smoothed.factors_[1]).argmax(axis=0)[rows[:-1].argmax(axis=1)] == kinds) > 0.8
     )
     assert not rows[-1].any()
     np.testing.assert_allclose(np.vstack([smoothed.transform(one[None]) for one in dense[-4:]]), rows[-4:])
+
+
+def test_members_of_small_groups_are_not_given_to_a_large_one():
+    tensor, kinds = paired_labels(1500, chances=[0.7, 0.15, 0.1, 0.05])
+    model = sd.SWIFT(4, init=[np.eye(4)[kinds] + 0.01, *TRUTH[1:]]).fit(tensor)
+    profiles = (TRUTH[1].T @ model.factors_[1]).argmax(axis=0)
+    is_right = profiles[model.transform(tensor).argmax(axis=1)] == kinds
+    assert min(is_right[kinds == kind].mean() for kind in range(4)) > 0.85
 
 
 def test_the_prior_fades_as_a_sample_has_more_nonzeros(smoothed):
@@ -58,14 +66,19 @@ def test_the_encoder_is_a_principal_component_analysis_turned_to_face_the_fit():
     tensor = sd.SparseTensor(np.argwhere(dense), dense[dense > 0], dense.shape)
     model = sd.SWIFT(3, smoothing=1).fit(tensor)
 
-    totals = [dense.sum(axis=2), dense.sum(axis=1)]
-    features = np.hstack([normalize(t**0.4 * ((t > 0).mean(axis=0) + 0.05) ** -0.7) for t in totals])
+    def weighed(totals):
+        counts = (totals > 0).sum(axis=1, keepdims=True)
+        rows = normalize(totals**0.4 * ((totals > 0).mean(axis=0) + 0.05) ** -0.7)
+        return rows * np.sqrt(counts / (counts + np.median(counts)))
+
+    features = np.hstack([weighed(dense.sum(axis=2)), weighed(dense.sum(axis=1))])
     points = PCA(3).fit_transform(features)
     points *= points.std(axis=0) ** 0.5
     roots = np.sqrt(normalize(model.factors_[0] * model.weights_, "l1"))
     centred = roots - roots.mean(axis=0)
     turned = points @ orthogonal_procrustes(points, centred)[0]
-    expected = roots.mean(axis=0) + 0.4 * turned * centred.std() / turned.std()
+    expected = roots.mean(axis=0) + turned * centred.std() / turned.std()
+    expected -= min(np.quantile(expected, 0.05), 0)
     np.testing.assert_allclose(encoded(model, tensor), np.maximum(expected, 0) ** 2, atol=1e-9)
 
 
