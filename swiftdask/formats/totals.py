@@ -13,8 +13,12 @@ from swiftdask.native.arrays import Array, Floats, Indices
 logger = logging.getLogger(__name__)
 
 _TOTAL = r"(?i)(grand |sub[ -]?)?totals?:?"
-# These are labels in their own right too, as ALL is a leukaemia, so they count only as the last row's sample.
+# These are labels in their own right too, as ALL is a leukaemia, so they take more evidence.
 _TOTAL_OR_ALL = _TOTAL + "|(sum|all):?"
+# What stands for "every label" in a row of SQL's ROLLUP or CUBE, or of a pivot table's margins.
+_EVERY_LABEL = _TOTAL_OR_ALL + r"|null|\(null\)|\\N"
+# A batch may begin and end within a group of rows.
+_CUT_GROUPS = 2
 
 
 def ends_in_total(labels: Sequence[pd.Index], codes: Sequence[Indices], values: Floats, above: float) -> bool:
@@ -34,11 +38,23 @@ def ends_in_total(labels: Sequence[pd.Index], codes: Sequence[Indices], values: 
 
 
 def subtotal_rows(labels: Sequence[pd.Index], codes: Sequence[Indices], values: Floats) -> Array:
-    """Return the positions of the rows that are called totals, if they add up the other rows. Else none."""
-    is_called = np.zeros(len(values), dtype=bool)
-    for index, column in zip(labels, codes, strict=True):
-        if index.dtype == "str" and (named := index.str.fullmatch(_TOTAL)).any():
-            is_called |= named[column]
+    """Return the positions of some rows that are totals of others, if there are any."""
+    rows = _totals_of_runs(_marks(_TOTAL, labels, codes), values)
+    return rows if len(rows) else _totals_of_groups(_marks(_EVERY_LABEL, labels, codes), codes, values)
+
+
+def _marks(pattern: str, labels: Sequence[pd.Index], codes: Sequence[Indices]) -> Array:
+    """Say for each mode and row whether its label matches."""
+    marks = np.zeros((len(codes), len(codes[0])), dtype=bool)
+    for marked, index, column in zip(marks, labels, codes, strict=True):
+        if index.dtype == "str" and (matches := index.str.fullmatch(pattern)).any():
+            marked[:] = matches[column]
+    return marks
+
+
+def _totals_of_runs(marks: Array, values: Floats) -> Array:
+    """Return the marked rows, if each adds up the rows before it, those after it, or all of them."""
+    is_called = marks.any(axis=0)
     rows = np.flatnonzero(is_called)
     if not 0 < len(rows) < len(values) - 1:
         return rows[:0]
@@ -46,8 +62,25 @@ def subtotal_rows(labels: Sequence[pd.Index], codes: Sequence[Indices], values: 
     totals, ends = values[rows], running[rows]
     closes, opens = np.diff(ends, prepend=0), np.diff(ends, append=running[-1])
     adds_up = _equal(totals, closes) | _equal(totals, opens) | _equal(totals, running[-1])
-    # A batch may begin and end within a group of rows.
-    return rows if (adds_up[1:-1] if len(rows) > 3 else adds_up).all() else rows[:0]
+    return rows if (adds_up[1:-1] if len(rows) > _CUT_GROUPS + 1 else adds_up).all() else rows[:0]
+
+
+def _totals_of_groups(marks: Array, codes: Sequence[Indices], values: Floats) -> Array:
+    """Return the rows with some modes marked, if they add up the plain rows that share their other labels."""
+    is_plain = ~marks.any(axis=0)
+    marked = np.flatnonzero(~is_plain)
+    for modes, among in pd.DataFrame(marks[:, marked].T).groupby([*range(len(codes))]).indices.items():
+        rows = marked[among]
+        # Sums of groups hold about the table's mass, which spares most tables with gaps the grouping.
+        if values[rows].sum() < values.sum(where=is_plain) / 2:
+            continue
+        keys = pd.DataFrame(np.where(np.array(modes)[:, None], 0, codes).T)
+        groups = keys.groupby(list(keys), sort=False).ngroup().to_numpy()
+        sizes, summed = np.bincount(groups, is_plain), np.bincount(groups, values * is_plain)
+        adds_up = _equal(np.bincount(groups[rows], values[rows], len(sizes)), summed)
+        if np.sum(~adds_up) <= min(_CUT_GROUPS, np.sum(adds_up & (sizes > 1)) - _CUT_GROUPS):
+            return rows[adds_up[groups[rows]]]
+    return marked[:0]
 
 
 def without_total(table: pd.DataFrame) -> pd.DataFrame:

@@ -215,6 +215,33 @@ def test_subtotals_never_count_twice(saved, rows, first):
         read(saved("\n".join(["patient,drug,dose", *rows.split()])))
 
 
+SALES = pd.DataFrame(
+    np.random.default_rng(0).integers([4, 3, 3, 1], [8, 6, 6, 9], (60, 4)),
+    columns=["shop", "day", "item", "n"],
+)
+
+
+@pytest.mark.parametrize("marker", ["NULL", "\\N", "(null)", "All", "Total"])
+@pytest.mark.parametrize("is_shuffled", [False, True])
+@pytest.mark.parametrize("sets", [["shop day", "shop", ""], ["shop item"], ["day"]], ids=str)
+def test_the_totals_of_a_rollup_never_count_twice(saved, marker, is_shuffled, sets):
+    text = SALES.astype(dict.fromkeys(["shop", "day", "item"], "str")).assign(everything=0)
+    levels = [["shop", "day", "item"], *(keys.split() or ["everything"] for keys in sets)]
+    table = pd.concat(text.groupby(keys, as_index=False)["n"].sum() for keys in levels)
+    table = table.drop(columns="everything", errors="ignore").fillna(marker)
+    table = table.sample(frac=1, random_state=0) if is_shuffled else table.sort_values(levels[0])
+    with pytest.raises(ValueError, match="n is a total of other rows"):
+        sd.read(saved(table.to_csv(index=False)), "shop,day,item", "n")
+
+
+@pytest.mark.parametrize("marker", ["NULL", "All"])
+@pytest.mark.parametrize("share", [0.05, 0.5, 0.95])
+def test_unknown_labels_are_not_taken_for_a_rollup(saved, marker, share):
+    is_unknown = np.random.default_rng(1).random(len(SALES)) < share
+    table = SALES.assign(item=SALES["item"].astype("str").mask(is_unknown, marker))
+    assert sd.read(saved(table.to_csv(index=False)), "shop,day,item", "n").sum() == SALES["n"].sum()
+
+
 @pytest.mark.parametrize(
     ("last", "kept"), [("Total,,3,30", 2), ("Total,,3,31", 3), ("All,leukaemia,3,30", 3)]
 )
