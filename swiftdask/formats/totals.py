@@ -39,8 +39,13 @@ def ends_in_total(labels: Sequence[pd.Index], codes: Sequence[Indices], values: 
 
 def subtotal_rows(labels: Sequence[pd.Index], codes: Sequence[Indices], values: Floats) -> Array:
     """Return the positions of some rows that are totals of others, if there are any."""
-    rows = _totals_of_runs(_marks(_TOTAL, labels, codes), values)
-    return rows if len(rows) else _totals_of_groups(_marks(_EVERY_LABEL, labels, codes), codes, values)
+    totals, every = _marks(_TOTAL, labels, codes), _marks(_EVERY_LABEL, labels, codes)
+    if not every.any():
+        return np.empty(0, int)
+    # A grand total may add up other batches too, so it need only be no less than this one.
+    is_grand = totals.any(axis=0) & every.all(axis=0) & (values >= values.sum(where=~every.any(axis=0)))
+    found = _totals_of_runs(totals, values), _totals_of_groups(every, codes, values), np.flatnonzero(is_grand)
+    return np.unique(np.concatenate(found))
 
 
 def _marks(pattern: str, labels: Sequence[pd.Index], codes: Sequence[Indices]) -> Array:
@@ -97,7 +102,7 @@ def without_total(table: pd.DataFrame) -> pd.DataFrame:
     return table
 
 
-def _equal(stated: Floats | float, summed: Floats | float) -> Array:
+def _equal(stated: Array | float, summed: Array | float) -> Array:
     return np.asarray(np.isclose(stated, summed, rtol=1e-4, atol=0))
 
 

@@ -208,6 +208,7 @@ def test_a_total_is_no_event_when_rows_are_counted(saved):
         ("1,a,2 1,b,3 1,Total,5 2,a,1 2,Total,1 Total,Total,6", 3),
         ("1,Subtotal,5 1,a,2 1,b,3 2,Subtotal,1 2,a,1", 1),
         ("Total,All,6 1,a,2 1,b,3 2,a,1", 1),
+        ("Total,All,600 1,a,2 1,b,3 2,a,1", 1),  # As in the first batch of a long table.
     ],
 )
 def test_subtotals_never_count_twice(saved, rows, first):
