@@ -14,7 +14,7 @@ from swiftdask.costs import marginals
 from swiftdask.costs.base import Cost, DenseCost, NeighbourCost
 from swiftdask.costs.given import Identity, Uniform
 from swiftdask.costs.marginals import Sparse
-from swiftdask.costs.neighbours import nearest, nearest_rows
+from swiftdask.costs.neighbours import nearest, nearest_rows, within
 from swiftdask.costs.notes import sampled_moves
 from swiftdask.costs.recipe import LONGEST_DENSE, NEIGHBOURS, Mode, Recipe, check_count
 from swiftdask.costs.structured import CosineCost
@@ -108,7 +108,7 @@ class Embedding(Recipe):
 
 
 def automatic_cost(mode: Mode, *, is_sparing: bool = False) -> Cost | None:
-    """Return what ``"auto"`` gives a mode. A sparing cost is a neighbour graph, however short the mode."""
+    """Return what ``"auto"`` gives a mode. A sparing cost is a graph of near twins, on any mode."""
     if mode.number == 0:
         return None
     # Free moves would let the model put a fibre's mass anywhere, and leave this mode's factor undetermined.
@@ -117,7 +117,9 @@ def automatic_cost(mode: Mode, *, is_sparing: bool = False) -> Cost | None:
         holders = marginals.holder_counts(_source(mode), mode.number, mode.runner)
         if np.median(holders[holders > 0]) > (1 - _ALIKE) * mode.tensor.shape[0]:
             return replace(Identity().build(mode), description=f"identity, {reason}")
-        return _beyond_chance(Cosine().graph(mode, min(NEIGHBOURS, mode.size)), holders, mode.tensor.shape[0])
+        graph = Cosine().graph(mode, min(NEIGHBOURS, mode.size))
+        graph = _beyond_chance(graph, holders, mode.tensor.shape[0])
+        return within(graph, _GRAPH_SCALE / 2) if is_sparing else graph
     cost = Cosine().build(mode)
     if mode.size > 1 and np.median(sampled_moves(cost)) < _ALIKE:
         return replace(Uniform().build(mode), description=f"uniform, {reason}")

@@ -5,6 +5,7 @@ neighbours, and a model would pile their mass on those.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 
@@ -61,6 +62,16 @@ def nearest_rows(vectors: Sparse, k: int, runner: Runner, description: str) -> N
     parts = runner.map(search, list(pairwise(np.unique([0, *cuts, size]).tolist())))
     found, cosines = (np.concatenate(part)[np.argsort(order)] for part in zip(*parts, strict=True))
     return _graph(order[found], np.where(cosines > 0, np.maximum(1 - cosines, 0), np.inf), description)
+
+
+def within(graph: NeighbourCost, limit: float) -> NeighbourCost:
+    """Return `graph` without its moves that cost over `limit`, and no wider than the others need."""
+    costs = np.where(graph.costs > limit, np.inf, graph.costs)[:, 1:]
+    # One place stays even if it is unused, as a graph without any stands for the identity.
+    kept = np.argsort(costs, axis=1, kind="stable")[:, : np.isfinite(costs).sum(axis=1).max(initial=1)]
+    others, costs = (np.take_along_axis(part, kept, axis=1) for part in (graph.neighbours[:, 1:], costs))
+    description = f"the moves of up to {limit:g} among {graph.description}"
+    return replace(_graph(others, costs, "", graph.costs[:, 0]), description=description)
 
 
 def _search_order(vectors: Sparse, lengths: Array) -> Array:

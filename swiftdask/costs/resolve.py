@@ -101,7 +101,9 @@ def resolve_costs(
         except ValueError as error:
             raise ValueError(f"The cost of mode {mode.name!r}: {error}") from None
         logger.info("Cost of %s: %s", mode.name, "none" if cost is None else cost.description)
-        if cost is not None and rho is not None:
+        # An automatic graph is meant to move little, so its scale is nothing to warn of.
+        is_automatic_graph = isinstance(cost, NeighbourCost) and isinstance(entry, str) and entry == "auto"
+        if cost is not None and rho is not None and not is_automatic_graph:
             if mode.size > LONGEST_DENSE and not isinstance(cost, NeighbourCost):
                 logger.info("A full cost is slow on so long a mode. Its neighbours would be far faster.")
             warn_of_scale(cost, mode.name, rho, lam)

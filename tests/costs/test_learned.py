@@ -103,3 +103,14 @@ def test_an_automatic_graph_prices_twins_low_and_labels_that_meet_by_chance_high
     assert costs[0, 1] == pytest.approx(10, rel=0.1)
     assert costs[4, 5] == pytest.approx(10, rel=1e-2)
     assert not costs.diagonal().any()
+
+
+def test_a_sparing_cost_allows_only_the_moves_between_twins(resolve):
+    held = np.random.default_rng(0).random((500, 30)) < 0.3
+    held[:, 7] = held[:, 20] = held[:, 2]
+    graph = resolve("auto", as_tensor(held), is_sparing=True)[1]
+    is_twin = np.isin(np.arange(30), [2, 7, 20])
+    assert graph.costs.shape == (30, 3)
+    np.testing.assert_array_equal(
+        np.isfinite(graph.to_dense()), np.outer(is_twin, is_twin) | np.eye(30, dtype=bool)
+    )

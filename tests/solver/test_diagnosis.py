@@ -80,6 +80,20 @@ def test_only_automatic_costs_on_independent_events_become_graphs():
     )
 
 
+@pytest.mark.filterwarnings("error::swiftdask.costs.notes.CostWarning")
+@pytest.mark.parametrize("size", [1, 2, 3])
+def test_independent_events_may_have_a_tiny_mode_and_a_low_lam(size):
+    tensor, truth = planted((400, 300, size), 4000, 3)
+    model = sd.SWIFT(3, lam=(0.3, 100)).fit(tensor)
+    assert isinstance(model.costs_[2], NeighbourCost)
+    assert match_score(model.factors_, truth) > match_score(sd.CPAPR(3).fit(tensor).factors_, truth) - 0.01
+
+
+def test_transfers_on_independent_events_are_few():
+    moved = sd.transfers(sd.SWIFT(4).fit(EVENTS), EVENTS, 1, component=0)
+    assert moved["mass"].sum() < 0.01 * EVENTS.sum()
+
+
 def test_the_cap_keeps_outliers_from_taking_components():
     noisy = with_outliers(EVENTS)
     model = sd.SWIFT(4).fit(noisy)
