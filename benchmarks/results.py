@@ -7,6 +7,7 @@ their own, so a run that is stopped goes on where it was. Delete the files to me
 """
 
 import argparse
+import itertools
 import re
 import warnings
 from functools import cache, partial
@@ -16,8 +17,8 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GridSearchCV, StratifiedKFold, cross_val_score
+from sklearn.linear_model import LogisticRegressionCV
+from sklearn.model_selection import StratifiedKFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
@@ -80,17 +81,17 @@ def protocol_scores(folder, data, name, **options):
     return sd.compare(tensor, outcomes, models=models, groups=groups, **options).scores
 
 
-def held_out_score(model, tensor, outcomes):
+def held_out_score(model, tensor, outcomes, shuffle):
     """Train on four folds and score the fifth, with a ridge logistic regression tuned inside the four."""
     metric = "average_precision" if outcomes.nunique() == 2 else "accuracy"
-    regression = GridSearchCV(
-        LogisticRegression(max_iter=500), {"C": [0.01, 0.1, 1]}, scoring="neg_log_loss", cv=3
+    regression = LogisticRegressionCV(
+        l1_ratios=[0], scoring="accuracy", max_iter=1000, use_legacy_attributes=False
     )
     if model is None:
         tensor, steps = marginal_shares(tensor).toarray(), []
     else:
         steps = [model, FunctionTransformer(root_shares)]
-    folds = StratifiedKFold(5, shuffle=True, random_state=0)
+    folds = StratifiedKFold(5, shuffle=True, random_state=shuffle)
     pipeline = make_pipeline(*steps, StandardScaler(), regression)
     return cross_val_score(
         pipeline, tensor, outcomes.to_numpy(), scoring=metric, cv=folds, error_score="raise"
@@ -98,7 +99,12 @@ def held_out_score(model, tensor, outcomes):
 
 
 def default_scores(folder, name):
-    model = {"SWIFT": sd.SWIFT(), "CP-APR": sd.CPAPR(), "The marginals": None}.get(name, MODELS.get(name))
+    model = {
+        "SWIFT": sd.SWIFT(),
+        "SWIFT, the prior alone": sd.SWIFT(smoothing=1e9),
+        "CP-APR": sd.CPAPR(),
+        "The marginals": None,
+    }.get(name, MODELS.get(name))
     tasks = {
         "BBC, R=5": ("bbc", range(3), 5, 0),
         "BBC, R=40": ("bbc", range(3), 40, 0),
@@ -107,10 +113,10 @@ def default_scores(folder, name):
     }
     rows = []
     for task, (data, seeds, rank, noise) in tasks.items():
-        for seed in seeds:
+        for seed, shuffle in itertools.product(seeds, range(3)):
             tensor, outcomes, _ = dataset(folder, data, seed)
             ranked = model and clone(model).set_params(rank=rank, n_jobs=1)
-            rows.append((name, task, held_out_score(ranked, sd.with_noise(tensor, noise), outcomes)))
+            rows.append((name, task, held_out_score(ranked, sd.with_noise(tensor, noise), outcomes, shuffle)))
     return pd.DataFrame(rows, columns=["model", "task", "score"])
 
 
@@ -118,7 +124,7 @@ def recovery_scores(folder, name):
     model = {
         "SWIFT": sd.SWIFT(),
         "CP-APR": sd.CPAPR(),
-        "SWIFT, identity costs": sd.SWIFT(costs={1: "identity", 2: "identity"}),
+        "SWIFT, cosine costs": sd.SWIFT(costs={1: "cosine", 2: "cosine"}),
     }[name]
     rows = []
     for law in LAWS:
@@ -172,12 +178,19 @@ def markdown(table):
 # For each table: its models, the scores of one of them, and the table of all their scores.
 EXPERIMENTS = {
     "defaults": (
-        ["SWIFT", "SWIFT, no cap or smoothing", "Poisson CP, cap and smoothing", "CP-APR", "The marginals"],
+        [
+            "SWIFT",
+            "SWIFT, no cap or smoothing",
+            "SWIFT, the prior alone",
+            "Poisson CP, cap and smoothing",
+            "CP-APR",
+            "The marginals",
+        ],
         default_scores,
         task_table,
     ),
     "recovery": (
-        ["SWIFT", "SWIFT, identity costs", "CP-APR"],
+        ["SWIFT", "SWIFT, cosine costs", "CP-APR"],
         recovery_scores,
         partial(task_table, rows="task", columns="model"),
     ),

@@ -70,7 +70,7 @@ def within(graph: NeighbourCost, limit: float) -> NeighbourCost:
     # One place stays even if it is unused, as a graph without any stands for the identity.
     kept = np.argsort(costs, axis=1, kind="stable")[:, : np.isfinite(costs).sum(axis=1).max(initial=1)]
     others, costs = (np.take_along_axis(part, kept, axis=1) for part in (graph.neighbours[:, 1:], costs))
-    description = f"the moves of up to {limit:g} among {graph.description}"
+    description = f"{graph.description}, without the moves that cost over {limit:g}"
     return replace(_graph(others, costs, "", graph.costs[:, 0]), description=description)
 
 
