@@ -62,7 +62,7 @@ def test_a_cost_takes_the_form_that_was_foreseen(size, entry):
     ],
 )
 def test_the_planned_memory_is_about_what_a_fit_allocates(shape, entries, settings):
-    tensor, costs = scattered(shape, entries), {1: "cosine", 2: "cosine"}
+    tensor, costs = scattered(shape, entries), {1: "cosine", 2: "uniform"}
     model = sd.SWIFT(costs=costs, init="random", max_iter=3, n_jobs=1, **settings)
     model.fit(scattered((5, 5, 5), 20))  # Imports and compilation are counted under "Python".
     planned = sum(nbytes for use, nbytes in model.plan(tensor).driver_bytes.items() if use != "Python")
