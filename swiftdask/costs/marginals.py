@@ -71,6 +71,14 @@ def sample_marginal(
     return scipy.sparse.csr_array((stacked.data, stacked.indices, offsets), shape=shape)
 
 
+def add_by_sample(
+    tensor: Tensor, mode: int, runner: Runner, function: Callable[[Sparse], Floats], sums: Floats
+) -> None:
+    """Add to each sample's row of `sums` what `function` makes of its row of a mode's marginal."""
+    for samples, rows in fold_samples(tensor, mode, runner, partial(_mapped, function), operator.iadd):
+        sums[samples] += rows
+
+
 def holder_counts(tensor: Tensor, mode: int, runner: Runner) -> Array:
     """Count the samples that hold each index of a mode."""
     return fold_samples(tensor, mode, runner, _column_counts, operator.iadd)
@@ -161,6 +169,12 @@ def _listed(
     select: Callable[[Indices, Sparse], Sparse] | None, samples: Indices, rows: Sparse
 ) -> list[tuple[Indices, Sparse]]:
     return [(samples, rows if select is None else select(samples, rows))]
+
+
+def _mapped(
+    function: Callable[[Sparse], Floats], samples: Indices, rows: Sparse
+) -> list[tuple[Indices, Floats]]:
+    return [(samples, function(rows))]
 
 
 def _column_counts(samples: Indices, rows: Sparse) -> Array:

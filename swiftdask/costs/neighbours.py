@@ -5,7 +5,6 @@ neighbours, and a model would pile their mass on those.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 
@@ -65,13 +64,20 @@ def nearest_rows(vectors: Sparse, k: int, runner: Runner, description: str) -> N
 
 
 def within(graph: NeighbourCost, limit: float) -> NeighbourCost:
-    """Return `graph` without its moves that cost over `limit`, and no wider than the others need."""
-    costs = np.where(graph.costs > limit, np.inf, graph.costs)[:, 1:]
-    # One place stays even if it is unused, as a graph without any stands for the identity.
-    kept = np.argsort(costs, axis=1, kind="stable")[:, : np.isfinite(costs).sum(axis=1).max(initial=1)]
-    others, costs = (np.take_along_axis(part, kept, axis=1) for part in (graph.neighbours[:, 1:], costs))
-    description = f"{graph.description}, without the moves that cost over {limit:g}"
-    return replace(_graph(others, costs, "", graph.costs[:, 0]), description=description)
+    """Return `graph` without its moves that cost over `limit`, and no wider than the others need.
+
+    Staying in place must be free, so that each index remains its own first neighbour.
+    """
+    is_kept = graph.costs <= limit
+    own = graph.neighbours[:, :1]
+    neighbours, costs = np.where(is_kept, graph.neighbours, own), np.where(is_kept, graph.costs, np.inf)
+    # One move's place stays even if it is unused, as a graph without any stands for the identity.
+    places = np.argsort(costs, axis=1, kind="stable")[:, : is_kept.sum(axis=1).max(initial=2)]
+    return NeighbourCost(
+        np.take_along_axis(neighbours, places, axis=1),
+        np.take_along_axis(costs, places, axis=1),
+        f"{graph.description}, without the moves that cost over {limit:g}",
+    )
 
 
 def _search_order(vectors: Sparse, lengths: Array) -> Array:

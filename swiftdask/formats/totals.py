@@ -39,9 +39,10 @@ def ends_in_total(labels: Sequence[pd.Index], codes: Sequence[Indices], values: 
 
 def subtotal_rows(labels: Sequence[pd.Index], codes: Sequence[Indices], values: Floats) -> Array:
     """Return the positions of some rows that are totals of others, if there are any."""
-    totals, every = _marks(_TOTAL, labels, codes), _marks(_EVERY_LABEL, labels, codes)
+    every = _marks(_EVERY_LABEL, labels, codes)
     if not every.any():
         return np.empty(0, int)
+    totals = _marks(_TOTAL, labels, codes)
     # A grand total may add up other batches too, so it need only be no less than this one.
     is_grand = totals.any(axis=0) & every.all(axis=0) & (values >= values.sum(where=~every.any(axis=0)))
     found = _totals_of_runs(totals, values), _totals_of_groups(every, codes, values), np.flatnonzero(is_grand)

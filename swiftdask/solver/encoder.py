@@ -4,7 +4,6 @@ It is a latent semantic analysis of the samples' totals by label, turned to face
 regression on every label would reproduce the fit's rows more closely, and their noise with them.
 """
 
-import operator
 from functools import partial
 from typing import NamedTuple, TypedDict
 
@@ -12,7 +11,7 @@ import numpy as np
 import scipy.sparse
 from sklearn.utils.extmath import randomized_svd
 
-from swiftdask.costs.marginals import Sparse, fold_samples, unit_rows
+from swiftdask.costs.marginals import Sparse, add_by_sample, unit_rows
 from swiftdask.native.arrays import Floats, Indices
 from swiftdask.runners.base import Runner
 from swiftdask.solver.model import CPModel
@@ -117,8 +116,7 @@ def encoded_rows(encoder: Encoder, tensor: Tensor, runner: Runner) -> Floats:
     """Return each sample's shares, up to a scale. One that holds no label of the encoder's gets zeros."""
     roots = np.zeros((tensor.shape[0], len(encoder["intercept"])))
     for mode, parts in enumerate(zip(encoder["weighings"], encoder["slopes"], strict=True), start=1):
-        for samples, rows in fold_samples(tensor, mode, runner, partial(_products, *parts), operator.iadd):
-            roots[samples] += rows
+        add_by_sample(tensor, mode, runner, partial(_products, *parts), roots)
     roots[roots.any(axis=1)] += encoder["intercept"]
     return np.square(np.maximum(roots, 0, out=roots), out=roots)
 
@@ -147,7 +145,6 @@ def _principal_directions(rows: Sparse, count: int) -> Floats:
     return directions
 
 
-def _products(
-    weighing: Weighing, slopes: Floats, samples: Indices, totals: Sparse
-) -> list[tuple[Indices, Floats]]:
-    return [(samples, _features(totals, **weighing) @ slopes)]
+def _products(weighing: Weighing, slopes: Floats, totals: Sparse) -> Floats:
+    products: Floats = _features(totals, **weighing) @ slopes
+    return products

@@ -3,15 +3,15 @@
 Whatever was trained on such a model's embeddings needs it to go on giving the same ones.
 """
 
-import operator
 from functools import partial
 
 import numpy as np
 
-from swiftdask.costs.marginals import Sparse, fold_samples
-from swiftdask.native.arrays import Floats, Indices
+from swiftdask.costs.marginals import Sparse, add_by_sample
+from swiftdask.native.arrays import Floats
 from swiftdask.runners.base import Runner
 from swiftdask.solver.model import CPModel
+from swiftdask.solver.topics import descend
 from swiftdask.tensor.base import Tensor
 
 # Powers that damp a sample's totals by label and a component's loadings, and that favour rare labels.
@@ -30,22 +30,15 @@ def regressed_rows(model: CPModel, tensor: Tensor, runner: Runner) -> Floats:
         rarity = (overall[:, None] + 0.01 / len(overall)) ** -_RARITY_POWER
         profiles = factor**_LOADING_POWER * rarity
         gram += profiles.T @ profiles
-        products = partial(_products, profiles * rarity)
-        for samples, rows in fold_samples(tensor, mode, runner, products, operator.iadd):
-            targets[samples] += rows
+        add_by_sample(tensor, mode, runner, partial(_products, profiles * rarity), targets)
     lengths = np.sqrt(gram.diagonal())
-    return _nonnegative_solution(gram / np.outer(lengths, lengths) + _RIDGE * np.eye(rank), targets / lengths)
-
-
-def _nonnegative_solution(gram: Floats, targets: Floats) -> Floats:
-    """Solve nonnegative least squares for each row by coordinate descent, which the ridge makes quick."""
-    solution = np.zeros(targets.shape[::-1])
-    for _ in range(_SWEEPS):
-        for component, target in enumerate(targets.T):
-            step = (target - gram[component] @ solution) / gram[component, component]
-            np.maximum(solution[component] + step, 0, out=solution[component])
+    gram, targets = gram / np.outer(lengths, lengths) + _RIDGE * np.eye(rank), targets / lengths
+    solution = np.zeros((rank, size))
+    for _ in range(_SWEEPS):  # The ridge makes so few enough.
+        descend(solution, gram, targets.T)
     return solution.T
 
 
-def _products(profiles: Floats, samples: Indices, rows: Sparse) -> list[tuple[Indices, Floats]]:
-    return [(samples, rows.power(_TOTAL_POWER) @ profiles)]
+def _products(profiles: Floats, totals: Sparse) -> Floats:
+    products: Floats = totals.power(_TOTAL_POWER) @ profiles
+    return products

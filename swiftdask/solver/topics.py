@@ -23,8 +23,8 @@ def find_topics(counts: Sparse, rank: int, rng: np.random.Generator) -> tuple[Fl
     topics[:found] = _rotated_axes(weights, found, rng)
     loadings = np.zeros((rank, counts.shape[0]))
     for _ in range(_SWEEPS):
-        _descend(loadings, topics, weights)
-        _descend(topics, loadings, weights.T)
+        descend(loadings, topics @ topics.T, (weights @ topics.T).T)
+        descend(topics, loadings @ loadings.T, (weights.T @ loadings.T).T)
     return loadings.T, topics.T
 
 
@@ -45,9 +45,11 @@ def _rotated_axes(weights: Sparse, rank: int, rng: np.random.Generator) -> Float
     return positive_parts
 
 
-def _descend(factor: Floats, other: Floats, matrix: Sparse) -> None:
-    """Lower the squared error of ``factor.T @ other`` from `matrix`, by one row of `factor` at a time."""
-    targets, gram = (matrix @ other.T).T, other @ other.T
+def descend(factor: Floats, gram: Floats, targets: Floats) -> None:
+    """Move `factor` towards the nonnegative least squares solution of ``gram @ factor = targets``.
+
+    Those are the normal equations. This is one sweep of coordinate descent, by one row at a time.
+    """
     for topic in np.flatnonzero(gram.diagonal() > 0):
         factor[topic] += (targets[topic] - gram[topic] @ factor) / gram[topic, topic]
         np.maximum(factor[topic], 0, out=factor[topic])
