@@ -12,14 +12,14 @@ import pandas as pd
 from scipy.special import entr
 
 from swiftdask.cluster.choice import open_runner
+from swiftdask.cp.calibration import label_totals
+from swiftdask.cp.model import CPModel
+from swiftdask.cp.products import NonzeroWork, Products, bind
 from swiftdask.estimators.alignment import aligned
 from swiftdask.estimators.base import CPEstimator
-from swiftdask.estimators.calibration import label_totals
 from swiftdask.native.arrays import Array, Floats
 from swiftdask.runners.base import Contribution, Rows, Runner
-from swiftdask.solver.baselines.poisson import project_poisson
-from swiftdask.solver.baselines.products import NonzeroWork, Products, bind
-from swiftdask.solver.model import CPModel
+from swiftdask.solver.poisson import project_poisson
 from swiftdask.tensor.base import Tensor, mode_number
 from swiftdask.tensor.blocks import FibreBlock
 from swiftdask.tensor.conversion import as_tensor

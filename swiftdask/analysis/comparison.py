@@ -20,8 +20,8 @@ from swiftdask.analysis.selection import each_warning_once
 from swiftdask.cluster.choice import open_runner
 from swiftdask.estimators.base import CPEstimator
 from swiftdask.estimators.names import ESTIMATORS, named_estimator
+from swiftdask.io.stores.tensor_store import StoredTensor
 from swiftdask.native.arrays import Array
-from swiftdask.storage.tensor_store import StoredTensor
 from swiftdask.tensor.conversion import as_tensor
 from swiftdask.tensor.sparse_tensor import SparseTensor
 

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
-from swiftdask.costs.labels import listing, locate
 from swiftdask.native.arrays import Array
 from swiftdask.tensor.base import is_labelled
+from swiftdask.tensor.labels import listing, locate
 
 logger = logging.getLogger(__name__)
 

@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from swiftdask.analysis import plots
 from swiftdask.analysis.views import Leader, ModeView, Names, mode_views, shortened, similarities
 from swiftdask.estimators.base import CPEstimator
-from swiftdask.storage.locations import Url, locate
+from swiftdask.io.locations import Url, locate
 
 _ALIKE = 0.5
 _MOST_PAIRS = 5

@@ -19,10 +19,10 @@ from swiftdask.analysis.scores import factor_match_score
 from swiftdask.cluster.choice import open_runner
 from swiftdask.estimators.base import CPEstimator
 from swiftdask.estimators.baselines import CPAPR
-from swiftdask.estimators.holdout import dispersion, information_gain, split
 from swiftdask.estimators.swift import SWIFT
 from swiftdask.native.arrays import Floats
 from swiftdask.runners.threads import ThreadRunner
+from swiftdask.solver.holdout import dispersion, information_gain, split
 from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.conversion import as_tensor
 from swiftdask.transport.relaxation import Relaxation

@@ -12,10 +12,9 @@ from scipy.special import softmax
 
 from swiftdask.cluster.choice import open_runner
 from swiftdask.costs.base import Cost, NeighbourCost
+from swiftdask.cp.calibration import label_totals
+from swiftdask.cp.reconstruction import positions_of
 from swiftdask.estimators.alignment import aligned
-from swiftdask.estimators.calibration import label_totals
-from swiftdask.estimators.editing import edited
-from swiftdask.estimators.reconstruction import positions_of
 from swiftdask.estimators.swift import SWIFT
 from swiftdask.native.arrays import Array, Floats, Indices
 from swiftdask.runners.base import Contribution, Rows, Runner
@@ -24,6 +23,7 @@ from swiftdask.tensor.base import Tensor, mode_number
 from swiftdask.tensor.blocks import FibreBlock
 from swiftdask.tensor.conversion import as_tensor
 from swiftdask.tensor.ordering import renumber
+from swiftdask.tensor.views import edited
 from swiftdask.transport.accuracy import Accuracy
 from swiftdask.transport.contraction import TransportWork
 from swiftdask.transport.relaxation import Relaxation

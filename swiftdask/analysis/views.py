@@ -10,13 +10,13 @@ import pandas as pd
 
 from swiftdask.analysis.scores import congruences
 from swiftdask.costs.base import Cost
-from swiftdask.costs.labels import as_numbers, key_column, keyed, listing, locate
 from swiftdask.costs.structured import ArcCost, PointCost
+from swiftdask.cp.summary import leading
 from swiftdask.estimators.base import CPEstimator
-from swiftdask.estimators.display import leading
-from swiftdask.formats.dates import MONTHS, WEEKDAYS
+from swiftdask.io.tables.dates import MONTHS, WEEKDAYS
 from swiftdask.native.arrays import Array, Floats
 from swiftdask.tensor.base import mode_number
+from swiftdask.tensor.labels import as_numbers, key_column, keyed, listing, locate
 
 Names: TypeAlias = Mapping[str, Any]
 """By mode, its display names: a dict or a Series by label, or a table with a column of labels."""

@@ -36,9 +36,9 @@ class Settings:
 
 
 def _start(text: str, source: Source) -> Any:
-    from swiftdask.estimators.exchange import read_ktensor, start_from
     from swiftdask.estimators.persistence import load_model
-    from swiftdask.storage.reading import is_store
+    from swiftdask.io.exchange import read_ktensor, start_from
+    from swiftdask.io.reading import is_store
 
     if text in ("auto", "random"):
         return text
@@ -46,9 +46,9 @@ def _start(text: str, source: Source) -> Any:
 
 
 def _costs(texts: tuple[str, ...], source: Source) -> Any:
-    from swiftdask.costs.specs import parse_cost
-    from swiftdask.formats.numbers import to_numbers
-    from swiftdask.formats.options import ReadOptions
+    from swiftdask.cli.cost_specs import parse_cost
+    from swiftdask.io.tables.numbers import to_numbers
+    from swiftdask.io.tables.options import ReadOptions
 
     if texts in (("auto",), ("cosine",)):
         return texts[0]

@@ -42,8 +42,8 @@ class Outputs:
 
     def write(self, table: Any, plot: Callable[[], Any]) -> None:
         """Write `table`, or the figure that `plot` returns, to each file."""
-        from swiftdask.estimators.exchange import export
-        from swiftdask.storage.locations import locate
+        from swiftdask.io.exchange import export
+        from swiftdask.io.locations import locate
 
         for file in self.files:
             if (suffix := _suffix(file)) in _PICTURES:
@@ -56,7 +56,7 @@ class Outputs:
 
 
 def _suffix(file: str) -> str:
-    from swiftdask.estimators.exchange import TABLE_SUFFIXES, checked_suffix
+    from swiftdask.io.exchange import TABLE_SUFFIXES, checked_suffix
 
     return checked_suffix(file, _PICTURES + TABLE_SUFFIXES)
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from swiftdask.cli.groups import Decorator, by_mode, option_group
-from swiftdask.formats.options import AGGREGATES, CALENDAR_BINS, CYCLE_BINS
+from swiftdask.io.tables.options import AGGREGATES, CALENDAR_BINS, CYCLE_BINS
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -33,13 +33,13 @@ class Source:
 
     @cached_property
     def _tensor(self) -> "Tensor":
-        from swiftdask.storage.reading import read
+        from swiftdask.io.reading import read
 
         return read(self.paths, **self.options)
 
     def read_for(self, model: Any) -> "Tensor":
         """Return the input as a tensor, with a table read as a fitted model's own was."""
-        from swiftdask.storage.reading import holds_tables
+        from swiftdask.io.reading import holds_tables
 
         if not holds_tables(self.paths, encoding=self.options.get("encoding")):
             return self.read()
@@ -50,7 +50,7 @@ class Source:
 
     def read_table(self, path: str) -> "pd.DataFrame":
         """Read another of the user's tables, such as one of costs or outcomes, as text."""
-        from swiftdask.storage.reading import read_table
+        from swiftdask.io.reading import read_table
 
         return read_table(path, encoding=self.options.get("encoding"))
 

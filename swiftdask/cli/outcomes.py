@@ -24,8 +24,8 @@ class OutcomeTable:
 
     def read(self, source: Source, tensor: "Tensor") -> tuple["pd.Series", "pd.Series | None"]:
         """Return the outcomes and any groups, by sample. An outcome is missing if it is empty, NA or NaN."""
-        from swiftdask.costs.labels import key_column
         from swiftdask.tensor.base import is_labelled
+        from swiftdask.tensor.labels import key_column
 
         table, samples = source.read_table(self.path), tensor.labels[tensor.modes[0]]
         table = table.set_index(key_column(table, tensor.modes[0]) or table.columns[0])
@@ -45,7 +45,7 @@ class OutcomeTable:
 
     def _in_order(self, table: "pd.DataFrame", size: int) -> "pd.DataFrame":
         """Sort the table of a tensor without labels. Only a full one shows whether it counts from 0 or 1."""
-        from swiftdask.costs.labels import as_numbers
+        from swiftdask.tensor.labels import as_numbers
 
         table = table.set_axis(as_numbers(table.index)).sort_index()
         if table.index.tolist() not in (list(range(size)), list(range(1, size + 1))):

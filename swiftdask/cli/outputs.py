@@ -11,7 +11,7 @@ import click
 from swiftdask.cli.groups import Command, Decorator
 
 if TYPE_CHECKING:
-    from swiftdask.storage.archive import Kind
+    from swiftdask.io.stores.archive import Kind
 
 
 def output_options(metavar: str, description: str) -> Decorator:
@@ -30,8 +30,8 @@ def check_output(output: str, force: bool, inputs: Sequence[str] = (), kind: "Ki
 
     `kind` is that of a Zarr output, which only ever replaces one of its own kind.
     """
-    from swiftdask.storage import archive
-    from swiftdask.storage.locations import is_remote, locate
+    from swiftdask.io.locations import is_remote, locate
+    from swiftdask.io.stores import archive
 
     location = locate(output)
     read = [locate(source) for source in inputs]

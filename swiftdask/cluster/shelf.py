@@ -16,12 +16,12 @@ from distributed.system import MEMORY_LIMIT
 from swiftdask.cluster.errors import LostError, UnreadableError
 from swiftdask.cluster.memory import ROW_COPIES, Cache, Room, block_room, reuse_scratch_memory, state_room
 from swiftdask.cluster.residents import resident, settle
+from swiftdask.io.errors import StoreError
 from swiftdask.native.arrays import Array, Floats
 from swiftdask.runners.base import BlockWork, Contribution, Gathered, Result, Rows, take_rows
 from swiftdask.runners.threads import ThreadRunner
-from swiftdask.storage.errors import StoreError
-from swiftdask.storage.packing import pack_block, unpack_block
 from swiftdask.tensor.blocks import BlockSource, FibreBlock
+from swiftdask.tensor.packing import pack_block, unpack_block
 
 
 class _Resources:

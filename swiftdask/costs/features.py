@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from swiftdask.costs.base import Cost
-from swiftdask.costs.labels import as_numbers, as_times, finite_numbers, listing, rows_for
 from swiftdask.costs.notes import sampled_moves
 from swiftdask.costs.recipe import Mode, Recipe, check_positive
 from swiftdask.costs.structured import ArcCost, CosineCost, PointCost
 from swiftdask.native.arrays import Floats
+from swiftdask.tensor.labels import as_numbers, as_times, finite_numbers, listing, rows_for
 
 _EARTH_RADIUS_KM = 6371.0088
 _LATITUDE = r"(?i)(?:^|[\W_])lat(?:itude)?(?:$|[\W_])"

@@ -8,10 +8,10 @@ import pandas as pd
 import scipy.sparse
 
 from swiftdask.costs.base import Cost, DenseCost, NeighbourCost
-from swiftdask.costs.labels import finite_numbers, keyed, listing, locate, positions_in
 from swiftdask.costs.recipe import Mode, Recipe, check_positive
 from swiftdask.costs.structured import UniformCost
 from swiftdask.native.arrays import Array, Floats
+from swiftdask.tensor.labels import finite_numbers, keyed, listing, locate, positions_in
 
 _MOST_GRAPH_PLACES = 2**26
 

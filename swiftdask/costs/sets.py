@@ -9,10 +9,10 @@ import pandas as pd
 import scipy.sparse
 
 from swiftdask.costs.base import Cost
-from swiftdask.costs.labels import keyed, listing, locate, require_all, rows_for
 from swiftdask.costs.recipe import Mode, Recipe, check_count
 from swiftdask.costs.structured import SetCost
 from swiftdask.native.arrays import Array
+from swiftdask.tensor.labels import keyed, listing, locate, require_all, rows_for
 
 
 @dataclass(frozen=True, eq=False)

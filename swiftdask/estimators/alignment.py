@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from swiftdask.costs.labels import locate
-from swiftdask.estimators.editing import edited
-from swiftdask.formats.options import ReadOptions
+from swiftdask.io.tables.options import ReadOptions
 from swiftdask.native.arrays import Floats, Indices
 from swiftdask.runners.base import Runner
 from swiftdask.tensor.base import Tensor, is_labelled
+from swiftdask.tensor.labels import locate
 from swiftdask.tensor.sparse_tensor import SparseTensor
+from swiftdask.tensor.views import edited
 
 if TYPE_CHECKING:
     from swiftdask.estimators.base import CPEstimator

@@ -18,20 +18,20 @@ from sklearn.utils._param_validation import Interval
 from sklearn.utils.validation import check_is_fitted
 
 from swiftdask.cluster.choice import is_client, open_runner
+from swiftdask.cp.calibration import calibrated, is_signed, label_totals
+from swiftdask.cp.model import CPModel
+from swiftdask.cp.reconstruction import reconstruct
+from swiftdask.cp.summary import model_html
 from swiftdask.estimators import persistence
 from swiftdask.estimators.alignment import aligned
-from swiftdask.estimators.calibration import calibrated, is_signed, label_totals
-from swiftdask.estimators.display import model_html
-from swiftdask.estimators.holdout import gain_on_new_samples
-from swiftdask.estimators.reconstruction import reconstruct
+from swiftdask.estimators.checkpoints import Checkpoints
+from swiftdask.io.locations import Url
 from swiftdask.native.arrays import Array, Floats
 from swiftdask.runners.base import Runner
 from swiftdask.solver.driver import Observer, Progress, Step, drive
-from swiftdask.solver.model import CPModel
+from swiftdask.solver.holdout import gain_on_new_samples
 from swiftdask.solver.restarts import best_so_far, drive_restarts
 from swiftdask.solver.starts import make_start
-from swiftdask.storage.checkpoints import Checkpoints
-from swiftdask.storage.locations import Url
 from swiftdask.tensor.base import Tensor, is_labelled, mode_number
 from swiftdask.tensor.conversion import as_tensor
 

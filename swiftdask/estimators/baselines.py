@@ -9,9 +9,9 @@ import pandas as pd
 from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval, StrOptions
 
-from swiftdask.costs.labels import positions_in
 from swiftdask.costs.resolve import resolve_costs
 from swiftdask.costs.structured import UniformCost
+from swiftdask.cp.model import CPModel
 from swiftdask.estimators.base import CPEstimator
 from swiftdask.native.arrays import Floats, Offsets
 from swiftdask.runners.base import Runner
@@ -21,12 +21,12 @@ from swiftdask.solver.baselines.generalised import GeneralisedStep
 from swiftdask.solver.baselines.losses import LOSSES
 from swiftdask.solver.baselines.penalised import PenalisedStep
 from swiftdask.solver.baselines.penalties import OutcomePenalty, SimilarityPenalty
-from swiftdask.solver.baselines.poisson import PoissonLoss, project_poisson
 from swiftdask.solver.baselines.projection import project_generalised
 from swiftdask.solver.driver import Progress, Step
-from swiftdask.solver.model import CPModel
 from swiftdask.solver.multiplicative import MultiplicativeStep
+from swiftdask.solver.poisson import PoissonLoss, project_poisson
 from swiftdask.tensor.base import Tensor, is_labelled
+from swiftdask.tensor.labels import positions_in
 
 _STRENGTH = [Interval(Real, 0, np.inf, closed="left")]
 

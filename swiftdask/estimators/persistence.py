@@ -10,10 +10,10 @@ import pandas as pd
 
 import swiftdask
 from swiftdask.costs.resolve import entries_by_mode
-from swiftdask.storage.archive import begin_archive, open_archive
-from swiftdask.storage.encoding import Json, decode, encode
-from swiftdask.storage.errors import StoreError
-from swiftdask.storage.locations import Url
+from swiftdask.io.errors import StoreError
+from swiftdask.io.locations import Url
+from swiftdask.io.stores.archive import begin_archive, open_archive
+from swiftdask.io.stores.encoding import Json, decode, encode
 
 if TYPE_CHECKING:
     from swiftdask.estimators.base import CPEstimator

@@ -11,9 +11,9 @@ from typing import IO, Any
 
 from swiftdask.estimators.base import CPEstimator
 from swiftdask.estimators.persistence import estimator_from_json, estimator_to_json
+from swiftdask.io.stores.encoding import decode, encode
+from swiftdask.io.stores.tensor_store import StoredTensor
 from swiftdask.service.records import FORMAT_VERSION
-from swiftdask.storage.encoding import decode, encode
-from swiftdask.storage.tensor_store import StoredTensor
 
 _REQUEST = "request.json"
 _TENSOR = "tensor"

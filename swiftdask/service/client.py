@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from swiftdask.estimators.base import CPEstimator
-    from swiftdask.storage.locations import Url
+    from swiftdask.io.locations import Url
 
 _FIRST_POLL_SECONDS, _LAST_POLL_SECONDS = 0.02, 0.25
 _LEAST_ANSWER_SECONDS = 5

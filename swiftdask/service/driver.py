@@ -20,11 +20,11 @@ import locket
 from distributed import Client, Security
 
 from swiftdask.estimators.base import CPEstimator
+from swiftdask.io.locations import locate
+from swiftdask.io.stores.archive import check_output
 from swiftdask.service import bundles, versions
 from swiftdask.service.records import HISTORY_ROW, JobFolder, Record
 from swiftdask.solver.driver import Progress
-from swiftdask.storage.archive import check_output
-from swiftdask.storage.locations import locate
 
 logger = logging.getLogger("swiftdask.service.driver")
 

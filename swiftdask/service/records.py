@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TypeAlias
 
-from swiftdask.storage.locations import locate
+from swiftdask.io.locations import locate
 
 Status: TypeAlias = Literal["queued", "running", "finished", "failed", "cancelled"]
 

@@ -13,11 +13,11 @@ import pandas as pd
 
 from swiftdask.estimators.base import CPEstimator
 from swiftdask.estimators.persistence import class_name
+from swiftdask.io.locations import Location, Url, is_remote, locate
+from swiftdask.io.reading import read
+from swiftdask.io.stores.tensor_store import StoredTensor, write_tensor
 from swiftdask.service import bundles, versions
 from swiftdask.service.connection import Connection
-from swiftdask.storage.locations import Location, Url, is_remote, locate
-from swiftdask.storage.reading import read
-from swiftdask.storage.tensor_store import StoredTensor, write_tensor
 from swiftdask.tensor.conversion import as_tensor
 
 logger = logging.getLogger(__name__)

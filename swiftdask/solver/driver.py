@@ -7,8 +7,8 @@ from typing import Protocol, TypeAlias
 
 import numpy as np
 
+from swiftdask.cp.model import CPModel
 from swiftdask.native.arrays import Array
-from swiftdask.solver.model import CPModel
 
 # An accelerated step gains little just after a restart, so one small gain does not show convergence.
 _STOPPING_WINDOW = 3

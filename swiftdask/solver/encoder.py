@@ -12,9 +12,9 @@ import scipy.sparse
 from sklearn.utils.extmath import randomized_svd
 
 from swiftdask.costs.marginals import Sparse, add_by_sample, unit_rows
+from swiftdask.cp.model import CPModel
 from swiftdask.native.arrays import Floats, Indices
 from swiftdask.runners.base import Runner
-from swiftdask.solver.model import CPModel
 from swiftdask.solver.sketch import topic_sketch
 from swiftdask.tensor.base import Tensor
 

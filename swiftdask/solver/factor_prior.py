@@ -8,9 +8,9 @@ from functools import partial
 import numpy as np
 
 from swiftdask.costs.marginals import Sparse, add_by_sample
+from swiftdask.cp.model import CPModel
 from swiftdask.native.arrays import Floats
 from swiftdask.runners.base import Runner
-from swiftdask.solver.model import CPModel
 from swiftdask.solver.topics import descend
 from swiftdask.tensor.base import Tensor
 

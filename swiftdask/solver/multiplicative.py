@@ -12,10 +12,10 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from swiftdask.cp.model import CPModel, floored, floored_columns, floored_weights
 from swiftdask.native.arrays import Array, Floats
 from swiftdask.solver.driver import Iterate
-from swiftdask.solver.model import CPModel
-from swiftdask.solver.updates import Update, floored, floored_columns, floored_weights
+from swiftdask.solver.updates import Update
 
 MOMENTUM = 0.45
 FIRST_STRIDE = 2.0

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from swiftdask.costs.base import Cost
+from swiftdask.cp.model import CPModel, floored
 from swiftdask.native.arrays import Array, Floats
 from swiftdask.runners.base import Runner
 from swiftdask.solver.driver import Iterate
-from swiftdask.solver.model import CPModel
-from swiftdask.solver.updates import floored
 from swiftdask.solver.wasserstein import WassersteinLoss
 from swiftdask.tensor.base import Tensor
 from swiftdask.transport.relaxation import Relaxation

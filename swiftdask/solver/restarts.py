@@ -7,9 +7,9 @@ from functools import partial
 
 import numpy as np
 
+from swiftdask.cp.model import CPModel
 from swiftdask.native.arrays import Array
 from swiftdask.solver.driver import Iterate, Observer, Progress, Step
-from swiftdask.solver.model import CPModel
 
 logger = logging.getLogger(__name__)
 

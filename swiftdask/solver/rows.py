@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from swiftdask.cp.model import floored_columns
 from swiftdask.native.arrays import Floats, Offsets
 from swiftdask.solver.multiplicative import FIRST_STRIDE, MOMENTUM, accelerated, next_stride
-from swiftdask.solver.updates import floored_columns
 
 # A row's problem is convex, and the most that an update would multiply one of its shares by bounds how far
 # its loss is from the least.

@@ -7,15 +7,15 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from swiftdask.costs.labels import positions_in
+from swiftdask.cp.model import CPModel, floored
 from swiftdask.native.arrays import Floats
 from swiftdask.runners.base import Runner
-from swiftdask.solver.baselines.poisson import PoissonLoss
-from swiftdask.solver.model import CPModel
+from swiftdask.solver.poisson import PoissonLoss
 from swiftdask.solver.sketch import topic_sketch
 from swiftdask.solver.topics import find_topics
-from swiftdask.solver.updates import Update, floored
+from swiftdask.solver.updates import Update
 from swiftdask.tensor.base import Tensor, is_labelled
+from swiftdask.tensor.labels import positions_in
 
 # Topics are found among the samples, unless there are fewer than this many for each component.
 _SLICES_A_TOPIC = 2

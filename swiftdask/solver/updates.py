@@ -11,32 +11,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from swiftdask.cp.model import CPModel, floored_columns, floored_weights
 from swiftdask.native.arrays import Floats
-from swiftdask.solver.model import CPModel
-
-# The least share of a column, or of the largest weight, that an entry keeps. An entry at zero could never
-# grow again, and this one leaves a fibre's model values, and their reciprocals, well within float32.
-FLOOR = 1e-15
-
-
-def floored_columns(factor: Floats) -> Floats:
-    """Return nonnegative columns scaled to sum to one, with no entry much below `FLOOR`."""
-    sums = factor.sum(axis=0)
-    shares: Floats = factor / np.where(sums > 0, sums, 1)
-    np.maximum(shares, FLOOR, out=shares)
-    shares /= shares.sum(axis=0)
-    return shares
-
-
-def floored_weights(weights: Floats) -> Floats:
-    """Return weights with none below `FLOOR` times the largest."""
-    floored: Floats = np.maximum(weights, FLOOR * weights.max())
-    return floored
-
-
-def floored(model: CPModel) -> CPModel:
-    """Return the model with every entry at or above the floor."""
-    return CPModel(floored_weights(model.weights), [floored_columns(factor) for factor in model.factors])
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ import numpy as np
 from swiftdask.costs.base import Cost
 from swiftdask.costs.given import Identity
 from swiftdask.costs.recipe import Mode
+from swiftdask.cp.model import CPModel
 from swiftdask.native.arrays import Floats
 from swiftdask.runners.base import Runner, Sweep
 from swiftdask.solver.driver import Iterate
-from swiftdask.solver.model import CPModel
 from swiftdask.solver.multiplicative import Evaluation
 from swiftdask.solver.rows import fit_shares
 from swiftdask.solver.smoothing import RowPrior

@@ -9,7 +9,6 @@ import pandas as pd
 import scipy.sparse
 
 from swiftdask.costs.base import Cost
-from swiftdask.costs.labels import positions_in
 from swiftdask.costs.marginals import Sparse
 from swiftdask.costs.recipe import check_positive
 from swiftdask.costs.resolve import resolve_costs
@@ -17,6 +16,7 @@ from swiftdask.native.arrays import Floats, Indices
 from swiftdask.runners.threads import ThreadRunner
 from swiftdask.tensor.base import Tensor, is_labelled
 from swiftdask.tensor.conversion import as_tensor
+from swiftdask.tensor.labels import positions_in
 from swiftdask.tensor.ordering import lexical_order, run_starts
 from swiftdask.tensor.sparse_tensor import SparseTensor
 from swiftdask.transport.balanced import balanced_loss

@@ -31,7 +31,7 @@ from swiftdask.native.simd import (
     store,
     total,
 )
-from swiftdask.transport.product_kernels import GROUP, absorb, collect, spread
+from swiftdask.transport.column_kernels import GROUP, absorb, collect, spread
 from swiftdask.transport.state_kernels import Problem, Scratch
 from swiftdask.transport.step_kernels import FIRST_RADIUS, take_back, take_step
 

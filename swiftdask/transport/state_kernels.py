@@ -7,7 +7,7 @@ import numpy as np
 from swiftdask.native.arrays import Array, Offsets
 from swiftdask.native.jit import allocator
 from swiftdask.native.simd import LANES, padded
-from swiftdask.transport.product_kernels import GROUP
+from swiftdask.transport.column_kernels import GROUP
 
 
 class Problem(NamedTuple):

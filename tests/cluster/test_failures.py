@@ -16,7 +16,7 @@ import swiftdask as sd
 from swiftdask.cluster import dispatch, runner, shelf
 from swiftdask.cluster.errors import ClusterError
 from swiftdask.cluster.runner import DaskRunner
-from swiftdask.storage.tensor_store import write_tensor
+from swiftdask.io.stores.tensor_store import write_tensor
 from tests.fixtures.cluster import count_residents, eventually, local_client
 from tests.fixtures.toy_work import Shares, assert_same_model, counts, random_factors
 

@@ -10,10 +10,10 @@ import pytest
 from swiftdask.cluster import dispatch, runner, shelf
 from swiftdask.cluster.choice import open_runner
 from swiftdask.cluster.runner import DaskRunner
+from swiftdask.io.errors import StoreError
+from swiftdask.io.locations import locate
+from swiftdask.io.stores.tensor_store import StoredBlock, write_tensor
 from swiftdask.runners.threads import ThreadRunner
-from swiftdask.storage.errors import StoreError
-from swiftdask.storage.locations import locate
-from swiftdask.storage.tensor_store import StoredBlock, write_tensor
 from tests.fixtures.cluster import count_residents, eventually, local_client
 from tests.fixtures.toy_work import Shares, counts, random_factors
 

@@ -10,9 +10,9 @@ from sklearn.base import clone
 
 from swiftdask.estimators.baselines import CPALS, CPAPR, CPNMU, GCP, SimilarityCP, SupervisedCP
 from swiftdask.estimators.persistence import load_model
+from swiftdask.io.stores.tensor_store import write_tensor
 from swiftdask.runners.threads import ThreadRunner
 from swiftdask.solver.driver import drive
-from swiftdask.storage.tensor_store import write_tensor
 from swiftdask.tensor import blocks
 from swiftdask.tensor.sparse_tensor import SparseTensor
 from tests.solver.baselines import dense

@@ -10,12 +10,12 @@ import pytest
 from sklearn.exceptions import NotFittedError
 
 import swiftdask as sd
-from swiftdask.storage import checkpoints
-from swiftdask.storage.archive import open_archive
-from swiftdask.storage.checkpoints import remove_checkpoint
-from swiftdask.storage.errors import StoreError
-from swiftdask.storage.locations import locate
-from swiftdask.storage.tensor_store import write_tensor
+from swiftdask.estimators import checkpoints
+from swiftdask.estimators.checkpoints import remove_checkpoint
+from swiftdask.io.errors import StoreError
+from swiftdask.io.locations import locate
+from swiftdask.io.stores.archive import open_archive
+from swiftdask.io.stores.tensor_store import write_tensor
 from tests.fixtures.toy_work import assert_same_model, counts
 
 TENSOR = counts()

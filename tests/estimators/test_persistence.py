@@ -8,9 +8,9 @@ from sklearn.exceptions import NotFittedError
 
 import swiftdask as sd
 from swiftdask.estimators.persistence import estimator_from_json, estimator_to_json, fitted_attributes
-from swiftdask.storage.archive import open_archive
-from swiftdask.storage.errors import OutputExistsError, StoreError
-from swiftdask.storage.tensor_store import write_tensor
+from swiftdask.io.errors import OutputExistsError, StoreError
+from swiftdask.io.stores.archive import open_archive
+from swiftdask.io.stores.tensor_store import write_tensor
 from tests.fixtures.toy_work import counts, random_factors
 
 PATIENTS = pd.CategoricalIndex([f"secret-{n:03}" for n in range(60)])

@@ -15,10 +15,10 @@ import pytest
 
 import swiftdask as sd
 from swiftdask.costs.resolve import resolve_costs
+from swiftdask.io.stores.archive import FORMAT_VERSION
+from swiftdask.io.stores.encoding import decode, encode
+from swiftdask.io.stores.tensor_store import open_tensor, write_tensor
 from swiftdask.runners.threads import ThreadRunner
-from swiftdask.storage.archive import FORMAT_VERSION
-from swiftdask.storage.encoding import decode, encode
-from swiftdask.storage.tensor_store import open_tensor, write_tensor
 
 RELEASED = sorted((Path(__file__).parent / "released").glob("version*"))
 

@@ -17,10 +17,10 @@ def export(source: Source, output: str, force: bool) -> None:
     Any other INPUT is written as a .tns tensor, with its labels beside it.
     """
     check_output(output, force, source.all_paths)
-    from swiftdask.estimators import exchange
     from swiftdask.estimators.persistence import load_model
-    from swiftdask.storage.archive import stored_kind
-    from swiftdask.storage.reading import is_store
+    from swiftdask.io import exchange
+    from swiftdask.io.reading import is_store
+    from swiftdask.io.stores.archive import stored_kind
 
     is_model = is_store(source.paths) and stored_kind(source.paths[0]) == "model"
     exchange.checked_suffix(output, exchange.MODEL_SUFFIXES if is_model else (".tns",))

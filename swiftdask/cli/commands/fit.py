@@ -40,8 +40,8 @@ def fit(
 
     Progress is kept in MODEL.checkpoint until the fit ends. Ctrl-C saves the model as it stands.
     """
-    from swiftdask.storage.archive import stored_kind
-    from swiftdask.storage.checkpoints import remove_checkpoint
+    from swiftdask.estimators.checkpoints import remove_checkpoint
+    from swiftdask.io.stores.archive import stored_kind
 
     checkpoint = f"{output.rstrip('/')}.checkpoint"
     was_stopped = stored_kind(checkpoint) == "checkpoint"

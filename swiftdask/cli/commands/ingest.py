@@ -15,7 +15,7 @@ from swiftdask.cli.outputs import check_output, output_options
 def ingest(source: Source, output: str, force: bool, scheduler: str | None) -> None:
     """Turn tables or a tensor file into a store, out of core."""
     check_output(output, force, source.all_paths, "tensor store")
-    from swiftdask.cluster.ingest import ingest as ingest_into_store
+    from swiftdask.io.ingest import ingest as ingest_into_store
 
     with connect(scheduler) as client:
         tensor = ingest_into_store(source.paths, output, client=client, overwrite=force, **source.options)

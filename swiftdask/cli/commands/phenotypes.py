@@ -23,8 +23,8 @@ def phenotypes(
     A table is read as the model's own was, so it needs no --modes or --value.
     """
     from swiftdask.analysis import phenotyping
-    from swiftdask.estimators import exchange
     from swiftdask.estimators.persistence import load_model
+    from swiftdask.io import exchange
 
     if output:
         exchange.checked_suffix(output, exchange.TABLE_SUFFIXES)

@@ -35,10 +35,10 @@ def report(
     tables = [_parsed(text) for text in names]
     check_output(output, force, [model_path, *(path for _, path, _ in tables)])
     from swiftdask.analysis import reports
-    from swiftdask.costs.labels import key_column
-    from swiftdask.estimators.exchange import checked_suffix
     from swiftdask.estimators.persistence import load_model
-    from swiftdask.storage.reading import read_table
+    from swiftdask.io.exchange import checked_suffix
+    from swiftdask.io.reading import read_table
+    from swiftdask.tensor.labels import key_column
 
     checked_suffix(output, (".html", ".htm"))
     model = load_model(model_path)

@@ -34,8 +34,8 @@ def transform(
     check_output(output, force, [model_path, *source.all_paths])
     import pandas as pd
 
-    from swiftdask.estimators import exchange
     from swiftdask.estimators.persistence import load_model
+    from swiftdask.io import exchange
 
     exchange.checked_suffix(output, exchange.TABLE_SUFFIXES)
     model = load_model(model_path).set_params(n_jobs=jobs or -1)

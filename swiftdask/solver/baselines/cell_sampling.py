@@ -10,9 +10,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from swiftdask.cp.model import CPModel
+from swiftdask.cp.products import Products
 from swiftdask.native.arrays import Floats, Indices
-from swiftdask.solver.baselines.products import Products
-from swiftdask.solver.model import CPModel
 from swiftdask.tensor.blocks import FibreBlock
 
 # This share of each distribution is spread evenly, which bounds the weight of any cell.

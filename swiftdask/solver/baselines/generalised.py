@@ -10,13 +10,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from swiftdask.cp.model import CPModel
+from swiftdask.cp.products import Products, bind
 from swiftdask.native.arrays import Array, Floats
 from swiftdask.runners.base import Runner
 from swiftdask.solver.baselines.cell_sampling import draw_cells
 from swiftdask.solver.baselines.losses import CellLoss
-from swiftdask.solver.baselines.products import Products, bind
 from swiftdask.solver.driver import Iterate
-from swiftdask.solver.model import CPModel
 from swiftdask.tensor.base import Tensor
 
 logger = logging.getLogger(__name__)

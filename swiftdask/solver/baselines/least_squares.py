@@ -8,11 +8,11 @@ import numpy as np
 import scipy.linalg
 import scipy.optimize
 
+from swiftdask.cp.model import CPModel
+from swiftdask.cp.products import NonzeroWork, Products, bind
 from swiftdask.native.arrays import Array, Floats
 from swiftdask.runners.base import Contribution, Rows, Runner
-from swiftdask.solver.baselines.products import NonzeroWork, Products, bind
 from swiftdask.solver.driver import Iterate
-from swiftdask.solver.model import CPModel
 from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.blocks import FibreBlock
 

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from swiftdask.cp.products import NonzeroWork, Products
 from swiftdask.native.arrays import Array, Floats
 from swiftdask.runners.base import Contribution, Rows
-from swiftdask.solver.baselines.products import NonzeroWork, Products
 from swiftdask.tensor.blocks import FibreBlock
 
 EPSILON = 1e-10

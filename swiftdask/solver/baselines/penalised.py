@@ -4,12 +4,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from swiftdask.cp.model import CPModel
 from swiftdask.native.arrays import Array, Floats
 from swiftdask.runners.base import Runner
 from swiftdask.solver.baselines.least_squares import NormalEquations, SquaredError
 from swiftdask.solver.baselines.penalties import Penalty
 from swiftdask.solver.driver import Iterate
-from swiftdask.solver.model import CPModel
 from swiftdask.tensor.base import Tensor
 
 _COLUMN_SWEEPS = 3

@@ -5,12 +5,12 @@ Unlike the Poisson loss, these give a row's scale no closed form, so whole rows 
 
 import numpy as np
 
+from swiftdask.cp.model import CPModel
+from swiftdask.cp.products import bind
 from swiftdask.native.arrays import Floats
 from swiftdask.runners.base import Runner
 from swiftdask.solver.baselines.cell_sampling import draw_cells
 from swiftdask.solver.baselines.losses import CellLoss
-from swiftdask.solver.baselines.products import bind
-from swiftdask.solver.model import CPModel
 from swiftdask.tensor.base import Tensor
 
 _MOST_UPDATES = 300

@@ -6,11 +6,11 @@ from sklearn.metrics.pairwise import cosine_distances
 
 from swiftdask.costs.base import DenseCost
 from swiftdask.costs.neighbours import nearest
+from swiftdask.cp.model import CPModel
 from swiftdask.runners.threads import ThreadRunner
 from swiftdask.solver.baselines.penalised import PenalisedStep
 from swiftdask.solver.baselines.penalties import OutcomePenalty, SimilarityPenalty
 from swiftdask.solver.driver import drive
-from swiftdask.solver.model import CPModel
 from tests.solver.baselines import dense
 
 SHAPE = (30, 9, 12)

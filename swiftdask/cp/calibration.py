@@ -1,0 +1,91 @@
+"""A model in the data's own units.
+
+SWIFT's weights belong to the relaxed problem, which damps heavy cells and gains mass from the entropy. So
+each label gets a multiplier, such that the model has the data's total for every label of every mode. These
+are the multipliers of greatest Poisson likelihood, and finding them takes the totals alone, not the data.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from swiftdask.cp.model import CPModel, floored_weights
+from swiftdask.cp.products import NonzeroWork, bind
+from swiftdask.native.arrays import Array, Floats
+from swiftdask.runners.base import Contribution, Rows, Runner
+from swiftdask.tensor.base import Tensor
+from swiftdask.tensor.blocks import FibreBlock
+
+# Every component gets this much of the overall shares, so that a label which the fit discarded is divided
+# among them by their sizes, and not by the noise in its vanishing loadings.
+_BACKGROUND = 1e-6
+_TOLERANCE = 1e-5
+_MOST_ROUNDS = 200
+
+
+def label_totals(tensor: Tensor, runner: Runner) -> list[Floats]:
+    """Return, for each mode, the sum of the entries at each of its indices."""
+    nothing = [np.empty((size, 0)) for size in tensor.shape]
+    sums = bind(_TotalsWork(), tensor, runner)(nothing, None).sums
+    return [sums[mode].ravel() if sums else np.zeros(size) for mode, size in enumerate(tensor.shape)]
+
+
+def calibrated(model: CPModel, totals: Sequence[Floats], counts: Floats | None = None) -> CPModel:
+    """Return `model` with its rows scaled to the data's `totals`, by iterative proportional fitting.
+
+    For a model without its samples, give the `counts`: the calibrated weights that it had with them.
+    """
+    weights, factors = nonnegative_part(model)
+    mass, rank = totals[-1].sum(), len(weights)
+    weights, shares = floored_weights(weights), [total / mass for total in totals]
+    if counts is not None:  # One sample for each component holds it to its count.
+        factors[0], shares[0] = np.eye(rank), counts / mass
+    factors = [f + _BACKGROUND * share[:, None] for f, share in zip(factors, shares, strict=True)]
+
+    scales, sums = [np.ones(len(factor)) for factor in factors], np.ones((len(factors), rank))
+    for _ in range(_MOST_ROUNDS):
+        misplaced = 0.0
+        for mode, (factor, share) in enumerate(zip(factors, shares, strict=True)):
+            unscaled = factor @ (weights * np.delete(sums, mode, axis=0).prod(axis=0))
+            misplaced += np.abs(scales[mode] * unscaled - share).sum()
+            scales[mode] = np.divide(share, unscaled, out=np.zeros(len(share)), where=share > 0)
+            sums[mode] = scales[mode] @ factor
+        if misplaced < _TOLERANCE:
+            break
+    for factor, scale in zip(factors, scales, strict=True):
+        factor *= scale[:, None]
+    weights, factors = CPModel.from_factors(factors, mass * weights)
+    return CPModel(weights, factors if counts is None else [model.factors[0], *factors[1:]])
+
+
+def nonnegative_part(model: CPModel) -> CPModel:
+    """Return `model` with every column turned to its heavier side, and its negative entries dropped."""
+    if not is_signed(model):
+        return CPModel(model.weights, list(model.factors))
+    weights, factors = model.weights.copy(), []
+    for factor in model.factors:
+        signs = np.where(factor.sum(axis=0) < 0, -1, 1)
+        kept = np.maximum(signs * factor, 0)
+        lengths = kept.sum(axis=0) if len(kept) else 1
+        factors.append(kept / lengths)
+        weights *= signs * lengths
+    return CPModel(np.maximum(weights, 0), factors)
+
+
+def is_signed(model: CPModel) -> bool:
+    """Say whether any loading is negative, as those of least squares may be."""
+    return any(factor.min(initial=0) < 0 for factor in model.factors)
+
+
+class _TotalsWork(NonzeroWork):
+    def __call__(
+        self, block: FibreBlock, rows: Rows, factors: Sequence[Floats], settings: None, state: Array | None
+    ) -> Contribution:
+        of_fibres = np.add.reduceat(block.values, block.offsets[:-1])
+        parts = {mode: (keys, of_fibres) for mode, keys in zip(block.other_modes, block.keys.T, strict=True)}
+        parts[block.mode] = block.positions, block.values
+        sums = {
+            mode: np.bincount(*part, len(rows[mode])).astype(np.float64)[:, None]
+            for mode, part in parts.items()
+        }
+        return Contribution(sums, np.zeros(()))

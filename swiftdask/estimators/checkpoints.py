@@ -1,0 +1,185 @@
+"""The driver's progress, written as a fit goes so that another process can take it up."""
+
+import hashlib
+import logging
+import math
+import reprlib
+import time
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from swiftdask.cp.model import CPModel
+from swiftdask.io.errors import MissingStoreError, OutputExistsError, StoreError, UnfinishedStoreError
+from swiftdask.io.locations import Url, locate
+from swiftdask.io.stores.archive import (
+    Archive,
+    Draft,
+    begin_archive,
+    open_archive,
+    remove_archive,
+    stored_kind,
+)
+from swiftdask.io.stores.arrays import digest, raw_bytes
+from swiftdask.io.stores.encoding import Json, split
+from swiftdask.solver.driver import Iterate, Progress
+from swiftdask.tensor.base import Tensor
+
+logger = logging.getLogger(__name__)
+
+# Writing takes at most this share of a fit's time, and is not worth doing more often than this.
+_TIME_SHARE = 0.03
+_LEAST_SECONDS_BETWEEN = 1.0
+
+
+class Checkpoints:
+    """The checkpoint of one fit, at `url`. It holds the last two states, in case the newer is damaged.
+
+    Parameters
+    ----------
+    url
+        A local path or an object-store URL.
+    tensor, settings
+        What is fitted, and by name everything else that decides the result.
+    """
+
+    def __init__(self, url: Url, tensor: Tensor, settings: Mapping[str, Any]) -> None:
+        self.root = locate(url)
+        labels = {mode: tensor.labels[mode] for mode in tensor.modes}
+        self._data = {"entries": tensor.fingerprint(), "labels": _summary(labels, "labels")}
+        self._settings = {name: _summary(value, name) for name, value in settings.items()}
+        self._newest: Json = None
+        self._written: tuple[float, ...] = ()  # The times of the newest state, which tell it from all others.
+        self._due = time.monotonic() + _LEAST_SECONDS_BETWEEN
+
+    def open(self, *, resume: bool) -> Progress | None:
+        """Return the progress to go on from, if there is any, having checked that more can be written."""
+        progress = None
+        if archive := self._existing():
+            if not resume:
+                raise OutputExistsError(
+                    f"{self.root} holds the checkpoint of an earlier fit. Go on from it with resume=True "
+                    "(--resume on the command line), or delete it to start afresh."
+                )
+            self._check_same_fit(archive.contents)
+            progress = self._read(archive)
+            self._written = progress.seconds
+            logger.info("Resuming after iteration %d, from %s", progress.iteration, self.root)
+        elif resume:
+            logger.info("There is no checkpoint at %s yet, so the fit starts from the beginning.", self.root)
+        begin_archive(self.root, "checkpoint", overwrite=True).discard()
+        return progress
+
+    def write_when_due(self, progress: Progress) -> None:
+        """Observe a fit, and write its progress from time to time."""
+        if time.monotonic() >= self._due:
+            self.write(progress)
+
+    def write(self, progress: Progress) -> None:
+        """Write `progress` now. If the disk is full or the store is down, the fit and its checkpoint live."""
+        if progress.seconds == self._written:
+            return
+        began = time.monotonic()
+        try:
+            with begin_archive(self.root, "checkpoint", overwrite=True) as draft:
+                states = [_write_state(draft, progress), *filter(None, [self._newest])]
+                contents = {"data": self._data, "settings": self._settings, "states": states}
+                draft.commit(contents, keep=[state["generation"] for state in states])
+            self._newest, self._written = states[0], progress.seconds
+        except (OSError, StoreError) as error:
+            logger.warning("The checkpoint of iteration %d was not written: %s", progress.iteration, error)
+        ended = time.monotonic()
+        self._due = ended + max((ended - began) / _TIME_SHARE, _LEAST_SECONDS_BETWEEN)
+
+    def _existing(self) -> Archive | None:
+        try:
+            return open_archive(self.root, "checkpoint")
+        except MissingStoreError:
+            return None
+        except UnfinishedStoreError:
+            if stored_kind(self.root) is None and any(n.startswith("data-") for n in self.root.names()):
+                raise  # States without a manifest are damage, not a first writing that was cut short.
+            return None
+
+    def _check_same_fit(self, contents: Json) -> None:
+        refusal = f"Cannot resume from {self.root}: its fit had"
+        remedy = "Give the same data and settings, or delete the checkpoint to start afresh."
+        for part, summary in self._data.items():
+            if contents["data"][part] != summary:
+                raise StoreError(f"{refusal} other data, with different {part}. {remedy}")
+        for name, then in contents["settings"].items():
+            if not _matches(then, now := self._settings.get(name)):
+                is_plain = not isinstance(then, dict) and not isinstance(now, dict)
+                change = f"was {reprlib.repr(then)} and is {reprlib.repr(now)}" if is_plain else "differs"
+                raise StoreError(f"{refusal} other settings: {name} {change}. {remedy}")
+
+    def _read(self, archive: Archive) -> Progress:
+        *newer, oldest = archive.contents["states"]
+        for self._newest in newer:
+            try:
+                return _read_state(archive, self._newest)
+            except StoreError as error:
+                logger.warning("Going back to the checkpoint's older state. %s", error)
+        self._newest = oldest
+        return _read_state(archive, oldest)
+
+
+def remove_checkpoint(url: Url) -> None:
+    """Delete the checkpoint at `url`, if there is one."""
+    remove_archive(url, "checkpoint")
+
+
+def _write_state(draft: Draft, progress: Progress) -> Json:
+    iterate = progress.iterate
+    parts = {
+        "weights": iterate.model.weights,
+        "factors": list(iterate.model.factors),
+        "objective": iterate.objective,
+        "scale": iterate.scale,
+        "memory": iterate.memory,
+        "history": np.array([progress.objectives, progress.seconds]),
+    }
+    encoded = {name: draft.encode(part, name) for name, part in parts.items()}
+    return {"generation": draft.generation, "iteration": progress.iteration, "parts": encoded}
+
+
+def _read_state(archive: Archive, state: Json) -> Progress:
+    parts = {name: archive.decode(part) for name, part in state["parts"].items()}
+    model = CPModel(parts["weights"], parts["factors"])
+    objectives, seconds = map(tuple, parts["history"].tolist())
+    return Progress(Iterate(model, parts["objective"], parts["scale"], parts["memory"]), objectives, seconds)
+
+
+def _summary(value: Any, name: str) -> Json:
+    """Return a little JSON that is equal for equal values, whether they are spelt 1 or 1.0, () or []."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if value is None or isinstance(value, str | int):
+        return value
+    if isinstance(value, Real) and math.isfinite(value):
+        return float(value)
+    if isinstance(value, list | tuple):
+        return [_summary(item, name) for item in value]
+    if isinstance(value, Mapping):
+        return {"items": _summary(sorted(value.items(), key=lambda item: str(item[0])), name)}
+    if isinstance(value, pd.Index):
+        hashes = pd.util.hash_pandas_object(value, categorize=False).to_numpy()
+        return {"sha256": digest(raw_bytes(hashes))}
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        hasher = hashlib.sha256(repr(value.shape).encode())
+        hasher.update(raw_bytes(value.astype(np.float64, copy=False)))
+        return {"sha256": hasher.hexdigest()}
+    kind, parts = split(value, name)
+    return {"type": kind} | {key: _summary(part, name) for key, part in parts.items()}
+
+
+def _matches(then: Json, now: Json) -> bool:
+    """Compare summaries, allowing for fields that a cost has gained since the first was made."""
+    if isinstance(then, dict) and isinstance(now, dict):
+        return all(key in now and _matches(part, now[key]) for key, part in then.items())
+    if isinstance(then, list) and isinstance(now, list):
+        return len(then) == len(now) and all(map(_matches, then, now))
+    return bool(then == now)

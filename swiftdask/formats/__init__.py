@@ -1,1 +1,0 @@
-"""Tables and tensor files, in and out."""

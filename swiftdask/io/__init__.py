@@ -1,0 +1,1 @@
+"""Data in and out: tables, tensor files, other libraries' objects, and Zarr."""

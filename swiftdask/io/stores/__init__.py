@@ -1,0 +1,1 @@
+"""Checksummed Zarr archives, and the tensor store."""

@@ -1,0 +1,107 @@
+"""Zarr groups and arrays that are durable when written, and checked against a digest when read.
+
+Zarr alone takes a missing chunk for zeros, and notices no swapped one. It is imported only on use, as
+looking for a store should not cost its 0.3 s.
+"""
+
+import contextlib
+import hashlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from swiftdask.io.errors import StoreError
+from swiftdask.io.locations import Location
+from swiftdask.native.arrays import Array
+
+METADATA = "zarr.json"
+
+
+def digest(content: bytes | memoryview) -> str:
+    """Return the SHA-256 digest of some bytes."""
+    return hashlib.sha256(content).hexdigest()
+
+
+def raw_bytes(array: Array) -> memoryview:
+    """Return an array's elements in row-major order and little-endian, without a copy if they are so."""
+    return np.ascontiguousarray(array, array.dtype.newbyteorder("<")).reshape(-1).view(np.uint8).data
+
+
+def write_group(folder: Location, attributes: dict[str, Any]) -> None:
+    """Create a group, or replace its attributes, all at once."""
+    import zarr
+
+    with _staged(folder) as store:
+        zarr.create_group(store, zarr_format=3, attributes=attributes)
+
+
+def write_array(root: Location, path: str, array: Array) -> str:
+    """Write a numeric array at `path` within `root`, as one raw chunk, and return that chunk's path."""
+    import zarr
+
+    with _staged(root / path) as store:
+        written = zarr.create_array(
+            store,
+            shape=array.shape,
+            dtype=array.dtype.name,
+            chunks=array.shape,
+            compressors=None,
+            chunk_key_encoding={"name": "default", "separator": "."},
+            zarr_format=3,
+            config={"write_empty_chunks": True},
+        )
+        written[...] = array
+    return f"{path}/{written.metadata.encode_chunk_key((0,) * array.ndim)}"
+
+
+def read_array(root: Location, path: str, sha256: str) -> Array:
+    """Return the array at `path` within `root`, provided that it has the recorded digest."""
+    import zarr
+
+    try:
+        with root.zarr_store() as (store, prefix):
+            array = np.asarray(zarr.open_array(store, path=f"{prefix}/{path}", mode="r", zarr_format=3)[...])
+    except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
+        raise _damage(root, path) from error
+    if digest(raw_bytes(array)) != sha256:
+        raise _damage(root, path)
+    return array
+
+
+def read_checked(root: Location, chunk: str, sha256: str, span: tuple[int, int] | None = None) -> memoryview:
+    """Return the bytes of a chunk, or of a span of it, provided that they have the recorded digest.
+
+    Blocks are streamed this way in every iteration. Zarr would fetch the metadata and then the whole chunk,
+    which holds many blocks.
+    """
+    try:
+        content = (root / chunk).read(span)
+    except FileNotFoundError as error:
+        raise _damage(root, chunk) from error
+    except OSError:
+        if span is None:
+            raise
+        # An object store refuses a span that starts past the end, as it would in a truncated chunk.
+        content = (root / chunk).read()[span[0] : span[1]]
+    if digest(content) != sha256:
+        raise _damage(root, chunk)
+    return content
+
+
+@contextlib.contextmanager
+def _staged(folder: Location) -> Iterator[Any]:
+    """Yield a store in memory, then write its files. Zarr's own local store does not flush them to disk."""
+    from zarr.storage import MemoryStore
+
+    files: dict[str, Any] = {}
+    yield MemoryStore(files)
+    for name, content in files.items():
+        (folder / name).write(content.as_numpy_array().data)
+
+
+def _damage(root: Location, path: str) -> StoreError:
+    return StoreError(
+        f"{root} is damaged, or was replaced while in use: {path} does not match its checksum, so a chunk "
+        "is missing, truncated, swapped or corrupt. Restore it from a copy, or write it again."
+    )

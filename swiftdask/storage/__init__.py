@@ -1,1 +1,0 @@
-"""Zarr: tensor stores, checkpoints and models."""

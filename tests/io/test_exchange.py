@@ -1,0 +1,175 @@
+import numpy as np
+import pandas as pd
+import pytest
+import pyttb
+import tensorly
+import xarray
+from python_calamine import CalamineWorkbook
+
+import swiftdask as sd
+from swiftdask.io import exchange
+from swiftdask.io.stores.tensor_store import write_tensor
+
+DRUGS = ["-1", "007", "1e5", "=1+1", "@café", "NA"]
+
+
+@pytest.fixture(scope="module")
+def tensor():
+    rng = np.random.default_rng(0)
+    events = pd.DataFrame(
+        {
+            "patient": rng.integers(5, size=200) + 2**40,
+            "../drug": rng.choice(DRUGS, 200),
+            "time": pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(20, size=200), "D"),
+            "dose": rng.random(200),
+        }
+    )
+    return sd.read(events, ["patient", "../drug", "time:week", "time:monthofyear"], "dose")
+
+
+@pytest.fixture(scope="module")
+def model(tensor):
+    return sd.CPNMU(rank=2, max_iter=2, tol=0, init="random").fit(tensor)
+
+
+def full(weights, factors):
+    return np.einsum("r,ir,jr,kr,lr->ijkl", weights, *factors)
+
+
+def test_one_table_holds_the_whole_model(model, tmp_path):
+    exchange.export(model, tmp_path / "model.parquet")
+    table = pd.read_parquet(tmp_path / "model.parquet").set_index(["mode", "label"])
+    assert table.columns.tolist() == ["component_0", "component_1"]
+    np.testing.assert_array_equal(table.loc["", "weight"], model.weights_)
+    for mode, factor in zip(model.modes_, model.factors_, strict=True):
+        np.testing.assert_array_equal(table.loc[mode], factor)
+    assert table.loc["../drug"].index.tolist() == DRUGS
+
+
+def test_a_folder_holds_csv_that_a_spreadsheet_cannot_run(model, tmp_path):
+    exchange.export(model, tmp_path / "factors")
+    assert {path.name for path in tmp_path.rglob("*.csv")} == {
+        f"{stem}.csv" for stem in ("weights", "patient", "_drug", "time_week", "time_monthofyear")
+    }
+    path = tmp_path / "factors" / "_drug.csv"
+    table = pd.read_csv(path, index_col=0, keep_default_na=False)
+    assert table.index.tolist() == ["-1", "007", "1e5", "'=1+1", "'@café", "NA"]
+    np.testing.assert_allclose(table, model.factors_[1], rtol=1e-12)
+    assert path.read_bytes().startswith("\ufeff".encode())
+
+
+def test_a_workbook_holds_labels_as_text(model, tmp_path):
+    exchange.export(model.factor("../drug"), tmp_path / "drugs.xlsx")
+    _, *rows = (
+        CalamineWorkbook.from_path(tmp_path / "drugs.xlsx")
+        .get_sheet_by_index(0, load_merged_cells=False)
+        .to_python()
+    )
+    assert [row[0] for row in rows] == DRUGS
+    np.testing.assert_allclose([row[1:] for row in rows], model.factors_[1], rtol=1e-14)
+
+
+def test_xarray_has_the_labels_as_coordinates(model, tmp_path):
+    dataset = exchange.to_xarray(model)
+    np.testing.assert_array_equal(dataset["../drug_factor"].sel({"../drug": "007"}), model.factors_[1][1])
+    exchange.export(model, tmp_path / "model.nc")
+    loaded = xarray.load_dataset(tmp_path / "model.nc", engine="scipy")
+    np.testing.assert_array_equal(
+        loaded["time_week_factor"].sel(time_week="2024-01-08"), model.factors_[2][1]
+    )
+    assert loaded["_drug"].to_numpy().tolist() == DRUGS
+    assert int(loaded["patient"][0]) == 2**40
+
+
+def test_models_go_to_other_libraries_and_come_back_as_starts(model, tensor, tmp_path):
+    expected = full(model.weights_, model.factors_)
+    exchange.export(model, tmp_path / "model.tns")
+    ktensor, cp_tensor = exchange.to_pyttb(model), exchange.to_tensorly(model)
+    np.testing.assert_allclose(ktensor.full().data, expected)
+    np.testing.assert_allclose(tensorly.cp_to_tensor(cp_tensor), expected)
+    np.testing.assert_allclose(pyttb.import_data(str(tmp_path / "model.tns")).full().data, expected)
+    starts = [
+        exchange.from_pyttb(ktensor.copy().normalize()),
+        exchange.from_tensorly(tensorly.cp_normalize(cp_tensor)),
+        exchange.read_ktensor(tmp_path / "model.tns"),
+    ]
+    for start in starts:
+        started = sd.CPNMU(rank=2, init=start, max_iter=0).fit(tensor)
+        np.testing.assert_allclose(full(started.weights_, started.factors_), expected, atol=1e-9)
+
+
+def test_a_start_is_matched_to_new_data_by_label():
+    old = sd.read(pd.DataFrame({"patient": list("abb"), "drug": list("yzz")}), "patient,drug")
+    new = sd.read(pd.DataFrame({"patient": list("bcc"), "drug": list("xyz")}), "patient,drug")
+    model = sd.CPNMU(rank=1, init=[[[0.2], [0.8]], [[0.1], [0.9]]], max_iter=0).fit(old)
+    _, (patients, drugs) = exchange.start_from(model, new)
+    np.testing.assert_allclose(patients[:, 0], np.array([0.8, 0.5]) / 1.3)
+    np.testing.assert_allclose(drugs[:, 0], np.array([0.5, 0.1, 0.9]) / 1.5)
+
+
+def test_tensors_go_to_pyttb_and_back(tensor):
+    sptensor = exchange.to_pyttb(tensor)
+    np.testing.assert_array_equal(sptensor.full().data, tensor.to_dense())
+    assert exchange.from_pyttb(sptensor).fingerprint() == tensor.fingerprint()
+
+
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_a_tns_file_gives_back_the_same_entries_and_shape(tensor, tmp_path, is_stored):
+    exchange.export(write_tensor(tensor, tmp_path / "x.zarr") if is_stored else tensor, tmp_path / "x.tns")
+    assert sd.read(tmp_path / "x.tns").fingerprint() == tensor.fingerprint()
+    assert np.loadtxt(tmp_path / "x.tns")[:, :-1].min() == 1
+    labels = pd.read_csv(tmp_path / "x.labels.csv").set_index(["mode", "index"])["label"]
+    assert labels["time:monthofyear", 12] == "Dec"
+
+
+def test_an_empty_tensor_keeps_its_shape(tmp_path):
+    exchange.export(sd.SparseTensor([], [], (2, 3)), tmp_path / "x.tns")
+    assert sd.read(tmp_path / "x.tns").shape == (2, 3)
+
+
+def test_nothing_is_replaced_unasked(model, folder_url):
+    exchange.export(model, f"{folder_url}/model.csv")
+    with pytest.raises(ValueError, match="exists"):
+        exchange.export(model, f"{folder_url}/model.csv")
+    assert exchange.export(model, f"{folder_url}/model.csv", overwrite=True) == [f"{folder_url}/model.csv"]
+
+
+def test_what_cannot_be_exported_is_refused(model, tmp_path):
+    with pytest.raises(ValueError, match=r"suffixes \.csv"):
+        exchange.export(model, tmp_path / "model.json")
+    with pytest.raises(ValueError, match="fitted model"):
+        exchange.export(sd.CPNMU(), tmp_path / "model.csv")
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        pd.date_range("2024-01-01", periods=2, tz="Europe/Paris"),
+        pd.cut([1, 9], 2),
+        pd.to_timedelta([1, 2], "D"),
+    ],
+)
+def test_labels_that_netcdf_lacks_become_text(tmp_path, column):
+    tensor = sd.read(pd.DataFrame({"p": ["a", "b"], "d": column}), ["p", "d"])
+    sd.export(sd.CPNMU(rank=1, max_iter=0).fit(tensor), tmp_path / "model.nc")
+    assert list(xarray.load_dataset(tmp_path / "model.nc")["d"]) == list(tensor.labels["d"].astype("str"))
+
+
+@pytest.mark.parametrize("modes", [["component", "weights"], ["a b", "a_b"], ["d", "d_factor"], ["人", "薬"]])
+def test_any_names_of_modes_go_into_netcdf(tmp_path, modes):
+    model = sd.CPNMU(rank=1, max_iter=0).fit(sd.read(np.ones((2, 3)), modes))
+    sd.export(model, tmp_path / "model.nc")
+    shapes = [array.shape for array in xarray.load_dataset(tmp_path / "model.nc").values()]
+    assert sorted(shapes) == [(1,), (2, 1), (3, 1)]
+
+
+@pytest.mark.parametrize("suffix", exchange.TABLE_SUFFIXES)
+def test_every_result_goes_into_every_kind_of_table(tmp_path, suffix):
+    results = [
+        (pd.DataFrame({"label": ["a", 7, None], "x": 0.5}), {"label": ["a", "7", ""], "x": ["0.5"] * 3}),
+        (pd.Series([0.5], pd.Index(["007"], name="p"), name="anomaly"), {"p": ["007"], "anomaly": ["0.5"]}),
+        (np.array([[0.5, 1.5]]), {"0": ["0.5"], "1": ["1.5"]}),
+    ]
+    for result, expected in results:
+        (path,) = sd.export(result, tmp_path / f"table{suffix}", overwrite=True)
+        assert sd.read_table(path).to_dict("list") == expected

@@ -1,0 +1,59 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from swiftdask.cp.model import CPModel
+from swiftdask.runners.threads import ThreadRunner
+from swiftdask.solver.holdout import dispersion, information_gain, split
+from swiftdask.tensor.conversion import as_tensor
+from tests.fixtures.clinic import planted_factors
+from tests.reference import reconstruct
+
+
+@pytest.fixture
+def runner():
+    with ThreadRunner(1) as opened:
+        yield opened
+
+
+def dense(tensor, mode):
+    array = np.zeros(tensor.shape)
+    for block in (source.load() for source in tensor.blocks(mode)):
+        array[tuple(map(block.column, range(tensor.ndim)))] = block.values
+    return array
+
+
+@pytest.mark.parametrize("piece", [np.inf, 1, 0])
+def test_a_split_loses_nothing_and_is_the_same_in_every_mode_of_a_store(clinic, clinic_store, runner, piece):
+    kept, held_out = (part.to_dense() for part in split(clinic, 5, runner, piece))
+    assert_allclose(kept + held_out, clinic.to_dense())
+    assert held_out.sum() / clinic.sum() == pytest.approx(0.25, abs=0.04)
+    assert (kept * held_out).any() == (piece < np.inf)
+    stored = split(clinic_store, 5, runner, piece)[1]
+    for mode in range(3):
+        assert_allclose(dense(stored, mode), held_out)
+
+
+def test_pieces_of_one_make_poisson_counts_independent(runner):
+    counts = as_tensor(np.random.default_rng(0).poisson(20, (200, 200)))
+    kept, held_out = (part.to_dense().ravel() for part in split(counts, 0, runner, 1))
+    assert abs(np.corrcoef(kept, held_out)[0, 1]) < 0.02
+    assert held_out.var() == pytest.approx(5, rel=0.05)
+
+
+def test_gain_and_dispersion_match_their_definitions(runner):
+    rng = np.random.default_rng(0)
+    model = CPModel(np.array([3e4, 1e4]), planted_factors((9, 8, 7), 2, rng))
+    means = reconstruct(model.factors, model.weights)
+    counts = rng.poisson(means)
+    independent = reconstruct([(f @ model.weights)[:, None] for f in model.factors]) / means.sum() ** 2
+    expected = (counts * np.log2(means / independent)).sum() / counts.sum()
+    assert information_gain(model, as_tensor(counts), runner) == pytest.approx(expected, rel=1e-3)
+    assert dispersion(model, as_tensor(counts), runner) == pytest.approx(
+        ((counts - means) ** 2).sum() / counts.sum()
+    )
+
+
+def test_too_few_entries_are_refused(runner):
+    with pytest.raises(ValueError, match="too few"):
+        split(as_tensor([[1, 0], [0, 0]]), 0, runner)
