@@ -1,20 +1,22 @@
 """Numba's options, set once.
 
-Compiled code lives in files named ``*_kernels.py``. It may call code in this package and in the kernel
-files beside it. Kernels are serial and release the GIL: the runner owns the threads.
+Compiled code lives in files named ``*_kernels.py``. It is compiled again when its file changes, or any file
+of swiftdask that it imports. Kernels are serial and release the GIL: the runner owns the threads.
 """
 
+import ast
 import contextlib
 import functools
 import hashlib
 import inspect
 import logging
+import pickle
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import event
+from numba.core import caching, event
 from numba.extending import register_jitable
 
 logger = logging.getLogger(__name__)
@@ -31,12 +33,11 @@ def kernel(function: Function) -> Function:
 
     Pass arrays through `frozen`, or each mix of writable and read-only arguments compiles anew.
     """
-    # Numba expires a cached function only when its own file changes, and names the cache after
-    # __qualname__. The digest makes a change to a callee in another file count too.
-    function.__qualname__ += "_" + _source_digest(Path(inspect.getfile(function)).parent)
+    # Numba names the cache after __qualname__, and would not notice a change to a callee in another file.
+    function.__qualname__ += "_" + _source_digest(Path(inspect.getfile(function)), function.__module__)
     compiled = numba.njit(**_OPTIONS)(function)
     with contextlib.suppress(RuntimeError):  # No folder is writable: compile in each process instead.
-        compiled.enable_caching()
+        compiled._cache = _KernelCache(function)
     return cast(Function, compiled)
 
 
@@ -55,9 +56,57 @@ def allocator(function: Function) -> Function:
 
 
 @functools.cache
-def _source_digest(folder: Path) -> str:
-    sources = [*sorted(Path(__file__).parent.glob("*.py")), *sorted(folder.glob("*_kernels.py"))]
-    return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()[:12]
+def _source_digest(source: Path, module: str) -> str:
+    """Return a digest of a module's name and text, and the texts of all that it imports from its package."""
+    root = source.parents[module.count(".")]
+    sources = [source]
+    for reached in sources:
+        sources += [imported for imported in _imports(reached, root) if imported not in sources]
+    texts = b"".join(reached.read_bytes() for reached in sources)
+    return hashlib.sha256(module.encode() + texts).hexdigest()[:12]
+
+
+@functools.cache
+def _imports(source: Path, root: Path) -> list[Path]:
+    """Return the files under `root` that the statements at the top level of `source` import."""
+    names = []
+    for statement in ast.parse(source.read_bytes()).body:
+        if isinstance(statement, ast.Import):
+            names += [alias.name for alias in statement.names]
+        elif isinstance(statement, ast.ImportFrom) and statement.module:
+            names += [statement.module, *(f"{statement.module}.{alias.name}" for alias in statement.names)]
+    files = (root / f"{name.replace('.', '/')}.py" for name in dict.fromkeys(names))
+    return [file for file in files if file.is_file()]
+
+
+class _KeyedFiles(caching.IndexDataCacheFile):  # type: ignore[misc]
+    """Names each file of compiled code after its signature, its CPU and Numba's version.
+
+    Numba numbers the files and lists them in an index. Two nodes that compile at once can then take the same
+    number, and one of them later loads code that was made for the other's CPU.
+    """
+
+    def load(self, key: Any) -> Any:
+        with contextlib.suppress(OSError, EOFError, pickle.UnpicklingError):  # Absent, or cut off by a crash.
+            return self._load_data(self._file_name(key))
+
+    def save(self, key: Any, data: Any) -> None:
+        self._save_data(self._file_name(key), data)
+
+    def _file_name(self, key: Any) -> Any:
+        return self._data_name(int(hashlib.sha256(repr((key, self._version)).encode()).hexdigest()[:16], 16))
+
+
+class _KernelCache(caching.FunctionCache):  # type: ignore[misc]
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._cache_file = _KeyedFiles(self._cache_path, self._impl.filename_base, source_stamp=None)
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        try:
+            super().save_overload(sig, data)
+        except OSError as error:  # A full disk or a quota. The kernel is compiled, and the fit can go on.
+            logger.debug("A compiled kernel could not be cached: %s", error)
 
 
 class _CompilationNotice(event.Listener):  # type: ignore[misc]
