@@ -1,15 +1,62 @@
 """The interface between ground costs and the solvers.
 
-``C[i, j]`` is the cost of a move between model index i and data index j. A solver reads a cost only by
-its columns, at the data indices that a fibre holds, so a long mode needs no matrix.
+``C[i, j]`` is the cost of a move between model index i and data index j. The data's indices are the model's,
+followed by any unseen labels that the cost was extended to. A solver reads a cost only by its columns, at the
+data indices that a fibre holds, so a long mode needs no matrix.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from swiftdask.native.arrays import Floats, Indices
+from swiftdask.native.arrays import Array, Floats, Indices
+
+
+class Form(NamedTuple):
+    """How a cost is held, which decides the memory and the time of a fit.
+
+    Attributes
+    ----------
+    kind
+        A whole ``"matrix"``, a ``"formula"`` that makes columns when they are needed, or a ``"graph"``.
+    reach
+        The number of model indices that a data index can exchange mass with.
+    is_searched
+        Whether it is a graph whose neighbours are searched for among vectors from the data.
+    """
+
+    kind: Literal["matrix", "formula", "graph"]
+    reach: int
+    is_searched: bool = False
+
+
+class Groups(NamedTuple):
+    """Indices that a cost treats alike. Staying in place is free, and a move costs what its two groups say.
+
+    Attributes
+    ----------
+    of
+        The group of each data index. The model's indices come first, and their groups are below `count`.
+    count
+        The number of groups on the model's side. Some may have no index.
+    columns
+        Given some groups of data indices, returns the (groups, `count`) costs of moves between two different
+        indices.
+    parents, heights
+        None, unless the groups are the nodes of a tree. Node 0 is then the root, and every other node comes
+        after its parent. A move costs the height of the lowest node above both of its indices, and no node
+        is higher than its parent.
+    """
+
+    of: Indices
+    count: int
+    columns: Callable[[Indices], Floats]
+    parents: Indices | None = None
+    heights: Floats | None = None
 
 
 class Cost(ABC):
@@ -21,7 +68,32 @@ class Cost(ABC):
     @property
     @abstractmethod
     def size(self) -> int:
-        """The length of the mode."""
+        """The number of the model's indices."""
+
+    @property
+    def n_columns(self) -> int:
+        """The number of the data's indices, which passes `size` once the cost is `extended`."""
+        return self.size
+
+    @property
+    def proposed_rho(self) -> float:
+        """The ρ that suits this cost at λ₁ = 1."""
+        return 10.0
+
+    @property
+    def form(self) -> Form:
+        """How the cost is held."""
+        return Form("formula", self.size)
+
+    @property
+    def graph(self) -> "NeighbourCost | None":
+        """The allowed moves, or None if every move is allowed."""
+        return None
+
+    @property
+    def is_ordered(self) -> bool:
+        """Whether the indices lie along a line or round a cycle."""
+        return False
 
     @abstractmethod
     def columns(self, indices: Indices) -> Floats:
@@ -31,14 +103,22 @@ class Cost(ABC):
     def between(self, model: Indices, data: Indices) -> Floats:
         """Return ``C[model][:, data]``, in time that does not grow with the length of the mode."""
 
+    def groups(self) -> Groups | None:
+        """Return the indices that the cost treats alike, or None if it has no such structure."""
+        return None
+
+    def extended(self, unseen: pd.Index) -> "tuple[Cost, Array]":
+        """Return the cost with a column for each `unseen` label that it can price, and which those are."""
+        return self, np.zeros(len(unseen), dtype=bool)
+
     def to_dense(self) -> Floats:
         """Return the whole matrix."""
-        return self.columns(np.arange(self.size, dtype=np.int32)).T
+        return self.columns(np.arange(self.n_columns, dtype=np.int32)).T
 
 
 @dataclass(frozen=True, eq=False)
 class DenseCost(Cost):
-    """A cost held as its finite (size, size) matrix."""
+    """A cost held as its finite (size, columns) matrix."""
 
     matrix: Floats
     description: str = "given matrix"
@@ -46,6 +126,14 @@ class DenseCost(Cost):
     @property
     def size(self) -> int:
         return len(self.matrix)
+
+    @property
+    def n_columns(self) -> int:
+        return int(self.matrix.shape[1])
+
+    @property
+    def form(self) -> Form:
+        return Form("matrix", self.size)
 
     def columns(self, indices: Indices) -> Floats:
         return self.matrix.T[indices]
@@ -61,14 +149,18 @@ class NeighbourCost(Cost):
     Attributes
     ----------
     neighbours
-        (size, k). The model indices that each data index can reach, itself first.
+        (columns, k). The model indices that each data index can reach: itself first, or for an unseen label
+        its nearest.
     costs
-        (size, k). The cost of each of those moves. An unused place holds the index itself, at infinite cost.
+        (columns, k). The cost of each of those moves. An unused place repeats the first, at infinite cost.
+    n_unseen
+        How many of the data's indices follow the model's.
     """
 
     neighbours: Indices
     costs: Floats
     description: str = "given neighbour graph"
+    n_unseen: int = 0
 
     def __post_init__(self) -> None:
         # Kernels follow these indices without checking them, and a graph may come from a file.
@@ -80,7 +172,19 @@ class NeighbourCost(Cost):
 
     @property
     def size(self) -> int:
+        return len(self.neighbours) - self.n_unseen
+
+    @property
+    def n_columns(self) -> int:
         return len(self.neighbours)
+
+    @property
+    def form(self) -> Form:
+        return Form("graph", int(self.neighbours.shape[1]))
+
+    @property
+    def graph(self) -> "NeighbourCost":
+        return self
 
     def columns(self, indices: Indices) -> Floats:
         columns = np.full((len(indices), self.size), np.inf)

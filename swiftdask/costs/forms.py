@@ -1,34 +1,16 @@
 """The form that each mode's cost will take, told from the ``costs`` argument without computing any."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 import pandas as pd
 import scipy.sparse
 
-from swiftdask.costs.base import Cost, DenseCost, NeighbourCost
+from swiftdask.costs.base import Cost, DenseCost, Form, NeighbourCost
 from swiftdask.costs.given import Graph, Identity, Matrix
 from swiftdask.costs.learned import Cosine, Embedding
 from swiftdask.costs.recipe import LONGEST_DENSE, NEIGHBOURS, Recipe
 from swiftdask.costs.resolve import NAMED, Neighbours, entries_by_mode
-
-
-class Form(NamedTuple):
-    """How a cost is held.
-
-    Attributes
-    ----------
-    kind
-        A whole ``"matrix"``, a ``"formula"`` that makes columns when they are needed, or a ``"graph"``.
-    reach
-        The number of model indices that a data index can exchange mass with.
-    is_searched
-        Whether it is a graph whose neighbours are searched for among vectors from the data.
-    """
-
-    kind: Literal["matrix", "formula", "graph"]
-    reach: int
-    is_searched: bool = False
 
 
 def cost_forms(costs: Any, modes: Sequence[str], shape: Sequence[int]) -> list[Form | None]:

@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 import scipy.sparse
 
-from swiftdask.costs.base import Cost
+from swiftdask.costs.base import Cost, Groups
 from swiftdask.costs.marginals import Sparse
 from swiftdask.native.arrays import Floats, Indices, Offsets
 
@@ -41,6 +41,9 @@ class UniformCost(_StructuredCost):
     def size(self) -> int:
         return self.length
 
+    def groups(self) -> Groups:
+        return Groups(np.zeros(self.length, np.int32), 1, lambda groups: np.full((len(groups), 1), self.cost))
+
     def _moves(self, first: Indices, second: Indices | slice) -> Floats:
         return np.full((len(first), self.length if isinstance(second, slice) else len(second)), self.cost)
 
@@ -55,6 +58,10 @@ class PointCost(_StructuredCost):
     @property
     def size(self) -> int:
         return len(self.points)
+
+    @property
+    def is_ordered(self) -> bool:
+        return bool(self.points.shape[1] == 1)
 
     def of_chords(self, chords: Floats) -> Floats:
         """Return the costs of moves between points at these straight distances."""
@@ -71,6 +78,10 @@ class ArcCost(PointCost):
     """The distance along a circle or a sphere of the given `radius`, on which the points lie."""
 
     radius: float
+
+    @property
+    def is_ordered(self) -> bool:
+        return bool(self.points.shape[1] == 2)
 
     def of_chords(self, chords: Floats) -> Floats:
         return 2 * self.radius * np.arcsin(np.minimum(chords / (2 * self.radius), 1))
