@@ -1,0 +1,50 @@
+"""How much of a CP model lies in observed cells: the products of an exposure with the factors."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from swiftdask.native.arrays import Floats, frozen
+from swiftdask.tensor.exposure import Exposure
+
+
+def denominator(exposure: Exposure | None, factors: Sequence[Floats], mode: int) -> Floats:
+    """Return the product of the exposure with every factor but that of `mode`, which is not read.
+
+    ``weights * factors[mode] * denominator`` is then each component's expected total at each label. The
+    result is (size, rank), or (1, rank) if the exposure is the same for all of the mode's labels. Without an
+    exposure the columns are taken to sum to one.
+    """
+    return _contract(exposure, factors, mode)
+
+
+def observed_parts(exposure: Exposure | None, factors: Sequence[Floats]) -> Floats:
+    """Return Σ E ∗ X̂ for each component at a weight of one."""
+    parts: Floats = _contract(exposure, factors, None)[0]
+    return parts
+
+
+def _contract(exposure: Exposure | None, factors: Sequence[Floats], mode: int | None) -> Floats:
+    rank = factors[0].shape[1]
+    if exposure is None:
+        return np.ones((1, rank))
+    from swiftdask.cp.exposure_kernels import contract_runs
+
+    def column_sums(modes: Sequence[int]) -> Floats:
+        sums: Floats = np.prod([np.einsum("ir->r", factors[m]) for m in modes if m != mode], axis=0)
+        return sums
+
+    *keys, along = exposure.modes
+    wanted = exposure.modes.index(mode) if mode in exposure.modes else -1
+    prefix_sums = np.vstack([np.zeros(rank), np.cumsum(factors[along], axis=0)])
+    operands = tuple(map(frozen, [*(factors[key] for key in keys), prefix_sums]))
+    size = exposure.shape[exposure.modes[wanted]] if wanted >= 0 else 1
+    products = np.zeros((size + 1, rank))
+    starts, stops, excess = map(frozen, (exposure.starts, exposure.stops, exposure.weights - exposure.fill))
+    contract_runs(starts, stops, excess, operands, wanted, products)
+    products = np.cumsum(products[:-1], axis=0) if mode == along else products[:-1]
+    if exposure.fill:
+        products += exposure.fill * column_sums(exposure.modes)
+    products *= column_sums([other for other in range(len(factors)) if other not in exposure.modes])
+    # Sums that cancel can leave a rounding error below zero.
+    return np.maximum(products, 0, out=products)
