@@ -1,40 +1,289 @@
-"""A fitted model's leading labels, for a notebook and for other summaries."""
+"""The numbers by which a model is read: sizes, loadings, lifts, top labels and titles, in the data's units.
 
-from typing import TYPE_CHECKING
+Everything that shows a component takes them from here, so no two displays can disagree.
+"""
+
+import calendar
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import zip_longest
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from swiftdask.cp.model import CPModel
 from swiftdask.native.arrays import Array, Floats
 from swiftdask.tensor.base import html_table
+from swiftdask.tensor.labels import as_numbers
 
-if TYPE_CHECKING:
-    from swiftdask.estimators.base import CPEstimator
+# A label has support in a component if it holds this many nonzeros' worth of it, and this share of what
+# the largest label holds. Rarer labels are lifted by chance, or only through a neighbour under the cost.
+_LEAST_NONZEROS, _LEAST_SHARE = 10, 0.02
+_TELLING_LIFT = 1.2
+_MOST_POINTS = 400
+# Numbers are as often identifiers, so they have an order only under a name like these.
+_QUANTITY = re.compile(
+    r"(?<![a-z])(minute|hour|(week)?day|date|week|month|quarter|year|decade|time|age)s?(?![a-z]|_?id)"
+    r"|^dayof|^weekof"
+)
+_DATE = r"\d{4}-\d\d(-\d\d([T ].*)?)?|\d\d?[./-]\d\d?[./-]\d{4}|\d\d?:\d\d(:\d\d)?"
 
-_TOP, _MOST_COMPONENTS = 3, 20
-# A label with under this share of the largest loading says nothing about a component.
-_NEGLIGIBLE = 0.005
+
+class Leader(NamedTuple):
+    """One of a component's top labels. `name` is its display name, or else the label as text."""
+
+    position: int
+    label: str
+    name: str
+    loading: float
+    lift: float
+
+
+@dataclass(frozen=True)
+class ModeSummary:
+    """One mode of a summary.
+
+    Attributes
+    ----------
+    loadings
+        (labels, rank) shares of each label in each component. Columns sum to one.
+    overall
+        Each label's share of all the data: its loadings, weighted by the components' sizes.
+    nonzeros
+        Each component's size, in nonzeros of the average value.
+    is_ordered
+        Whether the labels lie along a line, so that a component is a curve over them.
+    names
+        Each label's display name, with NaN where it has none.
+    """
+
+    mode: str
+    labels: pd.Index
+    loadings: Floats
+    overall: Floats
+    nonzeros: Floats
+    is_ordered: bool = False
+    names: pd.Series | None = None
+
+    def lifts(self, component: int) -> Floats:
+        """Return each label's loading over its overall share, or NaN for a label without data."""
+        lifts: Floats = self.loadings[:, component] / np.where(self.overall > 0, self.overall, np.nan)
+        return lifts
+
+    def top(self, component: int, count: int, by: str = "loading") -> Array:
+        """Return the positions of the `count` labels of largest loading, or of largest lift among those
+        with support."""
+        if count < 1:
+            raise ValueError(f"top must be at least 1, not {count}.")
+        if by not in ("loading", "lift"):
+            raise ValueError(f"by must be 'loading' or 'lift', not {by!r}.")
+        if by == "loading":
+            return _largest(self.loadings[:, component], count)
+        supported = self._supported(component)
+        return supported[_largest(self.lifts(component)[supported], count)]
+
+    def leaders(self, component: int, count: int, by: str = "loading") -> list[Leader]:
+        """Return the `top` labels for display, without those that hold next to nothing."""
+        chosen, loadings = self.top(component, count, by), self.loadings[:, component]
+        return self._described(chosen[loadings[chosen] >= 0.005 * loadings.max()], component)
+
+    def telling(self, component: int, count: int) -> list[Leader]:
+        """Return the labels that most set a component apart, by loading times log lift. There may be none."""
+        supported, lifts = self._supported(component), self.lifts(component)
+        lifted = supported[lifts[supported] > _TELLING_LIFT]
+        evidence = self.loadings[lifted, component] * np.log(lifts[lifted])
+        return self._described(lifted[_largest(evidence, count)], component)
+
+    def curve(self, values: Floats) -> tuple[Floats, Floats]:
+        """Return positions and `values` there, for drawing. A long mode is averaged in runs."""
+        starts = np.arange(0, len(values), -(-len(values) // _MOST_POINTS))
+        lengths = np.diff(starts, append=len(values))
+        return starts + (lengths - 1) / 2, np.add.reduceat(values, starts) / lengths
+
+    def peak(self, component: int) -> Leader:
+        """Return the label at which a component's `curve` is highest, with the curve's values there."""
+        positions, heights = self.curve(self.loadings[:, component])
+        place = heights.argmax()
+        [leader] = self._described(positions[[place]].astype(int), component)
+        return leader._replace(
+            loading=heights[place], lift=heights[place] / self.curve(self.overall)[1][place]
+        )
+
+    def text(self, positions: Sequence[int] | Array) -> list[str]:
+        """Return the display names of some labels."""
+        labels = self.labels[positions].astype("str")
+        names = labels if self.names is None else self.names.iloc[positions]
+        return [label if pd.isna(name) else name for label, name in zip(labels, names, strict=True)]
+
+    def _supported(self, component: int) -> Array:
+        loadings = self.loadings[:, component]
+        largest, enough = loadings.max(), _LEAST_NONZEROS / max(self.nonzeros[component], 1)
+        # In a very small component, the largest labels are all the support that there is.
+        return np.flatnonzero(loadings >= np.clip(enough, _LEAST_SHARE * largest, largest / 2))
+
+    def _described(self, chosen: Array, component: int) -> list[Leader]:
+        text = self.labels[chosen].astype("str"), self.text(chosen)
+        numbers = self.loadings[chosen, component], self.lifts(component)[chosen]
+        return [Leader(*fields) for fields in zip(chosen, *text, *numbers, strict=True)]
+
+
+@dataclass(frozen=True)
+class Summary:
+    """A model's components in the data's units.
+
+    Attributes
+    ----------
+    sizes
+        How much of the data each component holds. They add up to the data's sum.
+    modes
+        Every mode in order. That of the samples has no rows if the model came without them.
+    names
+        The names that users gave, by component.
+    """
+
+    sizes: Floats
+    modes: tuple[ModeSummary, ...]
+    names: Mapping[int, str]
+
+    @property
+    def shares(self) -> Floats:
+        """Each component's share of the data."""
+        shares: Floats = self.sizes / self.sizes.sum()
+        return shares
+
+    def title(self, component: int) -> str:
+        """Return a component's name, or else its `description`."""
+        return self.names.get(component) or self.description(component)
+
+    def description(self, component: int) -> str:
+        """Return two of a component's most telling labels, and the peak of a curve if one stands out.
+
+        Each comes with its mode, and no sample is named.
+        """
+        listed = [mode for mode in self.modes[1:] if not mode.is_ordered]
+        telling = [[(mode.mode, leader) for leader in mode.telling(component, 2)] for mode in listed]
+        telling.sort(key=lambda found: -found[0][1].loading * np.log(found[0][1].lift) if found else 0)
+        chosen = [pair for place in zip_longest(*telling) for pair in place if pair][:2]
+        peaks = [(mode.mode, mode.peak(component)) for mode in self.modes[1:] if mode.is_ordered]
+        peaks.sort(key=lambda pair: -pair[1].lift)
+        if not chosen and listed:
+            chosen = [(listed[0].mode, leader) for leader in listed[0].leaders(component, 2)]
+        parts = [
+            f"{mode.mode}: {', '.join(names)}"
+            for mode in listed
+            if (names := [_brief(leader.name) for name, leader in chosen if name == mode.mode])
+        ]
+        if peaks and (not parts or peaks[0][1].lift > _TELLING_LIFT):
+            parts.append(f"{peaks[0][0]} peaks at {peaks[0][1].name}")
+        return " · ".join(parts)
+
+    def overview(self) -> pd.DataFrame:
+        """Return a row for each component, with its ``title``, ``size`` and ``share``."""
+        titles = [self.title(component) for component in range(len(self.sizes))]
+        table = pd.DataFrame({"title": titles, "size": self.sizes, "share": self.shares})
+        return table.rename_axis("component")
+
+    def table(self, top: int = 10, by: str = "loading") -> pd.DataFrame:
+        """Return the `top` labels of each mode: ``component``, ``mode``, ``label``, ``loading``, ``lift``.
+
+        If any component has a name, a last column holds it.
+        """
+        rows = []
+        for component in range(len(self.sizes)):
+            for mode in filter(lambda mode: len(mode.labels), self.modes):
+                chosen = mode.top(component, top, by)
+                found = mode.labels[chosen], mode.loadings[chosen, component], mode.lifts(component)[chosen]
+                rows += [(component, mode.mode, *fields) for fields in zip(*found, strict=True)]
+        table = pd.DataFrame(rows, columns=["component", "mode", "label", "loading", "lift"])
+        return table.assign(name=table["component"].map(self.names)) if self.names else table
+
+    def html(self, caption: str, most: int = 20) -> str:
+        """Return a table of the first components. It names no sample, as notebooks get passed around."""
+        rows = [
+            [f"{component} {self.names.get(component, '')}".strip(), f"{share:.1%}"]
+            + [
+                ", ".join(f"{leader.name} ({leader.loading:.1%})" for leader in mode.leaders(component, 3))
+                for mode in self.modes[1:]
+            ]
+            for component, share in enumerate(self.shares[:most])
+        ]
+        caption += f": the first {most} components" if len(self.sizes) > most else ""
+        return html_table(caption, ["component", "share", *(mode.mode for mode in self.modes[1:])], rows)
+
+
+def summarize(
+    model: CPModel,
+    labels: Mapping[str, pd.Index],
+    nnz: int,
+    *,
+    names: Mapping[int, str] | None = None,
+    ordered: Collection[str] = (),
+) -> Summary:
+    """Return the summary of a model.
+
+    Parameters
+    ----------
+    model
+        The components' sizes in the data's units, and the calibrated factors. The samples' may have no rows.
+    labels, nnz
+        Those of the fitted tensor.
+    names
+        The components' names, by number.
+    ordered
+        The modes whose cost lays them along a line or a cycle. Dates and the like are recognised anyway.
+    """
+    shares = model.weights / model.weights.sum()
+    modes = []
+    for (mode, index), factor in zip(labels.items(), model.factors, strict=True):
+        is_ordered = len(factor) > 2 and _has_order(mode, index, mode in ordered)
+        modes.append(
+            ModeSummary(mode, index[: len(factor)], factor, factor @ shares, nnz * shares, is_ordered)
+        )
+    return Summary(model.weights, tuple(modes), dict(names or {}))
+
+
+def shortened(text: str, length: int) -> str:
+    """Cut text to a length. A path such as ``heart|rhythm|slow`` keeps its end, which says the most.
+
+    >>> shortened("heart|rhythm|slow", 13), shortened("acetaminophen", 8)
+    ('…rhythm|slow', 'acetami…')
+    """
+    text = " ".join(text.split())
+    if len(text) <= length:
+        return text
+    if "|" not in text:
+        return text[: length - 1].rstrip() + "…"
+    return "…" + (text[-length:].partition("|")[2] or shortened(text.rpartition("|")[2], length - 1))
+
+
+def _brief(name: str) -> str:
+    return shortened(name.rpartition("|")[2] or name, 36)
+
+
+def _largest(values: Floats, count: int) -> Array:
+    return np.asarray(pd.Series(values).nlargest(count).index)
+
+
+def _has_order(mode: str, labels: pd.Index, is_on_line: bool) -> bool:
+    if isinstance(labels, pd.DatetimeIndex | pd.PeriodIndex | pd.TimedeltaIndex):
+        return bool(labels.is_monotonic_increasing)
+    if getattr(labels, "ordered", False):
+        return True
+    some = labels[:: 1 + len(labels) // _MOST_POINTS]
+    text = some.astype("str")
+    spelt = [*calendar.day_name, *calendar.day_abbr, *calendar.month_name[1:], *calendar.month_abbr[1:]]
+    if text.str.fullmatch(_DATE).all() or text.str.capitalize().isin(spelt).all():
+        return True
+    return bool(as_numbers(some).is_monotonic_increasing and (is_on_line or _QUANTITY.search(mode.lower())))
+
+
+def model_html(model):  # type: ignore[no-untyped-def]
+    """Until the estimators call `Summary.html`."""
+    return summarize(model.calibrated(), model.labels_, model.nnz_).html(type(model).__name__)
 
 
 def leading(loadings: Floats, top: int) -> Array:
-    """Return the positions of the `top` loadings that are largest in size, without negligible ones."""
-    sizes = np.abs(loadings)
-    candidates = np.flatnonzero(sizes >= _NEGLIGIBLE * sizes.max(initial=0))
-    return candidates[pd.Series(sizes[candidates]).nlargest(top).index]
-
-
-def model_html(model: "CPEstimator") -> str:
-    """Return a table of the largest components. It names no sample, as notebooks get passed around."""
-    counts = model.calibrated().weights
-    rows = []
-    for component, count in enumerate(counts[:_MOST_COMPONENTS]):
-        row = [str(component), f"{count / counts.sum():.1%}"]
-        for mode, factor in zip(model.modes_[1:], model.factors_[1:], strict=True):
-            top = leading(factor[:, component], _TOP)
-            pairs = zip(model.labels_[mode][top].astype("str"), factor[top, component], strict=True)
-            row.append(", ".join(f"{label} ({loading:.0%})" for label, loading in pairs))
-        rows.append(row)
-    caption = f"{type(model).__name__} of rank {len(counts)}, after {model.n_iter_:,} iterations"
-    if len(counts) > _MOST_COMPONENTS:
-        caption += f": the first {_MOST_COMPONENTS} components"
-    return html_table(caption, ["component", "share", *model.modes_[1:]], rows)
+    """Until the views use `ModeSummary`."""
+    return _largest(loadings, top)
