@@ -73,8 +73,7 @@ class ModeSummary:
         return lifts
 
     def top(self, component: int, count: int, by: str = "loading") -> Array:
-        """Return the positions of the `count` labels of largest loading, or of largest lift among those
-        with support."""
+        """Return the positions of the labels of largest loading, or of largest lift if they have support."""
         if count < 1:
             raise ValueError(f"top must be at least 1, not {count}.")
         if by not in ("loading", "lift"):
@@ -218,6 +217,7 @@ def summarize(
     labels: Mapping[str, pd.Index],
     nnz: int,
     *,
+    sizes: Floats | None = None,
     names: Mapping[int, str] | None = None,
     ordered: Collection[str] = (),
 ) -> Summary:
@@ -226,22 +226,25 @@ def summarize(
     Parameters
     ----------
     model
-        The components' sizes in the data's units, and the calibrated factors. The samples' may have no rows.
+        The calibrated model. The samples' factor may have no rows.
     labels, nnz
         Those of the fitted tensor.
+    sizes
+        How much of the data each component holds, if an exposure makes that differ from its weight.
     names
         The components' names, by number.
     ordered
         The modes whose cost lays them along a line or a cycle. Dates and the like are recognised anyway.
     """
-    shares = model.weights / model.weights.sum()
+    sizes = model.weights if sizes is None else sizes
+    shares = sizes / sizes.sum()
     modes = []
     for (mode, index), factor in zip(labels.items(), model.factors, strict=True):
         is_ordered = len(factor) > 2 and _has_order(mode, index, mode in ordered)
         modes.append(
             ModeSummary(mode, index[: len(factor)], factor, factor @ shares, nnz * shares, is_ordered)
         )
-    return Summary(model.weights, tuple(modes), dict(names or {}))
+    return Summary(sizes, tuple(modes), dict(names or {}))
 
 
 def shortened(text: str, length: int) -> str:
