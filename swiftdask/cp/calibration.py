@@ -10,11 +10,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from swiftdask.cp.model import CPModel, floored_weights
+from swiftdask.cp.observed import denominator, observed_parts
 from swiftdask.cp.products import NonzeroWork, bind
 from swiftdask.native.arrays import Array, Floats
 from swiftdask.runners.base import Contribution, Rows, Runner
 from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.blocks import FibreBlock
+from swiftdask.tensor.exposure import Exposure
 
 # Every component gets this much of the overall shares, so that a label which the fit discarded is divided
 # among them by their sizes, and not by the noise in its vanishing loadings.
@@ -30,32 +32,42 @@ def label_totals(tensor: Tensor, runner: Runner) -> list[Floats]:
     return [sums[mode].ravel() if sums else np.zeros(size) for mode, size in enumerate(tensor.shape)]
 
 
-def calibrated(model: CPModel, totals: Sequence[Floats], counts: Floats | None = None) -> CPModel:
+def calibrated(
+    model: CPModel, totals: Sequence[Floats], counts: Floats | None = None, exposure: Exposure | None = None
+) -> CPModel:
     """Return `model` with its rows scaled to the data's `totals`, by iterative proportional fitting.
 
-    For a model without its samples, give the `counts`: the calibrated weights that it had with them.
+    With an `exposure` the result holds rates, and its product with the exposure has those totals. For a
+    model without its samples, give the `counts`: the calibrated weights that it had with them.
     """
     weights, factors = nonnegative_part(model)
-    mass, rank = totals[-1].sum(), len(weights)
-    weights, shares = floored_weights(weights), [total / mass for total in totals]
+    mass, totals = totals[-1].sum(), list(totals)
     if counts is not None:  # One sample for each component holds it to its count.
-        factors[0], shares[0] = np.eye(rank), counts / mass
-    factors = [f + _BACKGROUND * share[:, None] for f, share in zip(factors, shares, strict=True)]
+        factors[0], totals[0] = np.eye(len(weights)), counts
+    factors = [f + _BACKGROUND * total[:, None] / mass for f, total in zip(factors, totals, strict=True)]
+    weights = floored_weights(weights) * mass / (floored_weights(weights) @ observed_parts(exposure, factors))
 
-    scales, sums = [np.ones(len(factor)) for factor in factors], np.ones((len(factors), rank))
     for _ in range(_MOST_ROUNDS):
         misplaced = 0.0
-        for mode, (factor, share) in enumerate(zip(factors, shares, strict=True)):
-            unscaled = factor @ (weights * np.delete(sums, mode, axis=0).prod(axis=0))
-            misplaced += np.abs(scales[mode] * unscaled - share).sum()
-            scales[mode] = np.divide(share, unscaled, out=np.zeros(len(share)), where=share > 0)
-            sums[mode] = scales[mode] @ factor
-        if misplaced < _TOLERANCE:
+        for mode, (factor, total) in enumerate(zip(factors, totals, strict=True)):
+            observed = weights * denominator(exposure, factors, mode)
+            expected = np.einsum("ir,ir->i", factor, observed)
+            misplaced += np.abs(expected - total).sum()
+            factor *= np.divide(total, expected, out=np.zeros(len(total)), where=expected > 0)[:, None]
+            # Nothing is known of a label that was never observed, so it is taken to be an average one.
+            if len(observed) > 1 and not (is_observed := observed.any(axis=1)).all():
+                factor[~is_observed] = factor[is_observed].mean(axis=0)
+            sums = np.einsum("ir->r", factor)
+            factor /= sums
+            weights = weights * sums
+        if misplaced < _TOLERANCE * mass:
             break
-    for factor, scale in zip(factors, scales, strict=True):
-        factor *= scale[:, None]
-    weights, factors = CPModel.from_factors(factors, mass * weights)
     return CPModel(weights, factors if counts is None else [model.factors[0], *factors[1:]])
+
+
+def sizes(model: CPModel, exposure: Exposure | None) -> Floats:
+    """Return how much of the data each component of a calibrated model holds."""
+    return model.weights * observed_parts(exposure, model.factors)
 
 
 def nonnegative_part(model: CPModel) -> CPModel:

@@ -4,7 +4,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 import swiftdask as sd
+from swiftdask.cp.calibration import calibrated, sizes
+from swiftdask.cp.model import CPModel
 from tests.fixtures.clinic import planted_factors
+from tests.fixtures.exposures import KINDS, random_exposure
 from tests.reference import reconstruct
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -99,3 +102,17 @@ def test_a_model_without_its_samples_keeps_their_counts_and_no_total_of_theirs(
 def test_cells_that_do_not_exist_are_refused(clinic_model, at, message):
     with pytest.raises(ValueError, match=message):
         clinic_model.reconstruct(at)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_rates_times_the_exposure_have_the_totals_of_the_data(kind):
+    rng, shape = np.random.default_rng(0), (12, 7, 6)
+    exposure, dense = random_exposure(kind, shape, rng)
+    data = rng.poisson(5 * dense).astype(float)
+    model = CPModel.from_factors([rng.random((size, 3)) for size in shape])
+    rates = calibrated(model, marginals(data), exposure=exposure)
+    filled = reconstruct(rates.factors, rates.weights)
+    for found, true in zip(marginals(dense * filled), marginals(data), strict=True):
+        assert_allclose(found, true, rtol=1e-3)
+    assert_allclose(sizes(rates, exposure), np.einsum("ijk,ir,jr,kr->r", dense, *rates.weighted_factors()))
+    assert filled[dense == 0].mean() == pytest.approx(5, rel=0.15)
