@@ -22,15 +22,15 @@ class Accuracy(NamedTuple):
     precision: Any
 
     @classmethod
-    def within(cls, slack: float, relaxation: Relaxation) -> Self:
+    def within(cls, slack: float, relaxation: Relaxation, precision: Any = None) -> Self:
         """Return the cheapest accuracy at which the loss errs by at most `slack` times λ₁ΣΔ."""
         tolerance = slack * relaxation.lam_model / duality_gap(1.0, relaxation)
-        single = (
-            _rounding_of_loss(relaxation) <= slack and _least_tolerance(relaxation, np.float32) <= tolerance
-        )
-        if single:
-            return cls(tolerance, np.float32)
-        return cls(max(tolerance, _least_tolerance(relaxation, np.float64)), np.float64)
+        if precision is None:
+            coarse = (
+                _rounding_of_loss(relaxation) > slack or _least_tolerance(relaxation, np.float32) > tolerance
+            )
+            precision = np.float64 if coarse else np.float32
+        return cls(max(tolerance, _least_tolerance(relaxation, precision)), precision)
 
 
 def _rounding_of_loss(relaxation: Relaxation) -> float:

@@ -9,8 +9,7 @@ from swiftdask.native.arrays import Floats
 from swiftdask.runners.base import Runner
 from swiftdask.tensor.blocks import FibreBlock
 from swiftdask.tensor.ordering import renumber
-from swiftdask.transport.accuracy import Accuracy
-from swiftdask.transport.contraction import TransportWork
+from swiftdask.transport.contraction import Request, TransportWork
 from swiftdask.transport.relaxation import Relaxation
 
 _BATCH = 128
@@ -19,7 +18,7 @@ _SLACK = 1e-11
 
 def relaxed_losses(model: Any, data: Any, cost: Cost, relaxation: Relaxation, runner: Runner) -> Floats:
     """Return the loss of each row of `data` against that of `model`. Both are (fibres, size) CSR arrays."""
-    work, held = TransportWork([None, cost], relaxation), np.flatnonzero(np.diff(data.indptr))
+    work, held = TransportWork([None, cost], [None, relaxation]), np.flatnonzero(np.diff(data.indptr))
     held_model, held_data = model[held], data[held]
 
     def batch_masses(first: int) -> Floats:
@@ -48,6 +47,4 @@ def marginals(model: Any, data: Any, work: TransportWork, fibres: slice) -> Floa
     is_reached = rows[1][cells] == model.indices[entries]
     owners, columns = np.repeat(numbers, np.diff(model_offsets)), np.zeros((len(rows[1]), len(numbers)))
     columns[cells[is_reached], owners[is_reached]] = model.data[entries][is_reached]
-    return work(
-        block, rows, [np.eye(len(numbers)), columns], Accuracy.within(_SLACK, work.relaxation), None
-    ).sums[1]
+    return work(block, rows, [np.eye(len(numbers)), columns], Request(_SLACK), None).sums[1]

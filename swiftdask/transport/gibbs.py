@@ -10,6 +10,7 @@ from swiftdask.native.arrays import Array, Floats, Indices, aligned_zeros, froze
 from swiftdask.native.simd import padded
 from swiftdask.tensor.blocks import FibreBlock
 from swiftdask.tensor.ordering import renumber
+from swiftdask.transport.relaxation import Relaxation
 
 # A kernel of up to this many entries is kept whole. A longer one is made for a run of fibres at a time.
 _MOST_TABLE_ENTRIES = 4096**2
@@ -33,12 +34,12 @@ class Table(NamedTuple):
 class GibbsKernel:
     """The kernel of one cost at one ρ. Its tables are made where they are used, and do not travel."""
 
-    def __init__(self, cost: Cost, rho: float) -> None:
-        self.cost, self.rho = cost, rho
+    def __init__(self, cost: Cost, relaxation: Relaxation) -> None:
+        self.cost, self.relaxation = cost, relaxation
         self._tables: dict[Any, Table] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return GibbsKernel, (self.cost, self.rho)
+        return GibbsKernel, (self.cost, self.relaxation)
 
     def reach(self, indices: Indices) -> Indices:
         """Return the model indices that data at `indices` can exchange mass with."""
@@ -73,7 +74,7 @@ class GibbsKernel:
         cheapest = float(columns.min())
         table = aligned_zeros((count, padded(length)), precision)
         with np.errstate(over="ignore"):
-            table[:, :length] = (cheapest - columns) * self.rho
+            table[:, :length] = (cheapest - columns) * self.relaxation.rho
         # Padding repeats a real cell, so it needs no care in the solver's divisions and maxima.
         table[:, length:] = table[:, length - 1 : length]
         np.maximum(table, np.finfo(precision).min / 4, out=table)
@@ -81,6 +82,5 @@ class GibbsKernel:
         is_log = isinstance(self.cost, NeighbourCost) or bool(-table.min() > log_span(precision))
         if not is_log:
             np.exp(table, out=table)
-        return Table(
-            frozen(table.ravel()), padded(length), is_log, -self.rho * cheapest - 1, log_span(precision)
-        )
+        log_scale = float(np.log(self.relaxation.unit)) - 1 - self.relaxation.rho * cheapest
+        return Table(frozen(table.ravel()), padded(length), is_log, log_scale, log_span(precision))

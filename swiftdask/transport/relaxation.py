@@ -7,11 +7,15 @@ from typing import Any, NamedTuple
 
 
 class Relaxation(NamedTuple):
-    """ρ, the inverse weight of the entropy, and the two λ that hold a plan to its marginals."""
+    """ρ, the inverse weight of the entropy, and the two λ that hold a plan to its marginals.
+
+    The entropy is Σ T log(T / unit). With a `unit` in proportion to the data, so are the plans and the loss.
+    """
 
     rho: float
     lam_model: float
     lam_data: float
+    unit: float = 1.0
 
     @classmethod
     def of(cls, rho: float, lam: float | Sequence[float]) -> "Relaxation":

@@ -26,9 +26,9 @@ def key_products(keys: Indices, mode: int, factors: Sequence[Floats]) -> Floats:
 class SinkhornWork:
     """Its setting is the number of steps. Its whole result has each fibre's `keys` and its `delta`."""
 
-    def __init__(self, costs: Sequence[Cost | None], relaxation: Relaxation) -> None:
+    def __init__(self, costs: Sequence[Cost | None], relaxations: Sequence[Relaxation | None]) -> None:
         self.kernels = {mode: cost for mode, cost in enumerate(costs) if cost is not None}
-        self.relaxation = relaxation
+        self._relaxations = {mode: given for mode, given in enumerate(relaxations) if given is not None}
 
     def rows(self, block: FibreBlock) -> Rows:
         return block.rows_with(np.arange(self.kernels[block.mode].size, dtype=np.int32))
@@ -54,7 +54,7 @@ class SinkhornWork:
                 entries = block.offsets[fibres, None] + np.arange(count)
                 costs = cost.columns(indices[entries].ravel()).reshape(*entries.shape, cost.size)
                 whole["delta"][fibres] = _sinkhorn(
-                    model[fibres], block.values[entries], costs, self.relaxation, settings
+                    model[fibres], block.values[entries], costs, self._relaxations[block.mode], settings
                 )
         return Contribution({}, np.zeros(()), whole=whole)
 
@@ -73,9 +73,10 @@ def _sinkhorn(model: Floats, data: Floats, costs: Floats, relaxation: Relaxation
         scalings = np.exp(log_scalings - top[:, None]).swapaxes(1, 2)
         return np.asarray(np.log((scalings @ kernel if axis == 1 else kernel @ scalings).squeeze(axis)) + top)
 
-    log_model, log_data = np.log(np.maximum(model, np.finfo(float).tiny)), np.log(data)
+    log_model = np.log(np.maximum(model / relaxation.unit, np.finfo(float).tiny))
+    log_data = np.log(data / relaxation.unit)
     log_u = np.full_like(model, -np.log(model.shape[1]))
     for _ in range(steps):
         log_kv = log_product((log_data - log_product(log_u, 2)) / (1 + relaxation.kappa), 1)
         log_u = (log_model - log_kv) * (1 - relaxation.q)
-    return np.asarray(np.exp(log_model * (1 - relaxation.q) + log_kv * relaxation.q))
+    return np.asarray(relaxation.unit * np.exp(log_model * (1 - relaxation.q) + log_kv * relaxation.q))

@@ -10,8 +10,7 @@ from swiftdask.runners.base import take_rows
 from swiftdask.tensor.blocks import single_block
 from swiftdask.tensor.conversion import as_tensor
 from swiftdask.transport import gibbs
-from swiftdask.transport.accuracy import Accuracy
-from swiftdask.transport.contraction import TransportWork
+from swiftdask.transport.contraction import Request, TransportWork
 from swiftdask.transport.relaxation import Relaxation
 from tests import reference
 
@@ -20,9 +19,11 @@ DATA, COSTS, FACTORS = reference.random_problem((14, 19, 11), rank=18)
 
 
 def contribution(cost, rho=10, precision=np.float64, block=BLOCK, state=None):
-    work = TransportWork([None, cost, None], Relaxation.of(rho, (1, 10)))
+    work = TransportWork([None, cost, None], [None, Relaxation.of(rho, (1, 10)), None])
     rows = work.rows(block)
-    return work(block, rows, list(map(frozen, take_rows(FACTORS, rows))), Accuracy(1e-9, precision), state)
+    return work(
+        block, rows, list(map(frozen, take_rows(FACTORS, rows))), Request(1e-9, precision=precision), state
+    )
 
 
 @pytest.mark.parametrize("rho", [10, 100, 400])
@@ -50,7 +51,7 @@ def test_work_repeats_exactly_and_writes_to_no_argument():
 def test_a_warm_start_saves_evaluations():
     cold = contribution(DenseCost(COSTS[1]))
     warm = contribution(DenseCost(COSTS[1]), state=cold.state)
-    assert warm.totals[2] < 1.2 * BLOCK.n_fibres < cold.totals[2] / 3
+    assert warm.totals[1, 2] < 1.2 * BLOCK.n_fibres < cold.totals[1, 2] / 3
 
 
 def test_an_empty_block_adds_nothing():
@@ -62,14 +63,14 @@ def test_an_empty_block_adds_nothing():
 def test_a_kernel_too_long_to_keep_is_made_in_runs(monkeypatch):
     monkeypatch.setattr(gibbs, "_MOST_TABLE_ENTRIES", 300)
     cost = UniformCost(19, 0.5, "uniform")
-    assert len(list(gibbs.GibbsKernel(cost, 10).runs(BLOCK, np.float64))) > 10
+    assert len(list(gibbs.GibbsKernel(cost, Relaxation.of(10, 1)).runs(BLOCK, np.float64))) > 10
     in_runs, whole = contribution(cost), contribution(DenseCost(cost.to_dense()))
     for mode in range(3):
         np.testing.assert_allclose(in_runs.sums[mode], whole.sums[mode], rtol=1e-9)
 
 
 def test_tables_do_not_travel():
-    kernel = gibbs.GibbsKernel(DenseCost(COSTS[1]), 10)
+    kernel = gibbs.GibbsKernel(DenseCost(COSTS[1]), Relaxation.of(10, 1))
     size = len(pickle.dumps(kernel))
     list(kernel.runs(BLOCK, np.float64))
     assert len(pickle.dumps(kernel)) == size

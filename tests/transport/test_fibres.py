@@ -30,7 +30,7 @@ def losses(model, data, cost, rho, lam):
 @pytest.mark.parametrize(("rho", "lam"), [(10, (1, 1)), (10, (1, 10)), (3, (0.3, 0.1))])
 def test_marginals_match_pot(rho, lam):
     model, data, cost = random_fibres(21, seed=0)
-    work = TransportWork([None, DenseCost(cost)], Relaxation.of(rho, lam))
+    work = TransportWork([None, DenseCost(cost)], [None, Relaxation.of(rho, lam)])
     deltas = marginals(csr_array(model), csr_array(data), work, slice(1, 6)).T
     for a, b, delta in zip(model[1:], data[1:], deltas, strict=True):
         # POT's entropy is Σ T log T − T, so ε more cost makes its problem ours.
