@@ -24,8 +24,7 @@ from swiftdask.tensor.blocks import FibreBlock
 from swiftdask.tensor.conversion import as_tensor
 from swiftdask.tensor.ordering import renumber
 from swiftdask.tensor.views import edited
-from swiftdask.transport.accuracy import Accuracy
-from swiftdask.transport.contraction import TransportWork
+from swiftdask.transport.contraction import Request, TransportWork
 from swiftdask.transport.relaxation import Relaxation
 
 _SLACK = 1e-10
@@ -121,7 +120,7 @@ class _TransferWork:
     """Solves a block's fibres. It sums the mass that each target receives, and returns the moves whole."""
 
     def __init__(self, mode: int, cost: Cost, relaxation: Relaxation, component: int | None) -> None:
-        self._transport = TransportWork([*[None] * mode, cost], relaxation)
+        self._transport = TransportWork([*[None] * mode, cost], [*[None] * mode, relaxation])
         self._cost, self._relaxation = cost, relaxation
         self._components = slice(None) if component is None else slice(component, component + 1)
 
@@ -133,7 +132,7 @@ class _TransferWork:
     ) -> Contribution:
         if block.nnz == 0:
             return Contribution({}, np.zeros(()))
-        log_v = self._transport(block, rows, factors, Accuracy.within(_SLACK, self._relaxation), None).state
+        log_v = self._transport(block, rows, factors, Request(_SLACK), None).state
         assert log_v is not None
         cells, indices = rows[block.mode], block.column(block.mode)
         received, moves = np.zeros((len(cells), 1)), []

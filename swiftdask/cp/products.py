@@ -1,5 +1,6 @@
 """Products of a block with the factors: the model at the nonzeros, and the MTTKRP."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import TypeVar
@@ -7,9 +8,9 @@ from typing import TypeVar
 import numpy as np
 
 from swiftdask.cp import product_kernels
-from swiftdask.native.arrays import Floats, aligned_zeros, frozen
+from swiftdask.native.arrays import Array, Floats, aligned_zeros, frozen
 from swiftdask.native.simd import padded
-from swiftdask.runners.base import BlockWork, Rows, Runner, Sweep
+from swiftdask.runners.base import BlockWork, Contribution, Rows, Runner, Sweep
 from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.blocks import FibreBlock
 
@@ -21,6 +22,29 @@ class NonzeroWork:
 
     def rows(self, block: FibreBlock) -> Rows:
         return block.rows
+
+
+class CellWork(NonzeroWork, ABC):
+    """Adds up a loss's terms at the nonzeros, and their negated gradient in the factors.
+
+    Its setting is the one mode whose gradient is wanted, or None for all.
+    """
+
+    @abstractmethod
+    def at_nonzeros(self, values: Floats, model: Floats) -> tuple[Floats, Floats]:
+        """Return each nonzero's term, and its negated derivative in the model's value."""
+
+    def __call__(
+        self,
+        block: FibreBlock,
+        rows: Rows,
+        factors: Sequence[Floats],
+        settings: int | None,
+        state: Array | None,
+    ) -> Contribution:
+        products = Products(block, factors)
+        terms, pulls = self.at_nonzeros(block.values, products.model_values())
+        return Contribution(products.mttkrp(pulls, settings), np.array([terms.sum()]))
 
 
 def bind(work: BlockWork[Settings], tensor: Tensor, runner: Runner) -> Sweep[Settings]:

@@ -21,10 +21,11 @@ from swiftdask.solver.encoder import Encoder, SemanticSpace, encoded_rows
 from swiftdask.solver.factor_prior import regressed_rows
 from swiftdask.solver.multiplicative import MultiplicativeStep
 from swiftdask.solver.paper import PaperStep
+from swiftdask.solver.projection import project
 from swiftdask.solver.restarts import under_present_loss
 from swiftdask.solver.smoothing import RowPrior
 from swiftdask.solver.updates import Update
-from swiftdask.solver.wasserstein import WassersteinLoss, project
+from swiftdask.solver.wasserstein import WassersteinLoss
 from swiftdask.tensor.base import Tensor, mode_number
 from swiftdask.tensor.conversion import as_tensor
 from swiftdask.transport.relaxation import Relaxation
@@ -203,7 +204,7 @@ class SWIFT(CPEstimator):
         return make_plan(tensor, runner, int(self.rank), self.costs, steps)
 
     def _step(self, tensor: Tensor, y: Any, runner: Runner) -> Step:
-        relaxation, update = self._relaxation, self._update(tensor.modes)
+        relaxation, update = [self._relaxation] * tensor.ndim, self._update(tensor.modes)
         if self.method == "paper":
             return PaperStep(tensor, self.costs_, relaxation, runner, int(self.sinkhorn_steps))
         return MultiplicativeStep(WassersteinLoss(tensor, self.costs_, relaxation, runner), update)
@@ -214,7 +215,8 @@ class SWIFT(CPEstimator):
     def _project(self, tensor: Tensor, mode: int, runner: Runner) -> Floats:
         tensor = capped(tensor, self.cap_, runner)
         prior = self._prior(tensor, runner) if self.smoothing_ and mode == 0 and tensor.nnz else None
-        return project(self._model, tensor, mode, self.costs_, self._relaxation, runner, prior)
+        loss = WassersteinLoss.across(mode, tensor, self.costs_, [self._relaxation] * tensor.ndim, runner)
+        return project(loss, self._model, mode, prior=prior)
 
     def _prior(self, tensor: Tensor, runner: Runner) -> RowPrior:
         if self.encoder_ is None:

@@ -8,14 +8,17 @@ whenever the objective would rise.
 
 import math
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import Any
 
 import numpy as np
 
 from swiftdask.cp.model import CPModel, floored, floored_columns, floored_weights
+from swiftdask.cp.observed import observed_parts
 from swiftdask.native.arrays import Array, Floats
 from swiftdask.solver.driver import Iterate
+from swiftdask.solver.loss import Loss
 from swiftdask.solver.updates import Update
+from swiftdask.tensor.exposure import Exposure
 
 MOMENTUM = 0.45
 FIRST_STRIDE = 2.0
@@ -27,39 +30,6 @@ _MOST_EXTRA = 2.0
 # allow thirty times as much, but the loss of a worker's warm starts would then change where a fit ends.
 _SLACK_SHARE = 0.01
 _LEAST_SLACK, _MOST_SLACK = 1e-6, 1e-4
-
-
-class Evaluation(NamedTuple):
-    """A sweep's result.
-
-    Attributes
-    ----------
-    objective, scale
-        The loss, and the amount against which a change in it is measured.
-    sums
-        Each component's share of the target, by mode and row.
-    target_power
-        The p for which scaling the model by c scales the target by c^p. It is zero if the target is the data.
-    """
-
-    objective: float
-    scale: float
-    sums: list[Floats]
-    target_power: float = 0.0
-
-
-class Loss(Protocol):
-    """A loss whose gradient in the logarithms of a factor A is ``mass_price * (weights * A - sums)``."""
-
-    @property
-    def mass_price(self) -> float:
-        """What a unit of model mass costs where there is no data."""
-
-    def evaluate(self, model: CPModel, slack: float) -> Evaluation:
-        """Sweep at `model`. The objective may be too high by `slack` times its scale."""
-
-    def final_objective(self, current: Iterate) -> float:
-        """Return the objective at `current` to the accuracy that is reported."""
 
 
 def next_stride(stride: Any, agreement: Any) -> Any:
@@ -77,8 +47,9 @@ def accelerated(updated: Floats, extra: Array) -> Floats:
 class MultiplicativeStep:
     """The driver's step for `loss`.
 
-    Its memory holds the stride and the last gain and, for the weights and each factor, the plain update,
-    its pull, and the last move.
+    Its memory holds the stride and the last gain and, for the components' masses and each factor, the plain
+    update, its pull, and the last move. The masses are those in observed cells. The data settle them, whereas
+    the weights also swing with whatever the factors put in the other cells.
     """
 
     loss: Loss
@@ -94,13 +65,13 @@ class MultiplicativeStep:
         stride = float(current.memory["stride"])
         following = self._evaluate(self._leap(current, stride), slack)
         if following.objective <= current.objective:
-            for n, (new, old) in enumerate(zip(_parts(following.model), _parts(current.model), strict=True)):
+            for n, (new, old) in enumerate(zip(_parts(following), _parts(current), strict=True)):
                 following.memory[f"move{n}"] = _log_ratio(new, old)
             stride = next_stride(stride, _agreement(following, current))
         else:
             del following
-            weights, *factors = (current.memory[f"updated{n}"] for n in range(len(_parts(current.model))))
-            following = self._evaluate(CPModel(weights, factors), slack)
+            masses, *factors = (current.memory[f"updated{n}"] for n in range(len(_parts(current))))
+            following = self._evaluate(self._model(masses, factors), slack)
             if following.objective > current.objective and slack > _LEAST_SLACK:
                 # An exact plain update cannot raise the objective, so the sweeps were too rough. Look again.
                 del following
@@ -111,16 +82,29 @@ class MultiplicativeStep:
         return following
 
     def final_objective(self, current: Iterate) -> float:
-        return self.loss.final_objective(current) + self.loss.mass_price * self.update.penalty(current.model)
+        penalty = self.update.penalty(current.model, self._exposure)
+        return self.loss.final_objective(current) + self.loss.mass_price * penalty
+
+    @property
+    def _exposure(self) -> Exposure | None:
+        return self.loss.tensor.exposure
+
+    def _masses(self, model: CPModel) -> Floats:
+        return model.weights * observed_parts(self._exposure, model.factors)
+
+    def _model(self, masses: Floats, factors: list[Floats]) -> CPModel:
+        return CPModel(floored_weights(masses / observed_parts(self._exposure, factors)), factors)
 
     def _evaluate(self, model: CPModel, slack: float) -> Iterate:
         objective, scale, sums, power = self.loss.evaluate(model, slack)
-        updated, penalty = self.update(model, sums), self.update.penalty(model)
-        # The model's best overall scale has a closed form, and the update is made as if from there.
-        excess = sums[0].sum() / (model.weights.sum() + penalty)
-        updated = updated._replace(weights=updated.weights * excess ** (power / (1 - power)))
-        memory: dict[str, Array] = {}
-        for n, (new, old) in enumerate(zip(_parts(updated), _parts(model), strict=True)):
+        exposure, masses = self._exposure, self._masses(model)
+        updated, penalty = self.update(model, sums, exposure), self.update.penalty(model, exposure)
+        # The update is made as if from the model's best overall scale. This is a Newton step towards that,
+        # and reaches it if all modes have one ρ.
+        rescaling = (sums[-1].sum() / (masses.sum() + penalty)) ** (power / (1 - power))
+        memory: dict[str, Array] = {"masses": masses}
+        parts = [rescaling * self._masses(updated), *updated.factors]
+        for n, (new, old) in enumerate(zip(parts, [masses, *model.factors], strict=True)):
             memory[f"updated{n}"], memory[f"pull{n}"] = new, _log_ratio(new, old)
         return Iterate(model, objective + self.loss.mass_price * penalty, scale, memory)
 
@@ -137,13 +121,14 @@ class MultiplicativeStep:
             factor if mode in self.update.fixed_modes else floored_columns(leap(mode + 1, stride))
             for mode, factor in enumerate(current.model.factors)
         ]
-        # One pull nearly settles the weights, and does settle their sum, so more would make them swing.
-        weights = leap(0, 1)
-        return CPModel(floored_weights(weights * (memory["updated0"].sum() / weights.sum())), factors)
+        # One pull nearly settles the masses, and does settle their sum, so more would make them swing.
+        masses = leap(0, 1)
+        return self._model(masses * (memory["updated0"].sum() / masses.sum()), factors)
 
 
-def _parts(model: CPModel) -> list[Floats]:
-    return [model.weights, *model.factors]
+def _parts(iterate: Iterate) -> list[Floats]:
+    # A checkpoint from before exposures holds no masses, as they were the weights.
+    return [iterate.memory.get("masses", iterate.model.weights), *iterate.model.factors]
 
 
 def _log_ratio(new: Floats, old: Floats) -> Array:
@@ -159,7 +144,7 @@ def _log_ratio(new: Floats, old: Floats) -> Array:
 def _agreement(new: Iterate, old: Iterate) -> float:
     """Return the cosine between two iterates' pulls on the factors, with each entry counted by its mass."""
     products = np.zeros(3)
-    shares = new.model.weights / new.model.weights.sum()
+    shares = new.memory["masses"] / new.memory["masses"].sum()
     for n, factor in enumerate(new.model.factors, start=1):
         ours, theirs = new.memory[f"pull{n}"], old.memory[f"pull{n}"]
         pairs = (ours, theirs), (ours, ours), (theirs, theirs)

@@ -21,10 +21,15 @@ class PaperStep:
     """SWIFT as published. A fixed number of Sinkhorn steps gives no objective, so a second sweep does."""
 
     def __init__(
-        self, tensor: Tensor, costs: Sequence[Cost | None], relaxation: Relaxation, runner: Runner, steps: int
+        self,
+        tensor: Tensor,
+        costs: Sequence[Cost | None],
+        relaxations: Sequence[Relaxation | None],
+        runner: Runner,
+        steps: int,
     ) -> None:
-        self._loss = WassersteinLoss(tensor, costs, relaxation, runner)
-        work = SinkhornWork(costs, relaxation)
+        self._loss = WassersteinLoss(tensor, costs, relaxations, runner)
+        work = SinkhornWork(costs, relaxations)
         blocks = [block for mode in work.kernels for block in tensor.blocks(mode)]
         self._sweep, self._steps = runner.sweep(work, blocks), steps
         self._block_modes, self._terms = [block.mode for block in blocks], len(work.kernels)

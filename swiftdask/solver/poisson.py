@@ -1,63 +1,70 @@
 """Poisson CP: the generalised KL divergence from the data to the model, minimised by EM."""
 
+import operator
 from collections.abc import Sequence
+from functools import cached_property, partial
 
 import numpy as np
 
-from swiftdask.cp.model import FLOOR, CPModel, floored
-from swiftdask.cp.products import NonzeroWork, Products, bind
-from swiftdask.native.arrays import Array, Floats
-from swiftdask.runners.base import Contribution, Rows, Runner
+from swiftdask.cp.model import CPModel
+from swiftdask.cp.observed import observed_parts
+from swiftdask.cp.products import CellWork, bind
+from swiftdask.native.arrays import Floats
+from swiftdask.runners.base import Runner
 from swiftdask.solver.driver import Iterate
-from swiftdask.solver.multiplicative import Evaluation
-from swiftdask.solver.rows import fit_shares
+from swiftdask.solver.loss import Evaluation
+from swiftdask.solver.projection import project
 from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.blocks import FibreBlock
-
-
-class PoissonWork(NonzeroWork):
-    """Gives the MTTKRP of x/m, and Σ x log(x/m). Its setting is the one mode wanted, or None for all."""
-
-    def __call__(
-        self,
-        block: FibreBlock,
-        rows: Rows,
-        factors: Sequence[Floats],
-        settings: int | None,
-        state: Array | None,
-    ) -> Contribution:
-        products = Products(block, factors)
-        ratios = block.values / products.model_values()
-        return Contribution(products.mttkrp(ratios, settings), np.array([block.values @ np.log(ratios)]))
+from swiftdask.tensor.exposure import Exposure
 
 
 class PoissonLoss:
-    """Σ x log(x/m) − x + m over all cells, for a `MultiplicativeStep`. Σm is the sum of the weights."""
+    """Σ x log(x/m) − x + m over all cells, where m is the model's value times the exposure."""
 
-    mass_price = 1.0
+    mass_price, target_power = 1.0, 0.0
 
     def __init__(self, tensor: Tensor, runner: Runner) -> None:
-        self._mass, self._sweep = tensor.sum(), bind(PoissonWork(), tensor, runner)
+        self.tensor, self.runner = tensor, runner
+        self._mass, self._sweep = tensor.sum(), bind(_PoissonWork(), tensor, runner)
 
     def evaluate(self, model: CPModel, slack: float) -> Evaluation:
         factors = model.weighted_factors()
         gathered = self._sweep(factors, None)
-        objective = float(gathered.totals[0] - self._mass + model.weights.sum())
+        model_mass = model.weights @ observed_parts(self.tensor.exposure, model.factors)
+        objective = float(gathered.totals[0] + self._constant + model_mass)
         return Evaluation(
             objective, self._mass, [factor * gathered.sums[m] for m, factor in enumerate(factors)]
         )
 
+    def row_sums(self, factors: Sequence[Floats], mode: int, slack: float) -> Floats:
+        # The sweep divides by the model's values, in the rows that are to be skipped too.
+        rows = factors[mode] + ~factors[mode].any(axis=1, keepdims=True)
+        return factors[mode] * self._sweep([*factors[:mode], rows, *factors[mode + 1 :]], mode).sums[mode]
+
     def final_objective(self, current: Iterate) -> float:
         return current.objective
 
+    @cached_property
+    def _constant(self) -> float:
+        if (exposure := self.tensor.exposure) is None:
+            return -self._mass
+        blocks = self.tensor.blocks(self.tensor.ndim - 1)
+        return -self._mass - self.runner.fold(partial(_log_exposure, exposure), blocks, operator.add)
 
-def project_poisson(model: CPModel, tensor: Tensor, mode: int, runner: Runner) -> Floats:
-    """Return the rows of `mode` that minimise the Poisson loss, with the other factors fixed."""
-    sweep, factors = bind(PoissonWork(), tensor, runner), floored(model).factors
 
-    def sums_at(shares: Floats) -> Floats:
-        factors[mode] = np.maximum(shares, FLOOR)  # The sweep visits the rows that have stopped too.
-        return shares * sweep(factors, mode).sums[mode]
+def project_poisson(
+    model: CPModel, tensor: Tensor, mode: int, runner: Runner, sizes: Sequence[int] | None = None
+) -> Floats:
+    """Return the rows of `mode` that minimise the Poisson loss, as `project` does."""
+    return project(PoissonLoss(tensor, runner), model, mode, sizes=sizes)
 
-    shares, masses = fit_shares(sums_at, tensor.shape[mode], len(model.weights))
-    return shares * masses[:, None]
+
+class _PoissonWork(CellWork):
+    def at_nonzeros(self, values: Floats, model: Floats) -> tuple[Floats, Floats]:
+        ratios = values / model
+        return values * np.log(ratios), ratios
+
+
+def _log_exposure(exposure: Exposure, block: FibreBlock) -> float:
+    return float(block.values @ np.log(exposure.at([block.column(mode) for mode in range(len(block.rows))])))

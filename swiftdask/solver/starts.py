@@ -40,7 +40,7 @@ def topic_start(tensor: Tensor, rank: int, runner: Runner, rng: np.random.Genera
     model = CPModel.from_factors([_blurred(factor, rng) for factor in _topics(tensor, rank, runner, rng)])
     loss = PoissonLoss(tensor, runner)
     for _ in range(_POISSON_STEPS):
-        model = Update()(model, loss.evaluate(floored(model), 0).sums)
+        model = Update()(model, loss.evaluate(floored(model), 0).sums, tensor.exposure)
     return model
 
 

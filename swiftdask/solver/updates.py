@@ -2,8 +2,11 @@
 
 A sweep at the current model gives each component's share of a target tensor, summed by mode and row. For
 SWIFT the target is the mean of the rearranged Δ(Tₙ); for Poisson CP it is the data. The model that
-reproduces those sums is the EM form of the multiplicative update. It changes all factors at once, and never
-raises the objective.
+reproduces those sums is the EM form of the multiplicative update. It changes all factors from one sweep, and
+never raises the objective.
+
+Only observed cells can reproduce the sums, so with an exposure each factor's sums have a denominator. It
+depends on the other factors, and the modes therefore take turns.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -12,7 +15,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from swiftdask.cp.model import CPModel, floored_columns, floored_weights
+from swiftdask.cp.observed import denominator, observed_parts
 from swiftdask.native.arrays import Floats
+from swiftdask.tensor.exposure import Exposure
+
+# A denominator below this share of its column's largest is rounding error, and its entry keeps its value.
+_UNOBSERVED = 1e-12
 
 
 @dataclass(frozen=True)
@@ -30,29 +38,45 @@ class Update:
     fixed_modes: Collection[int] = ()
     sparsity: Mapping[int, float] = field(default_factory=dict)
 
-    def penalty(self, model: CPModel) -> float:
-        """Return the sparsity penalty, in units of the model's mass."""
-        return float(np.sum(model.weights * sum(self._entropies(model).values())))
+    def penalty(self, model: CPModel, exposure: Exposure | None = None) -> float:
+        """Return the sparsity penalty, in units of the model's observed mass."""
+        strengths = self._strengths(exposure)
+        return float(
+            np.sum(model.weights * sum(strengths[m] * _entropy(model.factors[m]) for m in strengths))
+        )
 
-    def __call__(self, model: CPModel, sums: Sequence[Floats]) -> CPModel:
+    def __call__(self, model: CPModel, sums: Sequence[Floats], exposure: Exposure | None = None) -> CPModel:
         """Return the updated model, given the target's sums at `model`."""
-        entropies = self._entropies(model)
-        factors = list(model.factors)
+        factors, masses, strengths = list(model.factors), sums[-1].sum(axis=0), self._strengths(exposure)
+        entropies = {mode: strength * _entropy(factors[mode]) for mode, strength in strengths.items()}
         for mode, shares in enumerate(sums):
             if mode in self.fixed_modes:
                 continue
-            if mode in entropies:
-                # The penalty is concave, so its tangent majorises it: it raises the price of small entries.
-                del entropies[mode]
-                prices = 1 + sum(entropies.values()) - self.sparsity[mode] * np.log(factors[mode])
-                factors[mode] = floored_columns(shares / prices)
-                entropies[mode] = self.sparsity[mode] * _entropy(factors[mode])
-            else:
+            if mode not in strengths and (exposure is None or mode not in exposure.modes):
                 factors[mode] = floored_columns(shares)
-        return CPModel(floored_weights(sums[0].sum(axis=0) / (1 + sum(entropies.values()))), factors)
+                continue
+            entropies.pop(mode, None)
+            prices = denominator(exposure, factors, mode) + sum(entropies.values())
+            if mode in strengths:
+                # The penalty is concave, so its tangent majorises it: it raises the price of small entries.
+                prices = prices - strengths[mode] * np.log(factors[mode])
+            factors[mode] = _quotient(shares, prices, factors[mode], masses)
+            if mode in strengths:
+                entropies[mode] = strengths[mode] * _entropy(factors[mode])
+        prices = observed_parts(exposure, factors) + sum(entropies.values())
+        return CPModel(floored_weights(masses / prices), factors)
 
-    def _entropies(self, model: CPModel) -> dict[int, Floats]:
-        return {mode: strength * _entropy(model.factors[mode]) for mode, strength in self.sparsity.items()}
+    def _strengths(self, exposure: Exposure | None) -> dict[int, float]:
+        """Return `sparsity` in the exposure's unit, so that counting days or years changes nothing."""
+        unit = exposure.mean() if exposure is not None and self.sparsity else 1.0
+        return {mode: unit * strength for mode, strength in self.sparsity.items()}
+
+
+def _quotient(sums: Floats, prices: Floats, factor: Floats, masses: Floats) -> Floats:
+    """Return the columns of ``sums / prices``. An entry without a price keeps its value in `factor`."""
+    least = _UNOBSERVED * prices.max(axis=0)
+    weights = masses / np.einsum("ir,ir->r", prices, factor)
+    return floored_columns((sums + least * weights * factor) / (prices + least))
 
 
 def _entropy(factor: Floats) -> Floats:

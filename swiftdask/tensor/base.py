@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from swiftdask.tensor.blocks import BlockSource
+from swiftdask.tensor.exposure import Exposure
 
 _SHOWN_LABELS = 5
 
@@ -32,6 +33,7 @@ class Tensor(ABC):
     modes: tuple[str, ...]
     labels: Mapping[str, pd.Index]
     attrs: dict[str, Any]
+    exposure: Exposure | None = None
 
     @property
     def ndim(self) -> int:

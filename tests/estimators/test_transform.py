@@ -4,7 +4,7 @@ import pytest
 import scipy.optimize
 
 import swiftdask as sd
-from swiftdask.solver import rows
+from swiftdask.solver import projection as rows
 from tests import reference
 
 DATA, COSTS, FACTORS = reference.random_problem((8, 5, 4))

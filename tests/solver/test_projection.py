@@ -2,7 +2,7 @@ import tracemalloc
 
 import numpy as np
 
-from swiftdask.solver.rows import fit_shares
+from swiftdask.solver.projection import fit_shares
 
 
 def test_many_rows_reach_their_optimum_in_a_few_copies_of_the_factor():

@@ -1,11 +1,15 @@
 """Fits the rows of one factor with the others held fixed. Each row moves, and stops, by itself."""
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Protocol
 
 import numpy as np
 
-from swiftdask.cp.model import floored_columns
+from swiftdask.cp.model import FLOOR, CPModel, floored_columns
+from swiftdask.cp.observed import denominator
 from swiftdask.native.arrays import Floats, Offsets
+from swiftdask.solver.loss import Loss
 from swiftdask.solver.multiplicative import FIRST_STRIDE, MOMENTUM, accelerated, next_stride
 
 # A row's problem is convex, and the most that an update would multiply one of its shares by bounds how far
@@ -14,6 +18,49 @@ _MOST_GROWTH = 1 + 3e-4
 _MOST_SWEEPS = 500
 # A step makes a dozen temporaries, so it takes only so many rows at a time.
 _BATCH_ROWS = 2**14
+
+
+class Prior(Protocol):
+    """What rows are drawn towards."""
+
+    def blended(self, sums: Floats) -> Floats:
+        """Return a sweep's sums with the prior's part of each row's mass given to the prior's shares."""
+
+
+def project(
+    loss: Loss, model: CPModel, mode: int, *, sizes: Sequence[int] | None = None, prior: Prior | None = None
+) -> Floats:
+    """Return the rows of `mode` that minimise `loss`, with the other factors fixed and unweighted.
+
+    Parameters
+    ----------
+    sizes
+        The lengths of the model's own modes, if its factors have further rows that stand for unseen labels.
+        Those rows hold none of the model's mass.
+    """
+    tensor, rank = loss.tensor, len(model.weights)
+    if tensor.nnz == 0:
+        return np.zeros((tensor.shape[mode], rank))
+    factors = [np.maximum(factor, FLOOR) for factor in model.factors]
+    own = (
+        [
+            f * (np.arange(len(f)) < size)[:, None]
+            for f, size in zip(factors, sizes or tensor.shape, strict=True)
+        ]
+        if tensor.exposure
+        else factors
+    )
+    prices = np.maximum(denominator(tensor.exposure, own, mode), 1e-100)
+    sweeps = itertools.count()
+
+    def sums_at(rows: Floats) -> Floats:
+        slack = max(3e-3 * 0.5 ** next(sweeps), 1e-9)
+        sums = loss.row_sums([*factors[:mode], rows / prices, *factors[mode + 1 :]], mode, slack)
+        return sums if prior is None else prior.blended(sums)
+
+    shares, masses = fit_shares(sums_at, tensor.shape[mode], rank)
+    rows: Floats = shares * masses[:, None] ** (1 / (1 - loss.target_power)) / prices
+    return rows
 
 
 def fit_shares(sums_at: Callable[[Floats], Floats], size: int, rank: int) -> tuple[Floats, Floats]:

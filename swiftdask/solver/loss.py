@@ -1,0 +1,56 @@
+"""What the multiplicative step and the projection ask of a loss."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+from swiftdask.cp.model import CPModel
+from swiftdask.native.arrays import Floats
+from swiftdask.runners.base import Runner
+from swiftdask.solver.driver import Iterate
+from swiftdask.tensor.base import Tensor
+
+
+class Evaluation(NamedTuple):
+    """A sweep's result.
+
+    Attributes
+    ----------
+    objective, scale
+        The loss, and the amount against which a change in it is measured.
+    sums
+        Each component's share of the target, by mode and row.
+    target_power
+        The p for which scaling the model by c scales the target by c^p. It is zero if the target is the data.
+    """
+
+    objective: float
+    scale: float
+    sums: list[Floats]
+    target_power: float = 0.0
+
+
+class Loss(Protocol):
+    """A loss whose gradient in the logarithms of a factor A is ``mass_price * (weights * A * D - sums)``.
+
+    D is the factor's denominator under the exposure of `tensor`, and one if it has none.
+    """
+
+    tensor: Tensor
+    runner: Runner
+
+    @property
+    def mass_price(self) -> float:
+        """What a unit of model mass costs where there is no data."""
+
+    @property
+    def target_power(self) -> float:
+        """The `target_power` of an evaluation, or about that if it varies with the model."""
+
+    def evaluate(self, model: CPModel, slack: float) -> Evaluation:
+        """Sweep at `model`. The objective may be too high by `slack` times its scale."""
+
+    def row_sums(self, factors: Sequence[Floats], mode: int, slack: float) -> Floats:
+        """Return the sums of one mode, whose factor holds the weights. Its rows of zeros are skipped."""
+
+    def final_objective(self, current: Iterate) -> float:
+        """Return the objective at `current` to the accuracy that is reported."""
