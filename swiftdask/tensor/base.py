@@ -1,15 +1,23 @@
 """What every tensor offers, whether it is in memory or in a store."""
 
 import html
+import logging
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from swiftdask.tensor.blocks import BlockSource
+from swiftdask.native.arrays import Array, Floats, Indices
+from swiftdask.tensor.blocks import BlockSource, Partition, group_blocks
 from swiftdask.tensor.exposure import Exposure
+from swiftdask.tensor.labels import find_labels
+from swiftdask.tensor.labels import is_labelled as is_labelled
+from swiftdask.tensor.shards import Sharded, sharded, stored
+
+logger = logging.getLogger(__name__)
 
 _SHOWN_LABELS = 5
 
@@ -33,7 +41,6 @@ class Tensor(ABC):
     modes: tuple[str, ...]
     labels: Mapping[str, pd.Index]
     attrs: dict[str, Any]
-    exposure: Exposure | None = None
 
     @property
     def ndim(self) -> int:
@@ -42,8 +49,23 @@ class Tensor(ABC):
 
     @property
     @abstractmethod
+    def exposure(self) -> Exposure | None:
+        """How much each cell was observed, or None if all were observed alike."""
+
+    @property
+    @abstractmethod
     def nnz(self) -> int:
         """The number of positive entries."""
+
+    @property
+    @abstractmethod
+    def coords(self) -> Indices:
+        """The (nonzeros, modes) indices of the positive entries, in lexical order."""
+
+    @property
+    @abstractmethod
+    def values(self) -> Floats:
+        """The positive entries, in the order of `coords`."""
 
     @abstractmethod
     def sum(self) -> float:
@@ -55,21 +77,112 @@ class Tensor(ABC):
 
     @abstractmethod
     def fingerprint(self) -> str:
-        """Return a digest that differs between tensors with different entries."""
+        """Return a digest that differs between tensors with different entries or exposures."""
+
+    @abstractmethod
+    def _take(self, mode: int, positions: range | Array, labels: pd.Index | Sharded) -> "Tensor":
+        """Return the tensor whose `mode` has the given positions of this one's, under these labels."""
+
+    def partitions(self, modes: Iterable[int] | None = None) -> list[Partition]:
+        """Divide the samples into ranges, each with its blocks of `modes`: by default all but the first."""
+        chosen = range(1, self.ndim) if modes is None else modes
+        return group_blocks({mode: self.blocks(mode) for mode in chosen}, len(self))
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, samples: Any) -> "Tensor":
+        """Select samples by position, slice or mask. The other modes stay whole.
+
+        A sample that is selected twice cannot keep its label, so the result's samples are then numbered.
+        """
+        if isinstance(samples, tuple):  # scikit-learn asks for X[rows, ...]
+            if not all(key is ... or (isinstance(key, slice) and key == slice(None)) for key in samples[1:]):
+                raise IndexError("A tensor is indexed by sample only. Use sel() for the other modes.")
+            samples = samples[0]
+        chosen = _positions(samples, len(self))
+        labels = stored(self.labels, self.modes[0])
+        if not is_labelled(labels) or not (isinstance(chosen, range) or pd.Index(chosen).is_unique):
+            labels = pd.RangeIndex(len(chosen), name=self.modes[0])
+        else:
+            labels = labels[chosen.start : chosen.stop] if isinstance(chosen, range) else labels.take(chosen)
+        return self._take(0, chosen, labels)
+
+    def sel(self, labels: Mapping[str, Any] | None = None, /, **labels_by_mode: Any) -> "Tensor":
+        """Select by label, along any modes. No mode is dropped.
+
+        Parameters
+        ----------
+        labels, **labels_by_mode
+            For each mode to select from: one label, a list in the order wanted, or a slice of labels that
+            includes both its ends. A mode without labels is selected from by its numbers, and keeps them.
+        """
+        tensor = self
+        for name, sought in {**(labels or {}), **labels_by_mode}.items():
+            mode = mode_number(self.modes, name)
+            index = sharded(tensor.labels, self.modes[mode])
+            positions = find_labels(sought, index, self.modes[mode])
+            kept = index.take(positions)
+            kept = kept if is_labelled(kept) else pd.Index(kept.to_numpy(), name=kept.name)
+            tensor = tensor._take(mode, positions, kept)
+        return tensor
+
+    def to_sparse(self) -> Any:
+        """Return the entries as a ``sparse.COO``."""
+        import sparse
+
+        warn_of_lost_exposure(self, "A sparse array")
+        columns, values = self.coords.T.astype(np.intp), self.values.copy()
+        return sparse.COO(columns, values, self.shape, has_duplicates=False, sorted=True)
+
+    def to_dense(self) -> Floats:
+        """Return the entries as a NumPy array."""
+        warn_of_lost_exposure(self, "A NumPy array")
+        dense = np.zeros(self.shape)
+        dense[tuple(self.coords.T)] = self.values
+        return dense
 
     def __repr__(self) -> str:
         sizes = " x ".join(f"{size:,} {mode}" for size, mode in zip(self.shape, self.modes, strict=True))
-        return f"<{type(self).__name__}: {sizes}, {self.nnz:,} nonzeros>"
+        return f"<{type(self).__name__}: {sizes}, {self.nnz:,} nonzeros{self._exposure_clause()}>"
 
     def _repr_html_(self) -> str:
         """List the modes. No sample is named, as notebooks get passed around."""
-        rows = []
-        for mode, labels in self.labels.items():
-            is_named = is_labelled(labels) and mode != self.modes[0]
+        rows = [[self.modes[0], f"{len(self):,}", ""]]
+        for mode in self.modes[1:]:
+            labels = self.labels[mode]
             first = [*labels[:_SHOWN_LABELS].astype("str"), *["…"] * (len(labels) > _SHOWN_LABELS)]
-            rows.append([mode, f"{len(labels):,}", ", ".join(first) if is_named else ""])
+            rows.append([mode, f"{len(labels):,}", ", ".join(first) if is_labelled(labels) else ""])
         caption = f"{type(self).__name__} with {self.nnz:,} nonzeros that sum to {self.sum():,.10g}"
-        return html_table(caption, ["mode", "size", "labels"], rows)
+        return html_table(caption + self._exposure_clause(), ["mode", "size", "labels"], rows)
+
+    def _exposure_clause(self) -> str:
+        if self.exposure is None:
+            return ""
+        return f", exposure by {' and '.join(self.modes[mode] for mode in self.exposure.modes)}"
+
+
+def _positions(samples: Any, size: int) -> range | Array:
+    """Return the positions that a key selects. Consecutive ones are a range, however many they are."""
+    if samples is ... or isinstance(samples, slice):
+        chosen = range(size) if samples is ... else range(size)[samples]
+        return chosen if chosen.step == 1 else np.array(chosen, np.int64)
+    key = np.atleast_1d(samples)
+    if key.dtype == bool and key.shape == (size,):
+        return np.flatnonzero(key)
+    if key.ndim > 1 or (key.size and key.dtype.kind not in "iu"):
+        raise IndexError(
+            f"Give a slice, positions, or a mask of {size:,} samples. To select by label, use sel()."
+        )
+    if (is_outside := (key < -size) | (key >= size)).any():
+        raise IndexError(f"There is no sample at position {key[is_outside][0]}: the tensor has {size:,}.")
+    return key.astype(np.int64) % max(size, 1)
+
+
+def warn_of_lost_exposure(tensor: Tensor, target: str) -> None:
+    """Say that `target` cannot hold the tensor's exposure, if it has one."""
+    if tensor.exposure is not None:
+        logger.warning("%s cannot hold the tensor's exposure, so unobserved cells are zeros in it.", target)
 
 
 def html_table(caption: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
@@ -91,8 +204,3 @@ def mode_number(modes: Sequence[str], mode: str | int) -> int:
     if isinstance(mode, str) and mode in modes:
         return modes.index(mode)
     raise ValueError(f"There is no mode {mode!r}. The modes are {', '.join(modes)}.")
-
-
-def is_labelled(labels: pd.Index) -> bool:
-    """Say whether a mode's labels name its indices, rather than merely number them."""
-    return not isinstance(labels, pd.RangeIndex)

@@ -1,13 +1,17 @@
-"""Blocks of whole nonzero fibres: the unit in which a tensor is stored, sent and worked on."""
+"""Blocks of whole nonzero fibres: the unit in which a tensor is stored, sent and worked on.
 
-from collections.abc import Sequence
+The blocks of every mode but the first are cut at the same samples, so that they group into partitions.
+"""
+
+from bisect import bisect_right
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from swiftdask.native.arrays import Floats, Indices, Offsets
+from swiftdask.native.arrays import Array, Floats, Indices, Offsets
 from swiftdask.tensor.ordering import lexical_order, renumber, run_starts
 
 # Work is counted in kernel entries read. The products with the factors cost a fibre about as much as
@@ -16,6 +20,7 @@ _FIBRE_WORK = 24
 _LENGTH_CAP = 4096
 # A block is worth about a millisecond or more, so that Python's share of it stays small.
 _LEAST_BLOCK_WORK = 2**24
+_LEAST_PARTITION_NONZEROS = 2**15
 _BLOCKS_A_MODE = 32
 MOST_BLOCK_NONZEROS = 2**19
 
@@ -34,6 +39,10 @@ class BlockSource(Protocol):
     @property
     def nnz(self) -> int:
         """The number of nonzeros."""
+
+    @property
+    def span(self) -> range:
+        """A range that holds all of the block's samples."""
 
     def load(self) -> "FibreBlock":
         """Return the block itself."""
@@ -77,6 +86,11 @@ class FibreBlock:
         return len(self.values)
 
     @property
+    def span(self) -> range:
+        samples = self.rows[0]
+        return range(samples[0], samples[-1] + 1) if len(samples) else range(0)
+
+    @property
     def other_modes(self) -> list[int]:
         """The modes that the columns of `keys` stand for."""
         return [mode for mode in range(len(self.rows)) if mode != self.mode]
@@ -98,6 +112,34 @@ class FibreBlock:
         """Return each nonzero's index along `mode` in the whole tensor."""
         return self.rows[mode][self.local_column(mode)]
 
+    def columns(self) -> Indices:
+        """Return the (modes, nonzeros) indices of the nonzeros in the whole tensor."""
+        return np.array([self.column(mode) for mode in range(len(self.rows))])
+
+
+@dataclass(frozen=True, eq=False)
+class Partition:
+    """Consecutive samples, and by mode the blocks that hold all of their fibres and no others."""
+
+    samples: range
+    blocks: dict[int, list[BlockSource]]
+
+
+def group_blocks(blocks: Mapping[int, Sequence[BlockSource]], n_samples: int) -> list[Partition]:
+    """Divide the samples wherever no block, of some modes other than the first, lies on both sides."""
+    starts, reached = [0], 0
+    for start, stop in sorted((b.span.start, b.span.stop) for some in blocks.values() for b in some):
+        if 0 < reached <= start:
+            starts.append(start)
+        reached = max(reached, stop)
+    partitions = [
+        Partition(range(*bounds), {mode: [] for mode in blocks}) for bounds in pairwise([*starts, n_samples])
+    ]
+    for mode, some in blocks.items():
+        for block in some:
+            partitions[bisect_right(starts, block.span.start) - 1].blocks[mode].append(block)
+    return partitions
+
 
 def fibre_work(size: int, n_fibres: int | Offsets, nnz: int | Offsets) -> int | Offsets:
     """Estimate the work of a pass over fibres of length `size`, in arbitrary units."""
@@ -105,7 +147,13 @@ def fibre_work(size: int, n_fibres: int | Offsets, nnz: int | Offsets) -> int | 
 
 
 def cut_blocks(
-    columns: Sequence[Indices], values: Floats, mode: int, size: int, *, most_blocks: int = _BLOCKS_A_MODE
+    columns: Sequence[Indices],
+    values: Floats,
+    mode: int,
+    size: int,
+    *,
+    most_blocks: int = _BLOCKS_A_MODE,
+    divisions: Array | None = None,
 ) -> list[FibreBlock]:
     """Cut entries into blocks of about equal work. The cuts depend on the data alone.
 
@@ -118,14 +166,20 @@ def cut_blocks(
     most_blocks
         How many blocks to cut for the sake of parallelism. More are cut where they would otherwise hold
         far over `MOST_BLOCK_NONZEROS`.
+    divisions
+        The samples at which to cut, unless `mode` is 0. By default they share out the entries evenly, and
+        so are the same for every mode.
     """
     if len(values) == 0:
         return []
     fibres = _sorted_fibres(columns, values, mode)
-    return [
-        _block(fibres, mode, first, last)
-        for first, last in pairwise(_cuts(fibres.offsets, size, most_blocks))
-    ]
+    bounds = [0, len(fibres.offsets) - 1]
+    if mode > 0:
+        samples = _divisions(columns[0], most_blocks) if divisions is None else divisions
+        entries = np.searchsorted(columns[0], np.asarray(samples, columns[0].dtype))
+        bounds += np.searchsorted(fibres.offsets, entries).tolist()
+    cuts = _cuts(fibres.offsets, size, most_blocks, np.unique(bounds))
+    return [_block(fibres, mode, first, last) for first, last in pairwise(cuts)]
 
 
 def single_block(columns: Sequence[Indices], values: Floats, mode: int) -> FibreBlock:
@@ -160,11 +214,19 @@ def _block(fibres: _Fibres, mode: int, first: int, last: int) -> FibreBlock:
     )
 
 
-def _cuts(offsets: Offsets, size: int, most_blocks: int) -> Offsets:
-    """Return the fibres at which blocks start, and the number of fibres."""
+def _divisions(samples: Indices, most_blocks: int) -> Indices:
+    """Return the samples at which partitions start, given each entry's sample in rising order."""
+    nnz = len(samples)
+    count = max(min(nnz // _LEAST_PARTITION_NONZEROS, most_blocks), -(-nnz // MOST_BLOCK_NONZEROS))
+    return samples[np.arange(count) * nnz // count]
+
+
+def _cuts(offsets: Offsets, size: int, most_blocks: int, bounds: Offsets) -> Offsets:
+    """Return the fibres at which blocks start, and the number of fibres. They include `bounds`."""
     work = np.asarray(fibre_work(size, np.arange(len(offsets)), offsets))
     block_work = work[-1] / np.clip(work[-1] // _LEAST_BLOCK_WORK, 1, most_blocks)
     # A fibre fills a block by its work or by its nonzeros, whichever is the larger share of one.
-    filled = np.cumsum(np.maximum(np.diff(work) / block_work, np.diff(offsets) / MOST_BLOCK_NONZEROS))
-    ends = np.linspace(0, filled[-1], max(round(filled[-1]), 1) + 1)[1:-1]
-    return np.unique([0, *np.searchsorted(filled, ends), len(filled)])
+    shares = np.maximum(np.diff(work) / block_work, np.diff(offsets) / MOST_BLOCK_NONZEROS)
+    filled = np.append(0, np.cumsum(shares))
+    ends = [np.linspace(a, b, max(round(b - a), 1) + 1)[1:-1] for a, b in pairwise(filled[bounds])]
+    return np.union1d(bounds, np.searchsorted(filled[1:], np.concatenate(ends)))

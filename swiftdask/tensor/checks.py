@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from swiftdask.native.arrays import Floats, Indices
+from swiftdask.tensor.exposure import Exposure
 
 LONGEST_MODE = 2**31 - 1
 
@@ -48,7 +49,8 @@ def checked_labels(
         if len(index) != len(checked[mode]):
             raise ValueError(f"Mode {mode!r} has size {len(checked[mode]):,} but {len(index):,} labels.")
         if not index.is_unique:
-            raise ValueError(f"Mode {mode!r} has the label {index[index.duplicated()][0]!r} more than once.")
+            repeat = str(index[index.duplicated()][0])
+            raise ValueError(f"Mode {mode!r} has the label {repeat!r} more than once.")
         checked[mode] = index
     return checked
 
@@ -104,3 +106,25 @@ def checked_values(values: ArrayLike, columns: Indices) -> Floats:
         if np.isinf(array.sum()):
             raise ValueError("The sum of the values is infinite in float64. Divide them by a constant.")
     return array
+
+
+def checked_exposure(exposure: Exposure | None, shape: tuple[int, ...]) -> Exposure | None:
+    """Return an exposure, or None, if it suits a tensor of this shape."""
+    if exposure is not None and not isinstance(exposure, Exposure):
+        raise ValueError(
+            f"exposure must be another tensor's, not a {type(exposure).__name__}. "
+            "To make one, give swiftdask.read a table as observed= or missing=."
+        )
+    if exposure is not None and exposure.shape != shape:
+        raise ValueError(f"The exposure has the shape {exposure.shape}, but the tensor has {shape}.")
+    return exposure
+
+
+def check_observed(exposure: Exposure | None, columns: Indices, modes: Sequence[str]) -> None:
+    """Refuse entries, given by their (modes, entries) indices, in cells that were not observed."""
+    if exposure is not None and (is_unobserved := exposure.at(columns) == 0).any():
+        cell = zip(modes, columns[:, is_unobserved.argmax()], strict=True)
+        raise ValueError(
+            f"The entry at {', '.join(f'{mode} index {index}' for mode, index in cell)} is in a cell that "
+            "was not observed. Leave out such entries, or mark their cells as observed."
+        )

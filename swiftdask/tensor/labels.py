@@ -11,13 +11,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from swiftdask.native.arrays import Array, Floats, Indices
-from swiftdask.tensor.base import is_labelled
+from swiftdask.tensor.shards import Sharded
 
 _NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal"}
 _DATES = {"datetime64", "datetime", "date", "period"}
 _TRUTHS = {"true": 1, "t": 1, "1": 1, "false": 0, "f": 0, "0": 0}
 _IDENTIFIER = r"(?i)(id|code|key)$"
 _ZONE = re.compile(r"(?:Z|[+-]\d\d:?\d\d)$")
+
+
+def is_labelled(labels: pd.Index | Sharded) -> bool:
+    """Say whether a mode's labels name its indices, rather than merely number them."""
+    return not isinstance(labels, pd.RangeIndex)
 
 
 def as_text(labels: pd.Index) -> pd.Index:
@@ -68,6 +73,33 @@ def locate(given: pd.Index, labels: pd.Index) -> Array:
         )
     usable = np.flatnonzero(values.notna() & ~clashes)
     return np.where(found >= 0, found, np.append(usable, -1)[values[usable].get_indexer(wanted)])
+
+
+def find_labels(sought: Any, labels: Sharded, mode: str) -> Array:
+    """Return the positions of a label, of several, or of a slice of them that includes both its ends."""
+    if isinstance(sought, slice):
+        try:
+            return np.arange(len(labels))[labels.load().slice_indexer(sought.start, sought.stop, sought.step)]
+        except (KeyError, TypeError, ValueError):
+            raise ValueError(
+                f"The labels of {mode} cannot be sliced by those ends. Give two of them, or a list."
+            ) from None
+    given = pd.Index(sought if pd.api.types.is_list_like(sought) else [sought], tupleize_cols=False)
+    positions, start = np.full(len(given), -1), 0
+    for part in labels.parts():
+        missing = np.flatnonzero(positions < 0)
+        if len(missing) == 0:
+            break
+        found = locate(given[missing], part)
+        positions[missing[found >= 0]] = start + found[found >= 0]
+        start += len(part)
+    if (positions < 0).any():
+        raise ValueError(
+            f"There is no {mode} {listing(given[positions < 0])}. Give labels that the data has."
+        )
+    if (repeats := pd.Index(positions).duplicated()).any():
+        raise ValueError(f"The {mode} {listing(given[repeats])} is selected more than once. Give each once.")
+    return positions
 
 
 def positions_in(given: pd.Index, labels: pd.Index, where: str) -> Array:
@@ -154,8 +186,8 @@ def finite_numbers(frame: pd.DataFrame) -> Floats:
 
 
 def listing(labels: pd.Index) -> str:
-    """Return the first few labels, for a message."""
-    shown = [repr(label) if isinstance(label, str) else str(label) for label in labels[:3]]
+    """Return the first few labels, for a message. Each is quoted, so that a job's records can withhold it."""
+    shown = [repr(str(label)) for label in labels[:3]]
     return ", ".join(shown + ["..."] * (len(labels) > 3))
 
 

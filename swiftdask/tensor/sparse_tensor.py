@@ -5,13 +5,16 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
-from swiftdask.native.arrays import Floats, Indices, frozen
+from swiftdask.native.arrays import Array, Floats, Indices, frozen
 from swiftdask.tensor import checks
-from swiftdask.tensor.base import Tensor, is_labelled
+from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.blocks import FibreBlock, cut_blocks
+from swiftdask.tensor.exposure import Exposure, expand_ranges
 from swiftdask.tensor.ordering import is_strictly_sorted, lexical_order, run_starts
+from swiftdask.tensor.shards import Sharded
 
 
 class SparseTensor(Tensor):
@@ -33,6 +36,8 @@ class SparseTensor(Tensor):
         Distinct labels for some or all of the modes, by name.
     attrs
         JSON values to keep with the tensor.
+    exposure
+        How much each cell was observed. No entry may be in a cell that was not.
 
     Examples
     --------
@@ -53,6 +58,7 @@ class SparseTensor(Tensor):
         modes: Sequence[str] | None = None,
         labels: Mapping[str, Any] | None = None,
         attrs: Mapping[str, Any] | None = None,
+        exposure: Exposure | None = None,
     ) -> None:
         self.shape = checks.checked_shape(shape)
         self.modes = checks.checked_modes(modes, self.ndim)
@@ -60,18 +66,22 @@ class SparseTensor(Tensor):
         self.attrs = dict(attrs or {})
         columns = checks.checked_columns(coords, self.modes, self.shape)
         columns, summed = canonical_entries(columns, checks.checked_values(values, columns))
+        self._exposure = checks.checked_exposure(exposure, self.shape)
+        checks.check_observed(exposure, columns, self.modes)
         self._columns: Indices = frozen(columns)
         self._values: Floats = frozen(summed)
         self._blocks: dict[int, list[FibreBlock]] = {}
 
     @property
+    def exposure(self) -> Exposure | None:
+        return self._exposure
+
+    @property
     def coords(self) -> Indices:
-        """The (nonzeros, modes) indices of the positive entries, in lexical order."""
         return self._columns.T
 
     @property
     def values(self) -> Floats:
-        """The positive entries, in the order of `coords`."""
         return self._values
 
     @property
@@ -90,57 +100,70 @@ class SparseTensor(Tensor):
         digest = hashlib.sha256(repr(self.shape).encode())
         digest.update(self._columns.data)
         digest.update(self._values.data)
-        return digest.hexdigest()
+        return fingerprint_with(digest.hexdigest(), self.exposure)
+
+    def load(self) -> "SparseTensor":
+        """Return the tensor itself, as it is in memory already."""
+        return self
 
     def with_values(self, values: ArrayLike) -> "SparseTensor":
         """Return a tensor with other values at the same coordinates."""
+        return _like(self, self.coords, values, self.exposure)
+
+    def with_exposure(self, exposure: Exposure | None) -> "SparseTensor":
+        """Return the same entries with another exposure, or with none."""
+        return _like(self, self.coords, self.values, exposure)
+
+    def _take(self, mode: int, positions: range | Array, labels: pd.Index | Sharded) -> "SparseTensor":
+        chosen = np.array(positions, np.int32)
+        order = lexical_order([self._columns[mode]]) if mode else slice(None)
+        along = self._columns[mode, order]
+        indices, entries = expand_ranges(np.searchsorted(along, chosen), np.searchsorted(along, chosen + 1))
+        columns = self._columns[:, order][:, entries]
+        columns[mode] = indices
         return SparseTensor(
-            self.coords, values, self.shape, modes=self.modes, labels=self.labels, attrs=self.attrs
-        )
-
-    def to_sparse(self) -> Any:
-        """Return the tensor as a ``sparse.COO``."""
-        import sparse
-
-        columns, values = self._columns.astype(np.intp), self._values.copy()
-        return sparse.COO(columns, values, self.shape, has_duplicates=False, sorted=True)
-
-    def to_dense(self) -> Floats:
-        """Return the tensor as a NumPy array."""
-        dense = np.zeros(self.shape)
-        dense[tuple(self._columns)] = self._values
-        return dense
-
-    def __len__(self) -> int:
-        return self.shape[0]
-
-    def __getitem__(self, samples: Any) -> "SparseTensor":
-        """Select samples by position, slice or mask. The other modes stay whole.
-
-        A sample that is selected twice cannot keep its label, so the result's samples are then numbered.
-        """
-        if isinstance(samples, tuple):  # scikit-learn asks for X[rows, ...]
-            if not all(key is ... or (isinstance(key, slice) and key == slice(None)) for key in samples[1:]):
-                raise IndexError("A SparseTensor is sliced by sample only. Use to_sparse() for other modes.")
-            samples = samples[0]
-        chosen = np.atleast_1d(np.arange(len(self))[samples])
-        starts = np.searchsorted(self._columns[0], chosen)
-        counts = np.searchsorted(self._columns[0], chosen, side="right") - starts
-        entries = np.repeat(starts - (np.cumsum(counts) - counts), counts) + np.arange(counts.sum())
-        columns = self._columns[:, entries]
-        columns[0] = np.repeat(np.arange(len(chosen)), counts)
-
-        labels = dict(self.labels)
-        sample_labels = labels.pop(self.modes[0])
-        if is_labelled(sample_labels) and sample_labels[chosen].is_unique:
-            labels[self.modes[0]] = sample_labels[chosen]
-        shape = (len(chosen), *self.shape[1:])
-        return SparseTensor(
-            columns.T, self._values[entries], shape, modes=self.modes, labels=labels, attrs=self.attrs
+            columns.T,
+            self._values[order][entries],
+            (*self.shape[:mode], len(chosen), *self.shape[mode + 1 :]),
+            modes=self.modes,
+            labels={**self.labels, self.modes[mode]: labels},
+            attrs=self.attrs,
+            exposure=None if self.exposure is None else self.exposure.take(mode, chosen),
         )
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_blocks": {}}
+
+
+def in_memory(tensor: Tensor) -> SparseTensor:
+    """Return any tensor as a `SparseTensor`. One in a store is read whole."""
+    if isinstance(tensor, SparseTensor):
+        return tensor
+    sources = tensor.blocks(tensor.ndim - 1)  # Their entries are in lexical order, so they need no sorting.
+    most = sum(source.nnz for source in sources)
+    columns, values, count = np.empty((tensor.ndim, most), np.int32), np.empty(most), 0
+    for source in sources:
+        block = source.load()
+        entries = slice(count, count := count + block.nnz)
+        columns[:, entries], values[entries] = block.columns(), block.values
+    return _like(tensor, columns.T[:count], values[:count], tensor.exposure)
+
+
+def fingerprint_with(fingerprint: str, exposure: Exposure | None) -> str:
+    """Return the fingerprint of a tensor, given that of its entries."""
+    if exposure is None:
+        return fingerprint
+    digest = hashlib.sha256(f"{fingerprint} {[*map(int, exposure.modes)]} {exposure.fill}".encode())
+    for part in (exposure.starts, exposure.lengths, exposure.weights):
+        digest.update(np.ascontiguousarray(part).data)
+    return digest.hexdigest()
+
+
+def _like(tensor: Tensor, coords: Indices, values: ArrayLike, exposure: Exposure | None) -> SparseTensor:
+    labels, attrs = tensor.labels, tensor.attrs
+    return SparseTensor(
+        coords, values, tensor.shape, modes=tensor.modes, labels=labels, attrs=attrs, exposure=exposure
+    )
 
 
 def canonical_entries(columns: Indices, values: Floats) -> tuple[Indices, Floats]:

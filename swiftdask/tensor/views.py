@@ -1,77 +1,376 @@
-"""Tensors with entries renumbered or left out. One from a store is edited as its blocks are loaded."""
+"""Tensors that are read block by block, and views that edit their blocks as those are loaded.
 
+A view of a tensor in memory is made at once, and is a `SparseTensor`.
+"""
+
+import hashlib
 import operator
+from abc import abstractmethod
+from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TypeAlias
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import pairwise
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
-from swiftdask.native.arrays import Floats, Indices
-from swiftdask.runners.base import Runner
+from swiftdask.native.arrays import Array, Floats, Indices
 from swiftdask.tensor.base import Tensor
-from swiftdask.tensor.blocks import BlockSource, FibreBlock, single_block
-from swiftdask.tensor.sparse_tensor import SparseTensor, canonical_entries
+from swiftdask.tensor.blocks import BlockSource, FibreBlock, group_blocks, single_block
+from swiftdask.tensor.exposure import Exposure, expand_ranges
+from swiftdask.tensor.labels import is_labelled
+from swiftdask.tensor.ordering import lexical_order, run_starts
+from swiftdask.tensor.packing import pack_block
+from swiftdask.tensor.shards import LazyDict, Sharded, stored
+from swiftdask.tensor.sparse_tensor import SparseTensor, canonical_entries, fingerprint_with, in_memory
 
-Edit: TypeAlias = Callable[[Indices, Floats], tuple[Indices, Floats]]
-"""Given (modes, entries) indices, which it may overwrite, and their values, returns the entries to keep."""
+Fold: TypeAlias = Callable[[Callable[[FibreBlock], Any], Sequence[BlockSource], Callable[..., Any]], Any]
+"""Applies a function to one or more blocks and combines the results in order, as a runner's `fold` does."""
+
+NewValues: TypeAlias = Callable[[Indices, Floats], Floats]
+"""Given some entries' (modes, entries) indices and their values, returns their new values."""
 
 
-def edited(tensor: Tensor, edit: Edit, labels: Mapping[str, pd.Index], runner: Runner) -> Tensor:
+def revalued(tensor: Tensor, new_values: NewValues, fold: Fold) -> Tensor:
+    """Return a tensor with other values in the same cells. An entry whose new value is zero is left out."""
+    if isinstance(tensor, SparseTensor):
+        return tensor.with_values(new_values(tensor.coords.T, tensor.values))
+    return TensorView(tensor, {}, {}, new_values).measured(fold)
+
+
+def capped(tensor: Tensor, cap: float | None, fold: Fold) -> Tensor:
+    """Return min(tensor, cap), or the tensor itself if there is no cap."""
+    return tensor if cap is None else revalued(tensor, partial(_lowered, cap), fold)
+
+
+def renumbered(
+    tensor: Tensor, positions: Mapping[int, Array], labels: Mapping[str, pd.Index], fold: Fold
+) -> Tensor:
+    """Return a tensor with other indices in some modes. Entries that meet in a cell add up.
+
+    Parameters
+    ----------
+    positions
+        By the mode's number, the new index of each old one, or -1 to leave its entries out.
+    labels
+        By the mode's name, the labels of the new indices.
+    """
+    view = TensorView(tensor, {mode: IndexMap.of(new) for mode, new in positions.items()}, labels)
+    return view.load() if isinstance(tensor, SparseTensor) else view.measured(fold)
+
+
+def edited(tensor: Tensor, edit: Any, labels: Mapping[str, pd.Index], runner: Any) -> Tensor:
     """Return a tensor with these `labels`, of the entries that `edit` makes of `tensor`'s."""
-    if not isinstance(tensor, SparseTensor):
-        return _EditedTensor(tensor, edit, labels, runner)
     columns, values = edit(tensor.coords.T.copy(), tensor.values)
     shape = [len(index) for index in labels.values()]
     return SparseTensor(columns.T, values, shape, modes=tensor.modes, labels=labels)
 
 
+class IndexMap(NamedTuple):
+    """New indices for some old ones of a mode, which rise. As ranges, a slice of any length takes no room."""
+
+    old: range | Array
+    new: range | Array
+
+    @classmethod
+    def of(cls, positions: Array) -> "IndexMap":
+        """Make the map that gives each old index its position, unless that is -1."""
+        old = np.flatnonzero(positions >= 0).astype(np.int32)
+        return cls(old, positions[old].astype(np.int32))
+
+    def within(self, span: range) -> "IndexMap":
+        """Return the part of the map whose old indices are in `span`."""
+        old: Any = self.old
+        part = slice(bisect_left(old, span.start), bisect_left(old, span.stop))
+        return IndexMap(self.old[part], self.new[part])
+
+    def span(self) -> range:
+        """Return a range that holds the new indices, of which there must be some."""
+        return self.new if isinstance(self.new, range) else range(self.new.min(), self.new.max() + 1)
+
+    def merges(self) -> bool:
+        """Say whether any two old indices get the same new one."""
+        return not isinstance(self.new, range) and not pd.Index(self.new).is_unique
+
+    def __call__(self, indices: Indices) -> Indices:
+        """Return the new indices, with -1 for those that are left out."""
+        old, new = self
+        if isinstance(old, range):
+            is_kept, found = (old.start <= indices) & (indices < old.stop), indices - old.start
+        else:
+            found = np.searchsorted(old, indices)
+            is_kept = np.searchsorted(old, indices, side="right") > found
+        mapped = np.full(len(indices), -1, np.int32)
+        mapped[is_kept] = new.start + found[is_kept] if isinstance(new, range) else new[found[is_kept]]
+        return mapped
+
+
 @dataclass(frozen=True, eq=False)
 class _EditedBlock:
-    """A stored block that is edited as it is loaded. Its counts are upper bounds."""
+    """The entries of some blocks, edited as they are loaded. Its counts are upper bounds."""
 
-    source: BlockSource
-    edit: Edit
-    mode: int
-    n_fibres: int
-    nnz: int
+    sources: Sequence[BlockSource]
+    span: range
+    maps: Mapping[int, IndexMap]
+    new_values: NewValues | None = None
 
-    def load(self) -> FibreBlock:
-        block = self.source.load()
-        columns = np.array([block.column(mode) for mode in range(len(block.rows))])
-        columns, values = canonical_entries(*self.edit(columns, block.values))
-        return single_block(list(columns), values, self.mode)
+    @property
+    def mode(self) -> int:
+        return self.sources[0].mode
 
-
-class _EditedTensor(Tensor):
-    """A stored tensor, edited. It is never held whole."""
-
-    def __init__(self, source: Tensor, edit: Edit, labels: Mapping[str, pd.Index], runner: Runner) -> None:
-        self.modes, self.labels, self.attrs = source.modes, labels, source.attrs
-        self.shape = tuple(len(index) for index in labels.values())
-        self._source = source
-        self._blocks = [
-            [_EditedBlock(block, edit, mode, block.n_fibres, block.nnz) for block in source.blocks(mode)]
-            for mode in range(source.ndim)
-        ]
-        last = self._blocks[-1]
-        totals: Floats = runner.fold(_count_and_sum, last, operator.add) if last else np.zeros(2)
-        self._nnz, self._sum = totals
+    @property
+    def n_fibres(self) -> int:
+        return sum(source.n_fibres for source in self.sources)
 
     @property
     def nnz(self) -> int:
-        return int(self._nnz)
+        return sum(source.nnz for source in self.sources)
 
-    def sum(self) -> float:
-        return float(self._sum)
+    def load(self) -> FibreBlock:
+        blocks = (self._edited(source.load()) for source in self.sources)
+        if len(self.sources) > 1:
+            return self._of_entries([_kept_entries(block) for block in blocks])
+        block = next(blocks)
+        is_sound = block.values.all() and all((np.diff(rows, prepend=-1) > 0).all() for rows in block.rows)
+        return block if is_sound else self._of_entries([_kept_entries(block)])
+
+    def _edited(self, block: FibreBlock) -> FibreBlock:
+        """Return a block whose rows may be out of order or -1, and whose values may be zero."""
+        values = block.values if self.new_values is None else self.new_values(block.columns(), block.values)
+        rows = (self.maps[mode](old) if mode in self.maps else old for mode, old in enumerate(block.rows))
+        return replace(block, rows=tuple(rows), values=values)
+
+    def _of_entries(self, entries: Sequence[tuple[Indices, Floats]]) -> FibreBlock:
+        columns, values = canonical_entries(*map(np.hstack, zip(*entries, strict=True)))
+        return single_block(list(columns), values, self.mode)
+
+
+def edited_blocks(
+    blocks: Sequence[BlockSource], maps: Mapping[int, IndexMap], new_values: NewValues | None = None
+) -> list[BlockSource]:
+    """Return the blocks that may keep any entry, each with the part of the samples' map that it needs."""
+    edited: list[BlockSource] = []
+    for block in blocks:
+        if 0 not in maps:
+            edited.append(_EditedBlock([block], block.span, maps, new_values))
+        elif len((samples := maps[0].within(block.span)).old):
+            edited.append(_EditedBlock([block], samples.span(), {**maps, 0: samples}, new_values))
+    return edited
+
+
+def _whole_samples(blocks: Sequence[BlockSource]) -> list[BlockSource]:
+    """Cut some blocks of one mode anew, in the order of the samples, so that no sample is in two."""
+    starts, stops = np.array([[block.span.start, block.span.stop] for block in blocks]).reshape(-1, 2).T
+    recut: list[BlockSource] = []
+    for start, stop in pairwise([*np.unique(starts), stops.max(initial=0)]):
+        sources = [blocks[number] for number in np.flatnonzero((starts < stop) & (start < stops))]
+        span = range(start, stop)
+        recut.append(_EditedBlock(sources, span, {0: IndexMap(span, span)}))
+    return recut
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Consecutive samples of a tensor, which any process that can read its blocks may load."""
+
+    samples: range
+    blocks: Sequence[BlockSource]
+    labels: Mapping[str, pd.Index]
+    attrs: dict[str, Any]
+    exposure: Exposure | None
+
+    def load(self) -> SparseTensor:
+        """Return the samples as a tensor of their own, numbered from zero."""
+        labels, none = dict(self.labels), (np.empty((len(self.labels), 0), np.int32), np.empty(0))
+        entries = [none, *(_kept_entries(block.load()) for block in self.blocks)]
+        columns, values = map(np.hstack, zip(*entries, strict=True))
+        columns[0] -= self.samples.start
+        shape, modes = [len(index) for index in labels.values()], list(labels)
+        return SparseTensor(
+            columns.T, values, shape, modes=modes, labels=labels, attrs=self.attrs, exposure=self.exposure
+        )
+
+
+def batches(tensor: Tensor) -> list[Batch]:
+    """Divide all of a tensor's samples into batches, in order, of about a block each."""
+    blocks = tensor.blocks(tensor.ndim - 1)
+    # Blocks in memory are not cut again, as a batch would then carry its neighbours' entries too.
+    recut = blocks if isinstance(tensor, SparseTensor) else _whole_samples(blocks)
+    name, every = tensor.modes[0], stored(tensor.labels, tensor.modes[0])
+    divided = []
+    for partition in group_blocks({-1: recut}, len(tensor)):
+        samples = partition.samples
+        own = every[samples.start : samples.stop] if is_labelled(every) else pd.RangeIndex(len(samples))
+        exposure = renumbered_exposure(tensor.exposure, 0, _first(samples), len(samples))
+        labels = LazyDict(tensor.labels) | {name: own}
+        divided.append(Batch(samples, partition.blocks[-1], labels, tensor.attrs, exposure))
+    return divided
+
+
+def renumbered_exposure(
+    exposure: Exposure | None, mode: int, indices: IndexMap, size: int
+) -> Exposure | None:
+    """Return an exposure with `size` new indices along `mode`. Merged cells get their mean weight."""
+    if exposure is None:
+        return None
+    shape = (*exposure.shape[:mode], size, *exposure.shape[mode + 1 :])
+    if mode not in exposure.modes:
+        return replace(exposure, shape=shape)
+    if not indices.merges():
+        if mode == exposure.modes[0] != exposure.modes[-1] and len(indices.old):
+            # The runs are in the order of this mode, so a batch need not look at all of them.
+            ends = np.array([indices.old[0], indices.old[-1] + 1], np.int32)
+            runs = slice(*np.searchsorted(exposure.starts[0], ends))
+            parts = exposure.starts[:, runs], exposure.lengths[runs], exposure.weights[runs]
+            exposure = Exposure(exposure.shape, exposure.modes, *parts, exposure.fill)
+        sources = np.full(size, -1)
+        sources[np.asarray(indices.new, np.intp)] = indices.old
+        return exposure.take(mode, sources)
+    owners, along = expand_ranges(exposure.starts[-1], exposure.stops)
+    cells, column = np.array([*exposure.starts[:-1, owners], along], np.int32), exposure.modes.index(mode)
+    cells[column] = indices(cells[column])
+    kept = np.flatnonzero(cells[column] >= 0)
+    kept = kept[lexical_order(list(cells[:, kept]))]
+    first = run_starts(list(cells[:, kept]))
+    cells, sums = (
+        cells[:, kept[first]],
+        np.add.reduceat(exposure.weights[owners[kept]] - exposure.fill, first),
+    )
+    means = np.maximum(exposure.fill + sums / np.bincount(indices.new)[cells[column]], 0)
+    return Exposure.of(shape, exposure.modes, cells, 1, means, exposure.fill)
+
+
+def _first(samples: range) -> IndexMap:
+    """Return the map that numbers some consecutive indices from zero."""
+    return IndexMap(samples, range(len(samples)))
+
+
+class LazyTensor(Tensor):
+    """A tensor that is not in memory. `coords`, `values` and the conversions read all of it, and keep it."""
+
+    @cached_property
+    def _whole(self) -> SparseTensor:
+        return self.load()
+
+    @property
+    def coords(self) -> Indices:
+        return self._whole.coords
+
+    @property
+    def values(self) -> Floats:
+        return self._whole.values
 
     def blocks(self, mode: int) -> Sequence[BlockSource]:
-        return self._blocks[mode]
+        """Return the blocks along `mode`. Fibres along the samples cross every block, so they read all."""
+        return self._unread_blocks(mode) if mode else self._whole.blocks(0)
+
+    @abstractmethod
+    def _unread_blocks(self, mode: int) -> Sequence[BlockSource]:
+        """Return the blocks along a mode other than the first."""
+
+    def load(self) -> SparseTensor:
+        """Return the whole tensor, in memory."""
+        return in_memory(self)
+
+    def with_values(self, values: ArrayLike) -> SparseTensor:
+        """Return a tensor in memory with other values at the same coordinates."""
+        return self._whole.with_values(values)
+
+    def with_exposure(self, exposure: Exposure | None) -> SparseTensor:
+        """Return the same entries in memory, with another exposure or with none."""
+        return self._whole.with_exposure(exposure)
+
+    def _take(self, mode: int, positions: range | Array, labels: pd.Index | Sharded) -> Tensor:
+        name = self.modes[mode]
+        if isinstance(positions, range):
+            return TensorView(self, {mode: _first(positions)}, {name: labels})
+        distinct, first, places = np.unique(positions, return_index=True, return_inverse=True)
+        if len(distinct) == len(positions):
+            return TensorView(self, {mode: IndexMap(distinct, first)}, {name: labels})
+        # A block cannot repeat an index, so the selected part is read.
+        return in_memory(self._take(mode, distinct, pd.RangeIndex(len(distinct))))._take(mode, places, labels)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_whole"}
+
+
+class _Measures(NamedTuple):
+    nnz: int
+    total: float
+    digest: str
+
+
+class TensorView(LazyTensor):
+    """Another tensor with new indices or values. It is never held whole, and making it reads nothing."""
+
+    def __init__(
+        self,
+        source: Tensor,
+        maps: Mapping[int, IndexMap],
+        labels: Mapping[str, Any],
+        new_values: NewValues | None = None,
+    ) -> None:
+        self.modes, self.labels, self.attrs = source.modes, LazyDict(source.labels) | labels, source.attrs
+        self.shape = tuple(len(stored(self.labels, mode)) for mode in self.modes)
+        self._source, self._maps, self._new_values = source, maps, new_values
+        self._blocks: dict[int, list[BlockSource]] = {}
+        self._measures: _Measures | None = None
+
+    @cached_property
+    def exposure(self) -> Exposure | None:
+        exposure = self._source.exposure
+        for mode, indices in self._maps.items():
+            exposure = renumbered_exposure(exposure, mode, indices, self.shape[mode])
+        return exposure
+
+    @property
+    def nnz(self) -> int:
+        return self._measure().nnz
+
+    def sum(self) -> float:
+        return self._measure().total
 
     def fingerprint(self) -> str:
-        return f"{self._source.fingerprint()} as {self.shape} with {self.nnz} nonzeros"
+        digest = hashlib.sha256(f"{self.shape} {self._measure().digest}".encode())
+        return fingerprint_with(digest.hexdigest(), self.exposure)
+
+    def _unread_blocks(self, mode: int) -> list[BlockSource]:
+        if mode not in self._blocks:
+            blocks = edited_blocks(self._source.blocks(mode), self._maps, self._new_values)
+            # Fibres of one sample that become one fibre must be in one block.
+            is_merging = any(indices.merges() for indices in self._maps.values())
+            self._blocks[mode] = _whole_samples(blocks) if is_merging else blocks
+        return self._blocks[mode]
+
+    def measured(self, fold: Fold) -> "TensorView":
+        """Count the entries now, with `fold`. Otherwise this process does so when it needs to."""
+        self._measure(fold)
+        return self
+
+    def _measure(self, fold: Fold | None = None) -> _Measures:
+        if self._measures is None:
+            blocks = self.blocks(self.ndim - 1)
+            if fold is not None and blocks:
+                parts = fold(_measures_of, blocks, operator.add)
+            else:
+                parts = [part for block in blocks for part in _measures_of(block.load())]
+            nnz, total, digests = zip(_Measures(0, 0.0, ""), *parts, strict=True)
+            self._measures = _Measures(sum(nnz), sum(total), "".join(digests))
+        return self._measures
 
 
-def _count_and_sum(block: FibreBlock) -> Floats:
-    return np.array([block.nnz, block.values.sum()])
+def _measures_of(block: FibreBlock) -> list[_Measures]:
+    return [_Measures(block.nnz, float(block.values.sum()), hashlib.sha256(pack_block(block)).hexdigest())]
+
+
+def _kept_entries(block: FibreBlock) -> tuple[Indices, Floats]:
+    columns = block.columns()
+    is_kept = (columns >= 0).all(axis=0)
+    return columns[:, is_kept], block.values[is_kept]
+
+
+def _lowered(cap: float, columns: Indices, values: Floats) -> Floats:
+    return np.minimum(values, cap)

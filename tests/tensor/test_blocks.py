@@ -31,5 +31,17 @@ def test_blocks_are_balanced_when_a_few_fibres_hold_most_nonzeros():
     blocks = sd.SparseTensor(coords, np.ones(len(coords)), (30000, 4000)).blocks(1)
     work = [fibre_work(4000, block.n_fibres, block.nnz) for block in blocks]
     assert len(blocks) > 8
-    assert max(work) < 1.1 * np.mean(work)
+    assert max(work) < 1.6 * np.mean(work)
     assert max(block.nnz for block in blocks) <= MOST_BLOCK_NONZEROS
+
+
+@pytest.mark.parametrize(("samples", "partitions"), [(5000, 6), (2, 2)])
+def test_the_modes_are_cut_at_the_same_samples_and_few_samples_still_give_many_blocks(samples, partitions):
+    shape = (samples, 3000, 2000)
+    tensor = sd.SparseTensor(
+        np.random.default_rng(0).integers(0, shape, (200_000, 3)), np.ones(200_000), shape
+    )
+    assert len(tensor.partitions()) >= partitions
+    for mode in (1, 2):
+        assert [block for part in tensor.partitions() for block in part.blocks[mode]] == tensor.blocks(mode)
+        assert len(tensor.blocks(mode)) >= 28

@@ -8,6 +8,7 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,11 +19,10 @@ from swiftdask.io.locations import Location, Url
 from swiftdask.io.stores.archive import Draft, begin_archive, open_archive
 from swiftdask.io.stores.arrays import digest, read_checked
 from swiftdask.tensor import checks
-from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.blocks import BlockSource, FibreBlock
 from swiftdask.tensor.conversion import as_tensor
 from swiftdask.tensor.packing import is_within_bounds, pack_block, unpack_block
-from swiftdask.tensor.sparse_tensor import SparseTensor
+from swiftdask.tensor.views import LazyTensor
 
 # Blocks share an array until it has this size, so that a small tensor is a few files.
 _ARRAY_BYTES = 2**25
@@ -61,6 +61,10 @@ class StoredBlock:
     def nnz(self) -> int:
         return self.record.nnz
 
+    @cached_property
+    def span(self) -> range:
+        return self.load().span
+
     def load(self) -> FibreBlock:
         """Read the block. Raise `StoreError` unless it is the one that was written."""
         record = self.record
@@ -71,7 +75,7 @@ class StoredBlock:
         return block
 
 
-class StoredTensor(Tensor):
+class StoredTensor(LazyTensor):
     """A tensor in a store. Only its labels and the list of its blocks are in memory.
 
     Attributes
@@ -103,25 +107,14 @@ class StoredTensor(Tensor):
     def blocks(self, mode: int) -> list[StoredBlock]:
         return self._blocks[mode]
 
+    _unread_blocks = blocks
+
     def fingerprint(self) -> str:
         return self._fingerprint
 
-    def load(self) -> SparseTensor:
-        """Return the whole tensor, in memory."""
-        columns, values = np.empty((self.ndim, self.nnz), np.int32), np.empty(self.nnz)
-        entries = slice(0, 0)
-        for source in self._blocks[-1]:  # The fibres of the last mode are in the order that the tensor keeps.
-            block = source.load()
-            entries = slice(entries.stop, entries.stop + block.nnz)
-            columns[:, entries] = [block.column(mode) for mode in range(self.ndim)]
-            values[entries] = block.values
-        return SparseTensor(
-            columns.T, values, self.shape, modes=self.modes, labels=self.labels, attrs=self.attrs
-        )
-
-    def to_sparse(self) -> Any:
-        """Return the whole tensor as a ``sparse.COO``."""
-        return self.load().to_sparse()
+    @property
+    def exposure(self) -> None:
+        return None
 
 
 def open_tensor(url: Url) -> StoredTensor:
