@@ -19,7 +19,7 @@ from swiftdask.estimators.alignment import aligned
 from swiftdask.estimators.base import CPEstimator
 from swiftdask.native.arrays import Array, Floats
 from swiftdask.runners.base import Contribution, Rows, Runner
-from swiftdask.solver.poisson import project_poisson
+from swiftdask.solver.projection import project_poisson
 from swiftdask.tensor.base import Tensor, mode_number
 from swiftdask.tensor.blocks import FibreBlock
 from swiftdask.tensor.conversion import as_tensor

@@ -24,7 +24,8 @@ from swiftdask.solver.baselines.penalties import OutcomePenalty, SimilarityPenal
 from swiftdask.solver.baselines.projection import project_generalised
 from swiftdask.solver.driver import Progress, Step
 from swiftdask.solver.multiplicative import MultiplicativeStep
-from swiftdask.solver.poisson import PoissonLoss, project_poisson
+from swiftdask.solver.poisson import PoissonLoss
+from swiftdask.solver.projection import project_poisson
 from swiftdask.tensor.base import Tensor, is_labelled
 from swiftdask.tensor.labels import positions_in
 

@@ -17,7 +17,7 @@ from swiftdask.cp.model import CPModel
 from swiftdask.cp.products import NonzeroWork, Products, bind
 from swiftdask.native.arrays import Array, Floats, Indices
 from swiftdask.runners.base import Contribution, Rows, Runner
-from swiftdask.solver.poisson import project_poisson
+from swiftdask.solver.projection import project_poisson
 from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.blocks import FibreBlock
 from swiftdask.tensor.views import edited

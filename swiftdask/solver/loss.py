@@ -37,6 +37,8 @@ class Loss(Protocol):
 
     tensor: Tensor
     runner: Runner
+    row_tolerance: float
+    """How closely a projection fits its rows. It is worth less where a sweep costs more."""
 
     @property
     def mass_price(self) -> float:

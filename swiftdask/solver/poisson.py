@@ -13,7 +13,6 @@ from swiftdask.native.arrays import Floats
 from swiftdask.runners.base import Runner
 from swiftdask.solver.driver import Iterate
 from swiftdask.solver.loss import Evaluation
-from swiftdask.solver.projection import project
 from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.blocks import FibreBlock
 from swiftdask.tensor.exposure import Exposure
@@ -22,7 +21,7 @@ from swiftdask.tensor.exposure import Exposure
 class PoissonLoss:
     """Σ x log(x/m) − x + m over all cells, where m is the model's value times the exposure."""
 
-    mass_price, target_power = 1.0, 0.0
+    mass_price, target_power, row_tolerance = 1.0, 0.0, 1e-4
 
     def __init__(self, tensor: Tensor, runner: Runner) -> None:
         self.tensor, self.runner = tensor, runner
@@ -51,13 +50,6 @@ class PoissonLoss:
             return -self._mass
         blocks = self.tensor.blocks(self.tensor.ndim - 1)
         return -self._mass - self.runner.fold(partial(_log_exposure, exposure), blocks, operator.add)
-
-
-def project_poisson(
-    model: CPModel, tensor: Tensor, mode: int, runner: Runner, sizes: Sequence[int] | None = None
-) -> Floats:
-    """Return the rows of `mode` that minimise the Poisson loss, as `project` does."""
-    return project(PoissonLoss(tensor, runner), model, mode, sizes=sizes)
 
 
 class _PoissonWork(CellWork):

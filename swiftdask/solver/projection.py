@@ -1,30 +1,32 @@
 """Fits the rows of one factor with the others held fixed. Each row moves, and stops, by itself."""
 
-import itertools
-from collections.abc import Callable, Sequence
-from typing import Protocol
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from swiftdask.cp.model import FLOOR, CPModel, floored_columns
+from swiftdask.cp.model import FLOOR, CPModel
 from swiftdask.cp.observed import denominator
-from swiftdask.native.arrays import Floats, Offsets
+from swiftdask.native.arrays import Floats, frozen
+from swiftdask.runners.base import Runner
 from swiftdask.solver.loss import Loss
-from swiftdask.solver.multiplicative import FIRST_STRIDE, MOMENTUM, accelerated, next_stride
+from swiftdask.solver.poisson import PoissonLoss
+from swiftdask.tensor.base import Tensor
 
-# A row's problem is convex, and the most that an update would multiply one of its shares by bounds how far
-# its loss is from the least.
-_MOST_GROWTH = 1 + 3e-4
-_MOST_SWEEPS = 500
-# A step makes a dozen temporaries, so it takes only so many rows at a time.
-_BATCH_ROWS = 2**14
+# Poisson updates cost a small part of a sweep of transport, and lead most of the way.
+_POISSON_UPDATES, _FLAT_PART = 3, 0.05
+# The slack falls by the count of sweeps alone, so that a row does not depend on its batch. The sums err by
+# about its square root, and rows can settle only once that is below their tolerance.
+_FIRST_SLACK, _SLACK_RATIO, _LEAST_SLACK = 3e-3, 0.35, 1e-8
+_LEAST_TOLERANCE = 1e-4
+_MOST_SWEEPS = 300
 
 
-class Prior(Protocol):
-    """What rows are drawn towards."""
+class Prior(NamedTuple):
+    """The (rows, rank) shares towards which rows are drawn, and their (rows, 1) part against the data's."""
 
-    def blended(self, sums: Floats) -> Floats:
-        """Return a sweep's sums with the prior's part of each row's mass given to the prior's shares."""
+    shares: Floats
+    parts: Floats
 
 
 def project(
@@ -38,90 +40,68 @@ def project(
         The lengths of the model's own modes, if its factors have further rows that stand for unseen labels.
         Those rows hold none of the model's mass.
     """
+    from swiftdask.solver.row_kernels import Search, step_rows
+
     tensor, rank = loss.tensor, len(model.weights)
     if tensor.nnz == 0:
         return np.zeros((tensor.shape[mode], rank))
-    factors = [np.maximum(factor, FLOOR) for factor in model.factors]
-    own = (
-        [
-            f * (np.arange(len(f)) < size)[:, None]
-            for f, size in zip(factors, sizes or tensor.shape, strict=True)
-        ]
-        if tensor.exposure
-        else factors
-    )
-    prices = np.maximum(denominator(tensor.exposure, own, mode), 1e-100)
-    sweeps = itertools.count()
+    factors = [
+        np.empty((0, rank)) if other == mode else np.maximum(factor, FLOOR)
+        for other, factor in enumerate(model.factors)
+    ]
+    rates = _rates(tensor, factors, mode, sizes or tensor.shape)
 
-    def sums_at(rows: Floats) -> Floats:
-        slack = max(3e-3 * 0.5 ** next(sweeps), 1e-9)
-        sums = loss.row_sums([*factors[:mode], rows / prices, *factors[mode + 1 :]], mode, slack)
-        return sums if prior is None else prior.blended(sums)
+    def sums_at(loss: Loss, masses: Floats, slack: float) -> Floats:
+        masses *= rates
+        return loss.row_sums([*factors[:mode], masses, *factors[mode + 1 :]], mode, slack)
 
-    shares, masses = fit_shares(sums_at, tensor.shape[mode], rank)
-    rows: Floats = shares * masses[:, None] ** (1 / (1 - loss.target_power)) / prices
+    sums, poisson = np.ones((tensor.shape[mode], rank)), PoissonLoss(tensor, loss.runner)
+    for _ in range(_POISSON_UPDATES):
+        sums = sums_at(poisson, sums, 0)
+    scales, tolerances = sums.sum(axis=1), np.full(len(sums), loss.row_tolerance)
+    sums += _FLAT_PART / rank * scales[:, None]
+    if prior is not None:  # It steadies a row, which then settles closely for next to nothing.
+        tolerances = np.maximum(tolerances * (1 - prior.parts[:, 0]) ** 2, _LEAST_TOLERANCE)
+    search = Search.starting_at(_shares(_blended(sums, prior)))
+    for sweep in range(_MOST_SWEEPS):
+        if not (moving := search.is_moving).any():
+            break
+        slack = max(_FIRST_SLACK * _SLACK_RATIO**sweep, _LEAST_SLACK)
+        sums = sums_at(loss, search.roots**2 * (scales * moving)[:, None], slack)
+        # Scaling a row by c scales its target by c^p, and at the best c they have one mass.
+        scales[moving] *= (sums.sum(axis=1)[moving] / scales[moving]) ** (1 / (1 - loss.target_power))
+        step_rows(search, frozen(_blended(sums, prior)), frozen(tolerances), sweep)
+    rows: Floats = search.roots**2 * scales[:, None] * rates
     return rows
 
 
-def fit_shares(sums_at: Callable[[Floats], Floats], size: int, rank: int) -> tuple[Floats, Floats]:
-    """Find how each row divides among the components.
-
-    Parameters
-    ----------
-    sums_at
-        Given (size, rank) rows that each sum to one, returns each component's share of the target by row.
-        Rows that have stopped are passed as zeros, and their sums are not read.
-
-    Returns
-    -------
-    The shares, and each row's target mass at those shares. A row without data has no mass.
-    """
-    shares, masses = np.full((size, rank), 1 / rank), np.zeros(size)
-    batches = [
-        _Batch(np.arange(start, min(start + _BATCH_ROWS, size)), rank)
-        for start in range(0, size, _BATCH_ROWS)
-    ]
-    for sweep in range(_MOST_SWEEPS + 1):
-        rows = np.zeros_like(shares)
-        for batch in batches:
-            rows[batch.active] = shares[batch.active]
-        sums = sums_at(rows)
-        for batch in batches:
-            masses[batch.active] = sums[batch.active].sum(axis=1)
-            if sweep < _MOST_SWEEPS:
-                batch.advance(shares, sums, masses)
-        del rows, sums
-        if not (batches := [batch for batch in batches if len(batch.active)]):
-            break
-    return shares, masses
+def project_poisson(
+    model: CPModel, tensor: Tensor, mode: int, runner: Runner, sizes: Sequence[int] | None = None
+) -> Floats:
+    """Return the rows of `mode` that minimise the Poisson loss, as `project` does."""
+    return project(PoissonLoss(tensor, runner), model, mode, sizes=sizes)
 
 
-class _Batch:
-    """The rows of a stretch that are still `active`, with each one's stride, last pull and last move."""
-
-    def __init__(self, active: Offsets, rank: int) -> None:
-        self.active = active
-        self._stride = np.full((len(active), 1), FIRST_STRIDE)
-        self._pull = self._move = np.zeros((len(active), rank))
-
-    def advance(self, shares: Floats, sums: Floats, masses: Floats) -> None:
-        """Drop the rows that have settled, and move the others' `shares` in place."""
-        current, updated = shares[self.active], floored_columns(sums[self.active].T).T
-        moving = (masses[self.active] > 0) & (updated > _MOST_GROWTH * current).any(axis=1)
-        self.active, current, updated = self.active[moving], current[moving], updated[moving]
-        move, pull = self._move[moving], np.log(updated / current)
-
-        stride = next_stride(self._stride[moving], _cosines(pull, self._pull[moving], current))
-        # No objective is at hand for a row, so momentum ends where it runs against the pull.
-        momentum = MOMENTUM * (_cosines(pull, move, current) > 0)
-        moved = floored_columns(accelerated(updated, (stride - 1) * pull + momentum * move).T).T
-        shares[self.active] = moved
-        self._stride, self._pull, self._move = stride, pull, np.log(moved / current)
+def _rates(tensor: Tensor, factors: Sequence[Floats], mode: int, sizes: Sequence[int]) -> Floats:
+    """Return the loading that gives a component a mass of one in a slice's observed cells."""
+    if tensor.exposure is None:
+        return np.ones((1, factors[mode].shape[1]))
+    own = [f * (np.arange(len(f)) < size)[:, None] for f, size in zip(factors, sizes, strict=True)]
+    observed = denominator(tensor.exposure, own, mode)
+    # A component that was next to unobserved would otherwise explain a stray event by an enormous loading.
+    observed = np.maximum(observed, 1e-9 * observed.max(axis=1, keepdims=True))
+    rates: Floats = 1 / np.where(observed > 0, observed, 1)
+    return rates
 
 
-def _cosines(left: Floats, right: Floats, weights: Floats) -> Floats:
-    """Return the weighted cosine between each pair of rows, as a column."""
-    pairs = (left, right), (left, left), (right, right)
-    product, *squares = (np.einsum("ir,ir,ir->i", weights, *pair)[:, None] for pair in pairs)
-    cosines: Floats = product / np.maximum(np.sqrt(squares[0] * squares[1]), np.finfo(float).tiny)
-    return cosines
+def _shares(sums: Floats) -> Floats:
+    masses = sums.sum(axis=1, keepdims=True)
+    shares: Floats = sums / np.where(masses > 0, masses, 1)
+    return shares
+
+
+def _blended(sums: Floats, prior: Prior | None) -> Floats:
+    """Give the prior's part of each row's mass to the prior's shares, in place."""
+    if prior is not None:
+        sums += prior.parts * (sums.sum(axis=1, keepdims=True) * prior.shares - sums)
+    return sums

@@ -25,6 +25,8 @@ _REPORTED_ERROR = 4e-7
 class WassersteinLoss:
     """SWIFT's objective on one tensor. Each mode with a cost has a relaxation, and all of them have one λ."""
 
+    row_tolerance = 5e-3
+
     def __init__(
         self,
         tensor: Tensor,

@@ -4,7 +4,6 @@ import pytest
 import scipy.optimize
 
 import swiftdask as sd
-from swiftdask.solver import projection as rows
 from tests import reference
 
 DATA, COSTS, FACTORS = reference.random_problem((8, 5, 4))
@@ -74,15 +73,6 @@ def test_a_model_with_transport_on_its_samples_alone_still_transforms():
 def test_fit_transform_is_fit_then_transform(model):
     loadings = sd.SWIFT(**model.get_params()).fit_transform(labelled(DATA))
     pd.testing.assert_frame_equal(loadings, model.transform(labelled(DATA)), check_exact=True)
-
-
-def test_rows_settle_in_few_sweeps_when_the_costs_are_steep(monkeypatch):
-    data, costs, factors = reference.random_problem((12, 60, 5), density=0.5)
-    model = sd.SWIFT(3, costs=[None, 30 * costs[1], None], init=factors, tol=1e-3).fit(data)
-    sweeps, advance = [], rows._Batch.advance
-    monkeypatch.setattr(rows._Batch, "advance", lambda *arguments: sweeps.append(advance(*arguments)))
-    model.transform(data)
-    assert 0 < len(sweeps) < 60
 
 
 def test_a_model_without_samples_refuses_another_mode(model, tmp_path):

@@ -102,7 +102,9 @@ def test_a_smoothed_model_gives_the_same_embeddings_even_if_saved_again(folder, 
     loadings = json.loads((folder / "smoothed.json").read_text())
     sd.load_model(folder / "smoothed").save(tmp_path / "again", samples=False)
     for url in (folder / "smoothed", tmp_path / "again"):
-        np.testing.assert_allclose(sd.load_model(url).transform(TENSOR), loadings, rtol=1e-3)
+        # The stored rows stopped within 3e-4 of their mass from the least loss.
+        errors = abs(sd.load_model(url).transform(TENSOR).to_numpy() - loadings)
+        assert (errors <= 3e-4 * np.sum(loadings, axis=1, keepdims=True)).all()
 
 
 def test_a_checkpoint_made_under_other_defaults_goes_on_under_the_present_ones(tmp_path, caplog):
