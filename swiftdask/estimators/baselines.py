@@ -1,6 +1,6 @@
 """The CP methods that SWIFT is compared with. They take the same input and give the same attributes."""
 
-from abc import abstractmethod
+from functools import partial
 from numbers import Real
 from typing import Any, ClassVar
 
@@ -12,7 +12,8 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from swiftdask.costs.resolve import resolve_costs
 from swiftdask.costs.structured import UniformCost
 from swiftdask.cp.model import CPModel
-from swiftdask.estimators.base import CPEstimator
+from swiftdask.estimators.base import CPEstimator, Matched, Seed
+from swiftdask.estimators.fitting import Fit, Method, Settings
 from swiftdask.native.arrays import Floats, Offsets
 from swiftdask.runners.base import Runner
 from swiftdask.solver.baselines import least_squares
@@ -22,18 +23,18 @@ from swiftdask.solver.baselines.losses import LOSSES
 from swiftdask.solver.baselines.penalised import PenalisedStep
 from swiftdask.solver.baselines.penalties import OutcomePenalty, SimilarityPenalty
 from swiftdask.solver.baselines.projection import project_generalised
-from swiftdask.solver.driver import Progress, Step
 from swiftdask.solver.multiplicative import MultiplicativeStep
 from swiftdask.solver.poisson import PoissonLoss
-from swiftdask.solver.projection import project_poisson
+from swiftdask.solver.projection import project
+from swiftdask.solver.smoothing import RowPrior
 from swiftdask.tensor.base import Tensor, is_labelled
 from swiftdask.tensor.labels import positions_in
 
 _STRENGTH = [Interval(Real, 0, np.inf, closed="left")]
 
 
-class _Baseline(CPEstimator):
-    """The parameters that every baseline has."""
+class _Nonnegative(CPEstimator):
+    """The parameters that every nonnegative baseline has."""
 
     def __init__(
         self,
@@ -41,37 +42,35 @@ class _Baseline(CPEstimator):
         *,
         init: Any = "auto",
         n_init: int = 1,
+        cap: float | None = None,
+        smoothing: float = 0.0,
         max_iter: int = 200,
         tol: float = 1e-4,
-        random_state: int | None = 0,
+        random_state: Seed = 0,
         n_jobs: int | None = -1,
     ) -> None:
         self.rank = rank
         self.init = init
         self.n_init = n_init
+        self.cap = cap
+        self.smoothing = smoothing
         self.max_iter = max_iter
         self.tol = tol
         self.random_state = random_state
         self.n_jobs = n_jobs
 
-    def _project(self, tensor: Tensor, mode: int, runner: Runner) -> Floats:
-        if tensor.nnz == 0:
-            return np.zeros((tensor.shape[mode], len(self.weights_)))
-        return self._fit_rows(tensor, mode, runner)
 
-    @abstractmethod
-    def _fit_rows(self, tensor: Tensor, mode: int, runner: Runner) -> Floats:
-        """Project a tensor that is not empty."""
-
-
-class _NonnegativeLeastSquares(_Baseline):
+class _NonnegativeLeastSquares(_Nonnegative):
     """A baseline whose new rows are the nonnegative ones of least squared error."""
 
-    def _fit_rows(self, tensor: Tensor, mode: int, runner: Runner) -> Floats:
-        return least_squares.project(self._model, tensor, mode, runner, least_squares.solve_nonnegative)
+    def _fit_rows(self, matched: Matched, mode: int, runner: Runner, prior: RowPrior | None) -> Floats:
+        rows = least_squares.project(
+            matched.model, matched.tensor, mode, runner, least_squares.solve_nonnegative
+        )
+        return rows if prior is None else prior.blended(rows)
 
 
-class CPALS(_Baseline):
+class CPALS(CPEstimator):
     """CP under the squared error, by alternating least squares with momentum.
 
     The factors may be negative: the absolute values in each column sum to one. `objective_` is ‖X − X̂‖².
@@ -82,11 +81,30 @@ class CPALS(_Baseline):
         As for `SWIFT`. `tol` is relative to ‖X̂‖².
     """
 
-    def _step(self, tensor: Tensor, y: Any, runner: Runner) -> Step:
-        return least_squares.ExtrapolatedStep(tensor, runner)
+    def __init__(
+        self,
+        rank: int = 10,
+        *,
+        init: Any = "auto",
+        n_init: int = 1,
+        max_iter: int = 200,
+        tol: float = 1e-4,
+        random_state: Seed = 0,
+        n_jobs: int | None = -1,
+    ) -> None:
+        self.rank = rank
+        self.init = init
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.random_state = random_state
+        self.n_jobs = n_jobs
 
-    def _fit_rows(self, tensor: Tensor, mode: int, runner: Runner) -> Floats:
-        return least_squares.project(self._model, tensor, mode, runner, least_squares.solve)
+    def _settle(self, tensor: Tensor, runner: Runner, *, y: Any, seed: int | None) -> Method:
+        return Method(least_squares.ExtrapolatedStep)
+
+    def _fit_rows(self, matched: Matched, mode: int, runner: Runner, prior: RowPrior | None) -> Floats:
+        return least_squares.project(matched.model, matched.tensor, mode, runner, least_squares.solve)
 
 
 class CPNMU(_NonnegativeLeastSquares):
@@ -96,22 +114,22 @@ class CPNMU(_NonnegativeLeastSquares):
 
     Parameters
     ----------
-    rank, init, n_init, max_iter, tol, random_state, n_jobs
+    rank, init, n_init, cap, smoothing, max_iter, tol, random_state, n_jobs
         As for `SWIFT`. `tol` is relative to ‖X̂‖².
     """
 
-    def _step(self, tensor: Tensor, y: Any, runner: Runner) -> Step:
-        return least_squares.AlternatingStep(tensor, runner, least_squares.multiply)
+    def _settle(self, tensor: Tensor, runner: Runner, *, y: Any, seed: int | None) -> Method:
+        return Method(partial(least_squares.AlternatingStep, update=least_squares.multiply))
 
 
-class CPAPR(_Baseline):
+class CPAPR(_Nonnegative):
     """Nonnegative CP under the Poisson loss, for counts.
 
     `objective_` is the generalised KL divergence Σ x log(x/m) − x + m, where m is the model's value.
 
     Parameters
     ----------
-    rank, init, n_init, max_iter, tol, random_state, n_jobs
+    rank, init, n_init, cap, smoothing, max_iter, tol, random_state, n_jobs
         As for `SWIFT`. `tol` is relative to ΣX.
 
     Examples
@@ -121,14 +139,16 @@ class CPAPR(_Baseline):
            [0.75]])
     """
 
-    def _step(self, tensor: Tensor, y: Any, runner: Runner) -> Step:
-        return MultiplicativeStep(PoissonLoss(tensor, runner))
+    honours_exposure = True
 
-    def _fit_rows(self, tensor: Tensor, mode: int, runner: Runner) -> Floats:
-        return project_poisson(self._model, tensor, mode, runner)
+    def _settle(self, tensor: Tensor, runner: Runner, *, y: Any, seed: int | None) -> Method:
+        return Method(lambda tensor, runner: MultiplicativeStep(PoissonLoss(tensor, runner)))
+
+    def _fit_rows(self, matched: Matched, mode: int, runner: Runner, prior: RowPrior | None) -> Floats:
+        return project(PoissonLoss(matched.tensor, runner), matched.model, mode, prior=prior)
 
 
-class GCP(_Baseline):
+class GCP(_Nonnegative):
     """Nonnegative generalised CP, under the Bernoulli or the gamma loss.
 
     The loss has a term at every cell, so the zeros are sampled: `objective_` and `history_` are estimates.
@@ -139,12 +159,14 @@ class GCP(_Baseline):
         With m the model's value and ε = 1e-10, ``"bernoulli"`` is Σ log(m + 1) − [x > 0] log(m + ε). It
         models the odds that a cell is not zero, so all positive values count alike. ``"gamma"`` is
         Σ x / (m + ε) + log(m + ε).
-    rank, init, n_init, max_iter, tol, random_state, n_jobs
+    rank, init, n_init, cap, smoothing, max_iter, tol, random_state, n_jobs
         As for `SWIFT`. An iteration is ten stochastic steps, and `tol` is relative to the sampled part of
         the loss, or to the number of cells if that is less.
 
     Attributes
     ----------
+    loss_
+        The loss of the fit, which `transform` uses.
     typical_rows_
         (modes, rank) loadings of a typical slice along each mode, for which `transform` samples its cells.
     """
@@ -152,6 +174,9 @@ class GCP(_Baseline):
     _parameter_constraints: ClassVar[dict[str, Any]] = CPEstimator._parameter_constraints | {
         "loss": [StrOptions(set(LOSSES))]
     }
+    fitted_names = (*CPEstimator.fitted_names, "loss_", "typical_rows_")
+
+    loss_: str
 
     def __init__(
         self,
@@ -160,15 +185,19 @@ class GCP(_Baseline):
         loss: str = "bernoulli",
         init: Any = "auto",
         n_init: int = 1,
+        cap: float | None = None,
+        smoothing: float = 0.0,
         max_iter: int = 200,
         tol: float = 1e-4,
-        random_state: int | None = 0,
+        random_state: Seed = 0,
         n_jobs: int | None = -1,
     ) -> None:
         super().__init__(
             rank,
             init=init,
             n_init=n_init,
+            cap=cap,
+            smoothing=smoothing,
             max_iter=max_iter,
             tol=tol,
             random_state=random_state,
@@ -176,16 +205,18 @@ class GCP(_Baseline):
         )
         self.loss = loss
 
-    def _step(self, tensor: Tensor, y: Any, runner: Runner) -> Step:
-        return GeneralisedStep(tensor, runner, LOSSES[self.loss], self.random_state)
+    def _settle(self, tensor: Tensor, runner: Runner, *, y: Any, seed: int | None) -> Method:
+        make_step = partial(GeneralisedStep, loss=LOSSES[self.loss], seed=seed)
+        return Method(make_step, attributes={"loss_": self.loss})
 
-    def _fit_rows(self, tensor: Tensor, mode: int, runner: Runner) -> Floats:
-        factors = [np.ones((1, f.shape[1])) if m == mode else f for m, f in enumerate(self.factors_)]
+    def _fit_rows(self, matched: Matched, mode: int, runner: Runner, prior: RowPrior | None) -> Floats:
+        factors = [np.ones((1, f.shape[1])) if m == mode else f for m, f in enumerate(matched.model.factors)]
         typical_slice = CPModel(self.typical_rows_[mode], factors)
-        return project_generalised(typical_slice, tensor, mode, runner, LOSSES[self.loss])
+        rows = project_generalised(typical_slice, matched.tensor, mode, runner, LOSSES[self.loss_])
+        return rows if prior is None else prior.blended(rows)
 
-    def _adopt(self, tensor: Tensor, progress: Progress) -> None:
-        super()._adopt(tensor, progress)
+    def _take(self, fit: Fit, tensor: Tensor, settings: Settings) -> None:
+        super()._take(fit, tensor, settings)
         # Kept apart from the factors, as a model may be saved without its samples.
         self.typical_rows_ = self.weights_ * np.array([typical_entries(factor) for factor in self.factors_])
 
@@ -201,7 +232,7 @@ class SupervisedCP(_NonnegativeLeastSquares):
     ----------
     omega
         The weight of the regression's loss.
-    rank, init, n_init, max_iter, tol, random_state, n_jobs
+    rank, init, n_init, cap, smoothing, max_iter, tol, random_state, n_jobs
         As for `SWIFT`. `tol` is relative to ‖X̂‖².
     """
 
@@ -216,15 +247,19 @@ class SupervisedCP(_NonnegativeLeastSquares):
         omega: float = 0.1,
         init: Any = "auto",
         n_init: int = 1,
+        cap: float | None = None,
+        smoothing: float = 0.0,
         max_iter: int = 200,
         tol: float = 1e-4,
-        random_state: int | None = 0,
+        random_state: Seed = 0,
         n_jobs: int | None = -1,
     ) -> None:
         super().__init__(
             rank,
             init=init,
             n_init=n_init,
+            cap=cap,
+            smoothing=smoothing,
             max_iter=max_iter,
             tol=tol,
             random_state=random_state,
@@ -237,10 +272,11 @@ class SupervisedCP(_NonnegativeLeastSquares):
         tags.target_tags.required = True
         return tags
 
-    def _step(self, tensor: Tensor, y: Any, runner: Runner) -> Step:
+    def _settle(self, tensor: Tensor, runner: Runner, *, y: Any, seed: int | None) -> Method:
         classes = _class_numbers(y, tensor.labels[tensor.modes[0]])
         known = np.flatnonzero(classes >= 0)
-        return PenalisedStep(tensor, runner, {0: OutcomePenalty(known, classes[known], float(self.omega))})
+        penalty = OutcomePenalty(known, classes[known], float(self.omega))
+        return Method(partial(PenalisedStep, penalties={0: penalty}))
 
 
 class SimilarityCP(_NonnegativeLeastSquares):
@@ -257,7 +293,7 @@ class SimilarityCP(_NonnegativeLeastSquares):
     costs
         As for `SWIFT`. A similarity is 1 − cost, or zero if that is negative. A mode with no cost or a
         uniform one has no penalty.
-    rank, init, n_init, max_iter, tol, random_state, n_jobs
+    rank, init, n_init, cap, smoothing, max_iter, tol, random_state, n_jobs
         As for `SWIFT`. `tol` is relative to ‖X̂‖².
     """
 
@@ -271,15 +307,19 @@ class SimilarityCP(_NonnegativeLeastSquares):
         costs: Any = "auto",
         init: Any = "auto",
         n_init: int = 1,
+        cap: float | None = None,
+        smoothing: float = 0.0,
         max_iter: int = 200,
         tol: float = 1e-4,
-        random_state: int | None = 0,
+        random_state: Seed = 0,
         n_jobs: int | None = -1,
     ) -> None:
         super().__init__(
             rank,
             init=init,
             n_init=n_init,
+            cap=cap,
+            smoothing=smoothing,
             max_iter=max_iter,
             tol=tol,
             random_state=random_state,
@@ -288,19 +328,21 @@ class SimilarityCP(_NonnegativeLeastSquares):
         self.mu = mu
         self.costs = costs
 
-    def _step(self, tensor: Tensor, y: Any, runner: Runner) -> Step:
+    def _settle(self, tensor: Tensor, runner: Runner, *, y: Any, seed: int | None) -> Method:
         penalties = {
             mode: SimilarityPenalty.from_cost(cost, float(self.mu), runner)
             for mode, cost in enumerate(resolve_costs(self.costs, tensor, runner, rho=None))
             if cost is not None and not isinstance(cost, UniformCost)
         }
-        return PenalisedStep(tensor, runner, penalties)
+        return Method(partial(PenalisedStep, penalties=penalties))
 
 
 def _class_numbers(y: Any, samples: pd.Index) -> Offsets:
     """Return the number of each sample's class, or -1 where its outcome is missing."""
     if y is None:
-        raise ValueError("SupervisedCP needs the samples' outcomes. Call fit(X, y), or use CPNMU.")
+        raise ValueError(
+            "SupervisedCP requires y to be passed, but the target y is None. Call fit(X, y), or use CPNMU."
+        )
     if isinstance(y, pd.Series) and is_labelled(samples):
         y = y.iloc[positions_in(y.index, samples, "The outcomes in y")]
     if np.shape(y) != (len(samples),):

@@ -1,6 +1,7 @@
 """The driver's progress, written as a fit goes so that another process can take it up."""
 
 import hashlib
+import importlib.metadata
 import logging
 import math
 import reprlib
@@ -33,6 +34,7 @@ logger = logging.getLogger(__name__)
 # Writing takes at most this share of a fit's time, and is not worth doing more often than this.
 _TIME_SHARE = 0.03
 _LEAST_SECONDS_BETWEEN = 1.0
+_RELEASE = importlib.metadata.version("swiftdask")
 
 
 class Checkpoints:
@@ -44,9 +46,16 @@ class Checkpoints:
         A local path or an object-store URL.
     tensor, settings
         What is fitted, and by name everything else that decides the result.
+    resume
+        Whether to go on from a checkpoint that is there, which is otherwise refused.
+
+    Attributes
+    ----------
+    is_from_another_release
+        Whether the checkpoint that is there may have been made under other automatic choices.
     """
 
-    def __init__(self, url: Url, tensor: Tensor, settings: Mapping[str, Any]) -> None:
+    def __init__(self, url: Url, tensor: Tensor, settings: Mapping[str, Any], *, resume: bool) -> None:
         self.root = locate(url)
         labels = {mode: tensor.labels[mode] for mode in tensor.modes}
         self._data = {"entries": tensor.fingerprint(), "labels": _summary(labels, "labels")}
@@ -55,22 +64,26 @@ class Checkpoints:
         self._written: tuple[float, ...] = ()  # The times of the newest state, which tell it from all others.
         self._due = time.monotonic() + _LEAST_SECONDS_BETWEEN
 
-    def open(self, *, resume: bool) -> Progress | None:
-        """Return the progress to go on from, if there is any, having checked that more can be written."""
-        progress = None
-        if archive := self._existing():
+        self._archive = archive = self._existing()
+        self.is_from_another_release = bool(archive and archive.contents.get("release") != _RELEASE)
+        if archive:
             if not resume:
                 raise OutputExistsError(
                     f"{self.root} holds the checkpoint of an earlier fit. Go on from it with resume=True "
                     "(--resume on the command line), or delete it to start afresh."
                 )
             self._check_same_fit(archive.contents)
-            progress = self._read(archive)
-            self._written = progress.seconds
-            logger.info("Resuming after iteration %d, from %s", progress.iteration, self.root)
         elif resume:
             logger.info("There is no checkpoint at %s yet, so the fit starts from the beginning.", self.root)
-        begin_archive(self.root, "checkpoint", overwrite=True).discard()
+        begin_archive(self.root, "checkpoint", overwrite=True).discard()  # Fail now if none can be written.
+
+    def read(self) -> Progress | None:
+        """Return the progress to go on from, if there is any."""
+        if self._archive is None:
+            return None
+        progress = self._newest_whole_state(self._archive)
+        self._written = progress.seconds
+        logger.info("Resuming after iteration %d, from %s", progress.iteration, self.root)
         return progress
 
     def write_when_due(self, progress: Progress) -> None:
@@ -86,7 +99,12 @@ class Checkpoints:
         try:
             with begin_archive(self.root, "checkpoint", overwrite=True) as draft:
                 states = [_write_state(draft, progress), *filter(None, [self._newest])]
-                contents = {"data": self._data, "settings": self._settings, "states": states}
+                contents = {
+                    "release": _RELEASE,
+                    "data": self._data,
+                    "settings": self._settings,
+                    "states": states,
+                }
                 draft.commit(contents, keep=[state["generation"] for state in states])
             self._newest, self._written = states[0], progress.seconds
         except (OSError, StoreError) as error:
@@ -111,12 +129,15 @@ class Checkpoints:
             if contents["data"][part] != summary:
                 raise StoreError(f"{refusal} other data, with different {part}. {remedy}")
         for name, then in contents["settings"].items():
-            if not _matches(then, now := self._settings.get(name)):
+            now = self._settings.get(name)
+            # No checkpoint holds what "auto" came to, so the fit compares the objective at its model instead.
+            is_open = self.is_from_another_release and (name == "costs" or "auto" in (then, now))
+            if not (is_open or _matches(then, now)):
                 is_plain = not isinstance(then, dict) and not isinstance(now, dict)
                 change = f"was {reprlib.repr(then)} and is {reprlib.repr(now)}" if is_plain else "differs"
                 raise StoreError(f"{refusal} other settings: {name} {change}. {remedy}")
 
-    def _read(self, archive: Archive) -> Progress:
+    def _newest_whole_state(self, archive: Archive) -> Progress:
         *newer, oldest = archive.contents["states"]
         for self._newest in newer:
             try:

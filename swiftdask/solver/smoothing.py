@@ -3,17 +3,36 @@
 The loss takes each nonzero as separate evidence. Where a slice pairs all of a few labels, its nonzeros
 repeat the same few facts, and the least loss stakes the whole row on one or two components. The labels
 themselves, each counted about once, are then the steadier guide.
+
+The map from labels to shares is a latent semantic analysis of the samples' totals by label, turned to face
+the fitted components. A regression on every label would reproduce the fit's rows more closely, and their
+noise with them.
 """
 
 import operator
-from typing import NamedTuple
+from functools import partial
+from typing import NamedTuple, TypedDict
 
 import numpy as np
+import scipy.sparse
+from sklearn.utils.extmath import randomized_svd
 
+from swiftdask.costs.marginals import Sparse, add_by_sample, unit_rows
+from swiftdask.cp.model import CPModel
 from swiftdask.native.arrays import Array, Floats, Indices
 from swiftdask.runners.base import Runner
+from swiftdask.solver.sketch import topic_sketch
+from swiftdask.solver.topics import descend
 from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.blocks import FibreBlock
+
+# A total counts as a power of itself, times a power of the share of samples that hold its label. The offset
+# to that share keeps the rarest labels from outweighing the rest.
+_TOTAL_POWER, _SHARE_POWER, _SHARE_OFFSET = 0.4, -0.7, 0.05
+# A root below zero is cut off, and what it said is lost. All are raised until only this share of them is.
+# Shrinking them towards their means would do that too, but would give rare groups to the large components.
+_CUT_OFF = 0.05
+_SPARE_AXES = 10
 
 
 class RowPrior(NamedTuple):
@@ -37,5 +56,165 @@ class RowPrior(NamedTuple):
         return blended
 
 
+class Weighing(TypedDict):
+    """How one mode's totals become features.
+
+    Attributes
+    ----------
+    rarities
+        The weight of each label. It is zero if the label was not seen.
+    typical_count
+        The number of labels in the median sample.
+    """
+
+    rarities: Floats
+    typical_count: float
+
+
+class Encoder(TypedDict):
+    """An affine map from features to the roots of a sample's shares. A model stores it as it is.
+
+    Attributes
+    ----------
+    weighings, slopes
+        For each mode but the samples', its features, and the (size, rank) matrix that multiplies them.
+    intercept
+        What is added to those products.
+    """
+
+    weighings: list[Weighing]
+    slopes: list[Floats]
+    intercept: Floats
+
+
+class SemanticSpace(NamedTuple):
+    """The directions in which the samples' features vary most.
+
+    Attributes
+    ----------
+    weighings, axes
+        For each mode but the samples', its features, and each label's part in each direction.
+    samples, points
+        The samples from which the space was learnt, and their coordinates in it.
+    """
+
+    weighings: list[Weighing]
+    axes: list[Floats]
+    samples: Indices
+    points: Floats
+
+    @classmethod
+    def of(cls, tensor: Tensor, dimensions: int, runner: Runner) -> "SemanticSpace | None":
+        """Learn the space from a sketch, if that holds anything. No seed and no scale changes it."""
+        drawn = topic_sketch(tensor, 0, runner, np.random.default_rng(0))
+        if len(drawn.values) == 0:
+            return None
+        samples, *seen = drawn.indices
+        weighings, features = [], []
+        for mode, labels in enumerate(seen, start=1):
+            totals, rarities = drawn.marginal(0, mode), np.zeros(tensor.shape[mode])
+            rarities[labels] = (np.bincount(totals.indices) / len(samples) + _SHARE_OFFSET) ** _SHARE_POWER
+            typical_count = float(np.median(np.diff(totals.indptr)))
+            weighings.append(Weighing(rarities=rarities, typical_count=typical_count))
+            features.append(_features(totals, rarities[labels], typical_count))
+        stacked = scipy.sparse.hstack(features, format="csr")
+        directions = _principal_directions(stacked, dimensions)
+
+        axes = [np.zeros((size, directions.shape[1])) for size in tensor.shape[1:]]
+        parts = np.split(directions, np.cumsum([len(labels) for labels in seen[:-1]]))
+        for whole, labels, part in zip(axes, seen, parts, strict=True):
+            whole[labels] = part
+        return cls(weighings, axes, samples, stacked @ directions)
+
+    def encoder(self, model: CPModel) -> Encoder:
+        """Turn, scale and shift the space so that its samples lie nearest the roots of their shares."""
+        rows = model.factors[0][self.samples] * model.weights
+        roots = np.sqrt(rows / rows.sum(axis=1, keepdims=True))
+        centre, mean_roots = self.points.mean(axis=0), roots.mean(axis=0)
+        points, roots = self.points - centre, roots - mean_roots
+        left, _, right = np.linalg.svd(points.T @ roots, full_matrices=False)
+        # Features of about unit length that differ by less than this are alike but for rounding.
+        extent = max(float(np.linalg.norm(points)), 1e-6 * np.sqrt(len(points)))
+        turn = left @ right * (np.linalg.norm(roots) / extent)
+        lift = max(-np.quantile(points @ turn + mean_roots, _CUT_OFF), 0)
+        slopes = [axes @ turn for axes in self.axes]
+        return Encoder(weighings=self.weighings, slopes=slopes, intercept=mean_roots + lift - centre @ turn)
+
+
+def row_prior(
+    encoder: Encoder | None, model: CPModel, strength: float, tensor: Tensor, runner: Runner
+) -> RowPrior:
+    """Return the prior of new samples. Indices beyond the model's are unseen labels, and tell it nothing."""
+    rows = (
+        _regressed_rows(model, tensor, runner) if encoder is None else encoded_rows(encoder, tensor, runner)
+    )
+    return RowPrior.of(rows, strength, tensor, runner)
+
+
+def encoded_rows(encoder: Encoder, tensor: Tensor, runner: Runner) -> Floats:
+    """Return each sample's shares, up to a scale. One that holds no label of the encoder's gets zeros."""
+    roots = np.zeros((tensor.shape[0], len(encoder["intercept"])))
+    for mode, parts in enumerate(zip(encoder["weighings"], encoder["slopes"], strict=True), start=1):
+        add_by_sample(tensor, mode, runner, partial(_products, *parts), roots)
+    roots[roots.any(axis=1)] += encoder["intercept"]
+    return np.square(np.maximum(roots, 0, out=roots), out=roots)
+
+
+def _features(totals: Sparse, rarities: Floats, typical_count: float) -> Sparse:
+    """Weigh and normalise each sample's totals, and shrink those of a sample that holds few labels."""
+    weighted = totals.power(_TOTAL_POWER)
+    weighted.data *= rarities[weighted.indices]
+    weighted.eliminate_zeros()
+    features, counts = unit_rows(weighted), np.diff(weighted.indptr)
+    features.data *= np.repeat(np.sqrt(counts / (counts + typical_count)), counts)
+    return features
+
+
+def _principal_directions(rows: Sparse, count: int) -> Floats:
+    """Return the directions of most variance, each as long as the root of its deviation.
+
+    The lengths favour the leading directions, which are the least noisy. Centring would fill `rows`, so it is
+    done in a subspace.
+    """
+    span = randomized_svd(rows, min(count + _SPARE_AXES, *rows.shape), n_iter=4, random_state=0)[2].T
+    points = rows @ span
+    points -= points.mean(axis=0)
+    variances, axes = np.linalg.eigh(points.T @ points / len(points))
+    directions: Floats = span @ (axes * np.abs(variances) ** 0.25)[:, -count:]
+    return directions
+
+
+def _products(weighing: Weighing, slopes: Floats, totals: Sparse) -> Floats:
+    products: Floats = _features(totals[:, : len(slopes)], **weighing) @ slopes
+    return products
+
+
 def _nonzero_counts(block: FibreBlock) -> list[tuple[Indices, Array]]:
-    return [(block.rows[0], np.bincount(block.keys[:, 0], np.diff(block.offsets)))]
+    return [(block.rows[0], np.bincount(block.keys[:, 0], np.diff(block.offsets), len(block.rows[0])))]
+
+
+def _regressed_rows(model: CPModel, tensor: Tensor, runner: Runner) -> Floats:
+    """Return the shares of format version 1, up to a scale: a ridge regression of totals on the components.
+
+    Whatever was trained on such a model's embeddings needs it to go on giving the same ones.
+    """
+    size, rank = tensor.shape[0], len(model.weights)
+    targets, gram = np.zeros((size, rank)), np.zeros((rank, rank))
+    for mode, factor in enumerate(model.factors[1:], start=1):
+        overall = factor @ (model.weights / model.weights.sum())
+        # Without the offset, a label that the model has hardly seen would outweigh the rest.
+        rarity = (overall[:, None] + 0.01 / len(overall)) ** -0.2
+        profiles = factor**0.7 * rarity
+        gram += profiles.T @ profiles
+        add_by_sample(tensor, mode, runner, partial(_damped_products, profiles * rarity), targets)
+    lengths = np.sqrt(gram.diagonal())
+    gram, targets = gram / np.outer(lengths, lengths) + np.eye(rank), targets / lengths
+    solution = np.zeros((rank, size))
+    for _ in range(10):  # The ridge makes so few enough.
+        descend(solution, gram, targets.T)
+    return solution.T
+
+
+def _damped_products(profiles: Floats, totals: Sparse) -> Floats:
+    products: Floats = totals[:, : len(profiles)].power(1 / 3) @ profiles
+    return products

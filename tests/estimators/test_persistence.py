@@ -7,7 +7,7 @@ import zarr
 from sklearn.exceptions import NotFittedError
 
 import swiftdask as sd
-from swiftdask.estimators.persistence import estimator_from_json, estimator_to_json, fitted_attributes
+from swiftdask.estimators.persistence import estimator_from_json, estimator_to_json
 from swiftdask.io.errors import OutputExistsError, StoreError
 from swiftdask.io.stores.archive import open_archive
 from swiftdask.io.stores.tensor_store import write_tensor
@@ -47,7 +47,7 @@ def test_a_model_comes_back_equal(model, folder_url):
     found = sd.load_model(f"{folder_url}/run.zarr")
     assert estimator_to_json(found) == estimator_to_json(model)
     assert (type(found), type(found.rank), type(found.rho)) == (sd.SWIFT, int, float)
-    assert fitted_attributes(found).keys() == fitted_attributes(model).keys()
+    assert {name for name in vars(model) if name[-1] == "_"} == set(model.fitted_names) <= set(vars(found))
     assert (found.objective_, found.modes_, found.attrs_) == (model.objective_, TENSOR.modes, TENSOR.attrs)
     np.testing.assert_equal(found.factors_, model.factors_)
     pd.testing.assert_frame_equal(found.history_, model.history_)
@@ -132,7 +132,7 @@ def test_a_subclass_loads_and_a_parameter_that_it_has_gained_takes_its_default(t
 
 def test_parameters_travel_as_json_and_give_the_same_fit(model):
     rebuilt = estimator_from_json(json.loads(json.dumps(estimator_to_json(model), allow_nan=False)))
-    assert fitted_attributes(rebuilt) == {}
+    assert not hasattr(rebuilt, "factors_")
     np.testing.assert_equal(rebuilt.fit(TENSOR).factors_, model.factors_)
 
 

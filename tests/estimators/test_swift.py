@@ -72,11 +72,12 @@ def test_fitted_attributes():
     assert list(model.weights_) == sorted(model.weights_, reverse=True)
     np.testing.assert_allclose([factor.sum(axis=0) for factor in model.factors_], 1)
     assert (model.n_iter_, list(model.history_), len(model.history_)) == (2, ["objective", "seconds"], 3)
-    first = reference.objective(data, reference.reconstruct(factors), costs, 10, (1, 10))
+    first = reference.objective(data, reference.reconstruct(factors), costs, 10, (1, 100))
     assert model.history_["objective"][0] == pytest.approx(first, rel=1e-4)
     listed = model.components(top=2).query("component == 1 and mode == 'mode1'")
-    assert list(listed["label"]) == list(np.argsort(-model.factors_[1][:, 1])[:2])
-    assert list(listed["loading"]) == list(model.factor("mode1")[1][listed["label"]])
+    loadings = model.calibrated().factors[1][:, 1]
+    assert list(listed["label"]) == list(np.argsort(-loadings)[:2])
+    assert list(listed["loading"]) == list(loadings[listed["label"]])
 
 
 @pytest.mark.parametrize("init", ["auto", "random"])
@@ -146,7 +147,7 @@ def test_sparsity_concentrates_components_and_counts_in_the_objective():
     plain, sparse = (sd.SWIFT(3, sparsity=strength, **settings).fit(data) for strength in (0, {1: 0.3}))
     entropies = [model.weights_ @ scipy.stats.entropy(model.factors_[1]) for model in (plain, sparse)]
     assert entropies[1] / sparse.weights_.sum() < 0.9 * entropies[0] / plain.weights_.sum()
-    loss = reference.objective(data, dense(sparse), costs, 10, (1, 10))
+    loss = reference.objective(data, dense(sparse), costs, 10, (1, 100))
     assert sparse.objective_ == pytest.approx(loss + 3 * 0.3 * entropies[1], rel=1e-6)
     assert sparse.history_["objective"].diff().max() < 1e-5 * abs(loss)
 

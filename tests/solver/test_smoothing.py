@@ -9,7 +9,7 @@ from sklearn.preprocessing import normalize
 import swiftdask as sd
 from swiftdask.runners.threads import ThreadRunner
 from swiftdask.solver import sketch
-from swiftdask.solver.encoder import encoded_rows
+from swiftdask.solver.smoothing import encoded_rows
 from tests.fixtures.clumps import TRUTH, paired_labels
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -22,7 +22,7 @@ def encoded(model, tensor):
 
 @pytest.fixture(scope="module")
 def smoothed():
-    return sd.SWIFT(4).fit(paired_labels()[0])
+    return sd.SWIFT(4, smoothing=200).fit(paired_labels()[0])
 
 
 def test_smoothed_rows_name_the_profile_and_do_not_depend_on_the_batch(smoothed):
@@ -37,9 +37,19 @@ def test_smoothed_rows_name_the_profile_and_do_not_depend_on_the_batch(smoothed)
     np.testing.assert_allclose(np.vstack([smoothed.transform(one[None]) for one in dense[-4:]]), rows[-4:])
 
 
+@pytest.mark.parametrize("estimator", [sd.CPAPR, sd.CPNMU, sd.GCP, sd.SimilarityCP])
+def test_a_baselines_rows_are_drawn_towards_the_prior(estimator):
+    tensor, _ = paired_labels(60)
+    model, plain = (estimator(4, smoothing=strength, max_iter=10).fit(tensor) for strength in (200, 0))
+    prior = normalize(encoded(model, tensor), "l1")
+    near, far = (np.abs(normalize(m.transform(tensor), "l1") - prior).mean() for m in (model, plain))
+    assert near < far / 4
+    np.testing.assert_array_equal(model.factors_[1], plain.factors_[1])
+
+
 def test_members_of_small_groups_are_not_given_to_a_large_one():
     tensor, kinds = paired_labels(1500, chances=[0.7, 0.15, 0.1, 0.05])
-    model = sd.SWIFT(4, init=[np.eye(4)[kinds] + 0.01, *TRUTH[1:]]).fit(tensor)
+    model = sd.SWIFT(4, smoothing=200, init=[np.eye(4)[kinds] + 0.01, *TRUTH[1:]]).fit(tensor)
     profiles = (TRUTH[1].T @ model.factors_[1]).argmax(axis=0)
     is_right = profiles[model.transform(tensor).argmax(axis=1)] == kinds
     assert min(is_right[kinds == kind].mean() for kind in range(4)) > 0.85
@@ -85,14 +95,16 @@ def test_the_encoder_is_a_principal_component_analysis_turned_to_face_the_fit():
 def test_smoothed_shares_do_not_depend_on_the_unit(smoothed):
     tensor, _ = paired_labels()
     tiny = tensor.with_values(1e-30 * tensor.values)
-    np.testing.assert_allclose(encoded(sd.SWIFT(4).fit(tiny), tiny), encoded(smoothed, tensor), atol=1e-3)
+    np.testing.assert_allclose(
+        encoded(sd.SWIFT(4, smoothing=200).fit(tiny), tiny), encoded(smoothed, tensor), atol=1e-3
+    )
 
 
 def test_an_encoder_from_a_sketch_names_the_profile(monkeypatch):
     monkeypatch.setattr(sketch, "_TOPIC_NONZEROS", (5000, 5000))
     monkeypatch.setattr(sketch, "_LEAST_SLICES", 100)
     tensor, kinds = paired_labels(1000)
-    model = sd.SWIFT(4).fit(tensor)
+    model = sd.SWIFT(4, smoothing=200).fit(tensor)
     profiles = (TRUTH[1].T @ model.factors_[1]).argmax(axis=0)
     assert np.mean(profiles[encoded(model, tensor).argmax(axis=1)] == kinds) > 0.8
 
@@ -117,7 +129,7 @@ def test_degenerate_data_keeps_each_samples_mass(dense, rank):
 def test_a_sample_of_labels_that_the_encoder_never_saw_gets_no_prior():
     dense = np.pad(paired_labels()[0].to_dense(), [(0, 0), (0, 1), (0, 1)])
     stranger = sd.SparseTensor([[0, 60, 50]], [1.0], (1, 61, 51))
-    assert not encoded(sd.SWIFT(4).fit(dense), stranger).any()
+    assert not encoded(sd.SWIFT(4, smoothing=200).fit(dense), stranger).any()
 
 
 def test_a_sketch_that_misses_every_sample_leaves_rows_unsmoothed(monkeypatch):
@@ -134,9 +146,9 @@ def test_an_interrupted_fit_has_an_encoder_and_a_plain_refit_has_none():
             raise KeyboardInterrupt
 
     tensor, _ = paired_labels()
-    model = sd.SWIFT(4)
+    model = sd.SWIFT(4, smoothing=200)
     with pytest.raises(KeyboardInterrupt):
         model.fit(tensor, observers=[interrupt])
-    expected = sd.SWIFT(4, max_iter=2).fit(tensor)
+    expected = sd.SWIFT(4, smoothing=200, max_iter=2).fit(tensor)
     np.testing.assert_allclose(encoded(model, tensor), encoded(expected, tensor), atol=1e-9)
     assert model.set_params(smoothing=0).fit(tensor).encoder_ is None

@@ -1,0 +1,300 @@
+"""What a fitted model holds, and how it is read and saved."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+
+from swiftdask.costs.base import Cost
+from swiftdask.costs.resolve import entries_by_mode
+from swiftdask.cp.calibration import calibrated, is_signed, sizes
+from swiftdask.cp.model import CPModel
+from swiftdask.cp.reconstruction import reconstruct
+from swiftdask.cp.summary import Summary, summarize
+from swiftdask.io.locations import Url
+from swiftdask.io.stores.archive import begin_archive
+from swiftdask.native.arrays import Array, Floats
+from swiftdask.solver.smoothing import Encoder
+from swiftdask.tensor.base import mode_number
+from swiftdask.tensor.exposure import Exposure
+
+
+class FittedCP(BaseEstimator):  # type: ignore[misc]
+    """A weighted sum of outer products, with what it remembers of its data.
+
+    Attributes
+    ----------
+    weights_
+        (rank,) weights of the components. They are largest first after `fit`, and `update` keeps that order.
+    factors_
+        One (size, rank) array for each mode, with columns that sum to one.
+    names_
+        The names that `rename` gave to components, by number.
+    objective_
+        The estimator's loss at the returned model.
+    n_iter_, converged_
+        The number of iterations taken, and whether the fit stopped as they gained less than `tol`.
+    history_
+        The ``objective`` and the elapsed ``seconds``. Row k is after k iterations, and row 0 is the start.
+    costs_
+        The cost under which mass moved along each mode, or None.
+    cap_, removed_mass_
+        The cap of the fit or None, and how much of the data's sum it took off.
+    smoothing_, encoder_
+        The smoothing of `transform`, and the map from a sample's labels to its prior, or None.
+    modes_, labels_
+        The names of the modes, and each one's labels by its name.
+    shape_, nnz_, attrs_, exposure_
+        Those of the fitted tensor.
+    totals_
+        For each mode, the data's sum at each label.
+    counts_, calibrated_
+        None, unless the model was saved without its samples. They are then how much of the data each
+        component holds, and what `calibrated` gives, neither of which can be found without the samples.
+    """
+
+    # All that a saved model holds beside its parameters. A subclass adds its own.
+    fitted_names: ClassVar[tuple[str, ...]] = (
+        *("weights_", "factors_", "names_"),
+        *("objective_", "n_iter_", "converged_", "history_"),
+        *("costs_", "cap_", "removed_mass_", "smoothing_", "encoder_"),
+        *("modes_", "labels_", "shape_", "nnz_", "attrs_", "exposure_", "totals_", "counts_", "calibrated_"),
+    )
+
+    init: Any
+    weights_: Floats
+    factors_: list[Floats]
+    names_: dict[int, str]
+    objective_: float
+    n_iter_: int
+    converged_: bool
+    history_: pd.DataFrame
+    costs_: list[Cost | None]
+    cap_: float | None
+    removed_mass_: float
+    smoothing_: float
+    encoder_: Encoder | None
+    modes_: tuple[str, ...]
+    labels_: dict[str, pd.Index]
+    shape_: tuple[int, ...]
+    nnz_: int
+    attrs_: dict[str, Any]
+    exposure_: Exposure | None
+    totals_: list[Floats]
+    counts_: Floats | None
+    calibrated_: tuple[Floats, list[Floats]] | None
+
+    # The last model that was calibrated, and the result.
+    _calibration: tuple[CPModel, CPModel] | None = None
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "factors_" in vars(self)
+
+    @property
+    def cp_(self) -> CPModel:
+        """The pair of `weights_` and `factors_`."""
+        check_is_fitted(self)
+        return CPModel(self.weights_, self.factors_)
+
+    @property
+    def n_features_in_(self) -> int:
+        """The length of the second mode, which is what scikit-learn counts."""
+        return len(self.cp_.factors[1])
+
+    def calibrated(self) -> CPModel:
+        """Return (weights, factors) in the data's own units: the model with the data's total at every label.
+
+        The weights say how much of the data each component holds, which `weights_` need not. With an
+        exposure, they say how much it would hold if every cell had been observed.
+        """
+        model = self.cp_
+        if self.calibrated_ is not None:
+            return CPModel(*copy.deepcopy(self.calibrated_))
+        if self._calibration is None or not _is_same(self._calibration[0], model):
+            given = CPModel(model.weights, list(model.factors))
+            self._calibration = given, calibrated(model, self.totals_, self.counts_, self.exposure_)
+        return copy.deepcopy(self._calibration[1])
+
+    def summary(self, *, samples: bool = False) -> Summary:
+        """Return the components' sizes, loadings, lifts and titles, in the data's units.
+
+        Parameters
+        ----------
+        samples
+            Whether to describe the first mode too.
+        """
+        weights, (first, *others) = whole = self.calibrated()
+        pairs = zip(self.modes_, self.costs_, strict=True)
+        return summarize(
+            CPModel(weights, [first if samples else first[:0], *others]),
+            self.labels_,
+            self.nnz_,
+            sizes=sizes(whole, self.exposure_) if self.counts_ is None else self.counts_,
+            names=self.names_,
+            ordered=[mode for mode, cost in pairs if cost is not None and cost.is_ordered],
+        )
+
+    def components(self, top: int = 10, by: str = "loading") -> pd.DataFrame:
+        """Return each component's `top` labels in every mode, with their loadings and lifts.
+
+        Parameters
+        ----------
+        top
+            The number of labels.
+        by
+            ``"loading"`` ranks labels by their share of the component. ``"lift"`` ranks those with enough
+            data by that share over their share of all the data.
+        """
+        return self.summary(samples=True).table(top, by)
+
+    def factor(self, mode: str | int) -> pd.DataFrame:
+        """Return one mode's factor, with a row for each label and a column for each component."""
+        factors = self.cp_.factors
+        number = mode_number(self.modes_, mode)
+        return pd.DataFrame(factors[number], self.labels_[self.modes_[number]], self.component_index())
+
+    def reconstruct(self, at: Any) -> Floats | pd.Series:
+        """Return what the model expects at some cells, in the data's own units, had they been observed.
+
+        Parameters
+        ----------
+        at
+            A (cells, modes) array of positions, such as ``X.coords``. Or a DataFrame or a dict with a column
+            of labels for each mode, which gives a Series. The modes that it leaves out are summed over.
+        """
+        # A signed model is one of least squares, which is in the data's units as it is.
+        return reconstruct(self.cp_ if is_signed(self.cp_) else self.calibrated(), self.labels_, at)
+
+    def rename(self, names: Mapping[int | str, str | None] | Sequence[str | None]) -> Self:
+        """Name components. The names are saved with the model, and head its tables, plots and reports.
+
+        Parameters
+        ----------
+        names
+            A dict from some components' numbers or present names, or a list with an entry for each
+            component. None takes a name away.
+        """
+        rank = len(self.cp_.weights)
+        if not isinstance(names, Mapping | pd.Series):
+            if isinstance(names, str) or len(names) != rank:
+                raise ValueError(f"Give a list of {rank} names, or a dict such as {{0: 'sepsis'}}.")
+            names = dict(enumerate(names))
+        changed = self.names_ | {self._component_number(key): name for key, name in names.items()}
+        kept = {number: name for number, name in sorted(changed.items()) if name is not None}
+        for name in kept.values():
+            if not (isinstance(name, str) and name.strip()):
+                raise ValueError(f"A component's name must be some text, or None, not {name!r}.")
+        columns = pd.Index([self.modes_[0], *_column_names(kept, rank)])
+        if columns.has_duplicates:
+            raise ValueError(f"The name {columns[columns.duplicated()][0]!r} is taken. Choose another.")
+        self.names_ = kept
+        return self
+
+    def component_index(self) -> pd.Index:
+        """Return the columns of `transform` and `factor`: numbers, or text once a component has a name."""
+        rank = len(self.cp_.weights)
+        return pd.Index(_column_names(self.names_, rank) if self.names_ else range(rank), name="component")
+
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """Return each component's name, or else component_0, component_1 and so on."""
+        rank = len(self.cp_.weights)
+        return np.array(_column_names(self.names_, rank), dtype=object)
+
+    def save(self, url: Url, *, overwrite: bool = False, samples: bool = True) -> None:
+        """Save the fitted model as Zarr, for `swiftdask.load_model`.
+
+        Parameters
+        ----------
+        url
+            A local path or an object-store URL.
+        overwrite
+            Whether to replace a model that is there. It stays whole until the new one is.
+        samples
+            Whether to keep the first mode: its labels, its factor, its cost, the exposure, and a given
+            `init`. A model without them is smaller and names no sample, and it still transforms new ones.
+        """
+        check_is_fitted(self)
+        model = self if samples else self.without_samples()
+        fitted = {name: getattr(model, name) for name in model.fitted_names}
+        with begin_archive(url, "model", overwrite=overwrite) as draft:
+            contents = {
+                part: {name: draft.encode(value, name.rstrip("_")) for name, value in values.items()}
+                for part, values in {"parameters": stored_parameters(model), "fitted": fitted}.items()
+            }
+            draft.commit({"estimator": class_name(type(model)), **contents})
+
+    def without_samples(self) -> Self:
+        """Return a copy whose first mode is empty, and which holds nothing of any one sample."""
+        weights, (_, *others) = self.calibrated()
+        bare, first, empty = copy.copy(self), self.modes_[0], np.empty((0, len(weights)))
+        bare.counts_, bare.calibrated_ = self.summary().sizes, (weights, [empty, *others])
+        bare.factors_, bare.totals_ = [empty, *self.factors_[1:]], [np.empty(0), *self.totals_[1:]]
+        bare.labels_ = {**self.labels_, first: pd.Index([], name=first)}
+        bare.costs_, bare.exposure_, bare._calibration = [None, *self.costs_[1:]], None, None
+        if not isinstance(self.init, str):
+            bare.init = "auto"
+        if hasattr(self, "costs"):
+            bare.costs = _costs_without_tables(self.costs, bare.costs_, self.modes_)
+        return bare
+
+    def _component_number(self, key: Any) -> int:
+        names = list(self.get_feature_names_out())
+        if isinstance(key, Integral) and 0 <= int(key) < len(names):
+            return int(key)
+        if isinstance(key, str) and key in names:
+            return names.index(key)
+        raise ValueError(f"There is no component {key!r}. They are numbered from 0 to {len(names) - 1}.")
+
+    def _html_repr(self) -> str:
+        """Show a fitted model's components in a notebook, and otherwise scikit-learn's diagram."""
+        if not self.__sklearn_is_fitted__():
+            return str(super()._html_repr())
+        caption = f"{type(self).__name__} of rank {len(self.weights_)}, after {self.n_iter_:,} iterations"
+        return self.summary().html(caption)
+
+
+def stored_parameters(estimator: FittedCP) -> dict[str, Any]:
+    """Return an estimator's parameters as plain values, which give the same fit."""
+    parameters: dict[str, Any] = estimator.get_params(deep=False)
+    if not isinstance(estimator.init, str | list | tuple | np.ndarray):
+        parameters["init"] = tuple(estimator.init)
+    if "random_state" in parameters:
+        parameters["random_state"] = draw_seed(copy.deepcopy(parameters["random_state"]))
+    return parameters
+
+
+def draw_seed(random_state: Any) -> int | None:
+    """Return a seed as it is, or the next that a generator gives."""
+    if isinstance(random_state, np.random.RandomState | np.random.Generator):
+        return int.from_bytes(random_state.bytes(4))
+    return None if random_state is None else int(random_state)
+
+
+def class_name(estimator_class: type) -> str:
+    """Return the name under which a class is stored. Ours have their public names, wherever they move."""
+    if estimator_class.__module__.startswith("swiftdask."):
+        return estimator_class.__name__
+    return f"{estimator_class.__module__}.{estimator_class.__qualname__}"
+
+
+def _is_same(first: CPModel, second: CPModel) -> bool:
+    pairs = zip([first.weights, *first.factors], [second.weights, *second.factors], strict=True)
+    return all(ours is theirs for ours, theirs in pairs)
+
+
+def _column_names(names: Mapping[int, str], rank: int) -> list[str]:
+    return [names.get(number, f"component_{number}") for number in range(rank)]
+
+
+def _costs_without_tables(costs: Any, fitted: list[Cost | None], modes: tuple[str, ...]) -> Any:
+    """Put the fitted costs in place of the user's tables, any of which may list the samples too."""
+    if isinstance(costs, str):
+        return costs
+    pairs = zip(entries_by_mode(costs, modes), fitted, strict=True)
+    entries = [entry if entry is None or isinstance(entry, str) else cost for entry, cost in pairs]
+    return dict(zip(modes, entries, strict=True)) if isinstance(costs, Mapping) else entries

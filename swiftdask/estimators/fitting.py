@@ -1,0 +1,161 @@
+"""A whole fit as one function, which every estimator calls: values go in, and a frozen result comes out."""
+
+import logging
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from swiftdask.costs.base import Cost
+from swiftdask.cp.calibration import label_totals
+from swiftdask.cp.model import CPModel
+from swiftdask.estimators.checkpoints import Checkpoints
+from swiftdask.native.arrays import Floats
+from swiftdask.runners.base import Runner
+from swiftdask.solver.capping import capped
+from swiftdask.solver.driver import Observer, Progress, Step, drive
+from swiftdask.solver.restarts import best_so_far, drive_restarts, under_present_loss
+from swiftdask.solver.smoothing import Encoder, SemanticSpace
+from swiftdask.tensor.base import Tensor
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Method:
+    """What an estimator's own parameters come to on one tensor.
+
+    Attributes
+    ----------
+    make_step
+        Prepares the iteration.
+    costs
+        The cost of each mode, if the loss moves mass.
+    attributes
+        The other choices that the fitted model keeps, by the names of its attributes.
+    """
+
+    make_step: Callable[[Tensor, Runner], Step]
+    costs: list[Cost | None] | None = None
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What a fit is asked to do.
+
+    Attributes
+    ----------
+    settle
+        Makes the choices that depend on the data.
+    start
+        Returns a model to start from.
+    keeps_order
+        Whether the components stay in the start's order, and are not sorted by weight.
+    n_init, seed, max_iter, tol, cap, smoothing
+        As the estimators' parameters.
+    """
+
+    settle: Callable[[Tensor, Runner], Method]
+    start: Callable[[Tensor, Runner, np.random.Generator], CPModel]
+    keeps_order: bool
+    rank: int
+    n_init: int
+    seed: int | None
+    max_iter: int
+    tol: float
+    cap: float | None
+    smoothing: float
+
+
+@dataclass(frozen=True)
+class Fit:
+    """The result of a fit.
+
+    Attributes
+    ----------
+    progress
+        Where the best start ended.
+    totals, removed_mass
+        For each mode, the data's sum at each label, and how much of the data the cap took off.
+    encoder
+        The map from a sample's labels to its prior, if rows are to be smoothed.
+    interruption
+        The Ctrl-C that ended the fit at its last whole iteration, which the caller is to raise.
+    """
+
+    model: CPModel
+    method: Method
+    progress: Progress
+    converged: bool
+    totals: list[Floats]
+    removed_mass: float
+    encoder: Encoder | None
+    interruption: KeyboardInterrupt | None
+
+
+def fit_tensor(
+    tensor: Tensor,
+    settings: Settings,
+    runner: Runner,
+    checkpoints: Checkpoints | None = None,
+    observers: Sequence[Observer] = (),
+) -> Fit:
+    """Settle the choices, make the starts and the step, and drive."""
+    data = capped(tensor, settings.cap, runner)
+    removed_mass = _removed_mass(tensor, data, settings.cap)
+    method = settings.settle(data, runner)
+    totals = label_totals(tensor, runner)
+    space = SemanticSpace.of(data, settings.rank, runner) if settings.smoothing else None
+
+    rng = np.random.default_rng(settings.seed)
+    starts = [partial(settings.start, data, runner, each) for each in (rng, *rng.spawn(settings.n_init - 1))]
+    step = method.make_step(data, runner)
+    progress, interruption = _drive(step, starts, settings, checkpoints, observers)
+
+    model = progress.iterate.model if settings.keeps_order else progress.iterate.model.largest_first()
+    # The last objective is measured anew, which may hide the small gain at which the fit stopped.
+    stopped_early = interruption is None and progress.iteration < settings.max_iter
+    converged = stopped_early or progress.has_converged(settings.tol)
+    encoder = None if space is None else space.encoder(model)
+    return Fit(model, method, progress, converged, totals, removed_mass, encoder, interruption)
+
+
+def _drive(
+    step: Step,
+    starts: Sequence[Callable[[], CPModel]],
+    settings: Settings,
+    checkpoints: Checkpoints | None,
+    observers: Sequence[Observer],
+) -> tuple[Progress, KeyboardInterrupt | None]:
+    """Run every start, from the checkpoint if there is one, and write that however the run ends."""
+    # The deque holds the only reference to a resumed state, which a long mode makes worth freeing.
+    latest: deque[Progress] = deque(maxlen=1)
+    watchers: list[Observer] = [latest.append]
+    if checkpoints is not None:
+        latest.extend(filter(None, [checkpoints.read()]))
+        watchers.append(checkpoints.write_when_due)
+        if latest and checkpoints.is_from_another_release:
+            latest.append(under_present_loss(step, latest[0]))
+    drive_from = partial(drive, step, max_iter=settings.max_iter, tol=settings.tol)
+    try:
+        return drive_restarts(drive_from, starts, latest, [*watchers, *observers]), None
+    except KeyboardInterrupt as interruption:
+        if not latest:
+            raise
+        return best_so_far(latest[0]), interruption
+    finally:
+        if checkpoints is not None and latest:
+            checkpoints.write(latest[0])
+
+
+def _removed_mass(tensor: Tensor, data: Tensor, cap: float | None) -> float:
+    if cap is None:
+        return 0.0
+    removed = max(tensor.sum() - data.sum(), 0.0)
+    share = 100 * removed / tensor.sum()
+    logger.info("The cap of %g removed a mass of %s, %.1f%% of the data.", cap, f"{removed:,.6g}", share)
+    return removed
