@@ -1,12 +1,14 @@
 """What SWIFT and the baselines share: their parameters, and fitting, updating, transforming and scoring."""
 
+import copy
 import logging
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from numbers import Integral, Real
-from typing import Any, ClassVar, Self, TypeAlias
+from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -21,14 +23,16 @@ from swiftdask.estimators.alignment import aligned
 from swiftdask.estimators.checkpoints import Checkpoints
 from swiftdask.estimators.fitted import FittedCP, class_name, draw_seed, stored_parameters
 from swiftdask.estimators.fitting import Fit, Method, Settings, fit_tensor
+from swiftdask.estimators.updating import carried_over, earlier_positions
 from swiftdask.io.locations import Url
 from swiftdask.native.arrays import Floats
 from swiftdask.runners.base import Runner
-from swiftdask.solver import capping
 from swiftdask.solver.driver import Observer
 from swiftdask.solver.holdout import gain_on_new_samples
-from swiftdask.solver.smoothing import RowPrior, row_prior
+from swiftdask.solver.projection import Prior
+from swiftdask.solver.smoothing import row_prior
 from swiftdask.solver.starts import make_start
+from swiftdask.tensor import views
 from swiftdask.tensor.base import Tensor, is_labelled, mode_number
 from swiftdask.tensor.conversion import as_tensor
 
@@ -40,10 +44,9 @@ Seed: TypeAlias = int | np.random.RandomState | np.random.Generator | None
 _FREE_ON_RESUMING = ("max_iter", "tol", "n_jobs", "device")
 
 
-from typing import NamedTuple
-
-
 class Matched(NamedTuple):
+    """New data in the model's indices."""
+
     tensor: Tensor
     costs: Any
     model: CPModel
@@ -88,7 +91,7 @@ class CPEstimator(TransformerMixin, FittedCP, ABC):  # type: ignore[misc]
         """Return what the parameters come to on `tensor`, leaving the estimator as it is."""
 
     @abstractmethod
-    def _fit_rows(self, matched: Matched, mode: int, runner: Runner, prior: RowPrior | None) -> Floats:
+    def _fit_rows(self, matched: Matched, mode: int, runner: Runner, prior: Prior | None) -> Floats:
         """Fit one row for each index of `mode`, with the other factors fixed and unweighted.
 
         The tensor is not empty. A row may depend neither on the other rows nor on a parameter, which may have
@@ -140,21 +143,62 @@ class CPEstimator(TransformerMixin, FittedCP, ABC):  # type: ignore[misc]
         self.check_params()
         if client is None and is_client(y):
             client, y = y, None
-        tensor = self._checked(X)
-        if tensor.nnz == 0:
-            raise ValueError("The tensor is empty: it has no positive entries, so there is nothing to fit.")
+        tensor = self._checked(X, to_fit=True)
         logger.info("Fitting %s of rank %d to %s", type(self).__name__, self.rank, tensor)
-        checkpoints = self._checkpoints(checkpoint, resume, tensor, y)
-        settings = self._settings(y)
-        with open_runner(client, self.n_jobs) as runner:
-            fit = fit_tensor(tensor, settings, runner, checkpoints, observers)
-        self._take(fit, tensor, settings)
-        if fit.interruption is not None:
-            raise fit.interruption
-        if self.tol > 0 and self.max_iter > 0 and not fit.converged:
-            message = f"The fit was still improving after max_iter={self.max_iter} (--max-iter) iterations."
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
-        return self
+        checkpoints = self._checkpoints(checkpoint, resume, tensor, y=y)
+        return self._run(tensor, self._settings(y), client, checkpoints, observers)
+
+    def update(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        client: Any = None,
+        checkpoint: Url | None = None,
+        resume: bool = False,
+        observers: Sequence[Observer] = (),
+    ) -> Self:
+        """Fit a tensor that has grown, starting from this model. Each component keeps its number and name.
+
+        Labels are matched to the model's, new ones get rows that suit their entries, and the fit goes on from
+        there, under the model's parameters. Costs are made again, so that they cover the new labels.
+
+        Parameters
+        ----------
+        X
+            All the data that the model is to describe, earlier and new: more samples, labels or periods.
+        y, client, checkpoint, resume, observers
+            As for `fit`.
+        """
+        rank = len(self.cp_.weights)
+        self.check_params()
+        if self.rank != rank:
+            raise ValueError(
+                f"An update keeps the model's {rank} components. For rank={self.rank}, call fit."
+            )
+        tensor = self._checked(X, to_fit=True)
+        positions = earlier_positions(self, tensor)
+        logger.info("Updating %s of rank %d with %s", type(self).__name__, rank, tensor)
+        checkpoints = self._checkpoints(checkpoint, resume, tensor, y=y, init=self.factors_[1:])
+
+        def start(tensor: Tensor, runner: Runner, rng: np.random.Generator) -> CPModel:
+            return carried_over(self, positions, tensor, runner)
+
+        settings = replace(self._settings(y), start=start, n_init=1, keeps_order=True)
+        return self._run(tensor, settings, client, checkpoints, observers)
+
+    def with_factors(self, factors: Sequence[Floats], X: Any, y: Any = None, *, client: Any = None) -> Self:
+        """Return a copy with other `factors` for the modes after the first, and rows for the samples of `X`.
+
+        `X` has the model's labels in those modes. Nothing is fitted but the rows.
+        """
+        other, tensor = copy.copy(self), self._checked(X, to_fit=True)
+        other.factors_ = [np.empty((0, len(self.cp_.weights))), *CPModel.from_factors(factors).factors]
+        start = CPModel.from_factors(
+            [np.asarray(other.transform(tensor, client=client)), *other.factors_[1:]]
+        )
+        settings = replace(other._settings(y), start=lambda *_: start, n_init=1, keeps_order=True, max_iter=0)
+        return other._run(tensor, settings, client, None, ())
 
     def transform(self, X: Any, *, mode: str | int = 0, client: Any = None) -> Floats | pd.DataFrame:
         """Return the loadings of new samples on the components, with the other factors fixed.
@@ -196,12 +240,22 @@ class CPEstimator(TransformerMixin, FittedCP, ABC):  # type: ignore[misc]
         """
         model = self.calibrated()
         with open_runner(None, self.n_jobs) as runner:
-            return gain_on_new_samples(model, self.match(X, runner, capped=False).tensor, runner)
+            return gain_on_new_samples(
+                model, self.overall_shares(), self.shape_, self.match(X, runner, capped=False).tensor, runner
+            )
 
     def match(self, X: Any, runner: Runner, mode: int = 0, *, capped: bool = True) -> Matched:
         """Return new data in the model's indices but for `mode`, under `cap_` if it is to be `capped`."""
         model, tensor = self.cp_, self._checked(X)
-        tensor = capping.capped(tensor, self.cap_ if capped else None, runner)
+        is_bare_matrix = tensor.ndim == len(self.modes_) == 2 and not is_labelled(
+            tensor.labels[tensor.modes[1]]
+        )
+        if is_bare_matrix and mode == 0 and tensor.shape[1] != self.n_features_in_:
+            raise ValueError(
+                f"X has {tensor.shape[1]} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input. Without labels to match by, they must be as many."
+            )
+        tensor = views.capped(tensor, self.cap_ if capped else None, runner.fold)
         return Matched(aligned(tensor, self, mode, runner), self.costs_, model)
 
     def project(self, matched: Matched, runner: Runner, mode: int = 0) -> Floats:
@@ -219,9 +273,34 @@ class CPEstimator(TransformerMixin, FittedCP, ABC):  # type: ignore[misc]
         tags.input_tags.three_d_array = tags.input_tags.sparse = tags.input_tags.positive_only = True
         return tags
 
-    def _checked(self, X: Any) -> Tensor:
+    def _run(
+        self,
+        tensor: Tensor,
+        settings: Settings,
+        client: Any,
+        checkpoints: Checkpoints | None,
+        observers: Sequence[Observer],
+    ) -> Self:
+        with open_runner(client, self.n_jobs) as runner:
+            fit = fit_tensor(tensor, settings, runner, checkpoints, observers)
+        self._take(fit, tensor, settings)
+        if fit.interruption is not None:
+            raise fit.interruption
+        if settings.tol > 0 and settings.max_iter > 0 and not fit.converged:
+            message = f"The fit was still improving after max_iter={self.max_iter} (--max-iter) iterations."
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        return self
+
+    def _checked(self, X: Any, *, to_fit: bool = False) -> Tensor:
         tensor = as_tensor(X)
-        if getattr(tensor, "exposure", None) is not None and not self.honours_exposure:
+        if to_fit and tensor.shape[1] == 0:
+            raise ValueError(
+                f"The tensor is empty: it has 0 feature(s) (shape={tensor.shape}) while a minimum of 1 is "
+                "required, and no positive entries."
+            )
+        if to_fit and tensor.nnz == 0:
+            raise ValueError("The tensor is empty: it has no positive entries, so there is nothing to fit.")
+        if tensor.exposure is not None and not self.honours_exposure:
             raise ValueError(
                 f"This {type(self).__name__} would take unobserved cells for zeros, and the tensor has an "
                 "exposure. Use CPAPR, or SWIFT with its default method."
@@ -247,7 +326,9 @@ class CPEstimator(TransformerMixin, FittedCP, ABC):  # type: ignore[misc]
             smoothing=float(self.smoothing),
         )
 
-    def _checkpoints(self, url: Url | None, resume: bool, tensor: Tensor, y: Any) -> Checkpoints | None:
+    def _checkpoints(
+        self, url: Url | None, resume: bool, tensor: Tensor, *, y: Any, **changes: Any
+    ) -> Checkpoints | None:
         """Open the checkpoint, which is told all that decides the iterates."""
         if url is None:
             if resume:
@@ -256,7 +337,7 @@ class CPEstimator(TransformerMixin, FittedCP, ABC):  # type: ignore[misc]
         parameters = stored_parameters(self)
         settings = {name: value for name, value in parameters.items() if name not in _FREE_ON_RESUMING}
         outcomes = y if y is None or isinstance(y, pd.Series) else np.asarray(y)
-        settings = {"estimator": class_name(type(self)), **settings, "y": outcomes}
+        settings = {"estimator": class_name(type(self)), **settings, **changes, "y": outcomes}
         return Checkpoints(url, tensor, settings, resume=resume)
 
     def _take(self, fit: Fit, tensor: Tensor, settings: Settings) -> None:
@@ -272,7 +353,8 @@ class CPEstimator(TransformerMixin, FittedCP, ABC):  # type: ignore[misc]
         self.smoothing_, self.encoder_ = 0.0 if fit.encoder is None else settings.smoothing, fit.encoder
         self.modes_, self.labels_, self.attrs_ = tensor.modes, dict(tensor.labels), dict(tensor.attrs)
         self.shape_, self.nnz_, self.totals_ = tensor.shape, tensor.nnz, fit.totals
-        self.exposure_, self.counts_, self.calibrated_ = getattr(tensor, "exposure", None), None, None
+        self.exposure_ = tensor.exposure
+        self.counts_ = self.calibrated_ = self.overall_ = None
         for name, value in fit.method.attributes.items():
             setattr(self, name, value)
 

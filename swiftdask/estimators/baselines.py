@@ -25,8 +25,8 @@ from swiftdask.solver.baselines.penalties import OutcomePenalty, SimilarityPenal
 from swiftdask.solver.baselines.projection import project_generalised
 from swiftdask.solver.multiplicative import MultiplicativeStep
 from swiftdask.solver.poisson import PoissonLoss
-from swiftdask.solver.projection import project
-from swiftdask.solver.smoothing import RowPrior
+from swiftdask.solver.projection import Prior, project
+from swiftdask.solver.projection import _blended as blended
 from swiftdask.tensor.base import Tensor, is_labelled
 from swiftdask.tensor.labels import positions_in
 
@@ -63,11 +63,11 @@ class _Nonnegative(CPEstimator):
 class _NonnegativeLeastSquares(_Nonnegative):
     """A baseline whose new rows are the nonnegative ones of least squared error."""
 
-    def _fit_rows(self, matched: Matched, mode: int, runner: Runner, prior: RowPrior | None) -> Floats:
+    def _fit_rows(self, matched: Matched, mode: int, runner: Runner, prior: Prior | None) -> Floats:
         rows = least_squares.project(
             matched.model, matched.tensor, mode, runner, least_squares.solve_nonnegative
         )
-        return rows if prior is None else prior.blended(rows)
+        return blended(rows, prior)
 
 
 class CPALS(CPEstimator):
@@ -103,7 +103,7 @@ class CPALS(CPEstimator):
     def _settle(self, tensor: Tensor, runner: Runner, *, y: Any, seed: int | None) -> Method:
         return Method(least_squares.ExtrapolatedStep)
 
-    def _fit_rows(self, matched: Matched, mode: int, runner: Runner, prior: RowPrior | None) -> Floats:
+    def _fit_rows(self, matched: Matched, mode: int, runner: Runner, prior: Prior | None) -> Floats:
         return least_squares.project(matched.model, matched.tensor, mode, runner, least_squares.solve)
 
 
@@ -144,7 +144,7 @@ class CPAPR(_Nonnegative):
     def _settle(self, tensor: Tensor, runner: Runner, *, y: Any, seed: int | None) -> Method:
         return Method(lambda tensor, runner: MultiplicativeStep(PoissonLoss(tensor, runner)))
 
-    def _fit_rows(self, matched: Matched, mode: int, runner: Runner, prior: RowPrior | None) -> Floats:
+    def _fit_rows(self, matched: Matched, mode: int, runner: Runner, prior: Prior | None) -> Floats:
         return project(PoissonLoss(matched.tensor, runner), matched.model, mode, prior=prior)
 
 
@@ -209,11 +209,11 @@ class GCP(_Nonnegative):
         make_step = partial(GeneralisedStep, loss=LOSSES[self.loss], seed=seed)
         return Method(make_step, attributes={"loss_": self.loss})
 
-    def _fit_rows(self, matched: Matched, mode: int, runner: Runner, prior: RowPrior | None) -> Floats:
+    def _fit_rows(self, matched: Matched, mode: int, runner: Runner, prior: Prior | None) -> Floats:
         factors = [np.ones((1, f.shape[1])) if m == mode else f for m, f in enumerate(matched.model.factors)]
         typical_slice = CPModel(self.typical_rows_[mode], factors)
         rows = project_generalised(typical_slice, matched.tensor, mode, runner, LOSSES[self.loss_])
-        return rows if prior is None else prior.blended(rows)
+        return blended(rows, prior)
 
     def _take(self, fit: Fit, tensor: Tensor, settings: Settings) -> None:
         super()._take(fit, tensor, settings)
@@ -345,13 +345,14 @@ def _class_numbers(y: Any, samples: pd.Index) -> Offsets:
         )
     if isinstance(y, pd.Series) and is_labelled(samples):
         y = y.iloc[positions_in(y.index, samples, "The outcomes in y")]
+    y = np.asarray(y) if hasattr(y, "__array__") and not isinstance(y, pd.Series) else y
     if np.shape(y) != (len(samples),):
         raise ValueError(
             f"y must have one outcome for each of {len(samples):,} samples, not shape {np.shape(y)}."
         )
     numbers, classes = pd.Series(y).factorize()
     if len(classes) < 2:
-        raise ValueError(f"y must hold at least two classes, but it holds {classes.tolist()}.")
+        raise ValueError(f"y must hold at least two classes, not one class or none: {classes.tolist()}.")
     if classes.dtype.kind == "f" and np.mod(np.asarray(classes), 1).any():
         raise ValueError("y must hold classes, but it holds fractions. Bin the outcome first.")
     return numbers.astype(np.int64)

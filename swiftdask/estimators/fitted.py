@@ -1,8 +1,9 @@
 """What a fitted model holds, and how it is read and saved."""
 
 import copy
+import dataclasses
 from collections.abc import Mapping, Sequence
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -19,6 +20,7 @@ from swiftdask.cp.summary import Summary, summarize
 from swiftdask.io.locations import Url
 from swiftdask.io.stores.archive import begin_archive
 from swiftdask.native.arrays import Array, Floats
+from swiftdask.solver.holdout import overall_shares
 from swiftdask.solver.smoothing import Encoder
 from swiftdask.tensor.base import mode_number
 from swiftdask.tensor.exposure import Exposure
@@ -53,9 +55,9 @@ class FittedCP(BaseEstimator):  # type: ignore[misc]
         Those of the fitted tensor.
     totals_
         For each mode, the data's sum at each label.
-    counts_, calibrated_
-        None, unless the model was saved without its samples. They are then how much of the data each
-        component holds, and what `calibrated` gives, neither of which can be found without the samples.
+    counts_, calibrated_, overall_
+        None, unless the model was saved without its samples. They are then what cannot be found without
+        those: how much of the data each component holds, `calibrated()` and `overall_shares()`.
     """
 
     # All that a saved model holds beside its parameters. A subclass adds its own.
@@ -63,7 +65,8 @@ class FittedCP(BaseEstimator):  # type: ignore[misc]
         *("weights_", "factors_", "names_"),
         *("objective_", "n_iter_", "converged_", "history_"),
         *("costs_", "cap_", "removed_mass_", "smoothing_", "encoder_"),
-        *("modes_", "labels_", "shape_", "nnz_", "attrs_", "exposure_", "totals_", "counts_", "calibrated_"),
+        *("modes_", "labels_", "shape_", "nnz_", "attrs_", "exposure_", "totals_"),
+        *("counts_", "calibrated_", "overall_"),
     )
 
     init: Any
@@ -88,6 +91,7 @@ class FittedCP(BaseEstimator):  # type: ignore[misc]
     totals_: list[Floats]
     counts_: Floats | None
     calibrated_: tuple[Floats, list[Floats]] | None
+    overall_: list[Floats] | None
 
     # The last model that was calibrated, and the result.
     _calibration: tuple[CPModel, CPModel] | None = None
@@ -119,6 +123,11 @@ class FittedCP(BaseEstimator):  # type: ignore[misc]
             given = CPModel(model.weights, list(model.factors))
             self._calibration = given, calibrated(model, self.totals_, self.counts_, self.exposure_)
         return copy.deepcopy(self._calibration[1])
+
+    def overall_shares(self) -> list[Floats]:
+        """Return each label's share of the data, by mode after the first, had all been observed alike."""
+        check_is_fitted(self)
+        return self.overall_ or overall_shares(self.totals_, self.exposure_)
 
     def summary(self, *, samples: bool = False) -> Summary:
         """Return the components' sizes, loadings, lifts and titles, in the data's units.
@@ -233,6 +242,7 @@ class FittedCP(BaseEstimator):  # type: ignore[misc]
         weights, (_, *others) = self.calibrated()
         bare, first, empty = copy.copy(self), self.modes_[0], np.empty((0, len(weights)))
         bare.counts_, bare.calibrated_ = self.summary().sizes, (weights, [empty, *others])
+        bare.overall_ = self.overall_shares()
         bare.factors_, bare.totals_ = [empty, *self.factors_[1:]], [np.empty(0), *self.totals_[1:]]
         bare.labels_ = {**self.labels_, first: pd.Index([], name=first)}
         bare.costs_, bare.exposure_, bare._calibration = [None, *self.costs_[1:]], None, None
@@ -296,5 +306,11 @@ def _costs_without_tables(costs: Any, fitted: list[Cost | None], modes: tuple[st
     if isinstance(costs, str):
         return costs
     pairs = zip(entries_by_mode(costs, modes), fitted, strict=True)
-    entries = [entry if entry is None or isinstance(entry, str) else cost for entry, cost in pairs]
+    entries = [cost if _holds_table(entry) else entry for entry, cost in pairs]
     return dict(zip(modes, entries, strict=True)) if isinstance(costs, Mapping) else entries
+
+
+def _holds_table(entry: Any) -> bool:
+    if dataclasses.is_dataclass(entry):
+        return any(_holds_table(getattr(entry, field.name)) for field in dataclasses.fields(entry))
+    return not (entry is None or isinstance(entry, str | Real))

@@ -15,11 +15,11 @@ from swiftdask.cp.model import CPModel
 from swiftdask.estimators.checkpoints import Checkpoints
 from swiftdask.native.arrays import Floats
 from swiftdask.runners.base import Runner
-from swiftdask.solver.capping import capped
 from swiftdask.solver.driver import Observer, Progress, Step, drive
 from swiftdask.solver.restarts import best_so_far, drive_restarts, under_present_loss
 from swiftdask.solver.smoothing import Encoder, SemanticSpace
 from swiftdask.tensor.base import Tensor
+from swiftdask.tensor.views import capped
 
 logger = logging.getLogger(__name__)
 
@@ -105,7 +105,7 @@ def fit_tensor(
     observers: Sequence[Observer] = (),
 ) -> Fit:
     """Settle the choices, make the starts and the step, and drive."""
-    data = capped(tensor, settings.cap, runner)
+    data = capped(tensor, settings.cap, runner.fold)
     removed_mass = _removed_mass(tensor, data, settings.cap)
     method = settings.settle(data, runner)
     totals = label_totals(tensor, runner)

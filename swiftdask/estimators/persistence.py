@@ -76,7 +76,7 @@ def _implied_attributes(parameters: Mapping[str, Any], fitted: Mapping[str, Any]
         "rho_": parameters.get("rho"),
         "entropy_unit_": 1.0,
         "loss_": parameters.get("loss"),
-    } | dict.fromkeys(["encoder_", "exposure_", "counts_", "calibrated_"])
+    } | dict.fromkeys(["encoder_", "exposure_", "counts_", "calibrated_", "overall_"])
 
 
 def _as_chosen(parameters: dict[str, Any], fitted: Mapping[str, Any]) -> dict[str, Any]:

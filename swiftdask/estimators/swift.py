@@ -19,8 +19,7 @@ from swiftdask.runners.base import Runner
 from swiftdask.solver.driver import Step
 from swiftdask.solver.multiplicative import MultiplicativeStep
 from swiftdask.solver.paper import PaperStep
-from swiftdask.solver.projection import project
-from swiftdask.solver.smoothing import RowPrior
+from swiftdask.solver.projection import Prior, project
 from swiftdask.solver.updates import Update
 from swiftdask.solver.wasserstein import WassersteinLoss
 from swiftdask.tensor.base import Tensor, mode_number
@@ -185,7 +184,7 @@ class SWIFT(CPEstimator):
     def _settle(self, tensor: Tensor, runner: Runner, *, y: Any, seed: int | None) -> Method:
         update, given_rho = self._constraints(tensor.modes), _by_mode(self.rho, tensor.modes)
         lam = _LAM if _is_auto(self.lam) else self.lam
-        if self.method == "paper" and getattr(tensor, "exposure", None) is not None:
+        if self.method == "paper" and tensor.exposure is not None:
             raise ValueError("The published iteration takes unobserved cells for zeros. Use method='newton'.")
         self._plan(tensor, runner).enforce()
         costs = resolve_costs(self.costs, tensor, runner, rho=None)
@@ -213,7 +212,7 @@ class SWIFT(CPEstimator):
         }
         return Update({mode_number(modes, mode) for mode in self.fixed_modes}, sparsity)
 
-    def _fit_rows(self, matched: Matched, mode: int, runner: Runner, prior: RowPrior | None) -> Floats:
+    def _fit_rows(self, matched: Matched, mode: int, runner: Runner, prior: Prior | None) -> Floats:
         relaxations = _relaxations(self.modes_, self.rho_, self.lam_, self.entropy_unit_)
         loss = WassersteinLoss.across(mode, matched.tensor, matched.costs, relaxations, runner)
         return project(loss, matched.model, mode, prior=prior)

@@ -8,19 +8,23 @@ components of a dense tensor. So a piece is an entry, unless the entry is far la
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 from scipy.special import expit
 
+from swiftdask.cp.calibration import calibrated
 from swiftdask.cp.model import CPModel
+from swiftdask.cp.observed import denominator, observed_parts
 from swiftdask.cp.products import NonzeroWork, Products, bind
 from swiftdask.native.arrays import Array, Floats, Indices
 from swiftdask.runners.base import Contribution, Rows, Runner
 from swiftdask.solver.projection import project_poisson
 from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.blocks import FibreBlock
-from swiftdask.tensor.views import edited
+from swiftdask.tensor.exposure import Exposure
+from swiftdask.tensor.views import revalued
 
 # An entry has at most one piece for each bit of a hash.
 _MOST_PIECES = 64
@@ -32,53 +36,93 @@ _BLENDS = np.append(expit(np.arange(-8, 4, 0.5)), 1)
 def split(tensor: Tensor, seed: int, runner: Runner, piece: float = np.inf) -> tuple[Tensor, Tensor]:
     """Return the data to fit, and a random quarter to hold out, in pieces of at least the given size."""
     edits = (partial(_part, seed, piece, is_held_out) for is_held_out in (False, True))
-    kept, held_out = (edited(tensor, edit, tensor.labels, runner) for edit in edits)
+    kept, held_out = (revalued(tensor, edit, runner.fold) for edit in edits)
     if not (kept.nnz and held_out.nnz):
         raise ValueError(f"The tensor has {tensor.nnz} nonzeros, which are too few to hold some out.")
     return kept, held_out
 
 
 def dispersion(model: CPModel, tensor: Tensor, runner: Runner) -> float:
-    """Return ‖X − X̂‖² / ΣX, which is 1 for Poisson counts about their means."""
-    stored = bind(_ErrorWork(), tensor, runner)(model.weighted_factors(), None).totals
-    gram = np.prod([factor.T @ factor for factor in model.factors], axis=0)
+    """Return ‖X − E ∗ X̂‖² / ΣX, where E is the exposure. It is 1 for Poisson counts about their means."""
+    exposure = tensor.exposure
+    stored = bind(_ErrorWork(exposure), tensor, runner)(model.weighted_factors(), None).totals
+    if exposure is None:
+        gram = np.prod([factor.T @ factor for factor in model.factors], axis=0)
+    else:
+        squared = replace(exposure, weights=exposure.weights**2, fill=exposure.fill**2)
+        components = range(len(model.weights))
+        gram = np.array([observed_parts(squared, [f * f[:, [r]] for f in model.factors]) for r in components])
     return max(float(stored + model.weights @ gram @ model.weights), 0) / tensor.sum()
+
+
+def overall_shares(totals: Sequence[Floats], exposure: Exposure | None) -> list[Floats]:
+    """Return how the labels of each mode but the samples' divide the data, had all been observed alike."""
+    if exposure is None:
+        return [total / total.sum() for total in totals[1:]]
+    flat = CPModel.from_factors([np.ones((len(total), 1)) for total in totals])
+    return [factor[:, 0] for factor in calibrated(flat, totals, exposure=exposure).factors[1:]]
 
 
 def information_gain(model: CPModel, held_out: Tensor, runner: Runner) -> float:
     """Return the bits a unit of `held_out` by which a calibrated model predicts it better than its totals do.
 
-    The totals alone predict that every sample divides among the labels in the overall proportions.
+    The totals alone predict that every sample divides among the labels in the overall proportions. Both
+    predictions are of where a sample's data lie among its observed cells.
     """
-    shares = model.weights / model.weights.sum()
-    return _gain(_lift(model.factors[0], shares) * shares, model, held_out, runner)
+    exposure, factors = held_out.exposure, model.factors
+    totals = [
+        (factor * denominator(exposure, factors, mode)) @ model.weights for mode, factor in enumerate(factors)
+    ]
+    rows = factors[0] * model.weights
+    return _gain(rows, model, overall_shares(totals, exposure), held_out.shape, held_out, runner)
 
 
-def gain_on_new_samples(model: CPModel, tensor: Tensor, runner: Runner) -> float:
-    """Return the information gain on a quarter of each sample's entries, given the rest."""
+def gain_on_new_samples(
+    model: CPModel, overall: Sequence[Floats], sizes: Sequence[int], tensor: Tensor, runner: Runner
+) -> float:
+    """Return the information gain on a quarter of each sample's entries, given the rest.
+
+    Parameters
+    ----------
+    model, overall
+        The calibrated model, and the `overall_shares` of its data.
+    sizes
+        The lengths of the model's own modes. Any further rows stand for unseen labels.
+    """
     kept, held_out = split(tensor, 0, runner)
-    shares = model.weights / model.weights.sum()
-    rows = project_poisson(model, kept, 0, runner)
-    sizes = rows.sum(axis=1, keepdims=True)
-    mixtures = np.divide(rows, sizes, out=np.tile(shares, (len(rows), 1)), where=sizes > 0)
-    return _gain(mixtures, model, held_out, runner)
+    rows = project_poisson(model, kept, 0, runner, sizes)
+    return _gain(rows, model, overall, sizes, held_out, runner)
 
 
-def _gain(mixtures: Floats, model: CPModel, held_out: Tensor, runner: Runner) -> float:
-    lifts = [_lift(factor, model.weights / model.weights.sum()) for factor in model.factors[1:]]
+def _gain(
+    rows: Floats,
+    model: CPModel,
+    overall: Sequence[Floats],
+    sizes: Sequence[int],
+    held_out: Tensor,
+    runner: Runner,
+) -> float:
+    """Compare the predictions of the samples' `rows` with the overall shares'."""
+    columns = [shares[:, None] for shares in overall]
+    pairs = list(zip(model.factors[1:], columns, strict=True))
+    # A label without data has a lift of one.
+    lifts = [
+        np.divide(factor, shares, out=np.ones(factor.shape), where=shares > 0) for factor, shares in pairs
+    ]
+    own = [np.hstack(pair) for pair in pairs]
+    for factor, size in zip(own, sizes[1:], strict=True):
+        factor[size:] = 0
+    observed = denominator(held_out.exposure, [np.empty((0, own[0].shape[1])), *own], 0)
+
+    # A sample of which nothing is known is taken to be like all the data.
+    rows = np.where(rows.any(axis=1, keepdims=True), rows, model.weights)
+    expected = np.vecdot(rows, observed[:, :-1])[:, None]
+    mixtures = rows * observed[:, -1:] / np.where(expected > 0, expected, 1)
     gains = bind(_GainWork(), held_out, runner)([mixtures, *lifts], None).totals
     return float(gains.max() / held_out.sum())
 
 
-def _lift(factor: Floats, shares: Floats) -> Floats:
-    """Return each loading over its label's overall share. A label without data gets 1."""
-    overall = (factor @ shares)[:, None]
-    return np.divide(factor, overall, out=np.ones(factor.shape), where=overall > 0)
-
-
-def _part(
-    seed: int, piece: float, is_held_out: bool, columns: Indices, values: Floats
-) -> tuple[Indices, Floats]:
+def _part(seed: int, piece: float, is_held_out: bool, columns: Indices, values: Floats) -> Floats:
     """Choose pieces by a hash of their entry's indices, so that the blocks of every mode choose alike."""
     hashes = np.full(len(values), np.random.SeedSequence(seed).generate_state(1, np.uint64)[0])
     for column in columns:
@@ -86,8 +130,8 @@ def _part(
     pieces = np.maximum(values // np.maximum(piece, values / _MOST_PIECES), 1).astype(np.uint64)
     # Two hashes both have a bit set one time in four.
     held_out = np.bitwise_count((hashes & _scrambled(hashes)) >> (_MOST_PIECES - pieces))
-    shares = (held_out if is_held_out else pieces - held_out) / pieces
-    return columns[:, shares > 0], (values * shares)[shares > 0]
+    part: Floats = values * ((held_out if is_held_out else pieces - held_out) / pieces)
+    return part
 
 
 def _scrambled(numbers: Array) -> Array:
@@ -98,11 +142,17 @@ def _scrambled(numbers: Array) -> Array:
     return scrambled
 
 
+@dataclass(frozen=True)
 class _ErrorWork(NonzeroWork):
+    exposure: Exposure | None
+
     def __call__(
         self, block: FibreBlock, rows: Rows, factors: Sequence[Floats], settings: None, state: Array | None
     ) -> Contribution:
-        return Contribution({}, block.values @ (block.values - 2 * Products(block, factors).model_values()))
+        means = Products(block, factors).model_values()
+        if self.exposure is not None:
+            means *= self.exposure.at(block.columns())
+        return Contribution({}, block.values @ (block.values - 2 * means))
 
 
 class _GainWork(NonzeroWork):

@@ -21,6 +21,7 @@ from swiftdask.costs.marginals import Sparse, add_by_sample, unit_rows
 from swiftdask.cp.model import CPModel
 from swiftdask.native.arrays import Array, Floats, Indices
 from swiftdask.runners.base import Runner
+from swiftdask.solver.projection import Prior
 from swiftdask.solver.sketch import topic_sketch
 from swiftdask.solver.topics import descend
 from swiftdask.tensor.base import Tensor
@@ -33,27 +34,6 @@ _TOTAL_POWER, _SHARE_POWER, _SHARE_OFFSET = 0.4, -0.7, 0.05
 # Shrinking them towards their means would do that too, but would give rare groups to the large components.
 _CUT_OFF = 0.05
 _SPARE_AXES = 10
-
-
-class RowPrior(NamedTuple):
-    """For each sample, the shares towards which its row is drawn, and their part against its data's."""
-
-    shares: Floats
-    parts: Floats
-
-    @classmethod
-    def of(cls, rows: Floats, strength: float, tensor: Tensor, runner: Runner) -> "RowPrior":
-        """Return the prior at the shares of `rows`, worth `strength` nonzeros. A row of zeros gives none."""
-        nonzeros = np.zeros((len(rows), 1))
-        for samples, counts in runner.fold(_nonzero_counts, tensor.blocks(tensor.ndim - 1), operator.iadd):
-            nonzeros[samples, 0] += counts
-        sums = rows.sum(axis=1, keepdims=True)
-        return cls(rows / np.where(sums > 0, sums, 1), (sums > 0) * strength / (strength + nonzeros))
-
-    def blended(self, sums: Floats) -> Floats:
-        """Return a sweep's sums with the prior's part of each row's mass given to the prior's shares."""
-        blended: Floats = sums + self.parts * (sums.sum(axis=1, keepdims=True) * self.shares - sums)
-        return blended
 
 
 class Weighing(TypedDict):
@@ -143,12 +123,16 @@ class SemanticSpace(NamedTuple):
 
 def row_prior(
     encoder: Encoder | None, model: CPModel, strength: float, tensor: Tensor, runner: Runner
-) -> RowPrior:
-    """Return the prior of new samples. Indices beyond the model's are unseen labels, and tell it nothing."""
+) -> Prior:
+    """Return new samples' prior, worth `strength` nonzeros. Labels beyond the model's tell it nothing."""
     rows = (
         _regressed_rows(model, tensor, runner) if encoder is None else encoded_rows(encoder, tensor, runner)
     )
-    return RowPrior.of(rows, strength, tensor, runner)
+    nonzeros = np.zeros((len(rows), 1))
+    for samples, counts in runner.fold(_nonzero_counts, tensor.blocks(tensor.ndim - 1), operator.iadd):
+        nonzeros[samples, 0] += counts
+    sums = rows.sum(axis=1, keepdims=True)
+    return Prior(rows / np.where(sums > 0, sums, 1), (sums > 0) * strength / (strength + nonzeros))
 
 
 def encoded_rows(encoder: Encoder, tensor: Tensor, runner: Runner) -> Floats:

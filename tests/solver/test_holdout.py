@@ -7,6 +7,7 @@ from swiftdask.runners.threads import ThreadRunner
 from swiftdask.solver.holdout import dispersion, information_gain, split
 from swiftdask.tensor.conversion import as_tensor
 from tests.fixtures.clinic import planted_factors
+from tests.fixtures.exposures import KINDS, random_exposure
 from tests.reference import reconstruct
 
 
@@ -52,6 +53,21 @@ def test_gain_and_dispersion_match_their_definitions(runner):
     assert dispersion(model, as_tensor(counts), runner) == pytest.approx(
         ((counts - means) ** 2).sum() / counts.sum()
     )
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_under_an_exposure_they_count_observed_cells_alone(runner, kind):
+    rng = np.random.default_rng(0)
+    exposure, weights = random_exposure(kind, (9, 8, 7), rng)
+    model = CPModel(np.array([3e4, 1e4]), planted_factors((9, 8, 7), 2, rng))
+    means = weights * reconstruct(model.factors, model.weights)
+    counts, independent = rng.poisson(means), weights.copy()
+    for others in [(1, 2), (0, 2), (0, 1)] * 100:
+        independent *= means.sum(others, keepdims=True) / (independent.sum(others, keepdims=True) + 1e-300)
+    tensor, held = as_tensor(counts).with_exposure(exposure), counts > 0
+    expected = counts[held] @ np.log2(means[held] / independent[held]) / counts.sum()
+    assert information_gain(model, tensor, runner) == pytest.approx(expected, rel=2e-3)
+    assert dispersion(model, tensor, runner) == pytest.approx(((counts - means) ** 2).sum() / counts.sum())
 
 
 def test_too_few_entries_are_refused(runner):

@@ -1,0 +1,112 @@
+"""A model takes in new samples, labels and periods."""
+
+import copy
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+
+import swiftdask as sd
+from benchmarks.planted import planted
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+
+MODES = ["member", "code", "month"]
+_tensor, _ = planted((300, 50, 20), 20_000, 4)
+EVENTS = pd.DataFrame(_tensor.coords, columns=MODES).assign(n=_tensor.values)
+# Every tenth member and code is new, so the earlier ones change their positions.
+EARLIER = EVENTS.query("member % 10 > 0 and code % 10 > 0 and month < 18")
+BEFORE, GROWN = (sd.read(table, MODES, value="n") for table in (EARLIER, EVENTS))
+
+
+@pytest.fixture(scope="module")
+def fitted():
+    return sd.SWIFT(4).fit(BEFORE).rename({1: "asthma"})
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [sd.SWIFT(4), sd.SWIFT(4, costs={"month": "line"}, cap=2), sd.CPAPR(4), sd.CPALS(4), sd.CPNMU(4)],
+    ids=repr,
+)
+def test_an_update_ends_where_a_fresh_fit_does_and_starts_nearer(estimator):
+    fresh, before = clone(estimator).fit(GROWN), clone(estimator).fit(BEFORE)
+    updated = copy.copy(before).update(GROWN)
+    assert updated.shape_ == GROWN.shape
+    assert updated.objective_ < fresh.objective_ + 0.005 * abs(fresh.objective_)
+    assert updated.n_iter_ <= fresh.n_iter_
+    pairs = sd.align(before, updated)
+    assert list(pairs["a"]) == list(pairs["b"]) == [0, 1, 2, 3]
+    assert pairs["score"].min() > 0.95
+
+
+def test_a_component_that_overtakes_the_others_keeps_its_number_and_name(fitted):
+    leading = fitted.factor("member").idxmax(axis=1)
+    boosted = EVENTS["member"].map(leading) == "component_3"
+    grown = sd.read(EVENTS.assign(n=EVENTS["n"] * (1 + 20 * boosted)), MODES, value="n")
+    updated = copy.copy(fitted).update(grown)
+    assert updated.weights_.argmax() == 3
+    assert list(sd.align(fitted, updated)["b"]) == [0, 1, 2, 3]
+    assert updated.names_ == {1: "asthma"}
+
+
+@pytest.mark.parametrize("samples", [True, False])
+def test_a_saved_model_is_updated_from_a_store(fitted, samples, tmp_path):
+    fitted.save(tmp_path / "model", samples=samples)
+    updated = sd.load_model(tmp_path / "model").update(sd.write_tensor(GROWN, tmp_path / "X"))
+    assert updated.objective_ == pytest.approx(copy.copy(fitted).update(GROWN).objective_, rel=2e-3)
+    assert updated.calibrated().weights.sum() == pytest.approx(GROWN.sum())
+
+
+def test_an_interrupted_update_resumes(fitted, tmp_path):
+    whole = copy.copy(fitted).set_params(max_iter=4, tol=0).update(GROWN)
+    copy.copy(fitted).set_params(max_iter=2, tol=0).update(GROWN, checkpoint=tmp_path)
+    resumed = copy.copy(fitted).set_params(max_iter=4, tol=0).update(GROWN, checkpoint=tmp_path, resume=True)
+    assert resumed.objective_ == pytest.approx(whole.objective_, rel=1e-5)
+    with pytest.raises(sd.StoreError, match="other settings: init"):
+        clone(fitted).fit(GROWN, checkpoint=tmp_path, resume=True)
+
+
+def test_an_array_grows_at_its_ends():
+    dense = _tensor.to_dense()
+    updated = sd.CPAPR(4).fit(dense[:270, :, :18]).update(dense)
+    assert updated.objective_ == pytest.approx(sd.CPAPR(4).fit(dense).objective_, rel=5e-3)
+
+
+def test_labels_that_the_data_lack_are_dropped_with_a_warning(fitted, caplog):
+    updated = copy.copy(fitted).update(sd.read(EVENTS.query("month >= 2"), MODES, value="n"))
+    assert list(updated.labels_["month"]) == list(range(2, 20))
+    assert "lack 2 of the model's labels of month" in caplog.text
+
+
+def test_what_cannot_be_updated_is_refused_and_the_model_stays(fitted):
+    strangers = sd.read(EVENTS + np.array([0, 100, 100, 0]), MODES, value="n")
+    for changes, tensor, message in [
+        ({}, strangers, "share no label"),
+        ({}, sd.read(EVENTS, MODES[:2]), "model's modes are"),
+        ({"rank": 5}, GROWN, "call fit"),
+        ({"costs": fitted.costs_}, GROWN, "labels of code have changed"),
+    ]:
+        model = copy.copy(fitted).set_params(**changes)
+        with pytest.raises(ValueError, match=message):
+            model.update(tensor)
+        assert model.factors_ is fitted.factors_
+    with pytest.raises(NotFittedError):
+        sd.SWIFT(4).update(GROWN)
+
+
+def test_align_pairs_components_by_label_across_ranks_and_estimators(fitted):
+    turned = fitted.with_factors([factor[:, [2, 0, 3, 1]] for factor in fitted.factors_[1:]], BEFORE)
+    assert turned.objective_ == pytest.approx(fitted.objective_, rel=1e-3)
+    pairs = sd.align(fitted, turned)
+    assert list(pairs["b"]) == [1, 3, 0, 2]
+    np.testing.assert_allclose(pairs["score"], 1, atol=1e-3)
+
+    later = sd.CPAPR(5).fit(sd.read(EVENTS + np.array([1000, 0, 100, 0]), MODES, value="n"))
+    pairs = sd.align(fitted, later)
+    assert len(pairs) == 4
+    assert pairs["score"].median() > 0.95
+    with pytest.raises(ValueError, match="share no label of month"):
+        sd.align(fitted, later, modes=["month"])
