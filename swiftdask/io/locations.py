@@ -5,23 +5,50 @@ reaches a record or a task graph. Every failure is an ``OSError``.
 """
 
 import contextlib
+import errno
+import fnmatch
 import functools
-import glob
 import io
 import os
 import re
 import shutil
+import stat
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO, Self, TypeAlias
+from typing import IO, Any, BinaryIO, NamedTuple, Self, TypeAlias
 
 import obstore
+import tenacity
 
-_SCHEMES = ("s3", "s3a", "gs", "az", "abfs", "abfss")
-_SETTING_PREFIXES = ("AWS_", "GOOGLE_", "AZURE_")
+_SCHEMES = {"s3": "AWS", "s3a": "AWS", "gs": "GOOGLE", "az": "AZURE", "abfs": "AZURE", "abfss": "AZURE"}
+_CLIENT_OPTIONS = (
+    *(
+        "allow_http",
+        "allow_invalid_certificates",
+        "user_agent",
+        "default_content_type",
+        "randomize_addresses",
+    ),
+    *("proxy_url", "proxy_ca_certificate", "proxy_excludes"),
+    *("timeout", "connect_timeout", "read_timeout", "pool_idle_timeout", "pool_max_idle_per_host"),
+    *("http1_only", "http2_only", "http2_keep_alive_interval", "http2_keep_alive_timeout"),
+    "http2_keep_alive_while_idle",
+)
+_WILDCARD = re.compile(r"[*?\[]")
+
+Content: TypeAlias = bytes | memoryview | IO[bytes]
+"""Some bytes, or a binary file that is open at its start."""
+
+
+class Entry(NamedTuple):
+    """A file as a listing found it. Its `version` changes when it is written again."""
+
+    location: "Location"
+    size: int
+    version: str
 
 
 @dataclass(frozen=True)
@@ -36,29 +63,33 @@ class Location(ABC):
     def __str__(self) -> str:
         return self.url
 
+    @property
+    def name(self) -> str:
+        """The last part of the path."""
+        return self.url.rpartition("/")[2]
+
     @abstractmethod
     def read(self, span: tuple[int, int] | None = None) -> memoryview:
         """Return the file's bytes, or those of them that lie from ``span[0]`` up to ``span[1]``."""
 
     @abstractmethod
-    def open(self) -> BinaryIO:
-        """Open the file for reading and seeking."""
+    def open(self, entry: Entry | None = None) -> BinaryIO:
+        """Open the file for reading and seeking. Fail rather than read another version than `entry`'s."""
 
     @abstractmethod
-    def write(self, content: bytes | memoryview) -> None:
+    def write(self, content: Content) -> None:
         """Create or replace the file, durably and all at once: no reader sees a part of it."""
 
     @abstractmethod
-    def is_file(self) -> bool:
-        """Say whether a file is here."""
+    def swap(self, expected: bytes | None, content: bytes) -> bool:
+        """Write the file only if it holds `expected`, or is absent if that is None. Say whether it did.
+
+        Of the processes that swap from one content at once, on any machines, exactly one succeeds.
+        """
 
     @abstractmethod
     def names(self) -> list[str]:
         """Return the sorted names of the files and folders in this folder. A missing folder has none."""
-
-    @abstractmethod
-    def glob(self) -> list[Self]:
-        """Return the files that match this location as a pattern, in sorted order."""
 
     @abstractmethod
     def remove(self) -> None:
@@ -67,6 +98,73 @@ class Location(ABC):
     @abstractmethod
     def zarr_store(self) -> contextlib.AbstractContextManager[tuple[Any, str]]:
         """Yield a Zarr store from which to read, and this folder's path in it."""
+
+    @abstractmethod
+    def _entry(self) -> Entry | None:
+        """Return the file's entry, or None if no file is here."""
+
+    @abstractmethod
+    def _children(self, *, deep: bool) -> tuple[list[Entry], list[Self]]:
+        """Return this folder's files and its folders, or if `deep` the files at any depth below it."""
+
+    def is_file(self) -> bool:
+        """Say whether a file is here."""
+        return self._entry() is not None
+
+    def content(self) -> bytes | None:
+        """Return the file's bytes, or None if there is no file."""
+        try:
+            return bytes(self.read())
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def files(self) -> list[Entry]:
+        """Return the files at any depth below this folder, hidden ones too, in sorted order."""
+        return sorted(self._children(deep=True)[0], key=lambda entry: entry.location.url)
+
+    def entries(self) -> list[Entry]:
+        """Return the files that match this location as a pattern, hidden ones too, in sorted order.
+
+        Only the folders that the pattern can match are listed. A file's own name is never a pattern.
+        """
+        wildcard = _WILDCARD.search(self.url)
+        if (entry := self._entry()) or not wildcard:
+            return [entry] if entry else []
+        folder = self.url[: wildcard.start()].rpartition("/")[0]
+        found = type(self)(folder)._matches(self.url[len(folder) + 1 :].split("/"))
+        return sorted(found, key=lambda entry: entry.location.url)
+
+    def glob(self) -> list["Location"]:
+        """Return the files that match this location as a shell's pattern: wildcards skip hidden names."""
+        hidden = [part for part in self.url.split("/") if part.startswith(".")]
+        return [
+            location
+            for location, *_ in self.entries()
+            if all(
+                any(_is_match(name, part) for part in hidden)
+                for name in location.url.split("/")
+                if name.startswith(".")
+            )
+        ]
+
+    def _matches(self, parts: Sequence[str]) -> list[Entry]:
+        first, *rest = parts
+        if first == "**":
+            from fsspec.utils import glob_translate
+
+            matches = re.compile(glob_translate("/".join(parts))).match
+            files, _ = self._children(deep=True)
+            return [file for file in files if matches(file.location.url[len(self.url) + 1 :])]
+        if not _WILDCARD.search(first):
+            return (self / first)._matches(rest) if rest else list(filter(None, [(self / first)._entry()]))
+        files, folders = self._children(deep=False)
+        if not rest:
+            return [file for file in files if _is_match(file.location.name, first)]
+        return [file for folder in folders if _is_match(folder.name, first) for file in folder._matches(rest)]
+
+
+def _is_match(name: str, pattern: str) -> bool:
+    return name == pattern or fnmatch.fnmatchcase(name, pattern)
 
 
 Url: TypeAlias = str | os.PathLike[str] | Location
@@ -118,37 +216,48 @@ class LocalLocation(Location):
             file.seek(span[0])
             return memoryview(file.read(span[1] - span[0]))
 
-    def open(self) -> BinaryIO:
-        return self.path.open("rb")
+    def open(self, entry: Entry | None = None) -> BinaryIO:
+        file = self.path.open("rb")
+        if entry is not None and entry.version != self._described(os.fstat(file.fileno())).version:
+            file.close()
+            raise _changed(self)
+        return file
 
-    def write(self, content: bytes | memoryview) -> None:
-        # obstore's local store does not flush, and a manifest must never reach the disk before its arrays.
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        partial = self.path.with_name(f".{self.path.name}.{uuid.uuid4().hex}.partial")
-        try:
-            with partial.open("xb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
+    def write(self, content: Content) -> None:
+        with self._staged(content) as partial:
             partial.replace(self.path)
-        finally:
-            partial.unlink(missing_ok=True)
+        _sync_folder(self.path.parent)
 
-    def is_file(self) -> bool:
-        return self.path.is_file()
+    @tenacity.retry(
+        retry=tenacity.retry_if_exception_type(FileNotFoundError),
+        wait=tenacity.wait_random_exponential(0.002, 1),
+        stop=tenacity.stop_after_delay(60),
+        reraise=True,
+    )
+    def swap(self, expected: bytes | None, content: bytes) -> bool:
+        # File locks are missing or local to a node on some cluster file systems, so none is taken. A writer
+        # deletes its rivals' staged files before it looks. Each rival has then either renamed its file
+        # already, which the look shows, or no longer can, and tries again.
+        with self._staged(content) as partial:
+            for name in type(self)(str(partial.parent)).names():
+                if name != partial.name and is_staged(name, self.path.name):
+                    partial.with_name(name).unlink(missing_ok=True)
+            if self.content() != expected:
+                return False
+            partial.replace(self.path)
+        _sync_folder(self.path.parent)
+        return True
 
     def names(self) -> list[str]:
         return sorted(child.name for child in self.path.iterdir()) if self.path.is_dir() else []
 
-    def glob(self) -> list[Self]:
-        matches = [self.url] if self.is_file() else glob.glob(self.url, recursive=True)  # noqa: PTH207
-        return [type(self)(match) for match in sorted(matches) if Path(match).is_file()]
-
     def remove(self) -> None:
-        if self.path.is_dir():
-            shutil.rmtree(self.path)
-        else:
+        if self.path.is_symlink() or not self.path.is_dir():
             self.path.unlink(missing_ok=True)
+            return
+        shutil.rmtree(self.path, ignore_errors=True)  # Another process may be deleting the same files.
+        if self.path.exists():
+            shutil.rmtree(self.path)
 
     @contextlib.contextmanager
     def zarr_store(self) -> Iterator[tuple[Any, str]]:
@@ -156,43 +265,132 @@ class LocalLocation(Location):
 
         yield LocalStore(self.path, read_only=True), ""
 
+    def _entry(self) -> Entry | None:
+        return self._described(self.path.stat()) if self.path.is_file() else None
+
+    def _described(self, status: os.stat_result) -> Entry:
+        return Entry(self, status.st_size, f"{status.st_mtime_ns}-{status.st_size}")
+
+    def _children(self, *, deep: bool) -> tuple[list[Entry], list[Self]]:
+        if not (folder := Path(f"{self.url}/")).is_dir():
+            return [], []
+        with os.scandir(folder) as listing:
+            children = [(self / child.name, child) for child in listing]
+        files = [location._described(child.stat()) for location, child in children if child.is_file()]
+        folders = [location for location, child in children if child.is_dir()]
+        if deep:
+            return files + [file for folder in folders for file in folder._children(deep=True)[0]], []
+        return files, folders
+
+    @contextlib.contextmanager
+    def _staged(self, content: Content) -> Iterator[Path]:
+        """Yield a hidden file beside this one with its permissions, and with `content` on the disk."""
+        # obstore's local store does not flush, and a manifest must never reach the disk before its arrays.
+        make_folder(self.path.parent)
+        partial = self.path.with_name(f".{self.path.name}.{uuid.uuid4().hex}.partial")
+        old = self.path.stat() if self.path.is_file() else None
+        try:
+            # Whoever opens a file while it is still empty may read it later, so it starts private.
+            with open(partial, "xb", opener=functools.partial(os.open, mode=0o600 if old else 0o666)) as file:
+                if old is not None:
+                    _copy_permissions(self.path, old, partial)
+                if isinstance(content, bytes | memoryview):
+                    file.write(content)
+                else:
+                    shutil.copyfileobj(content, file)
+                file.flush()
+                os.fsync(file.fileno())
+            yield partial
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+def is_staged(name: str, target: str) -> bool:
+    """Say whether a file is one that a writer of the file `target` has staged, or left when it was killed."""
+    return bool(re.fullmatch(rf"\.{re.escape(target)}\.[0-9a-f]{{32}}\.partial", name))
+
+
+def make_folder(folder: Path, mode: int = 0o777) -> None:
+    """Create a folder, and those above it, durably."""
+    if not folder.is_dir():
+        make_folder(folder.parent)
+        folder.mkdir(mode, exist_ok=True)
+        _sync_folder(folder.parent)
+
+
+def _sync_folder(folder: Path) -> None:
+    """Put a folder's names on the disk, where the system allows it: Windows and some mounts do not."""
+    try:
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EACCES, errno.EBADF, errno.EINVAL, errno.ENOTSUP):
+            raise
+
+
+def _copy_permissions(source: Path, status: os.stat_result, target: Path) -> None:
+    mode = stat.S_IMODE(status.st_mode)
+    if target.stat().st_gid != status.st_gid:
+        try:
+            os.chown(target, -1, status.st_gid)
+        except PermissionError:  # What the old group could do must not pass to another.
+            mode &= ~stat.S_IRWXG
+    # Each of these needs a privilege, a system or a file system that may be lacking.
+    with contextlib.suppress(OSError, AttributeError):
+        os.chown(target, status.st_uid, -1)
+    with contextlib.suppress(OSError, AttributeError):
+        os.setxattr(target, "system.posix_acl_access", os.getxattr(source, "system.posix_acl_access"))
+    with contextlib.suppress(PermissionError):
+        target.chmod(mode)
+
+
+def _changed(location: Location) -> OSError:
+    return OSError(
+        f"{location} was replaced while it was read. Wait until it has been written, and try again."
+    )
+
 
 class ObjectLocation(Location):
     """A key, or a prefix of keys, in an object store."""
 
-    def read(self, span: tuple[int, int] | None = None) -> memoryview:
+    def read(self, span: tuple[int, int] | None = None, version: str | None = None) -> memoryview:
+        options = {"range": span, "if_match": version}
         with self._connected() as (store, key):
-            return memoryview(store.get(key, options={"range": span} if span else None).bytes())
+            return memoryview(store.get(key, options={k: v for k, v in options.items() if v}).bytes())
 
-    def open(self) -> BinaryIO:
-        with self._connected() as (store, key):
-            return io.BufferedReader(_ObjectFile(self, store.head(key)["size"]), 2**20)
+    def open(self, entry: Entry | None = None) -> BinaryIO:
+        if (entry := entry or self._entry()) is None:
+            raise FileNotFoundError(f"{self} does not exist.")
+        return io.BufferedReader(_ObjectFile(self, entry), 2**20)
 
-    def write(self, content: bytes | memoryview) -> None:
+    def write(self, content: Content) -> None:
         with self._connected() as (store, key):
             store.put(key, content)
 
-    def is_file(self) -> bool:
-        with contextlib.suppress(FileNotFoundError), self._connected() as (store, key):
-            return bool(key and store.head(key))
-        return False
+    def swap(self, expected: bytes | None, content: bytes) -> bool:
+        refusals = obstore.exceptions.AlreadyExistsError, obstore.exceptions.PreconditionError
+        with self._connected() as (store, key), contextlib.suppress(FileNotFoundError, *refusals):
+            condition: Any = "create"
+            if expected is not None:
+                found = store.get(key)
+                condition = {
+                    name: tag for name, tag in found.meta.items() if name in ("e_tag", "version") and tag
+                }
+                if found.bytes() != expected:
+                    return False
+            store.put(key, content, mode=condition)
+            return True
+        # A request that succeeded, but whose answer was lost, is refused when it is tried again.
+        return self.content() == content
 
     def names(self) -> list[str]:
         with self._connected() as (store, key):
             listed = store.list_with_delimiter(key)
         paths = [*listed["common_prefixes"], *(entry["path"] for entry in listed["objects"])]
         return sorted(path.rpartition("/")[2] for path in paths if path != key)
-
-    def glob(self) -> list[Self]:
-        from fsspec.utils import glob_translate
-
-        if self.is_file():
-            return [self]
-        with self._connected() as (store, pattern):
-            folder = re.split(r"[*?\[]", pattern)[0].rpartition("/")[0]
-            keys = [entry["path"] for entry in store.list(folder).collect()]
-        bucket, matches = self.url.removesuffix(pattern), re.compile(glob_translate(pattern)).match
-        return [type(self)(bucket + key) for key in sorted(filter(matches, keys))]
 
     def remove(self) -> None:
         with self._connected() as (store, key):
@@ -206,39 +404,62 @@ class ObjectLocation(Location):
         with self._connected() as (store, key):
             yield ObjectStore(store, read_only=True), key
 
+    def _entry(self) -> Entry | None:
+        with contextlib.suppress(FileNotFoundError), self._connected() as (store, key):
+            return self._described(store.head(key)) if key else None
+        return None
+
+    def _described(self, listed: Any) -> Entry:
+        return Entry(self._in_bucket(listed["path"]), listed["size"], listed["e_tag"] or "")
+
+    def _in_bucket(self, key: str) -> Self:
+        return type(self)("/".join([*self.url.split("/")[:3], key]))
+
+    def _children(self, *, deep: bool) -> tuple[list[Entry], list[Self]]:
+        with self._connected() as (store, key):
+            listed = {"objects": store.list(key).collect()} if deep else store.list_with_delimiter(key)
+        # A directory marker is an empty object, and obstore lists it without the slash that ends its key.
+        files = [e for e in map(self._described, listed["objects"]) if e.size or e.location.is_file()]
+        return files, [self._in_bucket(prefix) for prefix in listed.get("common_prefixes", [])]
+
     @contextlib.contextmanager
     def _connected(self) -> Iterator[tuple[Any, str]]:
         """Yield the bucket's store and this location's key in it."""
         scheme, rest = self.url.split("://", 1)
         bucket, _, key = rest.partition("/")
-        settings = frozenset(item for item in os.environ.items() if item[0].startswith(_SETTING_PREFIXES))
+        settings = frozenset(item for item in os.environ.items() if item[0].startswith(_SCHEMES[scheme]))
         try:
-            yield _bucket_store(f"{scheme}://{bucket}", settings), key
+            yield _bucket_store(scheme, bucket, settings), key
+        except obstore.exceptions.PreconditionError:
+            raise _changed(self) from None
         except (FileNotFoundError, obstore.exceptions.NotFoundError):
             raise FileNotFoundError(f"{self} does not exist.") from None
         except obstore.exceptions.BaseError as error:
             cause = str(error).split("\n\nDebug source")[0]
             for name, value in settings:  # A server's refusal may quote the key or the token.
-                if value and re.search("KEY|SECRET|TOKEN", name):
+                if value and re.search("KEY|SECRET|TOKEN|PROXY_URL", name):
                     cause = cause.replace(value, f"<{name}>")
             advice = "Check the bucket, and the endpoint and credentials in the environment."
             raise OSError(f"Could not use {self}. {advice} {cause}") from None
 
 
 @functools.lru_cache(maxsize=16)
-def _bucket_store(bucket: str, settings: frozenset[tuple[str, str]]) -> Any:
+def _bucket_store(scheme: str, bucket: str, settings: frozenset[tuple[str, str]]) -> Any:
     """Connect once for each bucket and state of the environment, from which obstore reads its settings."""
     plain = any("ENDPOINT" in name and value.startswith("http://") for name, value in settings)
-    return obstore.store.from_url(
-        bucket, client_options={"allow_http": plain, "timeout": "5m"}, retry_config={"max_retries": 6}
-    )
+    # Given any options for its HTTP client, obstore drops those in the environment, so they are passed on.
+    named = {name.removeprefix(f"{_SCHEMES[scheme]}_").lower(): value for name, value in settings}
+    options: Any = {name: value for name, value in named.items() if name in _CLIENT_OPTIONS}
+    defaults = {"allow_http": plain, "timeout": "5m"}  # obstore's 30 s are too few for a large array.
+    return obstore.store.from_url(f"{scheme}://{bucket}", client_options=defaults | options)
 
 
 class _ObjectFile(io.RawIOBase):
-    """An object as a Python file. obstore's own reader lacks parts that pyarrow and gzip need."""
+    """One version of an object as a Python file. obstore's own reader lacks parts that pyarrow needs."""
 
-    def __init__(self, location: Location, size: int) -> None:
-        self.name, self._location, self._size, self._position = location.url, location, size, 0
+    def __init__(self, location: ObjectLocation, entry: Entry) -> None:
+        self.name, self._location, self._position = location.url, location, 0
+        self._size, self._version = entry.size, entry.version
 
     def readable(self) -> bool:
         return True
@@ -253,7 +474,7 @@ class _ObjectFile(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         count = max(min(len(buffer), self._size - self._position), 0)
         if count:
-            buffer[:count] = self._location.read((self._position, self._position + count))
+            buffer[:count] = self._location.read((self._position, self._position + count), self._version)
         self._position += count
         return count
 

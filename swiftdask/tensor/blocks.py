@@ -21,7 +21,7 @@ _LENGTH_CAP = 4096
 # A block is worth about a millisecond or more, so that Python's share of it stays small.
 _LEAST_BLOCK_WORK = 2**24
 _LEAST_PARTITION_NONZEROS = 2**15
-_BLOCKS_A_MODE = 32
+BLOCKS_A_MODE = 32
 MOST_BLOCK_NONZEROS = 2**19
 
 
@@ -152,7 +152,7 @@ def cut_blocks(
     mode: int,
     size: int,
     *,
-    most_blocks: int = _BLOCKS_A_MODE,
+    most_blocks: int = BLOCKS_A_MODE,
     divisions: Array | None = None,
 ) -> list[FibreBlock]:
     """Cut entries into blocks of about equal work. The cuts depend on the data alone.

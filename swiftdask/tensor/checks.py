@@ -21,7 +21,7 @@ def checked_shape(shape: Sequence[int]) -> tuple[int, ...]:
     except TypeError:
         raise ValueError(f"shape must be a sequence of whole numbers, not {shape!r}.") from None
     if len(sizes) < 2:
-        raise ValueError(f"A tensor needs at least two modes, but shape is {sizes}.")
+        raise ValueError(f"A tensor needs at least two modes, but shape is {sizes}. Reshape your data.")
     if not all(0 <= size <= LONGEST_MODE for size in sizes):
         raise ValueError(f"Each size in shape must be from 0 to {LONGEST_MODE:,}, but shape is {sizes}.")
     return sizes
@@ -88,7 +88,9 @@ def checked_columns(coords: ArrayLike, modes: Sequence[str], shape: Sequence[int
 def checked_values(values: ArrayLike, columns: Indices) -> Floats:
     """Return a float64 copy of the values."""
     given = np.asarray(values)
-    if given.dtype.kind not in "biuf":
+    if given.dtype.kind == "c":
+        raise ValueError("Complex data not supported: values must be real numbers.")
+    if given.dtype.kind not in "biufO":
         raise ValueError(f"values must be real numbers, not {given.dtype}.")
     if given.shape != (columns.shape[1],):
         raise ValueError(f"coords has {columns.shape[1]:,} entries, but values has shape {given.shape}.")
@@ -98,8 +100,9 @@ def checked_values(values: ArrayLike, columns: Indices) -> Floats:
         entry = int(wrong.argmax())
         value = array[entry]
         fault = "NaN" if np.isnan(value) else "infinite" if np.isinf(value) else f"negative ({value:g})"
+        summary = "Negative values in data. " if value < 0 else ""  # scikit-learn looks for these words.
         raise ValueError(
-            f"Entry {entry}, at {tuple(columns[:, entry].tolist())}, is {fault}. "
+            f"{summary}Entry {entry}, at {tuple(columns[:, entry].tolist())}, is {fault}. "
             "Values must be finite and nonnegative: correct it or leave it out."
         )
     with np.errstate(over="ignore"):

@@ -52,7 +52,7 @@ def locate(given: pd.Index, labels: pd.Index) -> Array:
 
     Text is compared with text as it is. It is read as numbers or dates only where the other side has them.
     """
-    given, labels = _plain(given), _plain(labels)
+    given, labels = plain(given), plain(labels)
     found = locate_exactly(given, labels)
     kinds = {given.inferred_type, labels.inferred_type}
     if (found >= 0).all() or not kinds & {*_NUMBERS, *_DATES, "boolean"}:
@@ -215,6 +215,7 @@ def _truths(labels: pd.Index) -> pd.Index:
     return pd.Index(as_text(labels).str.lower().map(_TRUTHS).to_numpy(np.float64))
 
 
-def _plain(labels: pd.Index) -> pd.Index:
+def plain(labels: pd.Index) -> pd.Index:
+    """Return labels without their levels or categories."""
     labels = labels.to_flat_index()
     return pd.Index(np.asarray(labels), tupleize_cols=False) if labels.dtype == "category" else labels

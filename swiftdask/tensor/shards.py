@@ -122,7 +122,8 @@ def _joined(parts: Sequence[Any]) -> Any:
     if not isinstance(first, pd.Index):
         return np.concatenate(parts)
     # Appending infers a type for labels that are Python objects.
-    return first.append(others).astype(first.dtype)
+    joined = first.append(others)
+    return joined.astype(object) if first.dtype == object else joined
 
 
 class _Lazy:

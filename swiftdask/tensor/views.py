@@ -113,7 +113,6 @@ class _EditedBlock:
     """The entries of some blocks, edited as they are loaded. Its counts are upper bounds."""
 
     sources: Sequence[BlockSource]
-    span: range
     maps: Mapping[int, IndexMap]
     new_values: NewValues | None = None
 
@@ -128,6 +127,10 @@ class _EditedBlock:
     @property
     def nnz(self) -> int:
         return sum(source.nnz for source in self.sources)
+
+    @property
+    def span(self) -> range:
+        return self.maps[0].span() if 0 in self.maps else self.sources[0].span
 
     def load(self) -> FibreBlock:
         blocks = (self._edited(source.load()) for source in self.sources)
@@ -144,7 +147,7 @@ class _EditedBlock:
         return replace(block, rows=tuple(rows), values=values)
 
     def _of_entries(self, entries: Sequence[tuple[Indices, Floats]]) -> FibreBlock:
-        columns, values = canonical_entries(*map(np.hstack, zip(*entries, strict=True)))
+        columns, values = _joined_entries(entries)
         return single_block(list(columns), values, self.mode)
 
 
@@ -155,9 +158,9 @@ def edited_blocks(
     edited: list[BlockSource] = []
     for block in blocks:
         if 0 not in maps:
-            edited.append(_EditedBlock([block], block.span, maps, new_values))
+            edited.append(_EditedBlock([block], maps, new_values))
         elif len((samples := maps[0].within(block.span)).old):
-            edited.append(_EditedBlock([block], samples.span(), {**maps, 0: samples}, new_values))
+            edited.append(_EditedBlock([block], {**maps, 0: samples}, new_values))
     return edited
 
 
@@ -168,7 +171,7 @@ def _whole_samples(blocks: Sequence[BlockSource]) -> list[BlockSource]:
     for start, stop in pairwise([*np.unique(starts), stops.max(initial=0)]):
         sources = [blocks[number] for number in np.flatnonzero((starts < stop) & (start < stops))]
         span = range(start, stop)
-        recut.append(_EditedBlock(sources, span, {0: IndexMap(span, span)}))
+        recut.append(_EditedBlock(sources, {0: IndexMap(span, span)}))
     return recut
 
 
@@ -182,11 +185,14 @@ class Batch:
     attrs: dict[str, Any]
     exposure: Exposure | None
 
+    def entries(self) -> tuple[Indices, Floats]:
+        """Return the (modes, entries) indices in the whole tensor, in lexical order, and the values."""
+        none = np.empty((len(self.labels), 0), np.int32), np.empty(0)
+        return _joined_entries([none, *(_kept_entries(block.load()) for block in self.blocks)])
+
     def load(self) -> SparseTensor:
         """Return the samples as a tensor of their own, numbered from zero."""
-        labels, none = dict(self.labels), (np.empty((len(self.labels), 0), np.int32), np.empty(0))
-        entries = [none, *(_kept_entries(block.load()) for block in self.blocks)]
-        columns, values = map(np.hstack, zip(*entries, strict=True))
+        labels, (columns, values) = dict(self.labels), self.entries()
         columns[0] -= self.samples.start
         shape, modes = [len(index) for index in labels.values()], list(labels)
         return SparseTensor(
@@ -370,6 +376,10 @@ def _kept_entries(block: FibreBlock) -> tuple[Indices, Floats]:
     columns = block.columns()
     is_kept = (columns >= 0).all(axis=0)
     return columns[:, is_kept], block.values[is_kept]
+
+
+def _joined_entries(entries: Sequence[tuple[Indices, Floats]]) -> tuple[Indices, Floats]:
+    return canonical_entries(*map(np.hstack, zip(*entries, strict=True)))
 
 
 def _lowered(cap: float, columns: Indices, values: Floats) -> Floats:

@@ -1,44 +1,75 @@
 """The container of every tensor store, checkpoint and model: a Zarr group that changes all at once.
 
-Each writing puts its arrays in a fresh subgroup, its *generation*, and then replaces the manifest in the
-root's attributes. Until then readers see the old contents, and only afterwards are those deleted.
+Each writing puts its arrays in a fresh subgroup, its *generation*, and then swaps the manifest in the root's
+attributes for its own. The swap succeeds only if the manifest is the one from which the writing began, so
+of writers that overlap, the first to finish wins. Only the winner deletes, and only generations that were
+there before its swap: those began from an older manifest, and so can never be published.
 """
 
 import contextlib
 import json
 import re
 import uuid
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Literal, Self, TypeAlias
 
 from swiftdask.io.errors import MissingStoreError, OutputExistsError, StoreError, UnfinishedStoreError
-from swiftdask.io.locations import LocalLocation, Location, Url, locate
+from swiftdask.io.locations import LocalLocation, Location, Url, is_staged, locate, make_folder
 from swiftdask.io.stores import arrays
-from swiftdask.io.stores.encoding import Json, decode, encode
+from swiftdask.io.stores.encoding import Classes, Json, decode, encode
 from swiftdask.native.arrays import Array
+from swiftdask.tensor.shards import Shard, Sharded
 
 Kind: TypeAlias = Literal["tensor store", "checkpoint", "model"]
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
-# Only names like these are ever deleted: generations, and what a killed writer of the manifest leaves.
-_OURS = re.compile(r"data-[0-9a-f]{12}|\.zarr\.json\.[0-9a-f]{32}\.partial")
+# Only folders with such names are ever deleted.
+_GENERATION = re.compile(r"data-[0-9a-f]{12}")
+
+
+@dataclass(frozen=True, eq=False)
+class StoredShard:
+    """A shard in the archive at `root`: its length, and the JSON of its array or its labels."""
+
+    root: Location
+    length: int
+    value: Json
+
+    def __len__(self) -> int:
+        return self.length
+
+    def load(self) -> Any:
+        """Read the shard. Raise `StoreError` unless it is the one that was written."""
+        return decode(self.value, partial(arrays.read_array, self.root))
 
 
 @dataclass(frozen=True)
 class Archive:
-    """A finished archive, open for reading. `contents` is the JSON that its writer committed."""
+    """A finished archive, open for reading.
+
+    Attributes
+    ----------
+    contents, sha256
+        The JSON that its writer committed, and a digest of that. It covers every array, through theirs.
+    version
+        The version of the format in which it was written.
+    """
 
     root: Location
     contents: Json
+    sha256: str
+    version: int
 
-    def decode(self, encoded: Json) -> Any:
-        """Return a value that `Draft.encode` wrote."""
-        return decode(encoded, self._read_array)
+    def decode(self, encoded: Json, *, classes: Classes | None = None) -> Any:
+        """Return a value that `Draft.encode` wrote. What was in shards is not read until it is used."""
+        read = partial(arrays.read_array, self.root)
+        return decode(encoded, read, classes=classes, get_shards=self._sharded)
 
-    def _read_array(self, record: Json) -> Array:
-        return arrays.read_array(self.root, record["path"], record["sha256"])
+    def _sharded(self, records: Json) -> Sharded:
+        return Sharded(StoredShard(self.root, **record) for record in records)
 
 
 @dataclass(frozen=True)
@@ -46,54 +77,114 @@ class Draft:
     """An archive that is being written. It is small when pickled, and any process may add arrays to it.
 
     As a context manager, it deletes what it wrote unless that was committed.
+
+    Attributes
+    ----------
+    base
+        A digest of the manifest from which the writing began.
+    inherited
+        The generations that that manifest uses, which the new one may use too.
+    appends
+        Whether the writing adds to the archive, rather than replacing it.
     """
 
     root: Location
     kind: Kind
     generation: str
+    base: str
+    inherited: frozenset[str]
+    appends: bool = False
     _paths: dict[tuple[Any, ...], str] = field(default_factory=dict, compare=False, repr=False)
+
+    def is_open(self) -> bool:
+        """Say whether this process sees the draft: it shares the storage, and nobody has deleted it."""
+        return (self.root / self.generation.partition("/")[0] / arrays.METADATA).is_file()
 
     def write_array(self, name: str, array: Array) -> str:
         """Write an array under a name of its own, and return the path of its chunk."""
+        if not self.is_open():
+            raise StoreError(
+                f"The unfinished {self.kind} at {self.root} is not there. Either another process replaced or "
+                "deleted it, or the writers do not share this file system: then give an object-store URL."
+            )
         return arrays.write_array(self.root, f"{self.generation}/{name}", array)
 
-    def encode(self, value: Any, name: str) -> Json:
-        """Return `value` as JSON for the manifest, having written its arrays under names made of `name`."""
-        return encode(value, name, self._write_once)
+    def write_shard(self, name: str, value: Any) -> StoredShard:
+        """Write some rows of an array, or some labels, under a name of their own. It may be repeated."""
+        return StoredShard(self.root, len(value), encode(value, name, partial(self._write_once, {})))
+
+    def encode(self, value: Any, name: str, *, classes: Classes | None = None) -> Json:
+        """Return `value` as JSON for the manifest, having written its arrays under names made of `name`.
+
+        Shards that are in this archive stay where they are. Others are copied, one at a time.
+        """
+        write = partial(self._write_once, self._paths)
+        return encode(value, name, write, classes=classes, put_shards=self._write_shards)
 
     def commit(self, contents: Json, *, keep: Collection[str] = ()) -> None:
-        """Publish the archive, then delete every earlier generation but those to `keep`."""
-        if not (self.root / self.generation / arrays.METADATA).is_file():
-            raise StoreError(f"Another process has replaced or deleted {self.root} while it was written.")
+        """Publish the archive, then delete the earlier generations that `contents` do not use."""
         finished = {"generation": self.generation, "contents": contents, "sha256": _json_digest(contents)}
-        _write_manifest(self.root, self.kind, finished)
+        manifest, earlier = self.root / arrays.METADATA, _generations(self.root)
+        current, written = manifest.content(), _manifest_bytes(self.kind, finished)
+        if not (self._began_from(current) and self.is_open() and manifest.swap(current, written)):
+            raise self._conflict()
         with contextlib.suppress(OSError):  # The archive is whole, and the next commit tidies again.
-            _remove_generations(self.root, keep={self.generation, *keep})
+            # Some object stores ignore a swap's condition. A writer that lost in one must still not delete.
+            unused = earlier - {self.generation} - _used_generations(contents)
+            for name in unused if manifest.content() == written else ():
+                with contextlib.suppress(OSError):  # A rival may still be writing there, and then tidies it.
+                    (self.root / name).remove()
 
     def discard(self) -> None:
         """Delete what was written, unless it has been committed."""
-        manifest = _read_manifest(self.root)
-        if manifest is None or manifest["generation"] != self.generation:
-            (self.root / self.generation).remove()
-        elif "contents" not in manifest:
-            remove_archive(self.root, self.kind)
+        current = (self.root / arrays.METADATA).content()
+        manifest = _parsed(self.root, current) or {"generation": None}
+        is_latest = manifest["generation"] == self.generation
+        if "contents" in manifest and (
+            is_latest or self.generation in _used_generations(manifest["contents"])
+        ):
+            return
+        (self.root / self.generation).remove()
+        if "contents" not in manifest and self._began_from(current) and not _generations(self.root):
+            _remove(self.root, self.kind, current)
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        is_overtaken = False
         with contextlib.suppress(OSError, StoreError):  # Failing to tidy must not hide why writing failed.
+            if isinstance(error, OSError):  # The winner of a race deletes the files under its rivals.
+                is_overtaken = not self._began_from((self.root / arrays.METADATA).content())
             self.discard()
+        if is_overtaken:
+            raise self._conflict() from error
 
-    def _write_once(self, name: str, array: Array) -> Json:
-        """Write an array unless an equal one is there: a given cost is also among the fitted costs."""
+    def _began_from(self, manifest: bytes | None) -> bool:
+        return manifest is not None and arrays.digest(manifest) == self.base
+
+    def _conflict(self) -> StoreError:
+        return StoreError(
+            f"Another process replaced or deleted {self.root} while this one wrote to it, so nothing of this "
+            "writing was kept. Write again, or choose another location."
+        )
+
+    def _write_once(self, paths: dict[tuple[Any, ...], str], name: str, array: Array) -> Json:
+        """Write an array unless an equal one is in `paths`: a given cost is also among the fitted costs."""
         sha256 = arrays.digest(arrays.raw_bytes(array))
         key = (sha256, array.dtype, array.shape)
-        if key not in self._paths:
-            path = f"{self.generation}/{name}-{len(self._paths)}"
-            arrays.write_array(self.root, path, array)
-            self._paths[key] = path
-        return {"path": self._paths[key], "sha256": sha256}
+        if key not in paths:
+            paths[key] = self.write_array(f"{name}-{len(paths)}", array).rpartition("/")[0]
+        return {"path": paths[key], "sha256": sha256}
+
+    def _write_shards(self, name: str, sharded: Sharded) -> Json:
+        def record(shard: Shard) -> Json:
+            value = shard.value if isinstance(shard, StoredShard) and shard.root == self.root else None
+            if value is not None and _used_generations(value) <= {self.generation, *self.inherited}:
+                return value
+            return self.encode(shard.load(), name)
+
+        return [{"length": len(shard), "value": record(shard)} for shard in sharded.shards]
 
 
 def stored_kind(url: Url) -> Kind | None:
@@ -105,9 +196,16 @@ def stored_kind(url: Url) -> Kind | None:
 def check_output(url: Url, kind: Kind, *, overwrite: bool) -> None:
     """Raise `StoreError` unless an archive of this kind may be written at `url`."""
     root = locate(url)
-    manifest = _read_manifest(root)
+    _check_replaceable(root, _read_manifest(root), kind, overwrite=overwrite)
+
+
+def _check_replaceable(root: Location, manifest: Json, kind: Kind, *, overwrite: bool) -> None:
     if manifest is None:
-        if root.is_file() or not all(map(_OURS.fullmatch, root.names())):
+        # A rival may have written its manifest since this one was looked for.
+        is_empty = all(
+            _is_ours(name) or (name == arrays.METADATA and _read_manifest(root)) for name in root.names()
+        )
+        if root.is_file() or not is_empty:
             raise StoreError(
                 f"{root} exists and is not a swiftdask {kind}, so it is never replaced. "
                 "Choose another location, or delete it yourself."
@@ -122,16 +220,27 @@ def check_output(url: Url, kind: Kind, *, overwrite: bool) -> None:
         )
 
 
-def begin_archive(url: Url, kind: Kind, *, overwrite: bool) -> Draft:
+def begin_archive(url: Url, kind: Kind, *, overwrite: bool, append: bool = False) -> Draft:
     """Start to write an archive. One that is at `url` already stays whole until the draft is committed."""
-    root = locate(url)
-    check_output(root, kind, overwrite=overwrite)
-    draft = Draft(root, kind, f"data-{uuid.uuid4().hex[:12]}")
+    root, generation = locate(url), f"data-{uuid.uuid4().hex[:12]}"
+    file, claim = root / arrays.METADATA, _manifest_bytes(kind, {"generation": generation})
+    while True:
+        manifest = _parsed(root, base := file.content())
+        is_finished = manifest is not None and "contents" in manifest
+        _check_replaceable(root, manifest, kind, overwrite=overwrite or (append and is_finished))
+        if base is not None and manifest is not None and manifest["generation"] is not None:
+            break
+        if file.swap(base, claim):  # An unfinished manifest tells later writers that the place is taken.
+            base = claim
+            break
+    inherited = _used_generations(manifest["contents"] if is_finished else None)
+    draft = Draft(root, kind, generation, arrays.digest(base), inherited, append and is_finished)
     with contextlib.ExitStack() as on_failure:
         on_failure.enter_context(draft)
-        if _read_manifest(root) is None:
-            _write_manifest(root, kind, {"generation": draft.generation})
-        arrays.write_group(root / draft.generation, {})
+        if isinstance(file, LocalLocation):  # The new arrays are open to nobody to whom the manifest is not.
+            mode = file.path.stat().st_mode & 0o666
+            make_folder(file.path.with_name(generation), mode | (mode & 0o444) >> 2 | 0o700)
+        (root / generation / arrays.METADATA).write(arrays.group_metadata({}))
         on_failure.pop_all()
     return draft
 
@@ -142,7 +251,7 @@ def open_archive(url: Url, kind: Kind) -> Archive:
     manifest = _read_manifest(root)
     if manifest is None:
         names = root.names()
-        if any(map(_OURS.fullmatch, names)):
+        if any(map(_is_ours, names)):
             raise UnfinishedStoreError(
                 f"{root} is damaged or unfinished: its manifest, {arrays.METADATA}, is missing. "
                 "Write it again."
@@ -159,46 +268,89 @@ def open_archive(url: Url, kind: Kind) -> Archive:
         )
     if manifest.get("sha256") != _json_digest(manifest["contents"]):
         raise StoreError(f"{root} is damaged: its manifest does not match its checksum. Write it again.")
-    return Archive(root, manifest["contents"])
+    return Archive(root, manifest["contents"], manifest["sha256"], manifest["version"])
+
+
+def archive_files(url: Url, kind: Kind) -> list[str]:
+    """Return the paths, from the root, of the files that make up an archive, and of no others there."""
+    archive = open_archive(url, kind)
+    folders = {*_used_generations(archive.contents), *_array_paths(archive.contents)}
+    found = (entry.location.url[len(archive.root.url) + 1 :] for entry in archive.root.files())
+    return [
+        path
+        for path in found
+        for folder, _, name in [path.rpartition("/")]
+        if path == arrays.METADATA or (folder in folders and arrays.is_zarr_file(name))
+    ]
 
 
 def remove_archive(url: Url, kind: Kind) -> None:
     """Delete the archive at `url`, if there is one of this kind. Other files in its folder stay."""
     root = locate(url)
-    if stored_kind(root) == kind:
-        with contextlib.suppress(OSError):  # If this is cut short, what is left is unfinished, not damaged.
-            _write_manifest(root, kind, {"generation": None})
-        _remove_generations(root, keep=())
-        (root / arrays.METADATA).remove()
-        if isinstance(root, LocalLocation):
-            with contextlib.suppress(OSError):
-                root.path.rmdir()
+    current = (root / arrays.METADATA).content()
+    if (manifest := _parsed(root, current)) is not None and manifest["kind"] == kind:
+        _remove(root, kind, current)
 
 
-def _remove_generations(root: Location, keep: Collection[str]) -> None:
-    for name in filter(_OURS.fullmatch, root.names()):
-        if name not in keep:
-            (root / name).remove()
+def _remove(root: Location, kind: Kind, current: bytes | None) -> None:
+    """Delete an archive, unless another process has replaced its `current` manifest."""
+    file, generations = root / arrays.METADATA, _generations(root)
+    # If this is cut short, what is left is unfinished, not damaged. On a full disk it cannot be marked so.
+    withdrawn = _manifest_bytes(kind, {"generation": None})
+    with contextlib.suppress(OSError):
+        if not file.swap(current, withdrawn):
+            return
+    for name in generations:
+        (root / name).remove()
+    if file.content() in (current, withdrawn):
+        file.remove()
+    if isinstance(root, LocalLocation):
+        with contextlib.suppress(OSError):
+            root.path.rmdir()
+
+
+def _is_ours(name: str) -> bool:
+    return bool(_GENERATION.fullmatch(name)) or is_staged(name, arrays.METADATA)
+
+
+def _generations(root: Location) -> set[str]:
+    return set(filter(_GENERATION.fullmatch, root.names()))
+
+
+def _array_paths(contents: Json) -> Iterator[str]:
+    """Yield the path of every array that some JSON of a manifest names, whole or by a span of its chunk."""
+    if isinstance(contents, dict) and "sha256" in contents:
+        if "path" in contents or "chunk" in contents:
+            yield contents.get("path") or contents["chunk"].rpartition("/")[0]
+    elif isinstance(contents, dict | list):
+        for part in contents.values() if isinstance(contents, dict) else contents:
+            yield from _array_paths(part)
+
+
+def _used_generations(contents: Json) -> frozenset[str]:
+    return frozenset(path.partition("/")[0] for path in _array_paths(contents))
 
 
 def _json_digest(contents: Json) -> str:
     return arrays.digest(json.dumps(contents, sort_keys=True).encode())
 
 
-def _write_manifest(root: Location, kind: Kind, entries: dict[str, Json]) -> None:
-    arrays.write_group(root, {"swiftdask": {"kind": kind, "version": FORMAT_VERSION, **entries}})
+def _manifest_bytes(kind: Kind, entries: dict[str, Json]) -> bytes:
+    return arrays.group_metadata({"swiftdask": {"kind": kind, "version": FORMAT_VERSION, **entries}})
 
 
 def _read_manifest(root: Location) -> Json:
     """Return the manifest, or None if `root` has none."""
+    return _parsed(root, (root / arrays.METADATA).content())
+
+
+def _parsed(root: Location, metadata: bytes | None) -> Json:
     try:
-        manifest = json.loads(bytes((root / arrays.METADATA).read())).get("attributes", {}).get("swiftdask")
+        manifest = json.loads(b"{}" if metadata is None else metadata).get("attributes", {}).get("swiftdask")
         if manifest is None:
             return None
         is_newer = manifest["version"] > FORMAT_VERSION
         is_sound = {"kind", "generation"} <= manifest.keys()
-    except (FileNotFoundError, NotADirectoryError):
-        return None
     except (ValueError, AttributeError, KeyError, TypeError):
         is_newer = is_sound = False
     if is_newer:

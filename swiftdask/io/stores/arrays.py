@@ -4,9 +4,9 @@ Zarr alone takes a missing chunk for zeros, and notices no swapped one. It is im
 looking for a store should not cost its 0.3 s.
 """
 
-import contextlib
 import hashlib
-from collections.abc import Iterator
+import json
+import re
 from typing import Any
 
 import numpy as np
@@ -28,43 +28,49 @@ def raw_bytes(array: Array) -> memoryview:
     return np.ascontiguousarray(array, array.dtype.newbyteorder("<")).reshape(-1).view(np.uint8).data
 
 
-def write_group(folder: Location, attributes: dict[str, Any]) -> None:
-    """Create a group, or replace its attributes, all at once."""
-    import zarr
+def is_zarr_file(name: str) -> bool:
+    """Say whether a file in the folder of a group or an array is its metadata or its one chunk."""
+    return name == METADATA or bool(re.fullmatch(r"c(\.0)*", name))
 
-    with _staged(folder) as store:
-        zarr.create_group(store, zarr_format=3, attributes=attributes)
+
+def group_metadata(attributes: dict[str, Any]) -> bytes:
+    """Return the content of a group's metadata file."""
+    return json.dumps({"zarr_format": 3, "node_type": "group", "attributes": attributes}, indent=1).encode()
 
 
 def write_array(root: Location, path: str, array: Array) -> str:
     """Write a numeric array at `path` within `root`, as one raw chunk, and return that chunk's path."""
     import zarr
 
-    with _staged(root / path) as store:
-        written = zarr.create_array(
-            store,
-            shape=array.shape,
-            dtype=array.dtype.name,
-            chunks=array.shape,
-            compressors=None,
-            chunk_key_encoding={"name": "default", "separator": "."},
-            zarr_format=3,
-            config={"write_empty_chunks": True},
-        )
-        written[...] = array
-    return f"{path}/{written.metadata.encode_chunk_key((0,) * array.ndim)}"
+    # Zarr's own local store does not flush its files to disk, so it only makes the metadata.
+    files: dict[str, Any] = {}
+    described = zarr.create_array(
+        zarr.storage.MemoryStore(files),
+        shape=array.shape,
+        dtype=array.dtype.name,
+        chunks=array.shape,
+        compressors=None,
+        serializer=zarr.codecs.BytesCodec(endian="little"),
+        chunk_key_encoding={"name": "default", "separator": "."},
+        zarr_format=3,
+    )
+    chunk = f"{path}/{described.metadata.encode_chunk_key((0,) * array.ndim)}"
+    (root / chunk).write(raw_bytes(array))
+    (root / path / METADATA).write(files[METADATA].to_bytes())
+    return chunk
 
 
-def read_array(root: Location, path: str, sha256: str) -> Array:
-    """Return the array at `path` within `root`, provided that it has the recorded digest."""
+def read_array(root: Location, record: dict[str, str]) -> Array:
+    """Return the array at a record's ``path`` within `root`, provided that it has the record's digest."""
     import zarr
 
+    path = record["path"]
     try:
         with root.zarr_store() as (store, prefix):
             array = np.asarray(zarr.open_array(store, path=f"{prefix}/{path}", mode="r", zarr_format=3)[...])
     except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
         raise _damage(root, path) from error
-    if digest(raw_bytes(array)) != sha256:
+    if digest(raw_bytes(array)) != record["sha256"]:
         raise _damage(root, path)
     return array
 
@@ -87,17 +93,6 @@ def read_checked(root: Location, chunk: str, sha256: str, span: tuple[int, int] 
     if digest(content) != sha256:
         raise _damage(root, chunk)
     return content
-
-
-@contextlib.contextmanager
-def _staged(folder: Location) -> Iterator[Any]:
-    """Yield a store in memory, then write its files. Zarr's own local store does not flush them to disk."""
-    from zarr.storage import MemoryStore
-
-    files: dict[str, Any] = {}
-    yield MemoryStore(files)
-    for name, content in files.items():
-        (folder / name).write(content.as_numpy_array().data)
 
 
 def _damage(root: Location, path: str) -> StoreError:

@@ -75,7 +75,7 @@ def test_a_small_store_is_a_few_files_that_zarr_reads(tensor, tmp_path):
     group = zarr.open_group(tmp_path / "x", mode="r")
     manifest = group.attrs["swiftdask"]
     assert group[f"{manifest['generation']}/labels-1"][:].tolist() == list(range(600, 615))
-    assert group[f"{manifest['generation']}/mode0-0"][:6].tobytes() == b"\x93NUMPY"
+    assert group[f"{manifest['generation']}/mode1-0"][:6].tobytes() == b"\x93NUMPY"
 
 
 def test_blocks_may_be_written_apart_and_across_many_arrays(tensor, tmp_path, monkeypatch):
@@ -85,7 +85,7 @@ def test_blocks_may_be_written_apart_and_across_many_arrays(tensor, tmp_path, mo
         def write(mode):
             return write_blocks(pickle.loads(pickle.dumps(draft)), f"part{mode}", tensor.blocks(mode))
 
-        records = [record for written in pool.map(write, range(3)) for record in written]
+        records = [record for written in pool.map(write, (1, 2)) for record in written]
         with pytest.raises(ValueError, match="same entries"):
             commit_tensor(draft, records[1:], tensor.labels, attrs={})
         with pytest.raises(StoreError, match="do not share this file system"):
@@ -93,7 +93,7 @@ def test_blocks_may_be_written_apart_and_across_many_arrays(tensor, tmp_path, mo
                 draft, [r._replace(chunk="else/where/c.0") for r in records], tensor.labels, attrs={}
             )
         stored = commit_tensor(draft, records, tensor.labels, attrs={})
-    assert len({record.chunk for record in records}) > 6
+    assert len({record.chunk for record in records}) > 4
     assert_same_entries(stored.load(), tensor)
 
 
@@ -171,7 +171,7 @@ def test_a_failed_first_writing_leaves_nothing(tmp_path):
 def test_of_two_writers_the_later_to_commit_fails_and_harms_nothing(tensor, tmp_path):
     with begin_tensor(tmp_path) as slow:
         write_tensor(tensor, tmp_path, overwrite=True)
-        with pytest.raises(StoreError, match="Another process"):
+        with pytest.raises(StoreError, match="nother process replaced"):
             commit_tensor(slow, [], tensor.labels, attrs={})
     assert len(load_every_block(tmp_path)) > 3
 
