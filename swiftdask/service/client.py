@@ -1,5 +1,6 @@
 """Submitting fits to a scheduler, and following them from any client."""
 
+import contextlib
 import datetime
 import math
 import tempfile
@@ -9,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from swiftdask.io.termination import interrupt_on_termination
 from swiftdask.service.connection import Connection
 from swiftdask.service.records import HISTORY_ROW, Status
 
@@ -54,7 +56,7 @@ class Job:
         """Return the job's facts.
 
         They are its id, status, description, iteration, max_iter, objective, output and error, and the
-        times at which it was submitted and ended.
+        times at which it was submitted, was last active, and ended.
         """
         return _facts(self._describe())
 
@@ -90,8 +92,8 @@ class Job:
             time.sleep(min(pause, left))
             pause = min(2 * pause, _LAST_POLL_SECONDS)
 
-    def result(self, timeout: float | None = None) -> "CPEstimator":
-        """Wait for the job, and return the fitted model, which comes through the scheduler.
+    def wait(self, timeout: float | None = None) -> None:
+        """Wait for the job to finish, and give the fit's warnings again here.
 
         Raises
         ------
@@ -100,24 +102,28 @@ class Job:
         TimeoutError
             If it has not ended after `timeout` seconds. It goes on, as it does after Ctrl-C.
         """
-        from swiftdask.estimators.persistence import load_model
-        from swiftdask.service.bundles import unpack
-
         for _ in self.follow(timeout):
             pass
-        record = self._describe()
+        record = self._seen
         if record["status"] == "cancelled":
             raise JobError(f"Job {self.id} was cancelled.")
         if record["status"] != "finished":
             raise JobError(f"Job {self.id} failed. {record['error']}")
-        with tempfile.TemporaryFile() as bundle, tempfile.TemporaryDirectory(prefix="swiftdask-") as folder:
-            bundle.writelines(self._connection.download(self.id, "model"))
-            unpack(bundle, Path(folder))
-            model = load_model(folder)
         categories = {category.__name__: category for category in UserWarning.__subclasses__()}
         for name, message in record["warnings"]:
             warnings.warn(message, categories.get(name, UserWarning), stacklevel=2)
-        return model
+
+    def result(self, timeout: float | None = None) -> "CPEstimator":
+        """Call `wait`, and return the fitted model, which comes through the scheduler into memory."""
+        with self._model(timeout) as model:
+            model.factors_, model.totals_ = list(model.factors_), list(model.totals_)
+            model.labels_ = dict(model.labels_)
+            return model
+
+    def save(self, url: "Url", *, overwrite: bool = False, timeout: float | None = None) -> None:
+        """Call `wait`, and save the model at a path or URL. The samples' rows need not fit in memory."""
+        with self._model(timeout) as model:
+            model.save(url, overwrite=overwrite)
 
     def cancel(self) -> bool:
         """Stop the job and free its workers. Return False, and change nothing, if it had ended."""
@@ -144,6 +150,19 @@ class Job:
         from swiftdask.service.display import show_live
 
         show_live(self)
+
+    @contextlib.contextmanager
+    def _model(self, timeout: float | None) -> Iterator["CPEstimator"]:
+        """Yield the finished job's model, whose samples are read on demand from a temporary folder."""
+        from swiftdask.estimators.persistence import load_model
+        from swiftdask.service.submission import unpack
+
+        self.wait(timeout)
+        with interrupt_on_termination(), tempfile.TemporaryDirectory(prefix="swiftdask-") as folder:
+            with tempfile.TemporaryFile() as bundle:
+                bundle.writelines(self._connection.download(self.id, "model"))
+                unpack(bundle, Path(folder))
+            yield load_model(folder)
 
     def _describe(self, timeout: float | None = None) -> dict[str, Any]:
         self._seen = dict(self._connection.call("describe", timeout, job_id=self.id))
@@ -211,6 +230,6 @@ def jobs(client: Any = None) -> Jobs:
 def _facts(record: dict[str, Any]) -> dict[str, Any]:
     names = ("id", "status", "description", "iteration", "max_iter", "objective", "output", "error")
     return {name: record[name] for name in names} | {
-        name: record[name] and datetime.datetime.fromtimestamp(int(record[name])).astimezone()
-        for name in ("submitted", "ended")
+        name: record.get(name) and datetime.datetime.fromtimestamp(int(record[name])).astimezone()
+        for name in ("submitted", "active", "ended")
     }

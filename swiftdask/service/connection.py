@@ -2,11 +2,11 @@
 
 import contextlib
 import io
-import time
 from collections.abc import Iterator
 from typing import IO, Any
 
 from distributed import Client
+from tenacity import RetryError, Retrying, retry_if_result, stop_after_attempt, wait_fixed
 
 from swiftdask.cluster.choice import current_client, is_client
 from swiftdask.cluster.errors import ClusterError
@@ -14,8 +14,6 @@ from swiftdask.service import plugin, versions
 
 # The scheduler copies each message on its event loop, which takes milliseconds at this size.
 _CHUNK_BYTES = 2**22
-_MOST_ATTEMPTS = 5
-_SECONDS_BETWEEN_ATTEMPTS = 0.2
 
 
 class Connection:
@@ -45,27 +43,21 @@ class Connection:
         ClusterError
             If the scheduler is gone.
         """
-        message = {"action": action, "arguments": arguments}
-        for _ in range(_MOST_ATTEMPTS):
-            if (scheduler := self.client.scheduler) is None:
-                break
-            try:
-                self._install()
-                reply = self.client.sync(getattr(scheduler, plugin.NAME), callback_timeout=timeout, **message)
-            except TimeoutError:
-                raise TimeoutError("The scheduler has not answered in time.") from None
-            except (OSError, RuntimeError):  # Dask raises the latter once the client has given up and closed.
-                reply = None
-            if reply is not None:
-                if "refusal" in reply:
-                    raise ValueError(reply["refusal"])
-                return reply["value"]
-            self._is_installed = False
-            time.sleep(_SECONDS_BETWEEN_ATTEMPTS)
-        raise ClusterError(
-            "The Dask client was closed, or has lost its scheduler. Submitted jobs do not depend on it: "
-            "connect a new client, and find them with swiftdask.jobs(client)."
+        retrying = Retrying(
+            retry=retry_if_result(lambda reply: reply is None),
+            stop=stop_after_attempt(5),
+            wait=wait_fixed(0.2),
         )
+        try:
+            reply = retrying(self._ask, action, arguments, timeout)
+        except RetryError:
+            raise ClusterError(
+                "The Dask client was closed, or has lost its scheduler. Submitted jobs do not depend on it: "
+                "connect a new client, and find them with swiftdask.jobs(client)."
+            ) from None
+        if "refusal" in reply:
+            raise ValueError(reply["refusal"])
+        return reply["value"]
 
     @contextlib.contextmanager
     def upload(self) -> Iterator[tuple[str, IO[bytes]]]:
@@ -89,11 +81,27 @@ class Connection:
                 return
             offset += len(piece)
 
+    def _ask(self, action: str, arguments: dict[str, Any], timeout: float | None) -> Any:
+        """Return the service's reply, or None if it is not there."""
+        reply = None
+        if (scheduler := self.client.scheduler) is not None:
+            try:
+                self._install()
+                handler = getattr(scheduler, plugin.NAME)
+                reply = self.client.sync(
+                    handler, callback_timeout=timeout, action=action, arguments=arguments
+                )
+            except TimeoutError:
+                raise TimeoutError("The scheduler has not answered in time.") from None
+            except (OSError, RuntimeError):  # Dask raises the latter once the client has given up and closed.
+                pass
+        self._is_installed = reply is not None
+        return reply
+
     def _install(self) -> None:
         if not self._is_installed and not self.client.get_metadata([plugin.NAME], default=False):
             versions.scheduler_version(self.client)  # This has the scheduler import us, in a thread.
             self.client.run_on_scheduler(plugin.install)
-        self._is_installed = True
 
 
 class _Upload(io.RawIOBase):

@@ -3,15 +3,12 @@
 import threading
 import time
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jinja2
 import numpy as np
 
 from swiftdask.cluster.errors import ClusterError
-
-if TYPE_CHECKING:
-    from swiftdask.service.client import Job
 
 _SECONDS_BETWEEN_FRAMES = 0.5
 _WIDTH, _HEIGHT = 400, 100
@@ -34,14 +31,14 @@ _CARD: jinja2.Template = jinja2.Template(
     </g>
   </svg>
   {% endif %}
-  {% if note %}<pre style="white-space: pre-wrap">{{ note }}</pre>{% endif %}
+  {% if message %}<pre style="white-space: pre-wrap">{{ message }}</pre>{% endif %}
 </div>""",
     autoescape=True,
 )
 
 
-def show_live(job: "Job") -> None:
-    """Display a job, and redraw it from a thread until it ends, while the notebook runs other cells."""
+def show_live(job: Any) -> None:
+    """Display a `Job`, and redraw it from a thread until it ends, while the notebook runs other cells."""
     from IPython.display import display
 
     facts = job.info()
@@ -65,8 +62,8 @@ def show_live(job: "Job") -> None:
         threading.Thread(target=redraw, args=(frame,), daemon=True).start()
 
 
-def card(facts: dict[str, Any], objectives: Sequence[float], note: str | None) -> str:
-    """Return HTML that shows a job's facts, its objective at each iteration, and a note."""
+def card(facts: dict[str, Any], objectives: Sequence[float], message: str | None) -> str:
+    """Return HTML that shows a job's facts, its objective at each iteration, and a message."""
     shown = np.unique(np.linspace(0, len(objectives) - 1, min(len(objectives), _WIDTH)).astype(int))
     values = np.asarray(objectives)[shown]
     shown, values = shown[np.isfinite(values)], values[np.isfinite(values)]
@@ -74,13 +71,15 @@ def card(facts: dict[str, Any], objectives: Sequence[float], note: str | None) -
     across = _WIDTH * shown / max(len(objectives) - 1, 1)
     down = _HEIGHT * (high - values) / (high - low or 1)
     points = " ".join(f"{x:.1f},{y:.1f}" for x, y in zip(across, down, strict=True))
-    return _CARD.render(facts, note=note, points=points, low=low, high=high, width=_WIDTH, height=_HEIGHT)
+    return _CARD.render(
+        facts, message=message, points=points, low=low, high=high, width=_WIDTH, height=_HEIGHT
+    )
 
 
-def _frame(job: "Job", facts: dict[str, Any]) -> dict[str, str]:
+def _frame(job: Any, facts: dict[str, Any]) -> dict[str, str]:
     is_preparing = facts["status"] == "running" and facts["iteration"] is None
-    note = job.log().strip().rpartition("\n")[2] if is_preparing else facts["error"]
-    return {"text/html": card(facts, job.history()["objective"].tolist(), note), "text/plain": repr(job)}
+    message = job.log().strip().rpartition("\n")[2] if is_preparing else facts["error"]
+    return {"text/html": card(facts, job.history()["objective"].tolist(), message), "text/plain": repr(job)}
 
 
 def _is_in_notebook() -> bool:

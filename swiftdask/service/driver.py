@@ -4,10 +4,12 @@ It may be killed at any moment, and another then goes on from the job's checkpoi
 pipes to the scheduler.
 """
 
+import contextlib
 import faulthandler
 import json
 import logging
 import os
+import select
 import sys
 import threading
 import warnings
@@ -16,14 +18,16 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import dask.config
-import locket
 from distributed import Client, Security
 
 from swiftdask.estimators.base import CPEstimator
 from swiftdask.io.locations import locate
 from swiftdask.io.stores.archive import check_output
-from swiftdask.service import bundles, versions
-from swiftdask.service.records import HISTORY_ROW, JobFolder, Record
+from swiftdask.service import submission, versions
+from swiftdask.service.lease import is_superseded
+from swiftdask.service.privacy import WITHHELD, PrivateFormatter
+from swiftdask.service.process import HEARTBEAT_SECONDS
+from swiftdask.service.records import HISTORY_ROW, LOG_TIME, JobFolder, Record
 from swiftdask.solver.driver import Progress
 
 logger = logging.getLogger("swiftdask.service.driver")
@@ -50,17 +54,18 @@ class _History:
         locate(self._path).write(b"".join(HISTORY_ROW.pack(*row) for row in rows))
 
 
-def run_job(folder: JobFolder, client: Client) -> None:
+def run_job(folder: JobFolder, client: Client, formatter: PrivateFormatter) -> None:
     """Fit the job's estimator, from its checkpoint if it has one, and save the model."""
     versions.check_workers(client)
-    model, tensor, y = bundles.read_request(folder.request, folder.scratch)
+    model, tensor, y = submission.read_request(folder.request, folder.scratch)
+    formatter.public = frozenset([*tensor.modes, *model.get_params()])
     history, checkpoint = _History(folder.history), folder.scratch / "checkpoint"
     model.fit(tensor, y, client=client, checkpoint=checkpoint, resume=True, observers=[history])
     history.replace(model.history_[["objective", "seconds"]].to_numpy())
 
     model.save(folder.scratch / "model", overwrite=True)
     with folder.model.open("wb") as file:
-        bundles.pack(folder.scratch / "model", file)
+        submission.pack(folder.scratch / "model", file)
         file.flush()
         os.fsync(file.fileno())
     _write_output(model, folder.read_record(), folder.scratch / "output-begun")
@@ -76,7 +81,7 @@ def _write_output(model: CPEstimator, record: Record, marker: Path) -> None:
         logger.info("Saved %s", record.output)
 
 
-def _outcome(folder: JobFolder, settings: dict[str, Any]) -> dict[str, Any]:
+def _outcome(folder: JobFolder, settings: dict[str, Any], formatter: PrivateFormatter) -> dict[str, Any]:
     dask.config.set(dask.config.merge(_DEFAULTS, settings["config"]))
     try:
         client = Client(
@@ -87,34 +92,41 @@ def _outcome(folder: JobFolder, settings: dict[str, Any]) -> dict[str, Any]:
             set_as_default=False,
         )
         with warnings.catch_warnings(record=True) as caught:
-            run_job(folder, client)
+            run_job(folder, client, formatter)
     except Exception as error:
         logger.exception("The job failed.")
-        return {"error": f"{type(error).__name__}: {error}"}
+        cause = formatter.error(error)
+        advice = " A job's records hold no labels. To see the whole message, call fit on the same data."
+        return {"error": cause + advice * (WITHHELD in cause)}
     for_users = [warning for warning in caught if issubclass(warning.category, UserWarning)]
-    return {"warnings": [(warning.category.__name__, str(warning.message)) for warning in for_users]}
+    return {"warnings": [(each.category.__name__, formatter.text(str(each.message))) for each in for_users]}
 
 
-def _exit_with_scheduler() -> NoReturn:
-    sys.stdin.buffer.read()
+def _stay_with_scheduler(pipe: int, lease: Path) -> NoReturn:
+    """Send heartbeats, and end the process once its scheduler has died or has lost the job to another."""
+    with contextlib.suppress(OSError):
+        while not (select.select([sys.stdin], [], [], HEARTBEAT_SECONDS)[0] or is_superseded(lease)):
+            os.write(pipe, b"\n")
     os._exit(1)
 
 
 def main() -> NoReturn:
     """Run the job in the folder that the first argument names, and write the outcome."""
-    report = os.fdopen(os.dup(1), "w")
+    pipe = os.dup(1)
     os.dup2(2, 1)  # Whatever a library prints goes to the log.
     faulthandler.enable()
-    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
+    formatter = PrivateFormatter("%(asctime)s %(message)s", LOG_TIME)
+    logging.basicConfig()
+    for handler in (*logging.getLogger().handlers, *logging.getLogger("distributed").handlers):
+        handler.setFormatter(formatter)
     logging.getLogger("swiftdask").setLevel(logging.INFO)
 
     settings = json.loads(sys.stdin.buffer.readline())
-    threading.Thread(target=_exit_with_scheduler, daemon=True).start()
-    folder = JobFolder(Path(sys.argv[1]))
-    with locket.lock_file(folder.lock):  # The last scheduler's driver may be in its final moments.
-        json.dump(_outcome(folder, settings), report)
-        report.flush()
-        os._exit(0)  # All is on disk, and a tidy exit would keep the job from being seen to end.
+    threading.Thread(target=_stay_with_scheduler, args=(pipe, Path(settings["lease"])), daemon=True).start()
+    outcome = _outcome(JobFolder(Path(sys.argv[1])), settings, formatter)
+    with os.fdopen(pipe, "w", closefd=False) as report:
+        json.dump(outcome, report)
+    os._exit(0)  # All is on disk, and a tidy exit would keep the job from being seen to end.
 
 
 if __name__ == "__main__":

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 import dask.config
+import dask.utils
 from distributed import Scheduler, SchedulerPlugin
 
-from swiftdask.service import probes
-from swiftdask.service.queue import JobQueue
+from swiftdask.service.queue import JobQueue, Limits
 
 NAME = "swiftdask"
 """The name of the plugin, of its handler, and of the metadata that shows it to be there."""
@@ -50,7 +50,7 @@ class Service(SchedulerPlugin):
         if (queue := self._queue) is None:
             return None
         actions: list[Callable[..., Any]] = [
-            *(probes.check_destination, probes.store_fingerprint),
+            *(check_destination, store_digest),
             *(queue.begin_upload, queue.write_upload, queue.discard_upload, queue.submit),
             *(queue.describe, queue.describe_all, queue.read, queue.cancel, queue.retry, queue.delete),
         ]
@@ -58,6 +58,7 @@ class Service(SchedulerPlugin):
         if function is None:
             return {"refusal": f"The scheduler's swiftdask is too old to {action}. Upgrade it."}
         try:
+            await self._in_thread(queue.check_lease)
             return {"value": await self._in_thread(lambda: function(**arguments))}
         except (ValueError, OSError) as error:
             return {"refusal": str(error)}
@@ -77,20 +78,45 @@ async def install(dask_scheduler: Scheduler) -> None:
     await dask_scheduler.plugins[NAME].start(dask_scheduler)
 
 
+# These two use the scheduler's files and credentials, which are the driver's and not the client's. Their
+# imports are slow, so they wait for the thread that first needs them.
+def store_digest(url: str) -> str:
+    """Return the digest of the manifest of the tensor store at `url`."""
+    from swiftdask.io.stores.archive import open_archive
+
+    return open_archive(url, "tensor store").sha256
+
+
+def check_destination(url: str, overwrite: bool) -> None:
+    """Raise unless a model can be written at `url`."""
+    from swiftdask.io.stores.archive import begin_archive
+
+    begin_archive(url, "model", overwrite=overwrite).discard()
+
+
 def _open_queue(scheduler: Scheduler) -> JobQueue:
     address = re.sub(r"//(0\.0\.0\.0|):", "//127.0.0.1:", scheduler.listeners[-1].listen_address)
     default = f"~/.local/state/swiftdask/{socket.gethostname()}-{address.rpartition(':')[2]}"
     state_dir = Path(str(dask.config.get("swiftdask.state-dir", None) or default)).expanduser().absolute()
-    most_running = dask.config.get("swiftdask.max-running-jobs", 4)
-    if not isinstance(most_running, int) or most_running < 1:
-        raise ValueError(f"swiftdask.max-running-jobs must be a positive integer, not {most_running!r}.")
+    limits = _limits()
     try:
-        return JobQueue(state_dir, most_running, _driver_settings(scheduler, address))
+        return JobQueue(state_dir, limits, _driver_settings(scheduler, address))
     except (ValueError, OSError) as error:
         raise ValueError(
             f"The scheduler cannot keep its jobs in {state_dir}. {error} Give it another folder "
             "in the Dask setting swiftdask.state-dir (DASK_SWIFTDASK__STATE_DIR)."
         ) from None
+
+
+def _limits() -> Limits:
+    limits = {}
+    for name, default in vars(Limits()).items():
+        key = f"swiftdask.{name.replace('_', '-')}"
+        value = dask.config.get(key, default)
+        limits[name] = dask.utils.parse_timedelta(value) if name.endswith("timeout") else value
+        if not isinstance(limits[name], int | float) or limits[name] <= 0:
+            raise ValueError(f"The Dask setting {key} must be a positive number, not {value!r}.")
+    return Limits(**limits)
 
 
 def _driver_settings(scheduler: Scheduler, address: str) -> dict[str, Any]:

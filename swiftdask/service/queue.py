@@ -9,20 +9,36 @@ import shutil
 import threading
 import time
 import uuid
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
-import locket
-
+from swiftdask.service.lease import Lease, is_superseded
 from swiftdask.service.process import DriverProcess
 from swiftdask.service.records import JobFolder, Record
 
 logger = logging.getLogger(__name__)
 
 _MOST_STALLS = 4
-_LOCK_SECONDS = 5
 _ABANDONED_UPLOAD_SECONDS = 24 * 3600
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The queue's Dask settings, each under ``swiftdask.`` and with dashes.
+
+    Attributes
+    ----------
+    max_running_jobs
+        How many drivers run at once.
+    driver_timeout, lease_timeout
+        The seconds without a sign of life after which a driver is replaced, and after which another
+        scheduler may take over the state folder.
+    """
+
+    max_running_jobs: int = 4
+    driver_timeout: float = 30
+    lease_timeout: float = 10
 
 
 class JobQueue:
@@ -32,30 +48,38 @@ class JobQueue:
     ----------
     state_dir
         The folder of the records. Only one queue at a time can use it.
-    most_running
-        How many drivers run at once.
     settings
         What each driver needs in order to reach the scheduler.
     """
 
-    def __init__(self, state_dir: Path, most_running: int, settings: dict[str, Any]) -> None:
+    def __init__(self, state_dir: Path, limits: Limits, settings: dict[str, Any]) -> None:
         self._jobs, self._uploads = state_dir / "jobs", state_dir / "uploads"
-        self._most_running, self._settings = most_running, settings
+        self._limits = limits
         self._records: dict[str, Record] = {}
         self._receiving: set[str] = set()
         self._drivers: dict[str, DriverProcess] = {}
         self._lock = threading.RLock()
         self._is_closed = False
-        for folder in (state_dir, self._jobs, self._uploads):
+        for folder in (state_dir, state_dir / "owners", self._jobs, self._uploads):
             folder.mkdir(0o700, parents=True, exist_ok=True)  # Jobs hold users' data.
-        self._ownership = locket.lock_file(state_dir / "scheduler.lock", timeout=_LOCK_SECONDS)
+        self._lease = Lease(state_dir / "owners", limits.lease_timeout)
+        self._settings = settings | {"lease": str(self._lease.path)}
         try:
-            self._ownership.acquire()
-        except locket.LockError:
-            raise ValueError("Another scheduler is using it.") from None
-        with self._lock:
-            self._load()
-            self._fill()
+            with self._lock:
+                self._lease.keep(on_loss=self.close)
+                self._load()
+                self._fill()
+        except BaseException:
+            self.close()
+            raise
+
+    def check_lease(self) -> None:
+        """Raise `ValueError` if this scheduler was silent for so long that another took its jobs."""
+        if is_superseded(self._lease.path):
+            raise ValueError(
+                f"Another scheduler has taken over the jobs in {self._jobs.parent}, as this one had stopped "
+                "answering. Connect to the other, or restart this one with a state folder of its own."
+            )
 
     def close(self) -> None:
         """Stop the drivers, and leave their jobs to the next queue on this folder."""
@@ -64,7 +88,9 @@ class JobQueue:
             for job_id in list(self._drivers):
                 self._drivers.pop(job_id).kill()
                 self._update(job_id, status="queued", stalls=0)
-            self._ownership.release()
+            for job_id in list(self._receiving):
+                self.discard_upload(job_id)
+            self._lease.release()
 
     def begin_upload(self) -> str:
         """Return the id of a new job, whose request is yet to come."""
@@ -89,7 +115,7 @@ class JobQueue:
     def discard_upload(self, job_id: str) -> None:
         """Delete a request that will not be submitted."""
         with self._lock:
-            self._upload(job_id).unlink()
+            self._upload(job_id).unlink(missing_ok=True)
             self._receiving.remove(job_id)
 
     def submit(self, job_id: str, **fields: Any) -> None:
@@ -108,11 +134,12 @@ class JobQueue:
             self._fill()
 
     def describe(self, job_id: str) -> dict[str, Any]:
-        """Return a job's record, with its latest ``iteration`` and ``objective``."""
+        """Return a job's record, with its ``iteration``, ``objective`` and when it was last ``active``."""
         with self._lock:
-            rows, objective = self._folder(job_id).latest()
+            folder = self._folder(job_id)
+            rows, objective = folder.latest()
             progress = {"iteration": rows - 1 if rows else None, "objective": objective}
-            return asdict(self._records[job_id]) | progress
+            return asdict(self._records[job_id]) | progress | {"active": folder.last_activity()}
 
     def describe_all(self) -> list[dict[str, Any]]:
         """Describe every job, oldest first."""
@@ -137,8 +164,12 @@ class JobQueue:
                 return False
             if driver := self._drivers.pop(job_id, None):
                 driver.kill()
-            self._update(job_id, status="cancelled", ended=time.time())
-            self._fill()
+            try:  # Deleting needs no free space, and `_load` knows what these gaps mean.
+                folder.model.unlink(missing_ok=True)
+                folder.request.unlink(missing_ok=True)
+            finally:
+                self._update(job_id, status="cancelled", ended=time.time())
+                self._fill()
         folder.drop_inputs()
         return True
 
@@ -189,27 +220,38 @@ class JobQueue:
                 logger.warning("Leaving out a job. %s", error)
         for record in sorted(records, key=lambda record: record.submitted):
             self._records[record.id] = record if record.ended else replace(record, status="queued")
+            folder = self._folder(record.id)
+            if not (record.ended or folder.request.exists()):  # It ended on a full disk.
+                status = "finished" if folder.model.exists() else "cancelled"
+                self._update(record.id, status=status, ended=time.time())
+            if self._records[record.id].status in ("finished", "cancelled"):
+                folder.drop_inputs()
 
     def _update(self, job_id: str, **changes: Any) -> None:
         record = self._records[job_id] = replace(self._records[job_id], **changes)
         try:
+            self.check_lease()
             self._folder(job_id).write_record(record)
-        except OSError as error:  # With a full disk, clients must still be able to cancel and delete.
+        except (OSError, ValueError) as error:  # On a full disk, clients must still cancel and delete.
             logger.error("The record of job %s was not written: %s", job_id, error)
 
     def _fill(self) -> None:
         for record in list(self._records.values()):
-            if record.status == "queued" and len(self._drivers) < self._most_running and not self._is_closed:
+            if (
+                record.status == "queued"
+                and len(self._drivers) < self._limits.max_running_jobs
+                and not self._is_closed
+            ):
                 self._start(record)
 
-    def _start(self, record: Record, crash: str = "along with its scheduler") -> None:
+    def _start(self, record: Record, crash: str = "died along with its scheduler") -> None:
         folder = self._folder(record.id)
         rows, _ = folder.latest()
         stalls = 0 if rows > record.furthest else record.stalls
         if stalls >= _MOST_STALLS:
             self._fail(
                 record.id,
-                f"The driver died {stalls} times without getting further, last {crash}. "
+                f"{stalls} drivers in a row got no further, and the last {crash}. "
                 "See the job's log. If it is silent, the scheduler's machine may lack memory.",
             )
             return
@@ -226,14 +268,15 @@ class JobQueue:
         self._update(job_id, status="failed", ended=time.time(), error=error)
 
     def _supervise(self, job_id: str, driver: DriverProcess) -> None:
-        outcome = driver.run(self._settings)
+        outcome = driver.run(self._settings, self._limits.driver_timeout)
         with self._lock:
-            if self._drivers.get(job_id) is not driver:  # It was cancelled, or the queue was closed.
-                return
+            if self._drivers.get(job_id) is not driver or is_superseded(self._lease.path):
+                return  # It was cancelled, or the queue was closed or taken over.
             del self._drivers[job_id]
             if outcome is None:
-                logger.warning("The driver of job %s died with %s.", job_id, driver.ending)
-                self._start(self._records[job_id], f"with {driver.ending}")
+                logger.warning("The driver of job %s %s.", job_id, driver.ending)
+                self._folder(job_id).note(f"The driver {driver.ending}.")
+                self._start(self._records[job_id], driver.ending)
             elif "error" in outcome:
                 self._fail(job_id, outcome["error"])
             else:

@@ -1,9 +1,11 @@
 """What is kept of a job, in a folder of its own on the scheduler's machine."""
 
+import contextlib
 import dataclasses
 import json
 import shutil
 import struct
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TypeAlias
@@ -13,6 +15,7 @@ from swiftdask.io.locations import locate
 Status: TypeAlias = Literal["queued", "running", "finished", "failed", "cancelled"]
 
 FORMAT_VERSION = 1
+LOG_TIME = "%Y-%m-%d %H:%M:%S"
 
 HISTORY_ROW = struct.Struct("<dd")
 """The objective and the elapsed seconds. Row k of the history file is after k iterations."""
@@ -61,7 +64,6 @@ class JobFolder:
         self.history = path / "history.f64"
         self.log = path / "driver.log"
         self.model = path / "model.zip"
-        self.lock = path / "driver.lock"
         self.scratch = path / "scratch"
 
     def read_record(self) -> Record:
@@ -88,7 +90,16 @@ class JobFolder:
         except FileNotFoundError:
             return 0, None
 
+    def last_activity(self) -> float | None:
+        """Return when the job last finished an iteration or logged a line."""
+        return max((file.stat().st_mtime for file in (self.history, self.log) if file.exists()), default=None)
+
+    def note(self, line: str) -> None:
+        """Add a line of the scheduler's to the job's log, if the disk has space for it."""
+        with contextlib.suppress(OSError), self.log.open("a") as log:
+            log.write(f"{time.strftime(LOG_TIME)} {line}\n")
+
     def drop_inputs(self) -> None:
         """Delete the data and the checkpoint of a job that will not run again."""
-        shutil.rmtree(self.scratch, ignore_errors=True)
         self.request.unlink(missing_ok=True)
+        shutil.rmtree(self.scratch, ignore_errors=True)

@@ -1,6 +1,7 @@
 """Jobs on one shared `dask scheduler`, which is not preloaded, and two `dask worker` processes."""
 
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -141,6 +142,32 @@ def test_a_failed_job_gives_its_cause_and_can_be_retried(cluster, client, visits
     assert job not in sd.jobs(client)
     assert not (cluster.state / "jobs" / job.id).exists()
     assert output.exists()
+
+
+def test_a_job_fits_what_was_submitted_or_fails(client, visits, tmp_path):
+    store = sd.write_tensor(visits, tmp_path / "visits.zarr")
+    job = sd.submit(sd.SWIFT(2), store.url, client=client)
+    labels = visits.labels | {"drug": visits.labels["drug"][::-1]}
+    relabelled = sd.SparseTensor(
+        visits.coords, visits.values, visits.shape, modes=visits.modes, labels=labels
+    )
+    sd.write_tensor(relabelled, store.url, overwrite=True)  # A driver takes seconds to start.
+    with pytest.raises(JobError, match="changed since the job was submitted"):
+        job.result(timeout=240)
+    with pytest.raises(ValueError, match="Read it again"):
+        sd.submit(sd.SWIFT(2), store, client=client)
+
+
+def test_no_sample_is_named_in_what_a_failed_job_leaves(cluster, client, visits):
+    strangers = pd.Series([1.0, 2.0], ["stranger1", "stranger2"])
+    job = sd.submit(sd.SWIFT(2, costs={"patient": sd.costs.Line(strangers)}), visits, client=client)
+    with pytest.raises(JobError, match=r"cost of mode 'patient'.*<withheld>"):
+        job.result(timeout=240)
+    record = (cluster.state / "jobs" / job.id / "job.json").read_text()
+    said = (
+        record + job.log() + command(cluster, "jobs").stdout + (cluster.folder / "scheduler.log").read_text()
+    )
+    assert not re.search(r"(patient|stranger)\d", said)
 
 
 class Mine(sd.SWIFT):

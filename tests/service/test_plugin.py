@@ -1,13 +1,14 @@
 import subprocess
 import sys
 import threading
+import zipfile
 
 import dask.config
 import pytest
 from distributed import Client, LocalCluster
 
 import swiftdask as sd
-from swiftdask.service import probes
+from swiftdask.service import plugin
 from swiftdask.service.connection import Connection
 from tests.fixtures.cluster import local_client
 from tests.fixtures.daemons import environment
@@ -20,15 +21,19 @@ def state_dir(tmp_path):
 
 
 def test_a_cluster_of_threads_runs_a_job_from_a_store_that_it_is_sent(visits, tmp_path, monkeypatch):
-    def store_fingerprint(url):
+    def store_digest(url):
         return "The scheduler has something else at that path."
 
-    monkeypatch.setattr(probes, "store_fingerprint", store_fingerprint)
+    monkeypatch.setattr(plugin, "store_digest", store_digest)
     store = sd.write_tensor(visits, tmp_path / "visits.zarr")
+    (tmp_path / "visits.zarr" / "notes.txt").write_text("mine")
     monkeypatch.setattr("distributed.comm.inproc.get_ip", lambda: "127.0.0.1")
     pages = {"dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
     with LocalCluster(processes=False, n_workers=1, **pages) as cluster, Client(cluster):
         job = sd.submit(sd.CPAPR(2, max_iter=3, tol=0), store)
+        with zipfile.ZipFile(tmp_path / "state/jobs" / job.id / "request.zip") as request:
+            assert "tensor/zarr.json" in request.namelist()
+            assert "tensor/notes.txt" not in request.namelist()
         (tmp_path / "visits.zarr").rename(tmp_path / "gone")
         assert job.result(timeout=240).n_iter_ == 3
 
@@ -36,14 +41,14 @@ def test_a_cluster_of_threads_runs_a_job_from_a_store_that_it_is_sent(visits, tm
 def test_a_slow_store_does_not_hold_up_the_scheduler(monkeypatch):
     entered, may_leave = threading.Event(), threading.Event()
 
-    def store_fingerprint(url):
+    def store_digest(url):
         entered.set()
         assert may_leave.wait(60)
 
-    monkeypatch.setattr(probes, "store_fingerprint", store_fingerprint)
+    monkeypatch.setattr(plugin, "store_digest", store_digest)
     with local_client(n_workers=0) as client:
         call = Connection(client).call
-        slow = threading.Thread(target=call, args=["store_fingerprint"], kwargs={"url": ""})
+        slow = threading.Thread(target=call, args=["store_digest"], kwargs={"url": ""})
         slow.start()
         assert entered.wait(60)
         assert call("describe_all", 30) == ()

@@ -11,6 +11,7 @@ from swiftdask.service.records import JobFolder
 from tests.fixtures.daemons import Cluster, until
 
 PRELOAD = ("--preload", "swiftdask.service")
+IMPATIENT = {"DASK_SWIFTDASK__DRIVER_TIMEOUT": "3s", "DASK_SWIFTDASK__LEASE_TIMEOUT": 1}
 
 
 def is_dead(process):
@@ -20,11 +21,11 @@ def is_dead(process):
         return True
 
 
-def test_a_job_finishes_by_itself_after_its_driver_and_its_scheduler_are_killed(tmp_path, visits):
+def test_a_job_finishes_by_itself_after_its_driver_freezes_and_its_scheduler_is_killed(tmp_path, visits):
     # Each round takes over 10 ms, so the fit outlasts two checkpoints, which are a second apart.
     estimator = sd.SWIFT(3, max_iter=300, tol=0)
     with Cluster(tmp_path) as cluster:
-        scheduler, worker = cluster.start_scheduler(*PRELOAD), cluster.start_worker()
+        scheduler, worker = cluster.start_scheduler(*PRELOAD, **IMPATIENT), cluster.start_worker()
         client = cluster.connect()
         job = sd.submit(estimator, visits, output=tmp_path / "run.zarr", client=client)
         folder = JobFolder(cluster.state / "jobs" / job.id)
@@ -33,9 +34,11 @@ def test_a_job_finishes_by_itself_after_its_driver_and_its_scheduler_are_killed(
             lambda: "contents" in "".join(p.read_text() for p in folder.scratch.glob("checkpoint/zarr.json"))
         )
         [driver] = psutil.Process(scheduler.pid).children()
-        driver.kill()
+        driver.suspend()
         until(lambda: "Resuming after" in job.log())
         assert job.status() == "running"
+        assert "The driver froze for 3 seconds." in job.log()
+        assert is_dead(driver)
 
         [driver] = psutil.Process(scheduler.pid).children()
         client.close()
@@ -44,7 +47,7 @@ def test_a_job_finishes_by_itself_after_its_driver_and_its_scheduler_are_killed(
         worker.wait(60)
         assert not (tmp_path / "run.zarr").exists()
 
-        cluster.start_scheduler(*PRELOAD)
+        cluster.start_scheduler(*PRELOAD, **IMPATIENT)
         cluster.start_worker()
         until(lambda: folder.read_record().ended, 240)
         job = sd.Job(job.id, cluster.connect())
