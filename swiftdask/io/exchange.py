@@ -1,9 +1,8 @@
 """Models and tensors to and from other programs: files, xarray, pyttb and TensorLy."""
 
+import itertools
 import logging
-import mmap
-import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import PurePath
 from typing import IO, Any, TypeAlias
@@ -17,8 +16,11 @@ from swiftdask.io.locations import Location, Url, locate
 from swiftdask.io.reading import find_files
 from swiftdask.io.tables.options import ReadOptions
 from swiftdask.native.arrays import Array
-from swiftdask.tensor.base import Tensor, is_labelled
+from swiftdask.tensor.base import Tensor, warn_of_lost_exposure
+from swiftdask.tensor.exposure import Exposure
+from swiftdask.tensor.labels import is_labelled
 from swiftdask.tensor.labels import locate as locate_labels
+from swiftdask.tensor.shards import Sharded, sharded, stored
 from swiftdask.tensor.sparse_tensor import SparseTensor
 
 logger = logging.getLogger(__name__)
@@ -37,8 +39,9 @@ def export(source: Any, path: Url, *, overwrite: bool = False) -> list[str]:
     source
         A fitted estimator goes to one table (``.csv``, ``.tsv``, ``.parquet`` or ``.xlsx``), to NetCDF
         (``.nc``), to a Tensor Toolbox ktensor (``.tns``) or, without a suffix, to a folder of CSV files.
-        A tensor goes to ``.tns``, with its labels in a CSV file beside it.
-        A DataFrame, a Series or a matrix, such as ``transform`` returns, goes to a table.
+        A tensor goes to ``.tns``, with its labels and its exposure in CSV files beside it.
+        A DataFrame, a Series or a matrix, such as ``transform`` returns, goes to a table, and so does an
+        iterator over the parts of one. Stored rows and blocks are read one shard at a time, but for ``.nc``.
     path
         A local path or an object-store URL.
     overwrite
@@ -49,27 +52,23 @@ def export(source: Any, path: Url, *, overwrite: bool = False) -> list[str]:
     list of str
         The files written.
     """
-    location = locate(path)
-    if isinstance(source, pd.Series | np.ndarray):
-        source = pd.DataFrame(source)
-    if isinstance(source, Tensor):
-        files = _tensor_files(source, location)
-    elif isinstance(source, pd.DataFrame):
-        is_indexed = source.index.name is not None or is_labelled(source.index)
-        table = _with_labels(source) if is_indexed else source
-        files = {location: partial(writing.TABLE_WRITERS[checked_suffix(path, TABLE_SUFFIXES)], table)}
-    else:
-        files = _model_files(source, location)
+    files = _files(source, locate(path))
     for file in files:
         if not overwrite and file.is_file():
-            raise ValueError(f"{file} exists. Give another path, or overwrite=True to replace it.")
+            raise ValueError(
+                f"{file} exists. Give another path, or replace it with overwrite=True (--force)."
+            )
+    if isinstance(source, Tensor):
+        warn_of_lost_exposure(source, "A .tns file")
     for file, write in files.items():
-        # Through the disk, since the text of a stored tensor need not fit in memory.
-        with tempfile.TemporaryFile() as draft:
-            write(draft)
-            draft.flush()
-            file.write(memoryview(mmap.mmap(draft.fileno(), 0, access=mmap.ACCESS_READ)))
+        with file.writing() as stream:
+            write(stream)
     return list(map(str, files))
+
+
+def export_paths(source: Any, path: Url) -> list[Location]:
+    """Return all the files that `export` would write. Nothing is read or written."""
+    return list(_files(source, locate(path)))
 
 
 def checked_suffix(path: Url, allowed: tuple[str, ...]) -> str:
@@ -86,10 +85,7 @@ def to_frame(model: Any) -> pd.DataFrame:
 
     The first row holds the weights, under an empty mode and the label ``weight``.
     """
-    parts = [pd.DataFrame(as_cp_model(model).weights[None], pd.Index(["weight"]))]
-    parts += [model.factor(mode).set_axis(model.labels_[mode].astype("str")) for mode in model.modes_]
-    table = pd.concat(parts, keys=["", *model.modes_], names=["mode", "label"])
-    return _with_labels(table)
+    return pd.concat(_model_parts(model), ignore_index=True)
 
 
 def to_xarray(model: Any) -> Any:
@@ -105,18 +101,20 @@ def to_xarray(model: Any) -> Any:
     }
     coords = {mode: model.labels_[mode].to_numpy() for mode in model.modes_}
     return xarray.Dataset(
-        {weights_name: (component, weights), **variables}, coords | {component: range(len(weights))}
+        {weights_name: (component, weights), **variables},
+        coords | {component: model.component_index().to_numpy()},
     )
 
 
 def to_pyttb(source: Any) -> Any:
-    """Return a fitted model as a ``pyttb.ktensor``, or a tensor in memory as a ``pyttb.sptensor``."""
+    """Return a fitted model as a ``pyttb.ktensor``, or a tensor as a ``pyttb.sptensor``."""
     import pyttb
 
-    if isinstance(source, SparseTensor):
+    if isinstance(source, Tensor):
+        warn_of_lost_exposure(source, "A pyttb sptensor")
         return pyttb.sptensor(source.coords.astype(np.int64), source.values[:, None].copy(), source.shape)
     weights, factors = as_cp_model(source)
-    return pyttb.ktensor(factors, weights)
+    return pyttb.ktensor(list(factors), weights)
 
 
 def to_tensorly(model: Any) -> Any:
@@ -197,18 +195,71 @@ def _with_labels(table: pd.DataFrame) -> pd.DataFrame:
     return named.rename_axis(columns=None).reset_index(allow_duplicates=True)
 
 
+def _files(source: Any, location: Location) -> dict[Location, _Writer]:
+    """Return the files of an export, each with a function that writes it."""
+    if isinstance(source, Tensor):
+        return _tensor_files(source, location)
+    if isinstance(source, pd.DataFrame | pd.Series | np.ndarray):
+        source = iter([source])
+    if not isinstance(source, Iterator):
+        return _model_files(source, location)
+    return {
+        location: partial(writing.TABLE_WRITERS[checked_suffix(location, TABLE_SUFFIXES)], _tables(source))
+    }
+
+
+def _tables(parts: Iterator[Any]) -> Iterator[pd.DataFrame]:
+    """Yield one or more tables whose index, if it says anything, is among their columns."""
+    if (first := next(parts, None)) is None:
+        raise ValueError("There is nothing to export: the iterator has no parts. Give at least one table.")
+    index = pd.DataFrame(first).index
+    for table in map(pd.DataFrame, itertools.chain([first], parts)):
+        yield _with_labels(table) if index.name is not None or is_labelled(index) else table
+
+
 def _tensor_files(tensor: Tensor, location: Location) -> dict[Location, _Writer]:
     checked_suffix(location, (".tns",))
+    stem = location.url[: -len(".tns")]
     files: dict[Location, _Writer] = {location: partial(writing.write_tns, tensor)}
-    labels = [
-        pd.DataFrame({"mode": mode, "index": np.arange(len(index)) + 1, "label": index.astype("str")})
-        for mode, index in tensor.labels.items()
-        if is_labelled(index)
-    ]
+    labels = {mode: index for mode in tensor.modes if is_labelled(index := stored(tensor.labels, mode))}
     if labels:
-        beside = locate(f"{location.url[: -len('.tns')]}.labels.csv")
-        files[beside] = partial(writing.write_csv, pd.concat(labels))
+        files[locate(f"{stem}.labels.csv")] = partial(writing.write_csv, _label_parts(labels))
+    if tensor.exposure is not None:
+        runs = _exposure_parts(tensor.exposure, tensor.modes)
+        files[locate(f"{stem}.exposure.csv")] = partial(writing.write_csv, runs)
     return files
+
+
+def _label_parts(labels: dict[str, Any]) -> Iterator[pd.DataFrame]:
+    for mode, index in labels.items():
+        start = 1
+        for part in Sharded.of(index).parts():
+            indices = range(start, start := start + len(part))
+            yield pd.DataFrame({"mode": mode, "index": indices, "label": part.astype("str")})
+
+
+def _exposure_parts(exposure: Exposure, modes: tuple[str, ...]) -> Iterator[pd.DataFrame]:
+    """Yield a row without indices, for all other cells, and then each run's first cell, length and weight."""
+    names = [*(modes[mode] for mode in exposure.modes), "length", "exposure"]
+    yield pd.DataFrame([[*[np.nan] * (len(names) - 1), exposure.fill]], columns=names)
+    columns = [*(exposure.starts + 1), exposure.lengths, exposure.weights]
+    yield pd.DataFrame(dict(enumerate(columns))).set_axis(names, axis=1)
+
+
+def _factor_parts(model: Any, mode: str) -> Iterator[pd.DataFrame]:
+    """Yield the rows of ``model.factor(mode)``, shard by shard."""
+    factor = sharded(model.factors_, model.modes_.index(mode))
+    for rows, labels in zip(factor.parts(), sharded(model.labels_, mode).parts(factor.lengths), strict=True):
+        yield pd.DataFrame(rows, labels, model.component_index())
+
+
+def _model_parts(model: Any) -> Iterator[pd.DataFrame]:
+    weights = pd.DataFrame(as_cp_model(model).weights[None], pd.Index(["weight"]), model.component_index())
+    for mode, parts in [("", [weights]), *((mode, _factor_parts(model, mode)) for mode in model.modes_)]:
+        for part in parts:
+            table = _with_labels(part.set_axis(part.index.astype("str").rename("label")))
+            table.insert(0, "mode", pd.Series(mode, table.index, "str"), allow_duplicates=True)
+            yield table
 
 
 def _model_files(model: Any, location: Location) -> dict[Location, _Writer]:
@@ -218,13 +269,12 @@ def _model_files(model: Any, location: Location) -> dict[Location, _Writer]:
     if suffix == ".nc":
         return {location: partial(_write_netcdf, model)}
     if suffix:
-        return {location: partial(writing.TABLE_WRITERS[suffix], to_frame(model))}
-    tables = {
-        "weights": pd.DataFrame({"component": range(len(cp_model.weights)), "weight": cp_model.weights})
-    }
+        return {location: partial(writing.TABLE_WRITERS[suffix], _model_parts(model))}
+    weights = pd.DataFrame({"component": model.component_index(), "weight": cp_model.weights})
+    tables = {"weights": iter([weights])}
     taken = set(tables)
     for mode in model.modes_:
-        tables[_unused(writing.file_stem(mode), taken)] = _with_labels(model.factor(mode))
+        tables[_unused(writing.file_stem(mode), taken)] = map(_with_labels, _factor_parts(model, mode))
     return {location / f"{stem}.csv": partial(writing.write_csv, table) for stem, table in tables.items()}
 
 

@@ -13,6 +13,7 @@ import os
 import re
 import shutil
 import stat
+import tempfile
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -38,9 +39,6 @@ _CLIENT_OPTIONS = (
     "http2_keep_alive_while_idle",
 )
 _WILDCARD = re.compile(r"[*?\[]")
-
-Content: TypeAlias = bytes | memoryview | IO[bytes]
-"""Some bytes, or a binary file that is open at its start."""
 
 
 class Entry(NamedTuple):
@@ -77,8 +75,8 @@ class Location(ABC):
         """Open the file for reading and seeking. Fail rather than read another version than `entry`'s."""
 
     @abstractmethod
-    def write(self, content: Content) -> None:
-        """Create or replace the file, durably and all at once: no reader sees a part of it."""
+    def writing(self) -> contextlib.AbstractContextManager[IO[bytes]]:
+        """Yield a stream that then becomes the file, durably and all at once: no reader sees a part of it."""
 
     @abstractmethod
     def swap(self, expected: bytes | None, content: bytes) -> bool:
@@ -106,6 +104,11 @@ class Location(ABC):
     @abstractmethod
     def _children(self, *, deep: bool) -> tuple[list[Entry], list[Self]]:
         """Return this folder's files and its folders, or if `deep` the files at any depth below it."""
+
+    def write(self, content: bytes | memoryview) -> None:
+        """Create or replace the file, as `writing` does."""
+        with self.writing() as stream:
+            stream.write(content)
 
     def is_file(self) -> bool:
         """Say whether a file is here."""
@@ -223,10 +226,12 @@ class LocalLocation(Location):
             raise _changed(self)
         return file
 
-    def write(self, content: Content) -> None:
-        with self._staged(content) as partial:
-            partial.replace(self.path)
-        _sync_folder(self.path.parent)
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[IO[bytes]]:
+        with self._staged() as stream:
+            yield stream
+            _flush(stream)
+            self._publish(stream)
 
     @tenacity.retry(
         retry=tenacity.retry_if_exception_type(FileNotFoundError),
@@ -238,14 +243,15 @@ class LocalLocation(Location):
         # File locks are missing or local to a node on some cluster file systems, so none is taken. A writer
         # deletes its rivals' staged files before it looks. Each rival has then either renamed its file
         # already, which the look shows, or no longer can, and tries again.
-        with self._staged(content) as partial:
-            for name in type(self)(str(partial.parent)).names():
-                if name != partial.name and is_staged(name, self.path.name):
-                    partial.with_name(name).unlink(missing_ok=True)
+        with self._staged() as stream:
+            stream.write(content)
+            _flush(stream)
+            for rival in self.path.parent.iterdir():
+                if rival != Path(stream.name) and is_staged(rival.name, self.path.name):
+                    rival.unlink(missing_ok=True)
             if self.content() != expected:
                 return False
-            partial.replace(self.path)
-        _sync_folder(self.path.parent)
+            self._publish(stream)
         return True
 
     def names(self) -> list[str]:
@@ -283,26 +289,32 @@ class LocalLocation(Location):
         return files, folders
 
     @contextlib.contextmanager
-    def _staged(self, content: Content) -> Iterator[Path]:
-        """Yield a hidden file beside this one with its permissions, and with `content` on the disk."""
-        # obstore's local store does not flush, and a manifest must never reach the disk before its arrays.
+    def _staged(self) -> Iterator[IO[bytes]]:
+        """Yield a new hidden file beside this one, with its permissions. It is deleted unless published."""
         make_folder(self.path.parent)
         partial = self.path.with_name(f".{self.path.name}.{uuid.uuid4().hex}.partial")
         old = self.path.stat() if self.path.is_file() else None
         try:
             # Whoever opens a file while it is still empty may read it later, so it starts private.
-            with open(partial, "xb", opener=functools.partial(os.open, mode=0o600 if old else 0o666)) as file:
+            with open(
+                partial, "xb+", opener=functools.partial(os.open, mode=0o600 if old else 0o666)
+            ) as stream:
                 if old is not None:
                     _copy_permissions(self.path, old, partial)
-                if isinstance(content, bytes | memoryview):
-                    file.write(content)
-                else:
-                    shutil.copyfileobj(content, file)
-                file.flush()
-                os.fsync(file.fileno())
-            yield partial
+                yield stream
         finally:
             partial.unlink(missing_ok=True)
+
+    def _publish(self, staged: IO[bytes]) -> None:
+        Path(staged.name).replace(self.path)
+        _sync_folder(self.path.parent)
+
+
+def _flush(stream: IO[bytes]) -> None:
+    """Put a file on the disk and close it. obstore's local store does not, so it is not used."""
+    stream.flush()
+    os.fsync(stream.fileno())
+    stream.close()
 
 
 def is_staged(name: str, target: str) -> bool:
@@ -366,7 +378,16 @@ class ObjectLocation(Location):
             raise FileNotFoundError(f"{self} does not exist.")
         return io.BufferedReader(_ObjectFile(self, entry), 2**20)
 
-    def write(self, content: Content) -> None:
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[IO[bytes]]:
+        with (
+            tempfile.TemporaryFile() as stream
+        ):  # Writers may seek, and what they write may not fit in memory.
+            yield stream
+            stream.seek(0)
+            self.write(stream)
+
+    def write(self, content: bytes | memoryview | IO[bytes]) -> None:
         with self._connected() as (store, key):
             store.put(key, content)
 

@@ -1,7 +1,11 @@
-"""Tables, tensors and models, written for other programs."""
+"""Tables, tensors and models, written for other programs. A table comes in parts, so it may be long."""
 
+import codecs
+import itertools
 import re
-from collections.abc import Callable, Iterator
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable
 from typing import IO, Any
 
 import numpy as np
@@ -11,9 +15,8 @@ import pyarrow.csv
 
 from swiftdask.cp.model import CPModel
 from swiftdask.io.tns import SHAPE_COMMENT
-from swiftdask.native.arrays import Array
 from swiftdask.tensor.base import Tensor
-from swiftdask.tensor.sparse_tensor import SparseTensor
+from swiftdask.tensor.shards import sharded
 
 _SHEET_ROWS, _SHEET_COLUMNS = 1_048_575, 16_384
 # A spreadsheet runs a cell that starts with one of these, quoted or not. A signed number is harmless.
@@ -21,30 +24,46 @@ _FORMULA = r"\s*[=+\-@]"
 _SIGNED_NUMBER = r"[+-][0-9]*\.?[0-9]+([eE][+-]?[0-9]+)?"
 
 
-def write_csv(table: pd.DataFrame, stream: IO[bytes], separator: str = ",") -> None:
+def write_csv(parts: Iterable[pd.DataFrame], stream: IO[bytes], separator: str = ",") -> None:
     """Write a table's columns as UTF-8, with an apostrophe before text that a spreadsheet would run."""
-    names = _defused(pd.Series(table.columns, dtype="str")).tolist()
-    columns = [
-        column if pd.api.types.is_numeric_dtype(column) else _defused(column.astype("str"))
-        for _, column in table.items()
-    ]
-    texts = [pd.Series(names), *(column for column in columns if column.dtype == "str")]
-    if not all(text.str.isascii().all() for text in texts):
-        stream.write("\ufeff".encode())  # Without it, Excel reads the local code page.
-    cells = pa.Table.from_arrays(list(map(pa.array, columns)), names)
-    pyarrow.csv.write_csv(cells, stream, pyarrow.csv.WriteOptions(delimiter=separator))
+    is_marked = False
+    for number, table in enumerate(parts):
+        names = _defused(pd.Series(table.columns, dtype="str")).tolist()
+        columns = [
+            column if pd.api.types.is_numeric_dtype(column) else _defused(column.astype("str"))
+            for _, column in table.items()
+        ]
+        texts = [pd.Series(names), *(column for column in columns if column.dtype == "str")]
+        if not is_marked and (is_marked := not all(text.str.isascii().all() for text in texts)):
+            _prepend(codecs.BOM_UTF8, stream)  # Without it, Excel reads the local code page.
+        options = pyarrow.csv.WriteOptions(include_header=number == 0, delimiter=separator)
+        pyarrow.csv.write_csv(pa.Table.from_arrays(list(map(pa.array, columns)), names), stream, options)
+
+
+def _prepend(start: bytes, stream: IO[bytes]) -> None:
+    with tempfile.SpooledTemporaryFile(2**20) as rest:
+        stream.seek(0)
+        shutil.copyfileobj(stream, rest)
+        stream.seek(0)
+        stream.write(start)
+        rest.seek(0)
+        shutil.copyfileobj(rest, stream)
 
 
 def _defused(text: pd.Series) -> pd.Series:
     return text.mask(text.str.match(_FORMULA) & ~text.str.fullmatch(_SIGNED_NUMBER), "'" + text)
 
 
-def write_workbook(table: pd.DataFrame, stream: IO[bytes]) -> None:
+def write_workbook(parts: Iterable[pd.DataFrame], stream: IO[bytes]) -> None:
     """Write a table's columns as a workbook, in which every label is a text cell."""
     import xlsxwriter
 
-    if len(table) > _SHEET_ROWS or table.shape[1] > _SHEET_COLUMNS:
-        raise ValueError(f"A table of shape {table.shape} does not fit on a sheet. Write CSV or Parquet.")
+    held: list[pd.DataFrame] = []
+    for part in parts:
+        held.append(part)
+        if sum(map(len, held)) > _SHEET_ROWS or part.shape[1] > _SHEET_COLUMNS:
+            raise ValueError("The table has more rows or columns than fit on a sheet. Write CSV or Parquet.")
+    table = pd.concat(held)
     is_number = [column.dtype.kind == "f" for _, column in table.items()]
     columns = [
         c if number else c.astype("str").fillna("")
@@ -60,15 +79,24 @@ def write_workbook(table: pd.DataFrame, stream: IO[bytes]) -> None:
                 write(row, position, cell)
 
 
-def write_parquet(table: pd.DataFrame, stream: IO[bytes]) -> None:
+def write_parquet(parts: Iterable[pd.DataFrame], stream: IO[bytes]) -> None:
     """Write a table's columns with their types. One that mixes several modes' labels becomes text."""
-    mixed = [name for name, column in table.items() if pd.api.types.infer_dtype(column).startswith("mixed")]
-    table.astype(dict.fromkeys(mixed, "str")).to_parquet(stream, index=False)
+    import pyarrow.parquet
+
+    def as_arrow(table: pd.DataFrame) -> pa.Table:
+        mixed = [name for name, cells in table.items() if pd.api.types.infer_dtype(cells).startswith("mixed")]
+        return pa.Table.from_pandas(table.astype(dict.fromkeys(mixed, "str")), preserve_index=False)
+
+    tables = map(as_arrow, parts)
+    first = next(tables)
+    with pyarrow.parquet.ParquetWriter(stream, first.schema) as writer:
+        for table in itertools.chain([first], tables):
+            writer.write_table(table.cast(first.schema))
 
 
-TABLE_WRITERS: dict[str, Callable[[pd.DataFrame, IO[bytes]], Any]] = {
+TABLE_WRITERS: dict[str, Callable[[Iterable[pd.DataFrame], IO[bytes]], Any]] = {
     ".csv": write_csv,
-    ".tsv": lambda table, stream: write_csv(table, stream, "\t"),
+    ".tsv": lambda parts, stream: write_csv(parts, stream, "\t"),
     ".parquet": write_parquet,
     ".xlsx": write_workbook,
 }
@@ -78,28 +106,22 @@ def write_tns(tensor: Tensor, stream: IO[bytes]) -> None:
     """Write a FROSTT file, block by block. A comment gives the shape, which the entries may not show."""
     stream.write(f"{SHAPE_COMMENT} {' '.join(map(str, tensor.shape))}\n".encode())
     options = pyarrow.csv.WriteOptions(include_header=False, delimiter=" ")
-    for *indices, values in _entry_columns(tensor):
-        columns = [*(column + 1 for column in indices), values]
-        pyarrow.csv.write_csv(pa.table(columns, names=[""] * len(columns)), stream, options)
-
-
-def _entry_columns(tensor: Tensor) -> Iterator[list[Array]]:
-    if isinstance(tensor, SparseTensor):
-        yield [*tensor.coords.T, tensor.values]
-        return
     for source in tensor.blocks(tensor.ndim - 1):
         block = source.load()
-        yield [*map(block.column, range(tensor.ndim)), block.values]
+        columns = [*(block.columns() + 1), block.values]
+        pyarrow.csv.write_csv(pa.table(columns, names=[""] * len(columns)), stream, options)
 
 
 def write_ktensor(model: CPModel, stream: IO[bytes]) -> None:
     """Write a model as pyttb's ``export_data`` does."""
-    shape, rank = [len(factor) for factor in model.factors], len(model.weights)
+    factors = [sharded(model.factors, mode) for mode in range(len(model.factors))]
+    shape, rank = [len(factor) for factor in factors], len(model.weights)
     stream.write(f"ktensor\n{len(shape)}\n{' '.join(map(str, shape))}\n{rank}\n".encode())
     np.savetxt(stream, model.weights[None], "%.17g")
-    for factor in model.factors:
+    for factor in factors:
         stream.write(f"matrix\n2\n{len(factor)} {rank}\n".encode())
-        np.savetxt(stream, factor, "%.17g")
+        for rows in factor.parts():
+            np.savetxt(stream, rows, "%.17g")
 
 
 def file_stem(mode: str) -> str:

@@ -1,3 +1,6 @@
+import copy
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,6 +12,8 @@ from python_calamine import CalamineWorkbook
 import swiftdask as sd
 from swiftdask.io import exchange
 from swiftdask.io.stores.tensor_store import write_tensor
+from swiftdask.tensor.exposure import Exposure
+from swiftdask.tensor.shards import LazyDict, LazyList, Sharded
 
 DRUGS = ["-1", "007", "1e5", "=1+1", "@café", "NA"]
 
@@ -173,3 +178,48 @@ def test_every_result_goes_into_every_kind_of_table(tmp_path, suffix):
     for result, expected in results:
         (path,) = sd.export(result, tmp_path / f"table{suffix}", overwrite=True)
         assert sd.read_table(path).to_dict("list") == expected
+
+
+@pytest.mark.parametrize("suffix", exchange.TABLE_SUFFIXES)
+def test_a_table_in_parts_is_written_as_the_whole_is(tmp_path, suffix):
+    table = pd.DataFrame({0: [0.5, 1.5, 2.5]}, pd.Index(["a", "=b", "é"], name="p"))
+    sd.export(table, tmp_path / f"whole{suffix}")
+    sd.export(iter([table[:2], table[2:2], table[2:]]), tmp_path / f"parts{suffix}")
+    whole, parts = (tmp_path / f"{name}{suffix}" for name in ("whole", "parts"))
+    pd.testing.assert_frame_equal(sd.read_table(parts), sd.read_table(whole))
+    assert parts.read_bytes()[:3] == whole.read_bytes()[:3]
+
+
+def test_a_failed_export_leaves_the_earlier_file(tmp_path):
+    def parts():
+        yield np.ones((2, 2))
+        raise OSError("The cluster is gone.")
+
+    (tmp_path / "rows.parquet").write_bytes(b"earlier")
+    with pytest.raises(OSError, match="cluster is gone"):
+        sd.export(parts(), tmp_path / "rows.parquet", overwrite=True)
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"earlier"]
+
+
+@pytest.mark.parametrize("name", ["model.csv", "model.tns", "folder"])
+def test_rows_in_shards_are_exported_without_being_gathered(model, tmp_path, name):
+    named = copy.copy(model).rename({1: "sepsis"})
+    files = sd.export(named, tmp_path / "whole" / name)
+    named.factors_ = LazyList([Sharded.of(model.factors_[0], 2), *model.factors_[1:]])
+    named.labels_ = LazyDict({**model.labels_, "patient": Sharded.of(model.labels_["patient"], 3)})
+    planned = exchange.export_paths(named, tmp_path / "parts" / name)
+    assert sd.export(named, tmp_path / "parts" / name) == list(map(str, planned))
+    assert [file.content() for file in planned] == [Path(file).read_bytes() for file in files]
+    assert isinstance(named.factors_.stored(0), Sharded)
+    assert isinstance(named.labels_.stored("patient"), Sharded)
+    assert list(exchange.to_frame(named)) == ["mode", "label", "component_0", "sepsis"]
+
+
+def test_an_exposure_is_exported_beside_the_entries(tmp_path, caplog):
+    spans = Exposure.of((2, 4), modes=(0, 1), starts=[[0, 1], [0, 2]], lengths=[3, 2])
+    tensor = sd.SparseTensor([[0, 1]], [5], (2, 4), modes=["member", "month"], exposure=spans)
+    stored = write_tensor(tensor, tmp_path / "x.zarr")
+    _, beside = sd.export(stored, tmp_path / "x.tns")
+    assert pd.read_csv(beside).fillna(-1).to_numpy().tolist() == [[-1, -1, -1, 0], [1, 1, 3, 1], [2, 3, 2, 1]]
+    assert sd.to_pyttb(stored).full().data[0, 1] == 5
+    assert caplog.text.count("cannot hold the tensor's exposure") == 2

@@ -1,6 +1,10 @@
 import gzip
+import http.server
 import io
 import pickle
+import threading
+import urllib.request
+from pathlib import Path
 
 import pandas as pd
 import pyarrow.parquet as pq
@@ -86,3 +90,93 @@ def test_a_relative_path_keeps_its_meaning_in_another_folder(tmp_path, monkeypat
 def test_an_unknown_scheme_is_refused():
     with pytest.raises(ValueError, match="ftp:// URLs are not supported"):
         locate("ftp://127.0.0.1/x")
+
+
+def test_a_listing_gives_sizes_and_hidden_files_but_a_shell_pattern_skips_those(folder_url):
+    root = locate(folder_url)
+    for name, content in {
+        "t/a": b"12",
+        "t/.b": b"1",
+        "t/.c/d": b"1",
+        "t/e/empty": b"",
+        "t[1]/f": b"1",
+    }.items():
+        (root / name).write(content)
+    listed = (root / "t/**").entries()
+    assert [(entry.location.name, entry.size) for entry in listed] == [
+        (".b", 1),
+        ("d", 1),
+        ("a", 2),
+        ("empty", 0),
+    ]
+    assert listed == (root / "t").files()
+    assert [file.name for file in (root / "t/**").glob()] == ["a", "empty"]
+    assert [file.name for file in (root / "t*/.*").glob() + (root / "*/f").glob()] == [".b", "f"]
+
+
+def test_a_directory_marker_is_no_file_and_only_matching_folders_are_listed(bucket, s3_server, caplog):
+    for name in ("part-1/rows", "other/rows"):
+        (locate(bucket) / name).write(b"x")
+    marker = f"{s3_server['AWS_ENDPOINT_URL']}/{bucket.removeprefix('s3://')}/part-1/sub/"
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    opener.open(urllib.request.Request(marker, method="PUT")).close()
+    caplog.clear()
+    with caplog.at_level("INFO", "werkzeug"):
+        assert locate(f"{bucket}/part-*/**").glob() == [locate(f"{bucket}/part-1/rows")]
+    listings = [message for message in caplog.messages if "list-type" in message]
+    assert listings
+    assert all("delimiter=/" in message or "prefix=part-1/" in message for message in listings)
+
+
+def test_a_file_that_is_replaced_is_never_read_in_part(folder_url):
+    file = locate(folder_url) / "rows.csv"
+    file.write(b"a" * 3_000_000)
+    (entry,) = file.entries()
+    with file.open() as stream:
+        stream.read(10)
+        file.write(b"b" * 3_000_001)
+        if "://" in folder_url:
+            with pytest.raises(OSError, match="was replaced"):
+                stream.read()
+        else:
+            assert b"b" not in stream.read()
+    with pytest.raises(OSError, match="was replaced"), file.open(entry) as stream:
+        stream.read()
+
+
+def test_a_swap_needs_the_expected_content(folder_url):
+    file = locate(folder_url) / "lease"
+    attempts = [(b"a", b"x"), (None, b"a"), (None, b"x"), (b"b", b"x"), (b"a", b"b")]
+    assert [file.swap(*attempt) for attempt in attempts] == [False, True, False, False, True]
+    assert (file.content(), locate(folder_url).names()) == (b"b", ["lease"])
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o664])
+def test_replacing_a_file_keeps_its_permissions(tmp_path, mode):
+    (path := tmp_path / "rows.csv").touch()
+    path.chmod(mode)
+    with locate(path).writing() as stream:
+        assert Path(stream.name).stat().st_mode & 0o777 == mode
+        stream.write(b"new")
+    assert (path.read_bytes(), path.stat().st_mode & 0o777) == (b"new", mode)
+
+
+def test_a_proxy_in_the_environment_is_used_and_a_busy_server_is_tried_again(bucket, monkeypatch):
+    requests = []
+
+    class BusyProxy(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            requests.append(self.path)
+            self.send_response(200 if len(requests) > 7 else 503)
+            self.send_header("Content-Length", "2")
+            self.end_headers()
+            self.wfile.write(b"ok")
+
+    with http.server.HTTPServer(("127.0.0.1", 0), BusyProxy) as proxy:
+        threading.Thread(target=proxy.serve_forever, args=[0.01]).start()
+        monkeypatch.setenv("AWS_PROXY_URL", f"http://127.0.0.1:{proxy.server_port}")
+        try:
+            assert (locate(bucket) / "file").content() == b"ok"
+        finally:
+            proxy.shutdown()
+    assert len(requests) == 8
