@@ -1,46 +1,45 @@
-"""Which samples the components do not explain.
+"""Which samples the components do not explain, and why.
 
 Any measure of misfit depends on a sample's size: a small one is noisy, and a large one shows every flaw of
 the model. So each sample is judged against those of about its own size.
 """
 
+import logging
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import entr
 
+from swiftdask.analysis.residuals import FEWEST_PEERS, Norms, Samples
 from swiftdask.cluster.choice import open_runner
-from swiftdask.cp.calibration import label_totals
-from swiftdask.cp.model import CPModel
 from swiftdask.cp.products import NonzeroWork, Products, bind
-from swiftdask.estimators.alignment import aligned
+from swiftdask.cp.reconstruction import positions_of
 from swiftdask.estimators.base import CPEstimator
 from swiftdask.native.arrays import Array, Floats
 from swiftdask.runners.base import Contribution, Rows, Runner
-from swiftdask.solver.projection import project_poisson
-from swiftdask.tensor.base import Tensor, mode_number
+from swiftdask.tensor.base import mode_number
 from swiftdask.tensor.blocks import FibreBlock
-from swiftdask.tensor.conversion import as_tensor
+from swiftdask.tensor.exposure import Exposure
+
+logger = logging.getLogger(__name__)
 
 # This share of a sample may lie on any cell at all, which bounds the surprise of one stray entry.
 _STRAY = 1e-3
-_FEWEST_REFERENCES = 10
-_FEWEST_PEERS, _MOST_GROUPS = 40, 32
+_GROUP_SIZE, _MOST_GROUPS = 40, 32
 # The median absolute deviation of a normal distribution, in standard deviations.
 _NORMAL_DEVIATION = 0.6745
 # In nats. Peers that are all alike must not make a trifle look like an anomaly.
 _LEAST_SPREAD = 0.01
+# A lack is in standard deviations already, but the largest of many has a heavier tail than a normal one.
+_LEAST_LACK_SPREAD = 1.5
 
 
-def anomaly_scores(
+def anomalies(
     model: CPEstimator, X: Any, *, mode: str | int = 0, reference: Any = None, client: Any = None
-) -> pd.Series:
-    """Return how much worse the components explain each sample than others of its size.
-
-    The score is in robust standard deviations. It is high if a sample's data lies where no mixture of the
-    components puts any, or is piled on a few cells. A sample without data gets NaN.
+) -> pd.DataFrame:
+    """Return how badly the components explain each sample, and the label that is most out of line.
 
     Parameters
     ----------
@@ -55,86 +54,180 @@ def anomaly_scores(
         reference, a score does not depend on the rest of `X`.
     client
         The Dask client to run on. By default the current one, or else local threads.
+
+    Returns
+    -------
+    A row for each sample. The ``score`` is high if its data lie where no mixture of the components puts any,
+    are piled on a few cells, or are missing where they should be. ``volume`` is high or low if its sum is.
+    Both are in robust standard deviations, and NaN for a sample that matches no label. ``mode``, ``label``,
+    ``observed`` and ``expected`` are the first row of `explain`.
     """
-    calibrated, number = model.calibrated(), mode_number(model.modes_, mode)
     with open_runner(client, model.n_jobs) as runner:
-        scored = _misfits(calibrated, model, as_tensor(X), number, runner)
-        peers = scored
-        if reference is not None:
-            peers = _misfits(calibrated, model, as_tensor(reference), number, runner)
-    if len(peers.log_sizes) < _FEWEST_REFERENCES:
-        raise ValueError(
-            f"A score compares with at least {_FEWEST_REFERENCES} others that hold data, but there are "
-            f"{len(peers.log_sizes)}. Give reference=, such as the tensor that was fitted."
-        )
-    scores = np.full(len(scored.labels), np.nan)
-    scores[scored.has_data] = np.maximum(
-        _among_peers(scored.log_sizes, scored.excess, peers.log_sizes, peers.excess, slope=0),
-        _among_peers(scored.log_sizes, scored.deviance, peers.log_sizes, peers.deviance, slope=1),
-    )
-    return pd.Series(scores, scored.labels, name="anomaly")
+        samples, peers = _with_peers(model, X, mode, reference, runner)
+        if (count := peers.has_data.sum()) < FEWEST_PEERS:
+            raise ValueError(
+                f"A score compares with at least {FEWEST_PEERS} others that hold labels the model knows, but "
+                f"there are {count}. Give reference (--reference), such as the tensor that was fitted."
+            )
+        norms = Norms(peers)
+        ours = _Misfits.of(samples, norms, runner)
+        theirs = ours if peers is samples else _Misfits.of(peers, norms, runner)
+
+    among_peers = partial(_among_peers, ours.log_sizes, theirs.log_sizes)
+    lack = among_peers(ours.lack, theirs.lack, least=_LEAST_LACK_SPREAD)
+    measures = [
+        among_peers(ours.excess, theirs.excess),
+        among_peers(ours.deviance, theirs.deviance, slope=1),
+        np.where(lack > 1, lack, -np.inf),  # A small sample can lack nothing, so a little must not count.
+    ]
+    usual = np.median(theirs.log_rates)
+    volumes = (ours.log_rates - usual) / _spread(np.abs(theirs.log_rates - usual))
+    table = ours.worst[["mode", "label", "observed", "expected"]]
+    table.insert(0, "score", np.max(measures, axis=0))
+    table.insert(1, "volume", volumes)
+    return table.reindex(range(len(samples.labels))).set_axis(samples.labels)
+
+
+def anomaly_scores(
+    model: CPEstimator, X: Any, *, mode: str | int = 0, reference: Any = None, client: Any = None
+) -> pd.Series:
+    """Return the ``score`` column of `anomalies`, which takes the same arguments."""
+    return anomalies(model, X, mode=mode, reference=reference, client=client)["score"].rename("anomaly")
+
+
+def explain(
+    model: CPEstimator, X: Any, sample: Any, *, mode: str | int = 0, reference: Any = None, client: Any = None
+) -> pd.DataFrame:
+    """Return what one sample holds at each label against what it should hold, the most surprising first.
+
+    Parameters
+    ----------
+    sample
+        The label of a sample of `X`, or of a slice along `mode`.
+    model, X, mode, reference, client
+        As for `anomalies`. With fewer than ten samples to compare with, only the sample's own mixture counts.
+
+    Returns
+    -------
+    A row for each ``mode`` and ``label``, with the ``observed`` and ``expected`` sums. The ``surprise`` is in
+    robust standard deviations, and negative for a lack. ``component`` is the one that supplies most of the
+    label. Each further column is one of the sample's components, largest first, and holds its part of
+    ``observed``. ``attrs["shares"]`` gives the sample's share in each, by number.
+    """
+    with open_runner(client, model.n_jobs) as runner:
+        samples, peers = _with_peers(model, X, mode, reference, runner)
+    name = samples.tensor.modes[samples.mode]
+    [position] = positions_of(pd.Series([sample]), samples.tensor.labels, name)
+    if not samples.has_data[position]:
+        raise ValueError(f"That {name} holds no label that the model knows, so there is nothing to explain.")
+    norms, mixture = Norms(peers), samples.mixtures[position]
+    shares = mixture * np.broadcast_to(samples.observed_parts, samples.mixtures.shape)[position]
+    shown = pd.Series(shares / shares.sum()).sort_values(ascending=False)[lambda share: share >= 0.005]
+
+    tables = []
+    for other in samples.marginals:
+        table = _labelled(norms.surprises(samples, other, position), samples, other)
+        supplied = samples.factors[other] * shares
+        totals = supplied.sum(axis=1)
+        table["component"] = pd.Series(supplied.argmax(axis=1), dtype="Int64").where(totals > 0)
+        parts = supplied * (table["observed"].to_numpy() / np.where(totals > 0, totals, np.inf))[:, None]
+        columns = model.get_feature_names_out()[shown.index]
+        tables.append(pd.concat([table, pd.DataFrame(parts[:, shown.index], columns=columns)], axis=1))
+    table = pd.concat(tables).iloc[:, 1:]
+    table = table.iloc[np.argsort(-table["surprise"].abs().to_numpy(), kind="stable")].reset_index(drop=True)
+    table.attrs["shares"] = shown.to_dict()
+    return table
+
+
+def _with_peers(
+    model: CPEstimator, X: Any, mode: str | int, reference: Any, runner: Runner
+) -> tuple[Samples, Samples]:
+    number = mode_number(model.modes_, mode)
+    logger.info("Fitting each %s with a mixture of the components", model.modes_[number])
+    samples = Samples.of(model, X, number, runner)
+    return samples, samples if reference is None else Samples.of(model, reference, number, runner)
+
+
+def _labelled(surprises: pd.DataFrame, samples: Samples, mode: int) -> pd.DataFrame:
+    name = samples.tensor.modes[mode]
+    surprises.insert(1, "mode", name)
+    return surprises.assign(label=samples.tensor.labels[name][surprises["label"]].astype(object))
 
 
 class _Misfits(NamedTuple):
-    """For each slice that has data: its size, and two measures of misfit in nats for each unit of it.
+    """For each sample that has data: its size, its sum for a unit of exposure, and its misfit.
 
-    Both start from the surprise of its entries. `excess` takes off the surprise that its components lead one
-    to expect, and shows data in the wrong place. `deviance` takes off its own entropy, and shows piles too.
+    `excess` is the surprise of its entries, in nats for each unit, less the surprise that its components lead
+    one to expect. It shows data in the wrong place. `deviance` takes off the sample's own entropy instead,
+    and shows piles too. `lack` is the largest shortfall at a label, and `worst` the most surprising label.
     """
 
-    labels: pd.Index
-    has_data: Array
     log_sizes: Floats
+    log_rates: Floats
     excess: Floats
     deviance: Floats
+    lack: Floats
+    worst: pd.DataFrame
+
+    @classmethod
+    def of(cls, samples: Samples, norms: Norms, runner: Runner) -> "_Misfits":
+        mode, has_data = samples.mode, samples.has_data
+        factors = [samples.mixtures if m == mode else factor for m, factor in enumerate(samples.factors)]
+        least = _STRAY / np.prod([float(samples.lengths[other]) for other in samples.marginals])
+        sums = bind(_SurpriseWork(samples.tensor.exposure), samples.tensor, runner)(
+            factors, (mode, least)
+        ).sums
+
+        sizes = samples.sizes[has_data]
+        logs, own_logs = sums.get(mode, np.zeros((len(has_data), 2)))[has_data].T / sizes
+        rates = sizes / samples.exposures[has_data]
+        # A component that is spread over many cells makes all of them surprising.
+        expected = samples.entropies()[has_data]
+
+        lack, worst = np.zeros(len(has_data)), []
+        for other in samples.marginals:
+            table = norms.surprises(samples, other)
+            due = table[table["expected"] >= 2 * norms.unit]
+            np.maximum.at(lack, due["sample"], -due["surprise"].to_numpy())
+            worst.append(_labelled(_most_surprising(table), samples, other))
+        found = _most_surprising(pd.concat(worst, ignore_index=True)).set_index("sample")
+        deviance = own_logs - np.log(rates) - logs
+        return cls(np.log(sizes), np.log(rates), -logs - expected, deviance, lack[has_data], found)
 
 
-def _misfits(model: CPModel, estimator: CPEstimator, tensor: Tensor, mode: int, runner: Runner) -> _Misfits:
-    seen = aligned(tensor, estimator, mode, runner)
-    name, factors = seen.modes[mode], list(model.factors)
-    sizes = label_totals(tensor, runner)[tensor.modes.index(name)]
-    others = factors[:mode] + factors[mode + 1 :]
-    least = _STRAY / np.prod([float(len(factor)) for factor in others])
-
-    mixtures, sums = np.zeros((len(sizes), len(model.weights))), np.zeros((len(sizes), 3))
-    if seen.nnz:
-        rows = project_poisson(model, seen, mode, runner)
-        mixtures = factors[mode] = rows / np.where(sizes > 0, sizes, 1)[:, None]
-        sums = bind(_SurpriseWork(), seen, runner)(factors, (mode, least)).sums[mode]
-
-    has_data = sizes > 0
-    sizes, mixtures = sizes[has_data], mixtures[has_data]
-    held, logs, own_logs = sums[has_data].T / sizes
-    # Labels that the model has not seen are as surprising as any can be.
-    surprise = -logs - (1 - held) * np.log(least)
-    # A component that is spread over many cells makes all of them surprising.
-    expected = mixtures @ sum(entr(factor).sum(axis=0) for factor in others)
-    entropy = held * np.log(sizes) - own_logs
-    return _Misfits(seen.labels[name], has_data, np.log(sizes), surprise - expected, surprise - entropy)
+def _most_surprising(table: pd.DataFrame) -> pd.DataFrame:
+    return table.loc[table["surprise"].abs().groupby(table["sample"]).idxmax()]
 
 
 def _among_peers(
-    sizes: Floats, values: Floats, peer_sizes: Floats, peer_values: Floats, slope: float
+    sizes: Floats, peer_sizes: Floats, values: Floats, peer_values: Floats, slope: float = 0, least: float = 0
 ) -> Floats:
     """Return how many robust standard deviations each value is above those of peers of its size.
 
     Sizes are logarithms. Below the smallest peers, the spread grows as sampling noise does, and the usual
     value by `slope`, the most that smallness alone can add to it.
     """
-    count = np.clip(len(peer_sizes) // _FEWEST_PEERS, 1, _MOST_GROUPS)
-    groups = np.array_split(np.argsort(peer_sizes, kind="stable"), count)
+    count = np.clip(len(peer_sizes) // _GROUP_SIZE, 1, _MOST_GROUPS)
+    groups = np.array_split(np.argsort((peer_sizes - peer_sizes.min()).round(9), kind="stable"), count)
     middles = [np.median(peer_sizes[group]) for group in groups]
     usual = [np.median(peer_values[group]) for group in groups]
     deviations = np.abs(peer_values - np.interp(peer_sizes, middles, usual))
-    spreads = [max(np.median(deviations[group]) / _NORMAL_DEVIATION, _LEAST_SPREAD) for group in groups]
+    spreads = [max(_spread(deviations[group]), least) for group in groups]
     below = np.maximum(middles[0] - sizes, 0)
     above_usual = values - np.interp(sizes, middles, usual) - slope * below
     scores: Floats = above_usual / (np.interp(sizes, middles, spreads) * np.exp(below / 2))
     return scores
 
 
+def _spread(deviations: Floats) -> float:
+    return max(float(np.median(deviations)) / _NORMAL_DEVIATION, _LEAST_SPREAD)
+
+
 class _SurpriseWork(NonzeroWork):
-    """Sums x, x log(m + least) and x log x for each index of a mode. Its settings are (mode, least)."""
+    """Sums x log(m + least) and x log(x / E) for each index of a mode. Its settings are (mode, least)."""
+
+    def __init__(self, exposure: Exposure | None) -> None:
+        self._exposure = exposure
 
     def __call__(
         self,
@@ -145,7 +238,9 @@ class _SurpriseWork(NonzeroWork):
         state: Array | None,
     ) -> Contribution:
         mode, least = settings
-        chances, column = Products(block, factors).model_values() + least, block.local_column(mode)
-        terms = block.values, block.values * np.log(chances), -entr(block.values)
-        sums = [np.bincount(column, term, len(rows[mode])) for term in terms]
+        rates = block.values
+        if self._exposure is not None:
+            rates = rates / self._exposure.at(block.columns())
+        logs = np.log(Products(block, factors).model_values() + least), np.log(rates)
+        sums = [np.bincount(block.local_column(mode), block.values * log, len(rows[mode])) for log in logs]
         return Contribution({mode: np.column_stack(sums).astype(np.float64)}, np.zeros(()))

@@ -16,7 +16,7 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MaxAbsScaler, Normalizer, StandardScaler, normalize
 
-from swiftdask.costs.marginals import Sparse
+from swiftdask.analysis.outcomes import Split
 from swiftdask.native.arrays import Array, Floats
 from swiftdask.tensor.ordering import lexical_order, run_starts
 from swiftdask.tensor.sparse_tensor import SparseTensor
@@ -47,7 +47,7 @@ def root_shares(rows: Any) -> Floats:
     return roots
 
 
-def unfolded(tensor: SparseTensor) -> Sparse:
+def unfolded(tensor: SparseTensor) -> scipy.sparse.csr_array:
     """Return a row for each sample, and a column for each cell of a slice that any sample holds."""
     order = lexical_order(list(tensor.coords.T[1:]))
     starts = run_starts(list(tensor.coords[order].T[1:]))
@@ -55,7 +55,7 @@ def unfolded(tensor: SparseTensor) -> Sparse:
     return scipy.sparse.csc_array(entries, shape=(len(tensor), len(starts))).tocsr()
 
 
-def marginal_shares(tensor: SparseTensor) -> Sparse:
+def marginal_shares(tensor: SparseTensor) -> scipy.sparse.csr_array:
     """Return the square roots of each sample's shares by label, with the modes side by side."""
     samples, *others = tensor.coords.T
     marginals = [
@@ -68,7 +68,7 @@ def marginal_shares(tensor: SparseTensor) -> Sparse:
 class Classifier(NamedTuple):
     """A classifier of the data itself: its features, and the settings from which validation picks one."""
 
-    features: Callable[[SparseTensor], Sparse]
+    features: Callable[[SparseTensor], scipy.sparse.csr_array]
     candidates: Sequence[Any]
 
 
@@ -95,14 +95,6 @@ METRICS: dict[str, Callable[[Array, Floats], Any]] = {
     "pr-auc": lambda classes, chances: average_precision_score(classes, chances[:, 1]),
     "roc-auc": lambda classes, chances: roc_auc_score(classes, chances[:, 1]),
 }
-
-
-class Split(NamedTuple):
-    """The positions of the samples that train, that choose a setting, and that are scored."""
-
-    train: Array
-    validation: Array
-    test: Array
 
 
 def tested_score(

@@ -13,17 +13,15 @@ import scipy.stats
 from sklearn.base import clone
 
 from swiftdask.analysis import classifiers
-from swiftdask.analysis.classifiers import Classifier, Split
+from swiftdask.analysis.classifiers import Classifier
 from swiftdask.analysis.noise import with_noise
-from swiftdask.analysis.outcomes import Outcomes
-from swiftdask.analysis.selection import each_warning_once
-from swiftdask.cluster.choice import open_runner
+from swiftdask.analysis.outcomes import Outcomes, Split, time_ranks
+from swiftdask.analysis.selection import side_by_side
 from swiftdask.estimators.base import CPEstimator
 from swiftdask.estimators.names import ESTIMATORS, named_estimator
-from swiftdask.io.stores.tensor_store import StoredTensor
 from swiftdask.native.arrays import Array
 from swiftdask.tensor.conversion import as_tensor
-from swiftdask.tensor.sparse_tensor import SparseTensor
+from swiftdask.tensor.sparse_tensor import SparseTensor, in_memory
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -91,6 +89,7 @@ def compare(
     *,
     models: Iterable[str | CPEstimator] | Mapping[str, str | CPEstimator] = ("swift", "cp-apr", "marginals"),
     groups: Any = None,
+    times: Any = None,
     noise: Iterable[float] = (0.0,),
     folds: int = 5,
     metric: str = "auto",
@@ -110,6 +109,9 @@ def compare(
     y, groups
         Each sample's class and, optionally, a group that must stay in one fold. A Series is joined by the
         samples' labels, and anything else is taken in order. Samples without an outcome are left out.
+    times
+        Each sample's date or time, given as `y` is. Time is then cut into ``folds + 2`` periods. Each of the
+        last `folds` is a test set, the period before it validates, and only earlier ones train.
     ranks, noise
         The ranks to fit, and the chances of injected noise, as for `with_noise`.
     models
@@ -126,9 +128,14 @@ def compare(
     """
     if not isinstance(folds, Integral) or folds < 3:
         raise ValueError(f"folds must be at least 3, to train, validate and test, not {folds!r}.")
-    settings, tensor = _settings(_named(models), _listed(ranks, "ranks")), in_memory(X)
-    outcomes = Outcomes.of(y, groups, tensor.labels[tensor.modes[0]])
-    metric, numbers = _checked_metric(metric, outcomes), outcomes.folds(folds, random_state)
+    settings, tensor = _settings(_named(models), _listed(ranks, "ranks")), in_memory(as_tensor(X))
+    labels = tensor.labels[tensor.modes[0]]
+    outcomes = Outcomes.of(y, groups, labels)
+    metric = _checked_metric(metric, outcomes)
+    if times is None:
+        splits = outcomes.splits(folds, random_state)
+    else:
+        splits = outcomes.splits_in_time(folds, time_ranks(times, labels, outcomes.samples))
     if tensor.nnz == 0 or (tensor := tensor[outcomes.samples]).nnz == 0:
         raise ValueError(
             "The samples that have an outcome hold no positive entries, so there is nothing to fit."
@@ -141,14 +148,13 @@ def compare(
     logger.info(
         "Scoring %d settings on %d folds of %s samples", len(jobs) // folds, folds, f"{len(tensor):,}"
     )
-    with each_warning_once(), open_runner(client, n_jobs) as runner:
-        found = runner.map(partial(_score, tensors, outcomes.classes, numbers, metric), jobs)
+    found = side_by_side(partial(_score, tensors, outcomes.classes, splits, metric), jobs, client, n_jobs)
     scores = pd.DataFrame(jobs).drop(columns="method").astype({"rank": "Int64"}).assign(score=found)
     described = metric if metric == "accuracy" else f"{metric} of {outcomes.names[1]}"
-    return Comparison(summarise(scores), scores, described)
+    return Comparison(tabulated(scores), scores, described)
 
 
-def summarise(scores: pd.DataFrame) -> pd.DataFrame:
+def tabulated(scores: pd.DataFrame) -> pd.DataFrame:
     """Return the table of a `Comparison`, given its scores."""
     settings = scores.loc[scores["fold"] == 0, _SETTING].reset_index(drop=True)
     by_fold = scores["score"].to_numpy().reshape(len(settings), -1)
@@ -168,12 +174,6 @@ def summarise(scores: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def in_memory(X: Any) -> SparseTensor:
-    """Return a tensor whose samples can be selected."""
-    tensor: Any = as_tensor(X)
-    return tensor.load() if isinstance(tensor, StoredTensor) else tensor
-
-
 def _margins(by_fold: Array) -> Any:
     """Return the half-widths of t intervals, widened as the folds share training data (Nadeau and Bengio)."""
     folds = by_fold.shape[1]
@@ -190,11 +190,9 @@ class _Job(NamedTuple):
 
 
 def _score(
-    tensors: Mapping[float, SparseTensor], classes: Array, folds: Array, metric: str, job: _Job
+    tensors: Mapping[float, SparseTensor], classes: Array, splits: list[Split], metric: str, job: _Job
 ) -> float:
-    turns = (folds - job.fold) % (folds.max() + 1)
-    split = Split(*map(np.flatnonzero, (turns > 1, turns == 1, turns == 0)))
-    tensor = tensors[job.noise]
+    tensor, split = tensors[job.noise], splits[job.fold]
     if isinstance(job.method, Classifier):
         features, candidates = job.method.features(tensor), job.method.candidates
         features = features[:, np.unique(features[split.train].indices)]
@@ -233,7 +231,7 @@ def _settings(models: Mapping[str, Any], ranks: list[int]) -> list[tuple[str, An
             continue
         for rank in sorted(set(ranks)):
             estimator = clone(model).set_params(rank=rank, n_jobs=1)
-            estimator._validate_params()
+            estimator.check_params()
             settings.append((name, estimator, int(rank)))
     return settings
 

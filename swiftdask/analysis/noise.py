@@ -1,17 +1,20 @@
 """The paper's noise: counts in cells that were empty."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from swiftdask.native.arrays import Array
-from swiftdask.tensor.sparse_tensor import SparseTensor
+from swiftdask.tensor.conversion import as_tensor
+from swiftdask.tensor.sparse_tensor import SparseTensor, in_memory
 
 
-def with_noise(tensor: SparseTensor, chance: float, random_state: int | None = 0) -> SparseTensor:
+def with_noise(tensor: Any, chance: float, random_state: int | None = 0) -> SparseTensor:
     """Draw as many empty cells as there are nonzeros, and fill each with the given `chance`.
 
-    A filled cell gets a uniform whole number from one to the tensor's largest value.
+    A filled cell gets a uniform whole number from one to the tensor's largest value. A cell that was not
+    observed stays empty. A tensor in a store is loaded into memory.
 
     Examples
     --------
@@ -21,16 +24,18 @@ def with_noise(tensor: SparseTensor, chance: float, random_state: int | None = 0
     """
     if not 0 <= chance <= 1:
         raise ValueError(f"noise must be a chance from 0 to 1, not {chance!r}.")
+    tensor = in_memory(as_tensor(tensor))
     if chance == 0:
         return tensor
     rng = np.random.default_rng(random_state)
     empty = math.prod(tensor.shape) - tensor.nnz
     cells = _empty_cells(tensor, rng.binomial(min(tensor.nnz, empty), chance), empty, rng)
+    if tensor.exposure is not None:
+        cells = cells[tensor.exposure.at(cells.T) > 0]
     counts = 1 + np.floor(rng.random(len(cells)) * max(np.floor(tensor.values.max(initial=1)), 1))
     coords, values = np.vstack([tensor.coords, cells]), np.append(tensor.values, counts)
-    return SparseTensor(
-        coords, values, tensor.shape, modes=tensor.modes, labels=tensor.labels, attrs=tensor.attrs
-    )
+    kept = {name: getattr(tensor, name) for name in ("modes", "labels", "attrs", "exposure")}
+    return SparseTensor(coords, values, tensor.shape, **kept)
 
 
 def _empty_cells(tensor: SparseTensor, count: int, empty: int, rng: np.random.Generator) -> Array:

@@ -9,9 +9,17 @@ from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
 from swiftdask.native.arrays import Array
 from swiftdask.tensor.base import is_labelled
-from swiftdask.tensor.labels import listing, locate
+from swiftdask.tensor.labels import as_numbers, as_times, listing, locate
 
 logger = logging.getLogger(__name__)
+
+
+class Split(NamedTuple):
+    """The positions of the samples that train, that choose a setting, and that are scored."""
+
+    train: Array
+    validation: Array
+    test: Array
 
 
 class Outcomes(NamedTuple):
@@ -35,7 +43,7 @@ class Outcomes(NamedTuple):
     @classmethod
     def of(cls, y: Any, groups: Any, labels: pd.Index) -> "Outcomes":
         """Match `y` and `groups` to the samples' labels. A sample whose outcome is missing is left out."""
-        outcomes = _by_sample(y, labels, "outcomes").dropna()
+        outcomes = by_sample(y, labels, "outcomes").dropna()
         if len(outcomes) < len(labels):
             missing = len(labels) - len(outcomes)
             logger.warning(
@@ -50,10 +58,31 @@ class Outcomes(NamedTuple):
         samples = outcomes.index.to_numpy()
         if groups is None:
             return cls(samples, classes, names, None)
-        numbers = _by_sample(groups, labels, "groups").factorize()[0][samples]
-        if (numbers < 0).any():
-            raise ValueError(f"No group is given for {listing(labels[samples[numbers < 0]])}. Give each one.")
-        return cls(samples, classes, names, numbers)
+        return cls(samples, classes, names, group_numbers(groups, labels, samples))
+
+    def splits(self, count: int, seed: int | None) -> list[Split]:
+        """Let each fold in turn be the test set, the next the validation set, and the rest train."""
+        folds = self.folds(count, seed)
+        turns = [(folds - fold) % count for fold in range(count)]
+        return [Split(*map(np.flatnonzero, (turn > 1, turn == 1, turn == 0))) for turn in turns]
+
+    def splits_in_time(self, count: int, times: Array) -> list[Split]:
+        """Cut time into periods of about equal size. Test on each but the first two, and train on the past.
+
+        The period before the test set validates. A sample is left out of both if its group came earlier.
+        """
+        earlier = np.searchsorted(np.sort(times), times)
+        periods = earlier * (count + 2) // len(times)
+        groups = np.arange(len(times)) if self.groups is None else self.groups
+        is_new = periods == pd.Series(periods).groupby(groups).transform("min").to_numpy()
+        parts = [np.flatnonzero(is_new & (periods == period)) for period in range(count + 2)]
+        for period, part in enumerate(parts, 1):
+            if len(lacking := np.setdiff1d(self.classes, self.classes[part])):
+                raise ValueError(
+                    f"{count} folds cut time into {count + 2} periods, and period {period} has no new sample "
+                    f"of {listing(self.names[lacking])}. Use fewer folds, or finer times."
+                )
+        return [Split(np.flatnonzero(periods <= fold), *parts[fold + 1 : fold + 3]) for fold in range(count)]
 
     def folds(self, count: int, seed: int | None) -> Array:
         """Return each sample's fold. Every fold holds every class, and a group stays in one fold."""
@@ -78,7 +107,34 @@ class Outcomes(NamedTuple):
         return folds
 
 
-def _by_sample(values: Any, labels: pd.Index, what: str) -> pd.Series:
+def group_numbers(groups: Any, labels: pd.Index, samples: Array | slice = slice(None)) -> Array:
+    """Return a number from zero for the group of each of some samples."""
+    numbers: Array = _required(groups, labels, samples, "group").factorize()[0]
+    return numbers
+
+
+def time_ranks(times: Any, labels: pd.Index, samples: Array) -> Array:
+    """Return the place in time of each of some samples, given numbers or dates. Equal times share one."""
+    given = pd.Index(_required(times, labels, samples, "time").infer_objects())
+    if given.dtype.kind not in "iufmM" and not isinstance(given, pd.PeriodIndex):
+        numbers, dates = as_numbers(given), as_times(given)
+        if numbers.hasnans and dates.hasnans:
+            raise ValueError(f"Times must be numbers or ISO dates, unlike {listing(given[dates.isna()])}.")
+        given = dates if numbers.hasnans else numbers
+    ranks: Array = given.factorize(sort=True)[0]
+    return ranks
+
+
+def _required(values: Any, labels: pd.Index, samples: Array | slice, what: str) -> pd.Series:
+    found = by_sample(values, labels, f"{what}s").iloc[samples]
+    if found.hasnans:
+        raise ValueError(
+            f"No {what} is given for {listing(labels[found.index[found.isna()]])}. Give each one."
+        )
+    return found
+
+
+def by_sample(values: Any, labels: pd.Index, what: str) -> pd.Series:
     """Return values by the samples' positions: by label if both sides have labels, and otherwise in order."""
     if not (isinstance(values, pd.Series) and is_labelled(labels)):
         if np.shape(values) != (len(labels),):

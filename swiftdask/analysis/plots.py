@@ -1,6 +1,7 @@
 """Plots of a fitted model, as Matplotlib figures that show themselves in a notebook."""
 
 import io
+import textwrap
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -10,7 +11,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from swiftdask.analysis.views import ModeView, Names, mode_views, shortened, similarities
+from swiftdask.analysis.presentation import Tables, presented, similarities, ticks
+from swiftdask.cp.summary import ModeSummary, shortened
 from swiftdask.estimators.base import CPEstimator
 
 COLOURS = ("#2f6db5", "#d1702b", "#2e8b6b", "#8a5cb5", "#b5476b", "#7a7a2e")
@@ -26,7 +28,8 @@ def plot_components(
     components: Sequence[int] | None = None,
     *,
     top: int = 6,
-    names: Names | None = None,
+    by: str = "loading",
+    names: Tables | None = None,
     ordered: Collection[str] = (),
     show_samples: bool = False,
 ) -> Figure:
@@ -38,37 +41,39 @@ def plot_components(
         A fitted estimator.
     components
         Their numbers. By default, the first twelve.
-    top, names, ordered, show_samples
+    top, by, names, ordered, show_samples
         As for `report`.
     """
-    counts, views = model.calibrated().weights, mode_views(model, names, ordered, show_samples)
-    chosen = list(range(len(counts))[:_DEFAULT_COMPONENTS] if components is None else components)
-    if top < 1 or not chosen or not all(number in range(len(counts)) for number in chosen):
-        raise ValueError(f"top must be at least 1, and components some of 0 to {len(counts) - 1}.")
-    size = 3.6 * len(views) + 0.6, (0.4 + 0.17 * max(top, 4)) * len(chosen) + 0.5
+    summary, modes = presented(model, names, ordered, show_samples)
+    shares, shown = summary.shares, list(modes.values())
+    chosen = list(range(len(shares))[:_DEFAULT_COMPONENTS] if components is None else components)
+    if top < 1 or not chosen or not all(number in range(len(shares)) for number in chosen):
+        raise ValueError(f"top must be at least 1, and components some of 0 to {len(shares) - 1}.")
+    size = 3.6 * len(shown) + 0.6, (0.4 + 0.17 * max(top, 4)) * len(chosen) + 0.5
     figure = _Figure(size, layout="constrained")
-    for component, row in zip(chosen, figure.subplots(len(chosen), len(views), squeeze=False), strict=True):
-        for place, (view, axes) in enumerate(zip(views, row, strict=True)):
+    for component, row in zip(chosen, figure.subplots(len(chosen), len(shown), squeeze=False), strict=True):
+        for place, (mode, axes) in enumerate(zip(shown, row, strict=True)):
             colour = COLOURS[place % len(COLOURS)]
-            if view.is_ordered:
-                _draw_curve(axes, view, component, colour)
+            if mode.is_ordered:
+                _draw_curve(axes, mode, component, colour)
             else:
-                _draw_bars(axes, view, component, colour, top)
+                _draw_bars(axes, mode, component, colour, top, by)
             if component == chosen[0]:
-                axes.set_title(view.mode, fontsize=10, color=colour, weight="bold", parse_math=False)
-        share = counts[component] / counts.sum()
-        row[0].set_ylabel(f"#{component}\n{share:.0%}", rotation=0, ha="right", va="center", weight="bold")
+                axes.set_title(mode.mode, fontsize=10, color=colour, weight="bold", parse_math=False)
+        name = textwrap.fill(shortened(f"#{component} {summary.names.get(component, '')}", _LABEL_LENGTH), 14)
+        style: dict[str, Any] = {"rotation": 0, "ha": "right", "va": "center", "weight": "bold"}
+        row[0].set_ylabel(f"{name}\n{shares[component]:.0%}", parse_math=False, **style)
     key = "Bars: share of the component, and lift over the overall share. Dashed: all the data."
-    figure.supxlabel(key if len(views) > 1 else key.replace(". ", ".\n"), fontsize=7, color=_NOTE)
+    figure.supxlabel(key if len(shown) > 1 else key.replace(". ", ".\n"), fontsize=7, color=_NOTE)
     figure.align_ylabels()
     return figure
 
 
 def plot_weights(model: CPEstimator) -> Figure:
     """Plot each component's share of the data."""
-    counts = model.calibrated().weights
+    shares = model.summary().shares
     figure, axes = _single("Component", "Share of the data")
-    axes.bar(range(len(counts)), counts / counts.sum(), color=COLOURS[0])
+    axes.bar(range(len(shares)), shares, color=COLOURS[0])
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     return figure
 
@@ -84,7 +89,7 @@ def plot_convergence(model: CPEstimator) -> Figure:
 
 def plot_similarity(model: CPEstimator) -> Figure:
     """Plot how alike each two components are: the product of their cosines in all modes but the samples'."""
-    alike = similarities(model)
+    alike = similarities(model.summary())
     np.fill_diagonal(alike, np.nan)
     figure, axes = _single("Component", "Component")
     image = axes.imshow(alike, cmap="Blues", vmin=0, vmax=1, interpolation="nearest")
@@ -94,23 +99,24 @@ def plot_similarity(model: CPEstimator) -> Figure:
 
 
 def plot_selection(table: pd.DataFrame, stable: float) -> Figure:
-    """Plot the table of a `Selection`, with a line for each ρ and λ, and one at the stability `stable`."""
+    """Plot the table of a `Selection`, with a line for each other setting, and one at `stable`."""
     figure = _Figure((8, 3.2), layout="constrained")
     gain, stability = figure.subplots(1, 2, sharex=True)
-    names = [name for name in ("rho", "lam") if name in table]
+    names = table.columns[1 : table.columns.get_loc("gain")]
     settings = [", ".join(f"{name} {row[name]}" for name in names) for _, row in table.iterrows()]
     for setting, rows in table.groupby(np.array(settings), sort=False):
         gain.errorbar(rows["rank"], rows["gain"], rows["error"], marker="o", markersize=4, label=setting)
-        stability.plot(rows["rank"], rows["stability"], marker="o", markersize=4)
+        stability.plot(rows["rank"], rows["weakest"], marker="o", markersize=4)
     best = table[table["recommended"]]
     ring: dict[str, Any] = {"s": 180, "facecolors": "none", "edgecolors": "black", "zorder": 3}
     gain.scatter(best["rank"], best["gain"], label="recommended", **ring)
-    stability.scatter(best["rank"], best["stability"], **ring)
+    stability.scatter(best["rank"], best["weakest"], **ring)
     stability.axhline(stable, color=_GREY, linestyle="--", linewidth=1)
     stability.set_ylim(0, 1.06)
-    gain.legend(fontsize=8, frameon=False, markerscale=0.7)
+    for text in gain.legend(fontsize=8, frameon=False, markerscale=0.7).get_texts():
+        text.set_parse_math(False)
     _dress(gain, "Rank", "Held-out gain (bits)")
-    _dress(stability, "Rank", "Stability between restarts")
+    _dress(stability, "Rank", "Stability of the weakest component")
     return figure
 
 
@@ -163,8 +169,8 @@ def _dress(axes: Axes, x_label: str, y_label: str) -> None:
     axes.spines[["left", "bottom"]].set_color(_GREY)
 
 
-def _draw_bars(axes: Axes, view: ModeView, component: int, colour: str, top: int) -> None:
-    leaders = view.leaders(component, top)
+def _draw_bars(axes: Axes, mode: ModeSummary, component: int, colour: str, top: int, by: str) -> None:
+    leaders = mode.leaders(component, top, by)
     bars = axes.barh(range(len(leaders)), [leader.loading for leader in leaders], color=colour)
     notes = [f"{leader.loading:.1%}  ×{leader.lift:,.1f}" for leader in leaders]
     axes.bar_label(bars, notes, padding=3, fontsize=7, color=_NOTE)
@@ -176,13 +182,12 @@ def _draw_bars(axes: Axes, view: ModeView, component: int, colour: str, top: int
     axes.spines[:].set_visible(False)
 
 
-def _draw_curve(axes: Axes, view: ModeView, component: int, colour: str) -> None:
-    positions, loadings, overall = view.curves(component)
+def _draw_curve(axes: Axes, mode: ModeSummary, component: int, colour: str) -> None:
+    (positions, loadings), (_, overall) = mode.curve(mode.loadings[:, component]), mode.curve(mode.overall)
     axes.fill_between(positions, loadings, color=colour, alpha=0.2, linewidth=0)
     axes.plot(positions, loadings, color=colour, linewidth=1.2)
     axes.plot(positions, overall, color=_GREY, linestyle="--", linewidth=0.8)
-    ticks = view.ticks()
-    axes.set_xticks(ticks, view.text(ticks), fontsize=7, parse_math=False)
-    axes.set(yticks=[], xlim=(0, len(view.labels) - 1), ylim=(min(loadings.min(), 0), None))
+    axes.set_xticks(ticks(mode), mode.text(ticks(mode)), fontsize=7, parse_math=False)
+    axes.set(yticks=[], xlim=(0, len(mode.labels) - 1), ylim=(0, None))
     axes.spines[["top", "left", "right"]].set_visible(False)
     axes.spines["bottom"].set_color(_GREY)

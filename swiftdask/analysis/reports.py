@@ -5,22 +5,26 @@ import html
 import io
 from collections.abc import Collection, Iterator
 from importlib.resources import files
-from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import jinja2
 import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
 
-from swiftdask.analysis import plots
-from swiftdask.analysis.views import Leader, ModeView, Names, mode_views, shortened, similarities
+from swiftdask.analysis import drawings, plots
+from swiftdask.analysis.presentation import Tables, presented, rolled_up, similarities, spread_by, ticks
+from swiftdask.analysis.resampling import Bootstrap
+from swiftdask.analysis.selection import STABLE
+from swiftdask.cp.summary import ModeSummary, Summary
 from swiftdask.estimators.base import CPEstimator
+from swiftdask.estimators.swift import SWIFT
 from swiftdask.io.locations import Url, locate
+from swiftdask.native.arrays import Floats
+from swiftdask.tensor import labels
+from swiftdask.tensor.base import mode_number
 
 _ALIKE = 0.5
-_MOST_PAIRS = 5
-_TITLE_LENGTH = 36
-_TELLING = 4
 
 _MEANINGS = {
     "rank": "The number of components.",
@@ -58,7 +62,11 @@ def report(
     path: Url | None = None,
     *,
     top: int = 8,
-    names: Names | None = None,
+    by: str = "loading",
+    names: Tables | None = None,
+    coordinates: Tables | None = None,
+    bootstrap: Bootstrap | pd.DataFrame | None = None,
+    unit: str | None = None,
     ordered: Collection[str] = (),
     show_samples: bool = False,
     title: str | None = None,
@@ -72,38 +80,53 @@ def report(
         A fitted estimator.
     path, overwrite
         A path or an object-store URL to write the page to, and whether to replace a file that is there.
-    top
-        The most labels to list for a component in each mode.
+    top, by
+        The most labels to list for a component in each mode, and whether by ``"loading"`` or by ``"lift"``.
     names
         Display names by mode: a dict or a Series by label, or a DataFrame. There the labels are in the column
         named as the mode, else in the index or the first column, and the names in the only other column or
         in one called name, title, label or description.
+    coordinates
+        Tables of latitudes and longitudes by mode, to draw maps from. A `Haversine` cost brings its own.
+    bootstrap
+        What `bootstrap` found for this model, or its ``table``, to show stability and intervals.
+    unit
+        What the data count, such as "flights".
     ordered
         Modes to draw as curves, besides those that plainly have an order, such as dates and hours.
     show_samples
-        Whether to list the first mode's labels too. They are often people, and reports get passed around.
+        Whether to show the first mode even if it is not time. It is often people, and reports get shared.
     title
         The page's heading.
     """
-    if top < 1:
-        raise ValueError(f"top must be at least 1, not {top}.")
     location = None if path is None else locate(path)
     if location is not None and not overwrite and location.is_file():
-        raise ValueError(f"{location} exists. Give another path, or overwrite=True to replace it.")
-    views, alike = mode_views(model, names, ordered, show_samples), similarities(model)
+        raise ValueError(f"{location} exists. Give another path, or overwrite=True (--force) to replace it.")
+    summary, modes = presented(model, names, ordered, show_samples)
+    places = {mode_number(model.modes_, mode): table for mode, table in (coordinates or {}).items()}
+    resampled = bootstrap.table if isinstance(bootstrap, Bootstrap) else bootstrap
+    panels = [_panel(model, number, mode, places.get(number), resampled) for number, mode in modes.items()]
+    alike = similarities(summary)
     np.fill_diagonal(alike, 0)
     drawn = plots.plot_weights, plots.plot_convergence, plots.plot_similarity
     page = _template().render(
         title=title or f"Components of {' × '.join(model.modes_)}",
         model=model,
+        summary=summary,
+        unit=unit or _unit(model.attrs_.get("read")),
         estimator=type(model).__name__,
-        views=views,
-        components=list(_components(model, views, alike, top)),
+        panels=panels,
+        top=top,
+        by=by,
+        components=list(_components(summary, alike, resampled)),
+        level=None if resampled is None else float(resampled["level"].iloc[0]),
+        stable=STABLE,
         pairs=_closest_pairs(alike),
+        costs=list(_costs(model, summary)),
         images=[_as_url(plot(model)) for plot in drawn],
         settings=list(_settings(model)),
         colours=plots.COLOURS,
-        show_samples=show_samples,
+        shows_samples=0 in modes,
     )
     if location is not None:
         location.write(page.encode(errors="replace"))
@@ -114,46 +137,94 @@ def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters.update(amount=_amount, percent=_percent, times=_times, curve=_curve)
+    environment.filters.update(amount=_amount, percent=_percent, times=_times, ticks=ticks)
+    environment.globals.update(curve=drawings.curve, map_of=drawings.map_of)
     return environment.from_string(files("swiftdask.analysis").joinpath("report.html").read_text("utf-8"))
 
 
 class _Panel(NamedTuple):
-    view: ModeView
-    leaders: list[Leader]
-    telling: list[Leader]
+    """A mode, with its levels of categories, its places, and the (2, labels, rank) ends of its intervals."""
+
+    mode: ModeSummary
+    levels: list[ModeSummary]
+    places: Floats | None
+    intervals: Floats | None
 
 
-def _components(model: CPEstimator, views: list[ModeView], alike: Any, top: int) -> Iterator[dict[str, Any]]:
-    counts, (samples, *_) = model.calibrated()
-    rows = samples * counts
-    members = np.bincount(rows.argmax(axis=1)[rows.any(axis=1)], minlength=len(counts))
-    for number, count in enumerate(counts):
-        panels = [_Panel(view, view.leaders(number, top), view.telling(number, _TELLING)) for view in views]
+def _panel(
+    model: CPEstimator, number: int, mode: ModeSummary, coordinates: Any, resampled: pd.DataFrame | None
+) -> _Panel:
+    cost = model.costs_[number]
+    places = (
+        getattr(cost, "places", None)
+        if coordinates is None
+        else labels.rows_for(coordinates, mode.labels).to_numpy()
+    )
+    intervals = None if resampled is None or number == 0 else _intervals(resampled, mode)
+    return _Panel(mode, rolled_up(mode, cost), places, intervals)
+
+
+def _intervals(table: pd.DataFrame, mode: ModeSummary) -> Floats:
+    columns = ["loading", "low", "high"]
+    if lacking := {"component", "mode", "label", *columns, "level", "stability"} - set(table.columns):
+        raise ValueError(f"That is not a bootstrap's table, as it has no column {min(lacking)!r}.")
+    rows = table[table["mode"].astype("str") == mode.mode]
+    codes, distinct = rows["label"].factorize()
+    positions, components = labels.locate(distinct, mode.labels)[codes], rows["component"].to_numpy(int)
+    found = np.full((3, *mode.loadings.shape), np.nan)
+    if ((positions >= 0) & (components < found.shape[2])).all():
+        found[:, positions, components] = rows[columns].to_numpy(float).T
+    if not np.allclose(found[0], mode.loadings, rtol=1e-3, atol=1e-5):
+        raise ValueError(
+            f"The bootstrap's loadings of {mode.mode} are not this model's. Give the model that was "
+            "resampled, and the whole table."
+        )
+    return found[1:]
+
+
+def _unit(read: dict[str, Any] | None) -> str:
+    """Say what the data count, from how their table was read."""
+    if not read or read.get("aggregate") not in (None, "sum", "count"):
+        return "units"
+    return f"units of {read['value']}" if read.get("value") and read.get("aggregate") != "count" else "events"
+
+
+def _components(summary: Summary, alike: Floats, resampled: pd.DataFrame | None) -> Iterator[dict[str, Any]]:
+    rows = summary.modes[0].loadings * summary.sizes
+    members = np.bincount(rows.argmax(axis=1)[rows.any(axis=1)], minlength=len(summary.sizes))
+    stabilities = (
+        {}
+        if resampled is None
+        else resampled["stability"].groupby(resampled["component"].astype(int)).first()
+    )
+    for number, overview in summary.overview().iterrows():
         nearest = int(alike[number].argmax())
         yield {
             "number": number,
-            "title": _title([panel for panel in panels if panel.view.mode != model.modes_[0]]),
-            "count": count,
-            "share": count / counts.sum(),
-            "members": members[number] if len(samples) else None,
+            **overview,
+            "description": summary.description(number) if number in summary.names else None,
+            "members": members[number] if len(rows) else None,
+            "stability": None if resampled is None else float(stabilities[number]),
             "nearest": (nearest, alike[number, nearest]) if alike[number, nearest] >= _ALIKE else None,
-            "panels": panels,
         }
 
 
-def _title(panels: list[_Panel]) -> str:
-    """Name a component after two of its most telling labels, and the peak of a curve if one stands out."""
-    listed = [panel.telling for panel in panels if not panel.view.is_ordered]
-    chosen = [leader for place in zip_longest(*listed) for leader in place if leader][:2]
-    chosen += [panel.telling[0] for panel in panels if panel.view.is_ordered and panel.telling][:1]
-    names = [leader.name.rpartition("|")[2] or leader.name for leader in chosen or panels[0].leaders[:2]]
-    return " · ".join(shortened(name, _TITLE_LENGTH) for name in names)
+def _costs(model: CPEstimator, summary: Summary) -> Iterator[tuple[str, str | None, Any]]:
+    """Yield each mode, its cost in words, and how far that spread an entry. No sample is named."""
+    if not isinstance(model, SWIFT):
+        return
+    for number, (mode, cost, relaxation) in enumerate(
+        zip(summary.modes, model.costs_, model.relaxations_, strict=True)
+    ):
+        spread = None
+        if number and cost and relaxation:
+            spread = spread_by(cost, relaxation, mode, model.factors_[number] @ model.weights_)
+        yield mode.mode, cost and cost.description, spread
 
 
 def _closest_pairs(alike: Any) -> list[tuple[int, int, float]]:
     pairs = [(first, second, alike[first, second]) for first, second in np.argwhere(np.triu(alike) >= _ALIKE)]
-    return sorted(pairs, key=lambda pair: -pair[2])[:_MOST_PAIRS]
+    return sorted(pairs, key=lambda pair: -pair[2])[:5]
 
 
 def _settings(model: CPEstimator) -> Iterator[tuple[str, str, str]]:
@@ -164,35 +235,12 @@ def _settings(model: CPEstimator) -> Iterator[tuple[str, str, str]]:
     if "fixed_modes" in parameters:
         parameters["fixed_modes"] = ", ".join(map(str, parameters["fixed_modes"])) or "none"
     yield from ((name, str(parameters[name]), why) for name, why in _MEANINGS.items() if name in parameters)
-    for mode, cost in zip(model.modes_, getattr(model, "costs_", ()), strict=False):
-        why = "Its labels are not compared." if cost is None else "Which of its labels count as similar."
-        yield f"cost of {mode}", "none" if cost is None else cost.description, why
 
 
 def _as_url(figure: Figure) -> str:
     image = io.BytesIO()
     figure.savefig(image, format="svg", metadata={"Date": None})
     return f"data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}"
-
-
-class _Curve(NamedTuple):
-    """SVG points in a box of 1000 by 100, the height of zero in it, and the value at its top."""
-
-    loadings: str
-    overall: str
-    zero: float
-    peak: float
-
-
-def _curve(view: ModeView, component: int) -> _Curve:
-    positions, *curves = view.curves(component)
-    low, high = min(np.min(curves), 0), np.max(curves)
-    xs = (1000 * (positions - positions[0]) / np.ptp(positions)).tolist()
-    loadings, overall = (
-        " ".join(map("{:.0f},{:.1f}".format, xs, (100 * (high - ys) / (high - low)).tolist()))
-        for ys in curves
-    )
-    return _Curve(loadings, overall, round(100 * high / (high - low), 1), high)
 
 
 def _amount(number: float) -> str:

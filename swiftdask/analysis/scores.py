@@ -3,8 +3,13 @@
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
+from scipy.optimize import linear_sum_assignment
 
-from swiftdask.native.arrays import Floats
+from swiftdask.estimators.base import CPEstimator
+from swiftdask.native.arrays import Array, Floats
+from swiftdask.tensor.base import mode_number
+from swiftdask.tensor.labels import locate
 
 
 def congruences(first: Sequence[Floats], second: Sequence[Floats]) -> Floats:
@@ -15,6 +20,13 @@ def congruences(first: Sequence[Floats], second: Sequence[Floats]) -> Floats:
     cosines = [_unit(ours).T @ _unit(theirs) for ours, theirs in zip(first, second, strict=True)]
     products: Floats = np.prod(cosines, axis=0)
     return products
+
+
+def paired(first: Sequence[Floats], second: Sequence[Floats]) -> tuple[Array, Array, Floats]:
+    """Pair components one to one, for the largest sum of congruences. Return their numbers and those."""
+    scores = congruences(first, second)
+    ours, theirs = linear_sum_assignment(scores, maximize=True)
+    return ours, theirs, np.minimum(scores[ours, theirs], 1)
 
 
 def factor_match_score(first: Sequence[Floats], second: Sequence[Floats]) -> float:
@@ -33,12 +45,46 @@ def factor_match_score(first: Sequence[Floats], second: Sequence[Floats]) -> flo
     >>> factor_match_score([np.eye(2), np.eye(2)], [np.eye(2)[::-1], 3 * np.eye(2)[::-1]])
     1.0
     """
-    from scipy.optimize import linear_sum_assignment
-
-    scores = congruences(first, second)
-    return float(scores[linear_sum_assignment(scores, maximize=True)].mean())
+    return float(paired(first, second)[2].mean())
 
 
 def _unit(factor: Floats) -> Floats:
     lengths = np.linalg.norm(factor, axis=0)
     return factor / np.where(lengths > 0, lengths, 1)
+
+
+def align(a: CPEstimator, b: CPEstimator, *, modes: Sequence[str | int] | None = None) -> pd.DataFrame:
+    """Pair the components of two models, on the labels that both have.
+
+    The models may differ in estimator, rank, samples, labels and periods. A pair's score is the product of
+    the modes' cosines, from 0 to 1, and the pairing is the one with the largest sum of scores.
+
+    Parameters
+    ----------
+    a, b
+        Fitted models.
+    modes
+        The modes to compare. By default, every mode but the samples' in which the models share labels.
+
+    Returns
+    -------
+    DataFrame
+        ``a`` and ``b`` are component numbers, in the order of the first, beside their ``score``. The spare
+        components of the larger model are left out.
+    """
+    factors = [dict(zip(model.modes_, model.calibrated().factors, strict=True)) for model in (a, b)]
+    names = a.modes_[1:] if modes is None else [a.modes_[mode_number(a.modes_, mode)] for mode in modes]
+    ours, theirs = [], []
+    for mode in names:
+        found = locate(a.labels_[mode], b.labels_[mode]) if mode in b.modes_ else np.array([-1])
+        if (found >= 0).any():
+            ours.append(factors[0][mode][found >= 0])
+            theirs.append(factors[1][mode][found[found >= 0]])
+        elif modes is not None:
+            raise ValueError(f"The models share no label of {mode}. Leave it out of modes.")
+    if not ours:
+        raise ValueError(
+            f"The models share no label of {', '.join(names)}, so their components cannot be compared. "
+            "Read both tensors with the same names for their modes."
+        )
+    return pd.DataFrame(dict(zip(["a", "b", "score"], paired(ours, theirs), strict=True)))

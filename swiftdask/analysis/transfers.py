@@ -1,7 +1,8 @@
 """What only a transport model can show: which labels' mass moved to which."""
 
+import logging
 from collections.abc import Sequence
-from functools import partial
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
@@ -11,27 +12,24 @@ from scipy.sparse import csr_array
 from scipy.special import softmax
 
 from swiftdask.cluster.choice import open_runner
-from swiftdask.costs.base import Cost, NeighbourCost
-from swiftdask.cp.calibration import label_totals
-from swiftdask.cp.reconstruction import positions_of
-from swiftdask.estimators.alignment import aligned
+from swiftdask.costs.base import Cost
 from swiftdask.estimators.swift import SWIFT
 from swiftdask.native.arrays import Array, Floats, Indices
-from swiftdask.runners.base import Contribution, Rows, Runner
-from swiftdask.solver.capping import capped
-from swiftdask.tensor.base import Tensor, mode_number
+from swiftdask.runners.base import take_rows
+from swiftdask.tensor.base import mode_number
 from swiftdask.tensor.blocks import FibreBlock
 from swiftdask.tensor.conversion import as_tensor
+from swiftdask.tensor.exposure import Exposure
 from swiftdask.tensor.ordering import renumber
-from swiftdask.tensor.views import edited
 from swiftdask.transport.contraction import Request, TransportWork
 from swiftdask.transport.relaxation import Relaxation
 
+logger = logging.getLogger(__name__)
+
 _SLACK = 1e-10
-_MOVES_AT_ONCE = 2**20
+_MOVES_AT_ONCE = 2**19
 # Every move takes some mass. Without a floor, as a share of its target's, a long mode would give I² of them.
 _LEAST_SHARE = 1e-4
-_MOVE = np.dtype([("source", np.int32), ("target", np.int32), ("mass", np.float64), ("cost", np.float64)])
 
 
 def transfers(
@@ -47,7 +45,7 @@ def transfers(
     model
         A fitted `SWIFT`.
     X
-        Samples: those that were fitted, or new ones.
+        Samples: those that were fitted, or new ones. Each gets the row that `transform` gives it.
     mode
         A mode that has a cost, other than the samples'.
     sample
@@ -58,19 +56,20 @@ def transfers(
     Returns
     -------
     DataFrame
-        ``source`` is the model's label and ``target`` the data's. ``mass`` is in the data's units, ``share``
+        ``source`` is the model's label and ``target`` the data's, which may be an unseen one.
+        ``mass`` is in the data's units, ``share``
         is its part of the target's mass, and ``cost`` is that of the move. Mass that stayed on its label is
         not listed, and a move of under a ten-thousandth of a target's mass may be left out.
     """
     if not isinstance(model, SWIFT):
         raise ValueError(f"Only SWIFT moves mass between labels, and this model is a {type(model).__name__}.")
-    rank = len(model._model.weights)
+    rank = len(model.cp_.weights)
     number = mode_number(model.modes_, mode)
     cost = model.costs_[number]
     if number == 0 or cost is None:
         choices = [name for name, c in zip(model.modes_[1:], model.costs_[1:], strict=True) if c is not None]
         raise ValueError(f"mode must have a cost and not be the samples', as these do: {choices}.")
-    if isinstance(cost, NeighbourCost) and cost.neighbours.shape[1] == 1:
+    if cost.form.reach == 1:
         raise ValueError(
             f"No mass can move along {mode!r}, as its cost is the identity. Fit with a cost that relates its "
             f"labels, such as costs={{{mode!r}: 'cosine'}}."
@@ -78,128 +77,125 @@ def transfers(
     if component is not None and component not in range(rank):
         raise ValueError(f"component must be from 0 to {rank - 1}, not {component!r}.")
 
+    tensor = as_tensor(X)
+    if sample is not None:
+        tensor = tensor.sel(
+            **{model.modes_[0] if model.modes_[0] in tensor.modes else tensor.modes[0]: [sample]}
+        )
     with open_runner(None, model.n_jobs) as runner:
-        tensor = aligned(as_tensor(X), model, 0, runner)
-        if sample is not None:
-            tensor = _one_sample(tensor, sample, runner)
-        factors = [_sample_rows(model, tensor, runner), *model.factors_[1:]]
-        work = _TransferWork(number, cost, model._relaxation, component)
-        gathered = runner.sweep(work, capped(tensor, model.cap_, runner).blocks(number))(factors, None)
+        matched = model.match(tensor, runner)
+        tensor, cost, relaxation = matched.tensor, matched.costs[number], model.relaxations_[number]
+        assert cost is not None
+        assert relaxation is not None
+        logger.info("Solving the plans of %s nonzeros along %s", f"{tensor.nnz:,}", model.modes_[number])
+        factors = [model.project(matched, runner), *matched.model.factors[1:]]
+        transport = TransportWork(
+            [cost if m == number else None for m in range(tensor.ndim)], model.relaxations_
+        )
+        chosen = slice(None) if component is None else slice(component, component + 1)
+        plans = _Plans(transport, cost, relaxation, tensor.exposure, factors, chosen)
+        blocks = tensor.blocks(number)
+        masses, received = runner.fold(plans.moves, blocks, _added) if blocks else plans.no_moves()
 
-    moves = pd.DataFrame(_added_up(gathered.wholes))
-    moves = moves.sort_values("mass", ascending=False, kind="stable", ignore_index=True)
-    received = gathered.sums.get(number, np.zeros((cost.size, 1)))[:, 0]
-    moves.insert(3, "share", moves["mass"] / received[moves["target"]])
-    labels = model.labels_[model.modes_[number]]
-    return moves.assign(source=labels[moves["source"]], target=labels[moves["target"]])
-
-
-def _sample_rows(model: SWIFT, tensor: Tensor, runner: Runner) -> Floats:
-    """Return the fit's own rows if the tensor is the one that was fitted, and else project it."""
-    is_fitted = tensor.nnz == model.nnz_ and all(
-        ours.shape == theirs.shape and np.allclose(ours, theirs, rtol=1e-9, atol=0)
-        for ours, theirs in zip(label_totals(tensor, runner), model.totals_, strict=True)
-    )
-    return model._model.weighted_factors()[0] if is_fitted else model._project(tensor, 0, runner)
-
-
-def _one_sample(tensor: Tensor, sample: Any, runner: Runner) -> Tensor:
-    name = tensor.modes[0]
-    position = positions_of(pd.Series([sample]), tensor.labels, name)
-    labels = {**tensor.labels, name: tensor.labels[name][position]}
-    return edited(tensor, partial(_entries_of, position[0]), labels, runner)
+    targets, places = (masses := masses.tocoo()).coords
+    sources, costs = np.empty(masses.nnz, np.int32), np.empty(masses.nnz)
+    cuts = np.searchsorted(targets, np.arange(0, cost.n_columns, plans.entries_at_once))
+    for run in map(slice, cuts, [*cuts[1:], masses.nnz]):
+        distinct, rows = np.unique(targets[run], return_inverse=True)
+        sources[run], costs[run] = (each[rows, places[run]] for each in _moves_into(cost, distinct))
+    shares = masses.data / received[targets]
+    order = np.flatnonzero(shares > _LEAST_SHARE)
+    order = order[np.argsort(-masses.data[order], kind="stable")]
+    labels = tensor.labels[tensor.modes[number]]
+    found = {"source": labels[sources[order]], "target": labels[targets[order]]}
+    found |= {"mass": masses.data[order], "share": shares[order], "cost": costs[order]}
+    return pd.DataFrame(found, copy=False)
 
 
-def _entries_of(sample: int, columns: Indices, values: Floats) -> tuple[Indices, Floats]:
-    chosen = columns[0] == sample
-    columns[0] = 0
-    return columns[:, chosen], values[chosen]
+def _moves_into(cost: Cost, targets: Indices) -> tuple[Array, Floats]:
+    """Return the sources that each target can reach, and their costs: both (targets, reach)."""
+    if cost.graph is not None:
+        return cost.graph.neighbours[targets], cost.graph.costs[targets]
+    costs = cost.columns(targets)
+    return np.broadcast_to(np.arange(cost.size), costs.shape), costs
 
 
-class _TransferWork:
-    """Solves a block's fibres. It sums the mass that each target receives, and returns the moves whole."""
+def _added(first: tuple[csr_array, Floats], second: tuple[csr_array, Floats]) -> tuple[csr_array, Floats]:
+    return first[0] + second[0], first[1] + second[1]
 
-    def __init__(self, mode: int, cost: Cost, relaxation: Relaxation, component: int | None) -> None:
-        self._transport = TransportWork([*[None] * mode, cost], [*[None] * mode, relaxation])
-        self._cost, self._relaxation = cost, relaxation
-        self._components = slice(None) if component is None else slice(component, component + 1)
 
-    def rows(self, block: FibreBlock) -> Rows:
-        return self._transport.rows(block)
+@dataclass(frozen=True)
+class _Plans:
+    """Adds up the optimal plans of fibres, a few at a time, so that memory follows the sum alone."""
 
-    def __call__(
-        self, block: FibreBlock, rows: Rows, factors: Sequence[Floats], settings: None, state: Array | None
-    ) -> Contribution:
-        if block.nnz == 0:
-            return Contribution({}, np.zeros(()))
-        log_v = self._transport(block, rows, factors, Request(_SLACK), None).state
-        assert log_v is not None
-        cells, indices = rows[block.mode], block.column(block.mode)
-        received, moves = np.zeros((len(cells), 1)), []
-        for first, last in pairwise(self._cuts(block)):
-            entries = slice(block.offsets[first], block.offsets[last])
-            targets, columns = renumber(indices[entries])
-            sources, costs = self._moves_into(targets)
-            keys = zip(block.other_modes, block.keys[first:last].T, strict=True)
-            terms = np.prod([factors[mode][key] for mode, key in keys], axis=0)
-            fibres = np.repeat(np.arange(last - first), np.diff(block.offsets[first : last + 1]))
-            reach = np.searchsorted(cells, sources)[columns] if self._is_graph else np.arange(len(cells))
-            slots = fibres[:, None] * len(cells) + reach
-            shares = self._shares(terms, factors[block.mode], slots, costs[columns], log_v[entries])
-
-            masses = csr_array((block.values[entries], (columns, np.arange(len(columns))))) @ shares
-            totals = masses.sum(axis=1, keepdims=True)
-            received[np.searchsorted(cells, targets)] += totals
-            listed = np.nonzero((masses > _LEAST_SHARE * totals) & (sources != targets[:, None]))
-            found = sources[listed], targets[listed[0]], masses[listed], costs[listed]
-            moves.append(np.rec.fromarrays(found, dtype=_MOVE))
-        return Contribution({block.mode: received}, np.zeros(()), whole=_added_up(moves))
+    transport: TransportWork
+    cost: Cost
+    relaxation: Relaxation
+    exposure: Exposure | None
+    factors: Sequence[Floats]
+    components: slice
 
     @property
-    def _is_graph(self) -> bool:
-        return isinstance(self._cost, NeighbourCost)
+    def entries_at_once(self) -> int:
+        return max(_MOVES_AT_ONCE // self.cost.form.reach, 1)
 
-    def _cuts(self, block: FibreBlock) -> Array:
-        """Return the fibres at which to cut the block, so that each run has a bounded number of moves."""
-        width = self._moves_into(block.rows[block.mode][:1])[0].size
-        ends = np.arange(0, block.nnz, max(_MOVES_AT_ONCE // width, 1))
-        return np.unique([*np.searchsorted(block.offsets, ends), block.n_fibres])
+    def no_moves(self) -> tuple[csr_array, Floats]:
+        return csr_array((self.cost.n_columns, self.cost.form.reach)), np.zeros(self.cost.n_columns)
 
-    def _moves_into(self, targets: Indices) -> tuple[Array, Floats]:
-        """Return the sources that each target can reach, and their costs: both (targets, reach)."""
-        if isinstance(self._cost, NeighbourCost):
-            return self._cost.neighbours[targets], self._cost.costs[targets]
-        costs = self._cost.columns(targets)
-        return np.broadcast_to(np.arange(self._cost.size), costs.shape), costs
+    def moves(self, block: FibreBlock) -> tuple[csr_array, Floats]:
+        """Return the (targets, reach) masses that moved, and all that each target received."""
+        moved, received = self.no_moves()
+        if block.nnz == 0:
+            return moved, received
+        rows, indices = self.transport.rows(block), block.column(block.mode)
+        log_v = self.transport(block, rows, take_rows(self.factors, rows), Request(_SLACK), None).state
+        assert log_v is not None
+        starts = np.searchsorted(block.offsets, np.arange(0, block.nnz, self.entries_at_once))
+        for first, last in pairwise(np.unique([*starts, block.n_fibres])):
+            entries = slice(block.offsets[first], block.offsets[last])
+            targets, columns = renumber(indices[entries])
+            sources, costs = _moves_into(self.cost, targets)
+            shares = self._shares(block, slice(first, last), sources[columns], costs[columns], log_v[entries])
 
-    def _shares(self, terms: Floats, own: Floats, slots: Array, costs: Floats, log_v: Array) -> Floats:
-        """Return the share of each entry that comes from the chosen components by each of its moves.
+            masses = csr_array((block.values[entries], (columns, np.arange(len(columns))))) @ shares
+            totals = masses.sum(axis=1)
+            received[targets] += totals
+            listed = np.nonzero((masses > _LEAST_SHARE * totals[:, None]) & (sources != targets[:, None]))
+            moved += csr_array((masses[listed], (targets[listed[0]], listed[1])), moved.shape)
+        return moved, received
 
-        `terms` are the fibres' weights on the components, and `own` is their mode's factor. A move's slot
-        numbers its fibre and its source together.
-        """
-        chosen = self._components
-        if self._is_graph:
-            distinct, slots = np.unique(slots, return_inverse=True)
-            parts = terms[distinct // len(own)] * own[distinct % len(own)]
-            supply, wanted = parts.sum(axis=1), parts[:, chosen].sum(axis=1)
-        else:
+    def _shares(
+        self, block: FibreBlock, fibres: slice, sources: Array, costs: Floats, log_v: Array
+    ) -> Floats:
+        """Return the share of each entry of some fibres that the chosen components supply by each move."""
+        chosen, own = self.components, self.factors[block.mode][: self.cost.size]
+        keys = {m: block.rows[m][key] for m, key in zip(block.other_modes, block.keys[fibres].T, strict=True)}
+        terms = np.prod([self.factors[mode][key] for mode, key in keys.items()], axis=0)
+        # A slot numbers a fibre and a source together.
+        owners = np.repeat(np.arange(len(terms)), np.diff(block.offsets[fibres.start : fibres.stop + 1]))
+        slots = owners[:, None] * len(own) + sources
+        if self.cost.graph is None:
+            cells = np.arange(len(terms) * len(own))
             supply, wanted = (terms @ own.T).ravel(), (terms[:, chosen] @ own[:, chosen].T).ravel()
+        else:
+            cells, slots = np.unique(slots, return_inverse=True)
+            parts = terms[cells // len(own)] * own[cells % len(own)]
+            supply, wanted = parts.sum(axis=1), parts[:, chosen].sum(axis=1)
         supply = np.maximum(supply, np.finfo(float).tiny)
+        log_a = np.log(supply)
+        if self.exposure is not None:
+            where = {mode: key[cells // len(own)] for mode, key in keys.items()} | {
+                block.mode: cells % len(own)
+            }
+            with np.errstate(divide="ignore"):
+                log_a += np.log(self.exposure.at([where[mode] for mode in sorted(where)]))
 
-        # The plan is u K v, with u = (supply / Kv)^(1 − q). Its columns need no v once they are normalised.
-        log_kernel = -self._relaxation.rho * costs
+        # The plan is u K v, with u = (a / Kv)^(1 − q). Its columns need no v once they are normalised.
+        log_kernel = -self.relaxation.rho * costs
         logits = (log_kernel + log_v[:, None]).ravel()
         peaks = np.full(len(supply), -np.inf)
         np.maximum.at(peaks, slots.ravel(), logits)
         log_kv = peaks + np.log(np.bincount(slots.ravel(), np.exp(logits - peaks[slots.ravel()])))
-        log_u = (1 - self._relaxation.q) * (np.log(supply) - log_kv)
+        log_u = (1 - self.relaxation.q) * (log_a - log_kv)
         shares: Floats = softmax(log_u[slots] + log_kernel, axis=1) * (wanted / supply)[slots]
         return shares
-
-
-def _added_up(moves: Sequence[Array]) -> Array:
-    """Merge the records of each move."""
-    table = pd.DataFrame(np.concatenate([np.empty(0, _MOVE), *moves]))
-    merged = table.groupby(["source", "target"], as_index=False).agg({"mass": "sum", "cost": "first"})
-    return np.asarray(merged.to_records(index=False), _MOVE)

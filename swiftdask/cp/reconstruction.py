@@ -24,7 +24,7 @@ def reconstruct(model: CPModel, labels: Mapping[str, pd.Index], at: Any) -> Floa
             )
         shape = tuple(len(index) for index in labels.values())
         _require_labels(labels, next(iter(labels)))
-        return _values(model, dict(enumerate(checked_columns(at, tuple(labels), shape))))
+        return values_at(model, dict(enumerate(checked_columns(at, tuple(labels), shape))))
     if isinstance(at, Mapping):
         if unknown := [name for name in at if name not in labels]:
             raise ValueError(f"There is no mode {unknown[0]!r}. The modes are {', '.join(labels)}.")
@@ -34,7 +34,7 @@ def reconstruct(model: CPModel, labels: Mapping[str, pd.Index], at: Any) -> Floa
     }
     if not columns:
         raise ValueError(f"The table needs a column for one or more of the modes: {', '.join(labels)}.")
-    return pd.Series(_values(model, columns), at.index, name="expected")
+    return pd.Series(values_at(model, columns), at.index, name="expected")
 
 
 def positions_of(sought: pd.Series, labels: Mapping[str, pd.Index], mode: str) -> Array:
@@ -56,7 +56,7 @@ def _require_labels(labels: Mapping[str, pd.Index], mode: str) -> None:
         raise ValueError(f"The model was saved without its samples. Give a table with no column for {mode}.")
 
 
-def _values(model: CPModel, columns: Mapping[int, Array]) -> Floats:
+def values_at(model: CPModel, columns: Mapping[int, Array]) -> Floats:
     """Sum over the modes that have no column."""
     summed = [f.sum(axis=0) for mode, f in enumerate(model.factors) if mode not in columns and len(f)]
     weights = model.weights * np.prod(summed, axis=0)

@@ -24,10 +24,8 @@ _LEAST_NONZEROS, _LEAST_SHARE = 10, 0.02
 _TELLING_LIFT = 1.2
 _MOST_POINTS = 400
 # Numbers are as often identifiers, so they have an order only under a name like these.
-_QUANTITY = re.compile(
-    r"(?<![a-z])(minute|hour|(week)?day|date|week|month|quarter|year|decade|time|age)s?(?![a-z]|_?id)"
-    r"|^dayof|^weekof"
-)
+_TIME = r"(minute|hour|(week)?day|date|week|month|quarter|year|decade|time)s?|(day|week)of[a-z]+"
+_QUANTITY = rf"(?<![a-z])({_TIME}|ages?)(?![a-z]|_?id)"
 _DATE = r"\d{4}-\d\d(-\d\d([T ].*)?)?|\d\d?[./-]\d\d?[./-]\d{4}|\d\d?:\d\d(:\d\d)?"
 
 
@@ -120,7 +118,7 @@ class ModeSummary:
         loadings = self.loadings[:, component]
         largest, enough = loadings.max(), _LEAST_NONZEROS / max(self.nonzeros[component], 1)
         # In a very small component, the largest labels are all the support that there is.
-        return np.flatnonzero(loadings >= np.clip(enough, _LEAST_SHARE * largest, largest / 2))
+        return np.flatnonzero(loadings >= np.clip(enough, _LEAST_SHARE * largest, largest / 4))
 
     def _described(self, chosen: Array, component: int) -> list[Leader]:
         text = self.labels[chosen].astype("str"), self.text(chosen)
@@ -140,11 +138,14 @@ class Summary:
         Every mode in order. That of the samples has no rows if the model came without them.
     names
         The names that users gave, by component.
+    has_rates
+        Whether an exposure makes the loadings rates: shares of what would be seen in all cells.
     """
 
     sizes: Floats
     modes: tuple[ModeSummary, ...]
     names: Mapping[int, str]
+    has_rates: bool = False
 
     @property
     def shares(self) -> Floats:
@@ -244,7 +245,18 @@ def summarize(
         modes.append(
             ModeSummary(mode, index[: len(factor)], factor, factor @ shares, nnz * shares, is_ordered)
         )
-    return Summary(sizes, tuple(modes), dict(names or {}))
+    return Summary(sizes, tuple(modes), dict(names or {}), not np.allclose(sizes, model.weights, atol=0))
+
+
+def is_time(mode: str, labels: pd.Index) -> bool:
+    """Say whether labels are plainly points in time: dates, or rising numbers under a name such as week."""
+    if isinstance(labels, pd.DatetimeIndex | pd.PeriodIndex | pd.TimedeltaIndex):
+        return bool(labels.is_monotonic_increasing)
+    text = labels[:: 1 + len(labels) // _MOST_POINTS].astype("str")
+    spelt = [*calendar.day_name, *calendar.day_abbr, *calendar.month_name[1:], *calendar.month_abbr[1:]]
+    if text.str.fullmatch(_DATE).all() or text.str.capitalize().isin(spelt).all():
+        return True
+    return bool(re.fullmatch(_TIME, mode.lower().rpartition(":")[2]) and _are_rising(labels))
 
 
 def shortened(text: str, length: int) -> str:
@@ -270,23 +282,10 @@ def _largest(values: Floats, count: int) -> Array:
 
 
 def _has_order(mode: str, labels: pd.Index, is_on_line: bool) -> bool:
-    if isinstance(labels, pd.DatetimeIndex | pd.PeriodIndex | pd.TimedeltaIndex):
-        return bool(labels.is_monotonic_increasing)
-    if getattr(labels, "ordered", False):
+    if getattr(labels, "ordered", False) or is_time(mode, labels):
         return True
-    some = labels[:: 1 + len(labels) // _MOST_POINTS]
-    text = some.astype("str")
-    spelt = [*calendar.day_name, *calendar.day_abbr, *calendar.month_name[1:], *calendar.month_abbr[1:]]
-    if text.str.fullmatch(_DATE).all() or text.str.capitalize().isin(spelt).all():
-        return True
-    return bool(as_numbers(some).is_monotonic_increasing and (is_on_line or _QUANTITY.search(mode.lower())))
+    return bool((is_on_line or re.search(_QUANTITY, mode.lower())) and _are_rising(labels))
 
 
-def model_html(model):  # type: ignore[no-untyped-def]
-    """Until the estimators call `Summary.html`."""
-    return summarize(model.calibrated(), model.labels_, model.nnz_).html(type(model).__name__)
-
-
-def leading(loadings: Floats, top: int) -> Array:
-    """Until the views use `ModeSummary`."""
-    return _largest(loadings, top)
+def _are_rising(labels: pd.Index) -> bool:
+    return bool(as_numbers(labels[:: 1 + len(labels) // _MOST_POINTS]).is_monotonic_increasing)

@@ -6,8 +6,9 @@ from sklearn.base import clone
 
 import swiftdask as sd
 from swiftdask.analysis import classifiers
-from swiftdask.analysis.comparison import MODELS, summarise
-from swiftdask.analysis.outcomes import Outcomes
+from swiftdask.analysis.comparison import MODELS, tabulated
+from swiftdask.analysis.outcomes import Outcomes, time_ranks
+from tests.fixtures.exposures import random_exposure
 
 QUICK = {"ranks": [3], "folds": 3, "n_jobs": 1}
 
@@ -63,7 +64,7 @@ def test_intervals_are_paired_by_fold_rank_and_noise():
         for key, values in scores.items()
         for fold in range(5)
     ]
-    table = summarise(
+    table = tabulated(
         pd.DataFrame(rows, columns=["model", "rank", "noise", "fold", "score"]).astype({"rank": "Int64"})
     )
     np.testing.assert_allclose(table["difference"], [0, 0, 0.02, -0.05] * 2, atol=1e-12)
@@ -136,3 +137,33 @@ def test_noise_fills_empty_cells_evenly_with_uniform_counts(cohort):
     assert np.count_nonzero(added[:45]) == pytest.approx(np.count_nonzero(added[45:]), rel=0.2)
     vast = sd.SparseTensor([[0, 0, 0, 0], [5, 5, 5, 5]], [1, 1], [10**6] * 4)
     assert sd.with_noise(vast, 1).nnz == 4
+
+
+def test_a_split_by_time_trains_only_on_the_past_and_tests_no_group_that_it_has_seen():
+    rng, labels = np.random.default_rng(0), pd.RangeIndex(300)
+    dates = pd.Series(pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(90, size=300), "D"))
+    outcomes = Outcomes.of(np.arange(300) % 2, rng.integers(1000, size=300), labels)
+    splits = outcomes.splits_in_time(3, time_ranks(dates.astype("str"), labels, outcomes.samples))
+    assert len(splits) == 3
+    for train, validation, test in splits:
+        assert dates[train].max() < dates[validation].min() <= dates[validation].max() < dates[test].min()
+        assert not set(outcomes.groups[test]) & set(outcomes.groups[np.r_[train, validation]])
+    with pytest.raises(ValueError, match="period 1 has no new sample"):
+        outcomes.splits_in_time(3, np.arange(300) % 2)
+
+
+def test_a_relation_that_turns_over_time_fails_only_a_split_by_time():
+    times, kinds = np.arange(200), np.arange(200) % 2
+    counts, y = np.eye(2)[kinds], kinds ^ (times >= 160)
+    options = {"models": ["marginals"], "folds": 3, "metric": "accuracy", "n_jobs": 1}
+    assert sd.compare(counts, y, times=times, **options).scores["score"].tolist() == [1, 1, 0]
+    assert sd.compare(counts, y, **options).scores["score"].min() > 0.7
+
+
+def test_noise_in_a_store_spares_unobserved_cells(tmp_path):
+    exposure, dense = random_exposure("spans", (20, 6, 8), np.random.default_rng(0))
+    counts = np.random.default_rng(1).poisson(0.3 * dense)
+    X = sd.SparseTensor(np.argwhere(counts), counts[counts > 0], counts.shape, exposure=exposure)
+    noisy = sd.with_noise(sd.write_tensor(X, tmp_path / "X.zarr"), 1)
+    assert noisy.nnz > X.nnz
+    assert noisy.exposure.at(noisy.coords.T).all()

@@ -4,7 +4,9 @@ import swiftdask as sd
 
 
 def test_components_are_drawn_with_their_names_as_plain_text(clinic_model):
-    loadings = clinic_model.factor("drug")[2].nlargest(2)
+    loadings = (
+        clinic_model.components(2).query("component == 2 and mode == 'drug'").set_index("label")["loading"]
+    )
     broken_mathtext = r"$5 \nope{ $"
     names = {"drug": {loadings.index[0]: broken_mathtext}}
     figure = sd.plot_components(clinic_model, [2], top=2, names=names)
@@ -12,14 +14,16 @@ def test_components_are_drawn_with_their_names_as_plain_text(clinic_model):
     bars, curve = figure.axes
     assert [label.get_text() for label in bars.get_yticklabels()] == [broken_mathtext, loadings.index[1]]
     assert [bar.get_width() for bar in bars.patches] == pytest.approx(loadings.tolist())
-    assert curve.lines[0].get_ydata() == pytest.approx(clinic_model.factors_[2][:, 2])
+    assert curve.lines[0].get_ydata() == pytest.approx(clinic_model.calibrated().factors[2][:, 2])
 
 
 def test_the_plots_of_the_fit_show_its_numbers(clinic, clinic_model):
     heights = [bar.get_height() for bar in sd.plot_weights(clinic_model).axes[0].patches]
     assert heights == pytest.approx(clinic_model.calibrated().weights / clinic.sum())
     assert sd.plot_convergence(clinic_model).axes[0].lines[0].get_ydata()[-1] == clinic_model.objective_
-    first, second = ([factor[:, [component]] for factor in clinic_model.factors_[1:]] for component in (0, 1))
+    first, second = (
+        [factor[:, [component]] for factor in clinic_model.calibrated().factors[1:]] for component in (0, 1)
+    )
     image = sd.plot_similarity(clinic_model).axes[0].images[0].get_array()
     assert image[0, 1] == pytest.approx(sd.factor_match_score(first, second))
 

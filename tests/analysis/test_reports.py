@@ -58,11 +58,11 @@ def test_a_browser_shows_the_whole_report_with_labels_as_text(clinic_model, tmp_
 
 def test_the_report_gives_counts_lifts_and_settings(clinic, clinic_model):
     page = sd.report(clinic_model)
-    loadings = clinic_model.factors_[1][:, 0]
+    loadings = clinic_model.calibrated().factors[1][:, 0]
     lift = loadings.max() / (clinic.to_dense()[:, loadings.argmax()].sum() / clinic.sum())
     assert re.search(rf"{loadings.max():.1%}</td>\s*<td[^>]*>×{lift:.1f}<", page)
-    assert f"about {clinic_model.calibrated().weights[0]:,.0f}." in page
-    assert "<td>lam</td><td>(1.0, 10.0)</td>" in page
+    assert f"about {clinic_model.calibrated().weights[0]:,.0f} units." in page
+    assert "<td>lam</td><td>(1.0, 100.0)</td>" in page
     assert clinic_model.costs_[1].description in page
     assert "still improving" not in page
     assert "secret" not in page
@@ -113,5 +113,5 @@ def test_a_component_is_titled_by_what_sets_it_apart_and_not_by_what_is_everywhe
     tensor = labelled(counts, patient=np.arange(10), drug=["saline", "insulin", "heparin"])
     start = [np.kron(np.eye(2), np.ones((5, 1))), counts[::5].T]
     page = sd.report(sd.CPAPR(2, init=start, max_iter=0).fit(tensor), top=1)
-    assert re.findall(r"</span> (\w+)</h3>", page) == ["insulin", "heparin"]
-    assert re.search(r"Also distinctive:\s*<bdi>heparin</bdi> \(×2.7\)\.", page)
+    assert re.findall(r"</span> drug: (\w+)</h3>", page) == ["insulin", "heparin"]
+    assert re.search(r"Also distinctive:\s*<bdi>heparin</bdi> \(33.3%, ×2.7\)\.", page)

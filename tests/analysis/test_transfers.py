@@ -13,7 +13,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceW
 
 def dense_transfers(model, data, mode, component):
     """Add up every fibre's plan, with its columns scaled to the data."""
-    factors = [model.factors_[0] * model.weights_, *model.factors_[1:]]
+    factors = [model.transform(data), *model.factors_[1:]]
     whole = reference.reconstruct(factors)
     part = whole if component is None else reference.reconstruct([f[:, [component]] for f in factors])
     cost = model.costs_[mode].to_dense()
@@ -64,6 +64,11 @@ def test_one_sample_of_a_store_needs_no_samples_in_the_model(
     found = sd.transfers(clinic_model_without_samples, clinic_store, "week", sample="secret-05")
     assert len(found) > 20
     pd.testing.assert_frame_equal(found, sd.transfers(clinic_model, clinic[5], "week"))
+
+
+def test_samples_may_come_in_any_order(clinic, clinic_model):
+    ours, theirs = (sd.transfers(clinic_model, X, "drug") for X in (clinic, clinic[::-1]))
+    pd.testing.assert_frame_equal(ours.head(20), theirs.head(20), rtol=1e-3)
 
 
 def test_a_sample_without_data_has_no_transfers(clinic, clinic_model):

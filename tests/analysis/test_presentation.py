@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import swiftdask as sd
-from swiftdask.analysis.views import ModeView, mode_views
+from swiftdask.analysis.presentation import presented
 from tests.fixtures.clinic import labelled
 
 DRUGS = [f"drug {letter}" for letter in "cab"]
@@ -12,7 +12,7 @@ DRUGS = [f"drug {letter}" for letter in "cab"]
 def view_of(mode, labels, estimator=None):
     tensor = labelled(np.ones((2, len(labels))), sample=["a", "b"], **{mode: labels})
     model = (estimator or sd.CPAPR()).set_params(rank=1, max_iter=0).fit(tensor)
-    return mode_views(model, None, (), show_samples=False)[0]
+    return model.summary().modes[1]
 
 
 @pytest.mark.parametrize(
@@ -40,19 +40,25 @@ def test_a_cost_along_a_track_gives_an_order(cost):
 
 
 def test_a_long_curve_is_averaged():
-    positions, loadings, overall = view_of("hour", np.arange(1001)).curves(0)
-    assert len(positions) <= 240
-    assert positions[-1] == 1000
-    assert overall == pytest.approx(1 / 1001)
-    assert loadings.mean() == pytest.approx(1 / 1001, rel=0.05)
+    positions, heights = view_of("hour", np.arange(1000)).curve(np.arange(1000.0))
+    assert len(positions) <= 400
+    assert positions[-1] == 999
+    assert heights == pytest.approx(positions)
 
 
-def test_lift_is_the_loading_over_the_share_of_all_the_data(clinic, clinic_model):
-    shares = pd.Series(clinic.to_dense().sum(axis=(0, 2)) / clinic.sum(), clinic.labels["drug"])
-    loadings = clinic_model.factor("drug")[1].nlargest(3)
-    leaders = mode_views(clinic_model, None, (), show_samples=False)[0].leaders(1, top=3)
-    assert [leader.label for leader in leaders] == loadings.index.tolist()
-    assert [leader.lift for leader in leaders] == pytest.approx((loadings / shares[loadings.index]).tolist())
+@pytest.mark.parametrize(
+    ("mode", "labels", "is_shown"),
+    [
+        ("when", pd.date_range("2024-01-01", periods=3), True),
+        ("year", [2001, 2002, 2003], True),
+        ("patient_day", [1, 2, 3], False),
+        ("age", [1, 2, 3], False),
+        ("patient", pd.CategoricalIndex(["a", "b", "c"], ordered=True), False),
+    ],
+)
+def test_the_first_mode_is_shown_unasked_only_if_it_is_time(mode, labels, is_shown):
+    model = sd.CPAPR(1, max_iter=0).fit(labelled(np.ones((3, 3)), **{mode: labels}, drug=DRUGS))
+    assert (0 in presented(model, None, [mode], show_samples=False)[1]) == is_shown
 
 
 @pytest.mark.parametrize(
@@ -66,7 +72,7 @@ def test_lift_is_the_loading_over_the_share_of_all_the_data(clinic, clinic_model
     ],
 )
 def test_names_are_matched_by_label_and_may_be_partial(clinic_model, names):
-    view = mode_views(clinic_model, {"drug": names}, (), show_samples=False)[0]
+    view = presented(clinic_model, {"drug": names}, (), show_samples=False)[1][1]
     assert view.names.dropna().to_dict() == {0: "A", 2: "C"}
 
 
@@ -80,10 +86,4 @@ def test_names_are_matched_by_label_and_may_be_partial(clinic_model, names):
 )
 def test_names_that_fit_nothing_are_refused(clinic_model, names, message):
     with pytest.raises(ValueError, match=message):
-        mode_views(clinic_model, names, (), show_samples=False)
-
-
-def test_a_label_with_next_to_no_data_sets_no_component_apart():
-    factor = np.array([[0.5], [0.4999], [0.0001]])
-    view = ModeView("drug", pd.Index(DRUGS), None, factor, np.array([0.5, 0.49999, 0.00001]), False)
-    assert view.telling(0, top=3) == []
+        presented(clinic_model, names, (), show_samples=False)

@@ -1,0 +1,210 @@
+"""How sure a model's components are: the bootstrap."""
+
+import logging
+from dataclasses import dataclass
+from functools import partial
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
+from sklearn.base import clone
+
+from swiftdask.analysis.outcomes import by_sample, group_numbers
+from swiftdask.analysis.residuals import quantum
+from swiftdask.analysis.scores import paired
+from swiftdask.analysis.selection import STABLE, side_by_side
+from swiftdask.cp.summary import ModeSummary
+from swiftdask.estimators.base import CPEstimator
+from swiftdask.native.arrays import Array, Floats
+from swiftdask.tensor.conversion import as_tensor
+from swiftdask.tensor.labels import listing
+from swiftdask.tensor.sparse_tensor import SparseTensor, in_memory
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class Bootstrap:
+    """What `bootstrap` found.
+
+    Attributes
+    ----------
+    stability
+        By component, from 0 to 1: its mean congruence with its partners in the refits.
+    intervals
+        A row for each ``component``, ``mode`` and ``label``, with the model's ``loading`` and the ``low``
+        and ``high`` ends of its interval. The samples' mode has none.
+    level
+        The chance with which an interval should cover the true loading.
+    consensus
+        A fitted estimator whose components are the medians of the refits', under the same numbers and names.
+    titles
+        The components' titles.
+    """
+
+    stability: pd.Series
+    intervals: pd.DataFrame
+    level: float
+    consensus: CPEstimator
+    titles: tuple[str, ...]
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """The `intervals` with labels as text, ``level`` and ``stability``: a table to save for `report`."""
+        stability = self.stability.to_numpy()[self.intervals["component"]]
+        labels = self.intervals.groupby("mode")["label"].transform(
+            lambda part: part.infer_objects().astype("str")
+        )
+        return self.intervals.assign(label=labels.astype("str"), level=self.level, stability=stability)
+
+    def __repr__(self) -> str:
+        rows = [
+            f"{component:>3}  {stability:9.2f}{' ' if stability >= STABLE else '?'} {title}"
+            for component, (stability, title) in enumerate(zip(self.stability, self.titles, strict=True))
+        ]
+        stable = (
+            f"{(self.stability >= STABLE).sum()} of {len(rows)} components are stable, at {STABLE} or more."
+        )
+        return "\n".join(["  #  stability  component", *rows, "", stable])
+
+
+def bootstrap(
+    model: CPEstimator,
+    X: Any,
+    n: int = 20,
+    groups: Any = None,
+    *,
+    y: Any = None,
+    level: float = 0.95,
+    random_state: int | None = 0,
+    client: Any = None,
+) -> Bootstrap:
+    """Refit a model on samples drawn with replacement, and see how much each component changes.
+
+    Each refit has the model's settings and costs, and a start of its own, so a component that was an accident
+    of the start is unstable too.
+
+    Parameters
+    ----------
+    model, X
+        A fitted estimator, and the tensor that it was fitted on. One in a store is loaded into memory.
+    n
+        The number of refits.
+    groups
+        Each sample's group, such as the person of a hospital stay. Whole groups are then drawn. A Series is
+        joined by the samples' labels, and anything else is taken in order.
+    y
+        The samples' outcomes, for an estimator that needs them.
+    level
+        The chance with which an interval should cover the true loading.
+    random_state
+        The seed of the draws and of the starts.
+    client
+        The Dask client on which to run the refits side by side. By default the current one, or else the
+        estimator's `n_jobs` threads.
+    """
+    if not isinstance(n, Integral) or n < 2:
+        raise ValueError(f"n must be at least 2, as the refits are compared, not {n!r}.")
+    if not (isinstance(level, Real) and 0 < level < 1):
+        raise ValueError(f"level must be a chance between 0 and 1, such as 0.95, not {level!r}.")
+    summary, tensor = model.summary(), _checked_tensor(model, in_memory(as_tensor(X)))
+    labels = tensor.labels[tensor.modes[0]]
+    numbers = np.arange(len(labels)) if groups is None else group_numbers(groups, labels)
+    if (count := numbers.max(initial=-1) + 1) < 2:
+        raise ValueError("There is only one sample, or one group of them, so there is nothing to resample.")
+
+    template = clone(model).set_params(n_jobs=1)
+    if "costs" in template.get_params() and any(model.costs_):
+        template.set_params(costs=[None, *model.costs_[1:]])  # A drawn sample has no place among the others.
+    rows = np.asarray(model.transform(tensor, client=client))
+    original = [rows, *(mode.loadings for mode in summary.modes[1:])]
+    outcomes = None if y is None else by_sample(y, labels, "outcomes").infer_objects().to_numpy()
+    refit = partial(_refit, template, tensor, outcomes, numbers, original, model.factors_[1:])
+    seeds = np.random.default_rng(random_state).choice(2**31, n, replace=False).tolist()
+    refits = side_by_side(refit, seeds, client, model.n_jobs)
+
+    # The spread is estimated from few refits, and each of those from perhaps few groups.
+    width = stdtrit(min(n, count) - 1, (1 + level) / 2) * np.sqrt(count / (count - 1))
+    events = summary.sizes / quantum(tensor.values)
+    by_mode = [
+        _intervals(mode, np.array([refit.loadings[place] for refit in refits]), width, events)
+        for place, mode in enumerate(summary.modes[1:])
+    ]
+    intervals = pd.concat(by_mode).sort_values("component", kind="stable", ignore_index=True)
+    stability = pd.Series(np.mean([refit.congruences for refit in refits], axis=0), name="stability")
+    medians = [
+        np.median(factors, axis=0) for factors in zip(*(refit.factors for refit in refits), strict=True)
+    ]
+    consensus = model.with_factors(medians, tensor, y, client=client)
+    titles = tuple(summary.overview()["title"])
+    return Bootstrap(stability.rename_axis("component"), intervals, float(level), consensus, titles)
+
+
+def _checked_tensor(model: CPEstimator, tensor: SparseTensor) -> SparseTensor:
+    """Refuse other data than the fit's, whose spread would say nothing of this model."""
+    for given, fitted in zip(tensor.modes[1:], model.modes_[1:], strict=False):
+        if tensor.ndim != len(model.modes_) or not tensor.labels[given].equals(model.labels_[fitted]):
+            raise ValueError(
+                f"The bootstrap needs the tensor that was fitted, whose {fitted} has the labels "
+                f"{listing(model.labels_[fitted])}. Read the same data, with the same modes and options."
+            )
+    return tensor
+
+
+class _Refit(NamedTuple):
+    """A refit's components in the original's order. The lists have every mode but the samples'."""
+
+    congruences: Floats
+    loadings: list[Floats]
+    factors: list[Floats]
+
+
+def _refit(
+    template: CPEstimator,
+    tensor: SparseTensor,
+    outcomes: Array | None,
+    groups: Array,
+    original: list[Floats],
+    factors: list[Floats],
+    seed: int,
+) -> _Refit:
+    count = groups.max() + 1
+    draws = np.bincount(np.random.default_rng(seed).integers(count, size=count), minlength=count)
+    drawn = np.repeat(np.arange(len(groups)), draws[groups])
+    model = clone(template).set_params(random_state=seed)
+    if not isinstance(model.init, str):
+        model.set_params(init=[original[0][drawn], *factors])
+    model.fit(tensor[drawn], None if outcomes is None else outcomes[drawn])
+
+    # Halves of one component have the same labels. Only the samples show that the split is arbitrary.
+    loadings = model.calibrated().factors[1:]
+    _, order, congruences = paired([original[0][drawn], *original[1:]], [model.factors_[0], *loadings])
+    own = [factor[:, order] for factor in model.factors_[1:]]
+    # A least-squares factor is known only up to its sign.
+    own = [
+        ours * np.where((ours * theirs).sum(axis=0) < 0, -1, 1)
+        for ours, theirs in zip(own, factors, strict=True)
+    ]
+    return _Refit(congruences, [factor[:, order] for factor in loadings], own)
+
+
+def _intervals(mode: ModeSummary, refitted: Floats, width: float, events: Floats) -> pd.DataFrame:
+    """Return t intervals for the square roots of the loadings, whose noise is about normal even near zero.
+
+    No refit has a label that the data lack, so the spread is at least that of counting the `events`.
+    """
+    spreads = np.maximum(np.sqrt(refitted).std(axis=0, ddof=1), 0.5 / np.sqrt(np.maximum(events, 1)))
+    low, high = (np.clip(np.sqrt(mode.loadings) + side * width * spreads, 0, 1) ** 2 for side in (-1, 1))
+    size, rank = mode.loadings.shape
+    return pd.DataFrame(
+        {
+            "component": np.tile(np.arange(rank), size),
+            "mode": mode.mode,
+            "label": mode.labels.astype(object).repeat(rank).to_series(index=range(size * rank)),
+            "loading": mode.loadings.ravel(),
+            "low": np.minimum(low, mode.loadings).ravel(),
+            "high": np.maximum(high, mode.loadings).ravel(),
+        }
+    )
