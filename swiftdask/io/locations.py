@@ -5,24 +5,23 @@ reaches a record or a task graph. Every failure is an ``OSError``.
 """
 
 import contextlib
-import errno
 import fnmatch
 import functools
 import io
 import os
 import re
 import shutil
-import stat
 import tempfile
-import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
 from typing import IO, Any, BinaryIO, NamedTuple, Self, TypeAlias
 
 import obstore
-import tenacity
+
+from swiftdask.io import disk
 
 _SCHEMES = {"s3": "AWS", "s3a": "AWS", "gs": "GOOGLE", "az": "AZURE", "abfs": "AZURE", "abfss": "AZURE"}
 _CLIENT_OPTIONS = (
@@ -226,33 +225,11 @@ class LocalLocation(Location):
             raise _changed(self)
         return file
 
-    @contextlib.contextmanager
-    def writing(self) -> Iterator[IO[bytes]]:
-        with self._staged() as stream:
-            yield stream
-            _flush(stream)
-            self._publish(stream)
+    def writing(self) -> contextlib.AbstractContextManager[IO[bytes]]:
+        return disk.writing(self.path)
 
-    @tenacity.retry(
-        retry=tenacity.retry_if_exception_type(FileNotFoundError),
-        wait=tenacity.wait_random_exponential(0.002, 1),
-        stop=tenacity.stop_after_delay(60),
-        reraise=True,
-    )
     def swap(self, expected: bytes | None, content: bytes) -> bool:
-        # File locks are missing or local to a node on some cluster file systems, so none is taken. A writer
-        # deletes its rivals' staged files before it looks. Each rival has then either renamed its file
-        # already, which the look shows, or no longer can, and tries again.
-        with self._staged() as stream:
-            stream.write(content)
-            _flush(stream)
-            for rival in self.path.parent.iterdir():
-                if rival != Path(stream.name) and is_staged(rival.name, self.path.name):
-                    rival.unlink(missing_ok=True)
-            if self.content() != expected:
-                return False
-            self._publish(stream)
-        return True
+        return disk.write_if(self.path, content, lambda: self.content() == expected)
 
     def names(self) -> list[str]:
         return sorted(child.name for child in self.path.iterdir()) if self.path.is_dir() else []
@@ -287,76 +264,6 @@ class LocalLocation(Location):
         if deep:
             return files + [file for folder in folders for file in folder._children(deep=True)[0]], []
         return files, folders
-
-    @contextlib.contextmanager
-    def _staged(self) -> Iterator[IO[bytes]]:
-        """Yield a new hidden file beside this one, with its permissions. It is deleted unless published."""
-        make_folder(self.path.parent)
-        partial = self.path.with_name(f".{self.path.name}.{uuid.uuid4().hex}.partial")
-        old = self.path.stat() if self.path.is_file() else None
-        try:
-            # Whoever opens a file while it is still empty may read it later, so it starts private.
-            with open(
-                partial, "xb+", opener=functools.partial(os.open, mode=0o600 if old else 0o666)
-            ) as stream:
-                if old is not None:
-                    _copy_permissions(self.path, old, partial)
-                yield stream
-        finally:
-            partial.unlink(missing_ok=True)
-
-    def _publish(self, staged: IO[bytes]) -> None:
-        Path(staged.name).replace(self.path)
-        _sync_folder(self.path.parent)
-
-
-def _flush(stream: IO[bytes]) -> None:
-    """Put a file on the disk and close it. obstore's local store does not, so it is not used."""
-    stream.flush()
-    os.fsync(stream.fileno())
-    stream.close()
-
-
-def is_staged(name: str, target: str) -> bool:
-    """Say whether a file is one that a writer of the file `target` has staged, or left when it was killed."""
-    return bool(re.fullmatch(rf"\.{re.escape(target)}\.[0-9a-f]{{32}}\.partial", name))
-
-
-def make_folder(folder: Path, mode: int = 0o777) -> None:
-    """Create a folder, and those above it, durably."""
-    if not folder.is_dir():
-        make_folder(folder.parent)
-        folder.mkdir(mode, exist_ok=True)
-        _sync_folder(folder.parent)
-
-
-def _sync_folder(folder: Path) -> None:
-    """Put a folder's names on the disk, where the system allows it: Windows and some mounts do not."""
-    try:
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
-    except OSError as error:
-        if error.errno not in (errno.EACCES, errno.EBADF, errno.EINVAL, errno.ENOTSUP):
-            raise
-
-
-def _copy_permissions(source: Path, status: os.stat_result, target: Path) -> None:
-    mode = stat.S_IMODE(status.st_mode)
-    if target.stat().st_gid != status.st_gid:
-        try:
-            os.chown(target, -1, status.st_gid)
-        except PermissionError:  # What the old group could do must not pass to another.
-            mode &= ~stat.S_IRWXG
-    # Each of these needs a privilege, a system or a file system that may be lacking.
-    with contextlib.suppress(OSError, AttributeError):
-        os.chown(target, status.st_uid, -1)
-    with contextlib.suppress(OSError, AttributeError):
-        os.setxattr(target, "system.posix_acl_access", os.getxattr(source, "system.posix_acl_access"))
-    with contextlib.suppress(PermissionError):
-        target.chmod(mode)
 
 
 def _changed(location: Location) -> OSError:
@@ -449,8 +356,10 @@ class ObjectLocation(Location):
         scheme, rest = self.url.split("://", 1)
         bucket, _, key = rest.partition("/")
         settings = frozenset(item for item in os.environ.items() if item[0].startswith(_SCHEMES[scheme]))
+        connection = (scheme, bucket, settings)
         try:
-            yield _bucket_store(scheme, bucket, settings), key
+            yield _bucket_store(*connection, has_answered=connection in _answered), key
+            _answered.add(connection)
         except obstore.exceptions.PreconditionError:
             raise _changed(self) from None
         except (FileNotFoundError, obstore.exceptions.NotFoundError):
@@ -464,15 +373,27 @@ class ObjectLocation(Location):
             raise OSError(f"Could not use {self}. {advice} {cause}") from None
 
 
+_answered: set[tuple[Any, ...]] = set()
+
+
 @functools.lru_cache(maxsize=16)
-def _bucket_store(scheme: str, bucket: str, settings: frozenset[tuple[str, str]]) -> Any:
+def _bucket_store(
+    scheme: str, bucket: str, settings: frozenset[tuple[str, str]], *, has_answered: bool
+) -> Any:
     """Connect once for each bucket and state of the environment, from which obstore reads its settings."""
     plain = any("ENDPOINT" in name and value.startswith("http://") for name, value in settings)
     # Given any options for its HTTP client, obstore drops those in the environment, so they are passed on.
     named = {name.removeprefix(f"{_SCHEMES[scheme]}_").lower(): value for name, value in settings}
     options: Any = {name: value for name, value in named.items() if name in _CLIENT_OPTIONS}
     defaults = {"allow_http": plain, "timeout": "5m"}  # obstore's 30 s are too few for a large array.
-    return obstore.store.from_url(f"{scheme}://{bucket}", client_options=defaults | options)
+    # An outage is waited out, but a bucket that has never answered is more likely a mistake in the settings.
+    # Time alone ends the retries: obstore's ten are over in seconds if each is refused at once.
+    backoff = {"init_backoff": timedelta(seconds=0.05), "max_backoff": timedelta(seconds=5), "base": 3}
+    patience = timedelta(seconds=180 if has_answered else 15)
+    retries: Any = {"backoff": backoff, "max_retries": 10_000, "retry_timeout": patience}
+    return obstore.store.from_url(
+        f"{scheme}://{bucket}", client_options=defaults | options, retry_config=retries
+    )
 
 
 class _ObjectFile(io.RawIOBase):

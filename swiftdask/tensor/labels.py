@@ -79,7 +79,8 @@ def find_labels(sought: Any, labels: Sharded, mode: str) -> Array:
     """Return the positions of a label, of several, or of a slice of them that includes both its ends."""
     if isinstance(sought, slice):
         try:
-            return np.arange(len(labels))[labels.load().slice_indexer(sought.start, sought.stop, sought.step)]
+            whole: pd.Index = labels.load()
+            return np.arange(len(whole))[whole.slice_indexer(sought.start, sought.stop, sought.step)]
         except (KeyError, TypeError, ValueError):
             raise ValueError(
                 f"The labels of {mode} cannot be sliced by those ends. Give two of them, or a list."

@@ -167,6 +167,8 @@ class LazyList(_Lazy, Sequence[Any]):
 class LazyDict(_Lazy, Mapping[Any, Any]):
     """A dict in which a `Sharded` value is loaded when it is first used. Merging with ``|`` loads nothing."""
 
+    _items: dict[Any, Any]
+
     def __init__(self, items: Mapping[Any, Any]) -> None:
         self._items = {key: stored(items, key) for key in items}
 

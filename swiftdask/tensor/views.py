@@ -98,6 +98,7 @@ class IndexMap(NamedTuple):
     def __call__(self, indices: Indices) -> Indices:
         """Return the new indices, with -1 for those that are left out."""
         old, new = self
+        found: Array
         if isinstance(old, range):
             is_kept, found = (old.start <= indices) & (indices < old.stop), indices - old.start
         else:
@@ -169,7 +170,7 @@ def _whole_samples(blocks: Sequence[BlockSource]) -> list[BlockSource]:
     starts, stops = np.array([[block.span.start, block.span.stop] for block in blocks]).reshape(-1, 2).T
     recut: list[BlockSource] = []
     for start, stop in pairwise([*np.unique(starts), stops.max(initial=0)]):
-        sources = [blocks[number] for number in np.flatnonzero((starts < stop) & (start < stops))]
+        sources = [blocks[number] for number in np.flatnonzero((starts < stop) & (start < stops)).tolist()]
         span = range(start, stop)
         recut.append(_EditedBlock(sources, {0: IndexMap(span, span)}))
     return recut

@@ -15,8 +15,9 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal, Self, TypeAlias
 
+from swiftdask.io.disk import is_staged, make_folder
 from swiftdask.io.errors import MissingStoreError, OutputExistsError, StoreError, UnfinishedStoreError
-from swiftdask.io.locations import LocalLocation, Location, Url, is_staged, locate, make_folder
+from swiftdask.io.locations import LocalLocation, Location, Url, locate
 from swiftdask.io.stores import arrays
 from swiftdask.io.stores.encoding import Classes, Json, decode, encode
 from swiftdask.native.arrays import Array

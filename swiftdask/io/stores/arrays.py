@@ -50,7 +50,7 @@ def write_array(root: Location, path: str, array: Array) -> str:
         dtype=array.dtype.name,
         chunks=array.shape,
         compressors=None,
-        serializer=zarr.codecs.BytesCodec(endian="little"),
+        serializer={"name": "bytes", "configuration": {"endian": "little"}},
         chunk_key_encoding={"name": "default", "separator": "."},
         zarr_format=3,
     )

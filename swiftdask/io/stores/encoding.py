@@ -253,8 +253,8 @@ def decode(
         return get_shards(encoded["shards"])
     if kind in _CODECS:
         join = _CODECS[kind].join
-    elif found := _known(classes).get(kind):
-        join = getattr(found, "from_stored", found)
+    elif kind in (known := _known(classes)):
+        join = getattr(known[kind], "from_stored", known[kind])
     else:
         raise StoreError(f"A stored value has the type {kind!r}, which this swiftdask lacks. Upgrade it.")
     return join(**{key: decode_part(part) for key, part in encoded.items() if key != "type"})
