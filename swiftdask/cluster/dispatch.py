@@ -1,4 +1,4 @@
-"""Tasks on chosen workers, and waiting for them in a way that notices when a worker has gone."""
+"""Tasks on chosen workers, and waiting for them in a way that notices a worker that has gone or stalled."""
 
 import asyncio
 import concurrent.futures
@@ -8,7 +8,8 @@ import pickle
 import time
 import uuid
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, TypeAlias
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import cloudpickle
 import dask.config
@@ -19,23 +20,35 @@ from dask.utils import parse_timedelta
 from distributed import Client, Future
 
 from swiftdask.cluster.errors import ClusterError, LostError
-from swiftdask.cluster.residents import Parcel, run
+from swiftdask.native.blas import single_threaded_blas
 
 logger = logging.getLogger(__name__)
-
-_Cargo: TypeAlias = tuple[Sequence[Any], Collection[str]]
-"""Values, and the workers to which they may be sent."""
 
 # Larger values are scattered: the client and the scheduler each keep their last thousand messages.
 _MOST_INLINE_BYTES = 4096
 _CHECK_SECONDS = 0.5
+# Four heartbeats of the largest cluster, and far longer than Dask needs to spill a paused worker's data.
+_STALL_SECONDS = 20.0
+
+
+class Call(NamedTuple):
+    """A task's own arguments, and its worker. The result of call number `after` is one more."""
+
+    worker: str
+    args: Sequence[Any]
+    after: int | None = None
 
 
 class Dispatcher:
     """Runs functions on the workers of a blocking client.
 
     Tasks are pinned strictly, for Dask would steal a loosely pinned one away from its blocks. A task that is
-    pinned to a dead worker waits for ever, so every wait here also watches the workers.
+    pinned to a dead, frozen or paused worker waits for ever, so every wait here also watches the workers.
+
+    Attributes
+    ----------
+    memory_limits
+        Each worker's limit, or None if it has none.
     """
 
     def __init__(self, client: Client) -> None:
@@ -46,7 +59,12 @@ class Dispatcher:
         self._client = client
         self._token = uuid.uuid4().hex
         self._numbers = itertools.count()
+        self._patience = parse_timedelta(dask.config.get("swiftdask.worker-timeout", "10 minutes"))
         self._threads: dict[str, int] = {}
+        self.memory_limits: dict[str, int | None] = {}
+        # For each worker, its last heartbeat, and when it was last seen able to work.
+        self._signs_of_life: dict[str, tuple[float, float]] = {}
+        self._stalled: set[str] = set()
         self._checked = 0.0
         self._started: list[Future[Any]] = []
 
@@ -55,132 +73,169 @@ class Dispatcher:
         self._started = []
 
     def workers(self, *, fresh: bool = False) -> dict[str, int]:
-        """Return each worker's number of threads, as of a moment ago. Wait for one, if there are none."""
+        """Return the number of threads of each worker that can work, as of a moment ago."""
         if fresh or time.monotonic() - self._checked > _CHECK_SECONDS:
             self._look()
-        if not self._threads:
-            self._await_workers()
         return self._threads
 
-    def capacities(self) -> list[tuple[int, int | None]]:
-        """Return each worker's number of threads and its memory limit. Wait for one, if there are none."""
-        self.workers()
-        if not (workers := self._client.scheduler_info(n_workers=-1)["workers"]):
-            raise LostError("The last worker left the cluster.")
-        return [(worker["nthreads"], worker["memory_limit"]) for worker in workers.values()]
+    def await_workers(self) -> dict[str, int]:
+        """Return `workers`, having waited for one if there are none."""
+        if self.workers():
+            return self._threads
+        lack = "no workers but paused or silent ones" if self._stalled else "no workers"
+        logger.warning("The cluster has %s. Waiting up to %g seconds for one.", lack, self._patience)
+        deadline = time.monotonic() + self._patience
+        waiting = self._client.submit(int, pure=False)  # An adaptive cluster grows only for a waiting task.
+        while not self.workers(fresh=True):
+            if time.monotonic() > deadline:
+                raise ClusterError(
+                    f"The cluster has had {lack} for {self._patience:g} seconds. Start some, or allow more "
+                    "time with the Dask setting swiftdask.worker-timeout."
+                )
+            time.sleep(_CHECK_SECONDS / 5)
+        waiting.release()
+        return self._threads
 
     def submit(
-        self, function: Callable[..., Any], shared: Sequence[Any], own: Mapping[str, Sequence[Any]]
-    ) -> dict[str, Future[Any]]:
-        """Start ``function(*shared, *own[worker])`` on each worker. What is shared is sent only once."""
-        keys = {self._new_key(function): worker for worker in own}
-        tasks = {key: (own[worker], [worker]) for key, worker in keys.items()}
-        with annotate(workers=keys.get, allow_other_workers=False):
-            return dict(zip(own, self._start(function, shared, tasks, own), strict=True))
-
-    def submit_anywhere(
-        self, function: Callable[..., Any], shared: Any, items: Sequence[Any]
-    ) -> list[Future[Any]]:
-        """Start ``function(shared, item)`` for each item, wherever Dask sees fit."""
-        workers = self.workers()
-        homes = itertools.cycle(workers)
-        tasks = {self._new_key(function): ([item], [next(homes)]) for item in items}
-        return self._start(function, [shared], tasks, workers)
-
-    def gather(self, futures: Mapping[str, Future[Any]]) -> dict[str, Any]:
-        """Return the result of each worker's task. Raise `LostError` if one of them goes."""
-        return dict(zip(futures, self.results(list(futures.values()), futures), strict=True))
-
-    def results(self, futures: list[Future[Any]], needed: Collection[str] = ()) -> list[Any]:
-        """Return the results of tasks. Raise `LostError` if a `needed` worker goes, or if all do."""
-        return list(self._watch(lambda: self._client.gather(futures, asynchronous=True), needed))
-
-    def _new_key(self, function: Callable[..., Any]) -> Key:
-        # The scheduler remembers every group of tasks, so a function's tasks and their inputs are one.
-        name = function.__name__.strip("_").replace("_", "-")
-        return f"swiftdask-{name}-{self._token}", next(self._numbers)
-
-    def _start(
         self,
+        name: str,
         function: Callable[..., Any],
         shared: Sequence[Any],
-        tasks: Mapping[Key, _Cargo],
-        workers: Collection[str],
+        calls: Sequence[Call],
+        *,
+        is_pinned: bool = True,
     ) -> list[Future[Any]]:
-        """Start tasks that call `function` with the shared values and then their own."""
-        common, *own = self._ship([([function, *shared], workers), *tasks.values()], workers, function)
-        graph = {key: _task(key, [*common, *given]) for key, given in zip(tasks, own, strict=True)}
+        """Start ``function(*shared, *call.args)`` for each call that no other comes after.
+
+        What is shared is sent only once. A call that is not pinned may run on any worker that can work.
+        """
+        workers = list(dict.fromkeys(call.worker for call in calls))
+        sent = [([function, *shared], workers), *((call.args, [call.worker]) for call in calls)]
+        common, *own = self._send(name, sent, workers)
+        keys = [self._new_key(name) for _ in calls]
+        graph, places = {}, {}
+        for key, call, args in zip(keys, calls, own, strict=True):
+            earlier = [] if call.after is None else [TaskRef(keys[call.after])]
+            refs = [TaskRef(arg.key) if isinstance(arg, Future) else arg for arg in (*common, *args)]
+            graph[key] = Task(key, _run, len(refs), *refs, *earlier)
+            places[key] = [call.worker] if is_pinned else list(self._threads)
+        inner = {call.after for call in calls}
         # The client sends messages in batches, 10 ms apart. So all the tasks are one message, and those of
         # the last round are released only now, where that message cannot hold this one up.
-        self._started = self._client.get(graph, list(graph), sync=False)
+        with annotate(workers=places.get, allow_other_workers=not is_pinned):
+            wanted = [key for number, key in enumerate(keys) if number not in inner]
+            self._started = self._client.get(graph, wanted, sync=False)
         return list(self._started)
 
-    def _ship(
-        self, cargoes: Sequence[_Cargo], needed: Collection[str], function: Callable[..., Any]
+    def gather(self, futures: list[Future[Any]], needed: Collection[str]) -> list[Any]:
+        """Return the results of tasks. Raise `LostError` if a `needed` worker goes, all do, or one stalls."""
+        return list(self._watch(lambda: self._client.gather(futures, asynchronous=True), needed))
+
+    def _new_key(self, name: str) -> Key:
+        # The scheduler remembers every group of tasks, so the tasks of one name and their inputs are one.
+        return f"swiftdask-{name.strip('_').replace('_', '-')}-{self._token}", next(self._numbers)
+
+    def _send(
+        self, name: str, sent: Sequence[tuple[Sequence[Any], list[str]]], needed: Collection[str]
     ) -> list[list[Any]]:
-        """Return each value as a pickle if it is small, or else as a future on one of its workers."""
-        shipped: list[list[Any]] = [[_pickle_if_small(value) for value in values] for values, _ in cargoes]
+        """Return each value as a pickle if it is small, or else as a future on one of the workers with it."""
+        packed: list[list[Any]] = [[_pickle_if_small(value) for value in values] for values, _ in sent]
 
-        async def scatter(cargo: int, place: int) -> None:
-            values, workers = cargoes[cargo]
-            parcels = {self._new_key(function): Parcel(values[place])}
-            futures = await self._client.scatter(parcels, list(workers), timeout=5, asynchronous=True)
-            [shipped[cargo][place]] = futures.values()
+        async def scatter(group: int, place: int) -> None:
+            values, workers = sent[group]
+            data = {self._new_key(name): _Opaque(values[place])}
+            futures = await self._client.scatter(data, workers, timeout=self._patience, asynchronous=True)
+            [packed[group][place]] = futures.values()
 
-        large = [(c, p) for c, pickles in enumerate(shipped) for p, small in enumerate(pickles) if not small]
+        large = [(g, p) for g, pickles in enumerate(packed) for p, small in enumerate(pickles) if not small]
         if large:
             self._watch(lambda: asyncio.gather(*itertools.starmap(scatter, large)), needed)
-        return shipped
+        return packed
 
     def _watch(self, start: Callable[[], Any], needed: Collection[str]) -> Any:
-        """Run one of the client's coroutines on its event loop, and watch the workers until it ends."""
-
-        async def call() -> Any:
-            return await start()
-
-        self._check_connection()
-        pending = asyncio.run_coroutine_threadsafe(call(), self._client.loop.asyncio_loop)  # type: ignore[union-attr]
+        """Run one of the client's coroutines, and watch the workers until it ends."""
+        known = set(self._threads)
+        pending = self._on_loop(start)
         try:
             while not concurrent.futures.wait([pending], _CHECK_SECONDS).done:
-                self._require(needed)
+                self._require(needed, known)
             if pending.exception() is not None:  # Dask's errors for a worker that has just left vary.
-                self._require(needed)
+                self._require(needed, known)
             return pending.result()
         finally:
             pending.cancel()
 
-    def _require(self, needed: Collection[str]) -> None:
+    def _on_loop(self, start: Callable[[], Any]) -> concurrent.futures.Future[Any]:
+        async def call() -> Any:
+            return await start()
+
+        self._check_connection()
+        return asyncio.run_coroutine_threadsafe(call(), self._client.loop.asyncio_loop)  # type: ignore[union-attr]
+
+    def _require(self, needed: Collection[str], known: set[str]) -> None:
         self._look()
-        if not self._threads or not self._threads.keys() >= set(needed):
-            raise LostError("A worker left the cluster.")
+        if not self._threads or not self._threads.keys() >= set(needed) or known & self._stalled:
+            raise LostError("A worker left the cluster, or has stalled.")
 
     def _look(self) -> None:
-        self._check_connection()
+        asked = time.monotonic()
+        workers = self._ask_scheduler()
+        now = time.monotonic()
+        if now - asked > _STALL_SECONDS / 4:  # A scheduler that was held up has missed the heartbeats.
+            self._signs_of_life.clear()
+        stalled = {address for address, worker in workers.items() if self._is_stalled(address, worker, now)}
+        for address in stalled - self._stalled:
+            is_paused = workers[address]["status"] == "paused"
+            cause = "paused, as Dask does when its memory is 80% full," if is_paused else "silent"
+            logger.warning("The worker %s has been %s for too long. Going on without it.", address, cause)
+        able = {address: worker for address, worker in workers.items() if address not in stalled}
+        threads = ((address, worker["nthreads"]) for address, worker in able.items())
+        self._threads = dict(sorted(threads, key=lambda worker: worker[::-1]))
+        self.memory_limits = {address: worker["memory_limit"] for address, worker in able.items()}
+        self._stalled, self._checked = stalled, now
+
+    def _is_stalled(self, address: str, worker: Mapping[str, Any], now: float) -> bool:
+        """Go by changes in a worker's last heartbeat, for the scheduler's clock may differ from this one."""
+        beat, since = self._signs_of_life.get(address, (worker["last_seen"], now))
+        is_paused = worker["status"] == "paused"
+        # A paused worker finishes the tasks that it has begun, and starts no others.
+        is_busy = worker["metrics"].get("task_counts", {}).get("executing", 0) > 0
+        if worker["last_seen"] != beat and (is_busy or not is_paused):
+            since = now
+        self._signs_of_life[address] = worker["last_seen"], since
+        return now - since > (min(_STALL_SECONDS, self._patience) if is_paused else _STALL_SECONDS)
+
+    def _ask_scheduler(self) -> dict[str, Any]:
+        pending = self._on_loop(lambda: self._client.scheduler.identity(n_workers=-1))  # type: ignore[union-attr]
+        began, has_warned = time.monotonic(), False
         try:
-            threads = self._client.nthreads()
-        except OSError as error:
+            while not concurrent.futures.wait([pending], _CHECK_SECONDS).done:
+                self._check_connection()
+                if (waited := time.monotonic() - began) > max(self._patience, _STALL_SECONDS / 4):
+                    raise ClusterError(
+                        f"The Dask scheduler has not answered for {waited:.0f} seconds. Restart it, or allow "
+                        "more time with the Dask setting swiftdask.worker-timeout."
+                    )
+                if waited > _STALL_SECONDS / 2 and not has_warned:
+                    has_warned = True
+                    logger.warning("The Dask scheduler does not answer. Waiting up to %g s.", self._patience)
+            workers: dict[str, Any] = pending.result()["workers"]
+        except (OSError, concurrent.futures.CancelledError) as error:
             raise ClusterError(f"The Dask scheduler cannot be reached: {error}") from None
-        self._threads = dict(sorted(threads.items(), key=lambda worker: (worker[1], worker[0])))
-        self._checked = time.monotonic()
+        finally:
+            pending.cancel()
+        return workers
 
     def _check_connection(self) -> None:
         if self._client.status != "running":
             raise ClusterError("The Dask client was closed, or has lost its scheduler.")
 
-    def _await_workers(self) -> None:
-        patience = parse_timedelta(dask.config.get("swiftdask.worker-timeout", "10 minutes"))
-        logger.warning("The cluster has no workers. Waiting up to %g seconds for one.", patience)
-        deadline = time.monotonic() + patience
-        demand = self._client.submit(int, pure=False)  # An adaptive cluster grows only for a waiting task.
-        while not self._threads:
-            if time.monotonic() > deadline:
-                raise ClusterError(
-                    f"The cluster has had no workers for {patience:g} seconds. Start some, or allow more "
-                    "time with the Dask setting swiftdask.worker-timeout."
-                )
-            time.sleep(_CHECK_SECONDS / 5)
-            self._look()
-        demand.release()
+
+@dataclass(frozen=True)
+class _Opaque:
+    """A value that Dask carries whole, without looking in it for keys or for futures."""
+
+    content: Any
 
 
 def _pickle_if_small(value: Any) -> bytes | None:
@@ -192,7 +247,8 @@ def _pickle_if_small(value: Any) -> bytes | None:
     return pickled
 
 
-def _task(key: Key, arguments: Sequence[Any]) -> Task:
-    return Task(
-        key, run, *(TaskRef(given.key) if isinstance(given, Future) else given for given in arguments)
-    )
+def _run(n_sent: int, *values: Any) -> Any:
+    """Call the first value with the others, of which the first few were sent. Every task runs this."""
+    function, *args = (v.content if isinstance(v, _Opaque) else pickle.loads(v) for v in values[:n_sent])
+    with single_threaded_blas():
+        return function(*args, *values[n_sent:])

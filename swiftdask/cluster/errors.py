@@ -10,4 +10,4 @@ class LostError(ConnectionError):
 
 
 class UnreadableError(Exception):
-    """A worker cannot load a block. Either the store is damaged, or the worker cannot see it."""
+    """A worker cannot load what is stored. Either the store is damaged, or the worker cannot see it."""

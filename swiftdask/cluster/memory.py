@@ -1,22 +1,29 @@
-"""How a worker's memory is shared out. Dask cannot spill what swiftdask holds, so it holds only so much."""
+"""A worker's memory. Dask cannot spill what swiftdask holds, so swiftdask's caches keep within a limit."""
 
 import ctypes
+import dataclasses
+import enum
 import os
+import pickle
 import platform
+import tempfile
 import threading
 import weakref
-from collections.abc import Hashable
-from typing import Any, Generic, TypeVar
+from collections.abc import Iterator, MutableMapping
+from pathlib import Path
+from typing import Any, TypeVar
 
+import numpy as np
+
+Key = TypeVar("Key")
 Value = TypeVar("Value")
 
 # What Python and the libraries take before any work.
 BASE_BYTES = 400_000_000
 # The rest is for kernels and the blocks in hand, and keeps the worker under the 80% at which Dask pauses it.
-_BLOCK_SHARE = 0.25
-_STATE_SHARE = 0.3
-# A round's factor rows and their sums, and those of the last round until Dask forgets them.
-ROW_COPIES = 4
+_CACHE_SHARE = 0.62
+# The factor rows that a worker is sent, their sums, and those of the last round until Dask forgets them.
+SENT_ROW_COPIES = 4
 
 # The numbers of two of glibc's settings, and the values that they get.
 _MALLOC_TRIM_THRESHOLD, _MOST_BYTES_UNRETURNED = -1, 2**24
@@ -30,14 +37,18 @@ def driver_limit() -> int:
     return memory_limit()
 
 
-def block_room(memory_limit: int) -> int:
-    """Return how many bytes a worker has for factor rows, and then for blocks. Others are read each round."""
-    return int(_BLOCK_SHARE * max(memory_limit - BASE_BYTES, 0))
+def cache_limit(memory_limit: int) -> int:
+    """Return how many bytes a worker has for factor rows, warm starts and blocks."""
+    return int(_CACHE_SHARE * max(memory_limit - BASE_BYTES, 0))
 
 
-def state_room(memory_limit: int) -> int:
-    """Return how many bytes of warm starts a worker keeps. Its other blocks start cold in each round."""
-    return int(_STATE_SHARE * max(memory_limit - BASE_BYTES, 0))
+def array_bytes(value: Any) -> int:
+    """Return the bytes of the arrays in a value, which may be a sequence or a dataclass of others."""
+    if isinstance(value, np.ndarray):
+        return value.nbytes
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        value = [getattr(value, field.name) for field in dataclasses.fields(value)]
+    return sum(map(array_bytes, value)) if isinstance(value, list | tuple) else 0
 
 
 def reuse_scratch_memory() -> None:
@@ -52,54 +63,116 @@ def reuse_scratch_memory() -> None:
         libc.mallopt(_MALLOC_MMAP_THRESHOLD, _LARGEST_REUSED_BYTES)
 
 
-class Room:
-    """An amount of memory that the caches of all the jobs on one worker share."""
+class Priority(enum.IntEnum):
+    """What gives way to what, by the time that it takes to get a byte of it back."""
 
-    def __init__(self, nbytes: int) -> None:
-        self.nbytes = nbytes
-        self.lock = threading.Lock()
-        self.caches: weakref.WeakSet[Cache[Any]] = weakref.WeakSet()
-
-    def spare(self) -> int:
-        """Return how many bytes are not taken. Call it with the lock held."""
-        return self.nbytes - sum(cache.nbytes for cache in self.caches)
+    BLOCKS = enum.auto()
+    ROWS = enum.auto()
+    WARM_STARTS = enum.auto()
+    RESERVED = enum.auto()
 
 
-class Cache(Generic[Value]):
-    """Keeps what it is offered while there is room.
+class MemoryPool:
+    """The bytes that the caches of all the fits on one worker may hold, and the folder that they spill to."""
 
-    Every round reads all its blocks in turn, so evicting the least recently used would never score a hit.
+    def __init__(self, limit: int, folder: str) -> None:
+        self.limit, self.folder = limit, folder
+        self.lock = threading.RLock()
+        self.caches: weakref.WeakValueDictionary[int, Cache[Any, Any]] = weakref.WeakValueDictionary()
+
+    def free(self, nbytes: int, priority: Priority) -> bool:
+        """Evict values of a lower priority until `nbytes` are unused, and say whether they are."""
+        caches = sorted(self.caches.values(), key=lambda cache: cache.priority)
+        lacking = sum(cache.nbytes for cache in caches) + nbytes - self.limit
+        for cache in caches:
+            if cache.priority < priority and lacking > 0:
+                lacking -= cache.evict(lacking)
+        return lacking <= 0
+
+
+class Cache(MutableMapping[Key, Value]):
+    """Holds values while the pool has memory for them. It writes the others to disk, or forgets them.
+
+    Every round reads all its values in turn, so evicting the least recently used would never score a hit.
     """
 
-    def __init__(self, room: Room) -> None:
-        self.nbytes = self._reserved = 0
-        self._room = room
-        self._entries: dict[Hashable, tuple[Value, int]] = {}
-        with room.lock:
-            room.caches.add(self)
+    def __init__(self, pool: MemoryPool, priority: Priority, *, spills: bool = False) -> None:
+        self.priority, self.nbytes = priority, 0
+        self._pool, self._spills = pool, spills
+        self._held: dict[Key, Value] = {}
+        self._spilled: dict[Key, _SpillFile] = {}
+        with pool.lock:
+            pool.caches[id(self)] = self
 
-    def get(self, key: Hashable) -> Value | None:
-        """Return the value kept under `key`, if there is one."""
-        return self._entries.get(key, (None,))[0]
+    def __getitem__(self, key: Key) -> Value:
+        with self._pool.lock:
+            if key in self._held:
+                return self._held[key]
+            file = self._spilled[key]
+        value: Value = file.load()
+        return value
 
-    def offer(self, key: Hashable, value: Value, nbytes: int) -> bool:
-        """Drop what `key` held, keep `value` in its place if that fits, and say whether it did."""
-        with self._room.lock:
-            self.nbytes -= self._entries.pop(key, (None, 0))[1]
-            fits = nbytes <= self._room.spare()
-            if fits:
-                self._entries[key] = (value, nbytes)
+    def __setitem__(self, key: Key, value: Value) -> None:
+        nbytes = array_bytes(value)
+        with self._pool.lock:
+            if key in self:
+                del self[key]
+            if self._pool.free(nbytes, self.priority):
+                self._held[key] = value
                 self.nbytes += nbytes
-            return fits
+                return
+        self._spill(key, value)
 
-    def reserve(self, nbytes: int) -> dict[Any, Value]:
-        """Keep at least so much of the room for another use. Return the values that had to go, by key."""
-        evicted = {}
-        with self._room.lock:
-            self.nbytes += max(nbytes - self._reserved, 0)
-            self._reserved = max(nbytes, self._reserved)
-            while self._entries and self._room.spare() < 0:
-                key, (value, freed) = self._entries.popitem()
-                evicted[key] = value
-                self.nbytes -= freed
-        return evicted
+    def __delitem__(self, key: Key) -> None:
+        with self._pool.lock:
+            if self._spilled.pop(key, None) is None:
+                self.nbytes -= array_bytes(self._held.pop(key))
+
+    def __contains__(self, key: object) -> bool:
+        with self._pool.lock:
+            return key in self._held or key in self._spilled
+
+    def __iter__(self) -> Iterator[Key]:
+        with self._pool.lock:
+            return iter([*self._held, *self._spilled])
+
+    def __len__(self) -> int:
+        return len(self._held) + len(self._spilled)
+
+    @property
+    def spilled_bytes(self) -> int:
+        """The bytes of the values that are on disk."""
+        return sum(file.nbytes for file in self._spilled.values())
+
+    def reserve(self, nbytes: int) -> None:
+        """Count so many bytes, which are in use elsewhere, as this empty cache's."""
+        with self._pool.lock:
+            self._pool.free(nbytes - self.nbytes, self.priority)
+            self.nbytes = nbytes
+
+    def evict(self, nbytes: int) -> int:
+        """Give up about so many bytes, and return how many. Call it with the pool's lock held."""
+        before = self.nbytes
+        while self._held and before - self.nbytes < nbytes:
+            key, value = self._held.popitem()
+            self.nbytes -= array_bytes(value)
+            self._spill(key, value)
+        return before - self.nbytes
+
+    def _spill(self, key: Key, value: Value) -> None:
+        if self._spills:
+            self._spilled[key] = _SpillFile(self._pool.folder, value)
+
+
+class _SpillFile:
+    """A value in a file that only this user can read, and that is deleted with this object."""
+
+    def __init__(self, folder: str, value: Any) -> None:
+        with tempfile.NamedTemporaryFile(prefix="swiftdask-", dir=folder, delete=False) as file:
+            self._path, self.nbytes = Path(file.name), array_bytes(value)
+            weakref.finalize(self, self._path.unlink, missing_ok=True)
+            pickle.dump(value, file, protocol=5)
+
+    def load(self) -> Any:
+        with self._path.open("rb") as file:
+            return pickle.load(file)

@@ -1,29 +1,47 @@
 """A runner on a Dask client.
 
-Each worker keeps a share of the blocks, and a round is one task on each worker, which spreads its blocks over
+Each worker keeps some of the blocks, and a round is one task on each worker, which spreads its blocks over
 its own threads. When the workers change, or anything is lost, the blocks are dealt out again and the round
-is repeated. Only warm starts are lost by that.
+is repeated. The samples' rows move with their partitions, and lost ones are computed again.
 """
 
 import functools
 import itertools
 import logging
-import time
-import uuid
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from typing import Any, Generic, Self, TypeVar
 
-from distributed import Client, Future, KilledWorker
+import dask.config
+import numpy as np
+import tenacity
+from dask.utils import parse_bytes
+from distributed import Client, KilledWorker
 
-from swiftdask.cluster.dispatch import Dispatcher
+from swiftdask.cluster.cost_model import Machines
+from swiftdask.cluster.dispatch import Call, Dispatcher
 from swiftdask.cluster.errors import ClusterError, UnreadableError
-from swiftdask.cluster.placement import place_blocks
-from swiftdask.cluster.shelf import fold_runs, open_share, open_shelf, stock_shelf, sweep_share
-from swiftdask.native.arrays import Floats
-from swiftdask.runners.base import BlockWork, Gathered, Result, Rows, Sweep, take_rows
+from swiftdask.cluster.memory import array_bytes, driver_limit
+from swiftdask.cluster.placement import block_work, place_blocks, place_partitions
+from swiftdask.cluster.sessions import Sessions
+from swiftdask.cluster.worker import Session, read
+from swiftdask.native.arrays import Array
+from swiftdask.runners.base import (
+    BlockWork,
+    Gathered,
+    Result,
+    Rows,
+    Sweep,
+    blocks_by_partition,
+    partition_spans,
+    sweep_partitions,
+    take_rows,
+)
+from swiftdask.runners.partitioned import Layout, Node, Partitioned, ancestry, loaded, new_key
+from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.blocks import BlockSource, FibreBlock
+from swiftdask.tensor.shards import Sharded
 
 logger = logging.getLogger(__name__)
 
@@ -31,9 +49,7 @@ Settings = TypeVar("Settings")
 
 _MOST_ATTEMPTS = 6
 _SECONDS_BETWEEN_ATTEMPTS = 0.1
-# Blocks that the caller has to send go in batches of about this many nonzeros, so that it holds few.
-_BATCH_NONZEROS = 2**21
-_MAP_TASKS_A_THREAD = 8
+_TASKS_A_THREAD = 8
 
 
 class DaskRunner:
@@ -41,14 +57,27 @@ class DaskRunner:
 
     def __init__(self, client: Client) -> None:
         self._dispatcher = Dispatcher(client)
-        self._shelves: _Shelves | None = None
-        self._workers_read_stores = True
+        self._sessions = Sessions(self._dispatcher)
+        self._layouts: dict[tuple[range, ...], Layout] = {}
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._clear_shelves()
+        self._sessions.close()
+        while self._layouts:
+            self._layouts.popitem()[1].close()
+
+    @property
+    def threads(self) -> int:
+        return sum(self._dispatcher.await_workers().values())
+
+    def machines(self) -> Machines:
+        """Describe the cluster. A worker without a memory limit is taken to be on a machine like this one."""
+        workers = self._dispatcher.await_workers()
+        limit = min(limit or driver_limit() for limit in self._dispatcher.memory_limits.values())
+        bandwidth = parse_bytes(dask.config.get("swiftdask.bandwidth", "1.25 GB"))
+        return Machines(sum(workers.values()), len(workers), limit, bandwidth)
 
     def fold(
         self,
@@ -56,138 +85,106 @@ class DaskRunner:
         blocks: Sequence[BlockSource],
         combine: Callable[[Result, Result], Result],
     ) -> Result:
-        def attempt(shelves: _Shelves) -> Result:
-            order, runs = [], defaultdict(list)
-            for worker, run in itertools.groupby(shelves.stock(blocks), key=lambda placed: placed[0]):
-                order.append(worker)
-                runs[worker].append([number for _, number in run])
-            own = {worker: (shelves.names[worker], runs[worker]) for worker in runs}
-            folded = self._dispatcher.gather(self._dispatcher.submit(fold_runs, (function, combine), own))
-            parts: list[Result] = [folded[worker].pop(0) for worker in order]
-            return functools.reduce(combine, parts)
+        def attempt(sessions: Sessions) -> Result:
+            workers = place_blocks(blocks, sessions.workers)
+            order, runs = _runs(workers, sessions.put_blocks(blocks, workers))
+            folded = sessions.call(Session.fold, (function, combine), runs)
+            in_order: Iterator[Result] = (folded[worker].pop(0) for worker in order)
+            return functools.reduce(combine, in_order)
 
-        return self.on_shelves(attempt)
+        return self.retrying(attempt)
 
     def map(self, function: Callable[[Any], Result], items: Sequence[Any]) -> list[Result]:
-        def attempt() -> list[Result]:
-            size = 1 + (len(items) - 1) // (_MAP_TASKS_A_THREAD * sum(self._dispatcher.workers().values()))
-            batches = [items[start : start + size] for start in range(0, len(items), size)]
-            futures = self._dispatcher.submit_anywhere(_map_batch, function, batches)
-            return list(itertools.chain.from_iterable(self._dispatcher.results(futures)))
+        return self.retrying(lambda sessions: self._map(function, items)) if len(items) else []
 
-        return self._persist(attempt) if len(items) else []
+    def stream(self, function: Callable[[Any], Result], sources: Sequence[Any]) -> Iterator[Result]:
+        def attempt(batch: Sequence[Any], sessions: Sessions) -> list[Result]:
+            if sessions.workers_read_stores:
+                return self._map(functools.partial(_on_loaded, function), batch)
+            return self._map(function, [source.load() for source in batch])
+
+        remaining = iter(sources)
+        while batch := list(itertools.islice(remaining, 2 * self.threads)):
+            yield from self.retrying(functools.partial(attempt, batch))
+
+    def everywhere(self, function: Callable[[], Result]) -> list[Result]:
+        def attempt(sessions: Sessions) -> list[Result]:
+            calls = [Call(worker, ()) for worker in sessions.workers]
+            return self._dispatcher.gather(
+                self._dispatcher.submit("call", function, (), calls), sessions.workers
+            )
+
+        return self.retrying(attempt)
+
+    def partition(self, tensor: Tensor, rows: Array | Sharded) -> Any:
+        if (spans := partition_spans(tensor)) is None:
+            return loaded(rows)
+        if spans not in self._layouts:
+            blocks = (itertools.chain(*partition.blocks.values()) for partition in tensor.partitions())
+            self._layouts[spans] = _DaskLayout(self, spans, [sum(map(block_work, own)) + 1 for own in blocks])
+        return Partitioned(self._layouts[spans], Node(source=rows))
 
     def sweep(self, work: BlockWork[Settings], blocks: Sequence[BlockSource]) -> Sweep[Settings]:
         return _DaskSweep(self, work, blocks)
 
-    def capacities(self) -> list[tuple[int, int | None]]:
-        """Return each worker's number of threads and its memory limit, if it has one."""
-        return self._persist(self._dispatcher.capacities)
-
-    def on_shelves(self, attempt: Callable[["_Shelves"], Result]) -> Result:
-        """Call `attempt` with shelves on the present workers, again if something is lost on the way."""
-
-        def with_shelves() -> Result:
-            workers = self._dispatcher.workers()
-            if self._shelves is None or self._shelves.workers != workers:
-                self._clear_shelves()
-                self._shelves = _Shelves(self._dispatcher, workers, self._workers_read_stores)
-            return attempt(self._shelves)
-
-        return self._persist(with_shelves)
-
-    def _persist(self, attempt: Callable[[], Result]) -> Result:
-        for number in range(_MOST_ATTEMPTS):
-            try:
-                return attempt()
-            except UnreadableError as error:
-                # If the store is damaged, reading it here raises the error that says so.
-                logger.info("A worker cannot read its blocks, so they are sent from here. It said: %s", error)
-                self._workers_read_stores, failure = False, repr(error)
-            except (CancelledError, KilledWorker, OSError) as error:
-                logger.warning("Repeating a round on the cluster, after %r", error)
-                failure = repr(error)
-            self._clear_shelves()
-            time.sleep(_SECONDS_BETWEEN_ATTEMPTS * 2**number)
-            self._dispatcher.workers(fresh=True)
-        raise ClusterError(
-            f"A round on the cluster failed {_MOST_ATTEMPTS} times in a row, last with {failure}. "
-            "See the workers' logs: if they ran out of memory, raise their limit or lower the rank."
+    def retrying(self, attempt: Callable[[Sessions], Result]) -> Result:
+        """Call `attempt` with sessions on the present workers, again if something is lost on the way."""
+        retry = tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type((CancelledError, KilledWorker, OSError, UnreadableError)),
+            stop=tenacity.stop_after_attempt(_MOST_ATTEMPTS),
+            wait=tenacity.wait_exponential(_SECONDS_BETWEEN_ATTEMPTS),
+            before_sleep=self._note_failure,
         )
+        try:
+            return retry(lambda: attempt(self._sessions.opened()))
+        except tenacity.RetryError as error:
+            raise ClusterError(
+                f"A round on the cluster failed {_MOST_ATTEMPTS} times in a row, last with "
+                f"{error.last_attempt.exception()!r}. See the workers' logs: if they ran out of memory, "
+                "raise their limit or lower the rank."
+            ) from None
 
-    def _clear_shelves(self) -> None:
-        if self._shelves is not None:
-            self._shelves.release()
-        self._shelves = None
-        self._dispatcher.close()
+    def _note_failure(self, state: tenacity.RetryCallState) -> None:
+        error = state.outcome and state.outcome.exception()
+        if isinstance(error, UnreadableError):
+            # If the store is damaged, reading it here raises the error that says so.
+            logger.info("A worker cannot read a store, so its data are sent from here. It said: %s", error)
+            self._sessions.workers_read_stores = False
+        else:
+            logger.warning("Repeating a round on the cluster, after %r", error)
+        self._sessions.invalidate()
 
-
-class _Shelves:
-    """The driver's record of one shelf on each of a fixed set of workers."""
-
-    def __init__(self, dispatcher: Dispatcher, workers: dict[str, int], workers_read_stores: bool) -> None:
-        self.dispatcher, self.workers = dispatcher, workers
-        self.names = {worker: uuid.uuid4().hex for worker in workers}
-        # The leases of every sweep's shares, which last until the sweep or the shelves go.
-        self.shares: dict[str, dict[str, Future[Any]]] = {}
-        self._workers_read_stores = workers_read_stores
-        self._numbers: dict[BlockSource, int] = {}
-        self._stocked: set[tuple[str, int]] = set()
-        self._leases = dispatcher.submit(open_shelf, (), {w: (name,) for w, name in self.names.items()})
-        dispatcher.gather(self._leases)
-
-    def stock(self, blocks: Sequence[BlockSource]) -> list[tuple[str, int]]:
-        """See that each block is on its worker's shelf, and return the worker and number of each."""
-        numbers = [self._numbers.setdefault(block, len(self._numbers)) for block in blocks]
-        placed = list(zip(place_blocks(blocks, self.workers), numbers, strict=True))
-        missing = {place: b for place, b in zip(placed, blocks, strict=True) if place not in self._stocked}
-        for batch in self._batches(missing):
-            own = {worker: (self.names[worker], sources) for worker, sources in batch.items()}
-            self.dispatcher.gather(self.dispatcher.submit(stock_shelf, (), own))
-        self._stocked.update(missing)
-        return placed
-
-    def release(self) -> None:
-        """Let the workers drop all that they hold."""
-        for leases in (self._leases, *self.shares.values()):
-            for lease in leases.values():
-                lease.release()
-
-    def _batches(
-        self, blocks: Mapping[tuple[str, int], BlockSource]
-    ) -> Iterator[dict[str, dict[int, BlockSource]]]:
-        batch: dict[str, dict[int, BlockSource]] = defaultdict(dict)
-        nonzeros = 0
-        for (worker, number), source in blocks.items():
-            sent = batch[worker][number] = source if self._workers_read_stores else source.load()
-            nonzeros += sent.nnz if isinstance(sent, FibreBlock) else 0
-            if nonzeros >= _BATCH_NONZEROS:
-                yield batch
-                batch, nonzeros = defaultdict(dict), 0
-        if batch:
-            yield batch
+    def _map(self, function: Callable[[Any], Result], items: Sequence[Any]) -> list[Result]:
+        workers = self._sessions.workers
+        size = 1 + (len(items) - 1) // (_TASKS_A_THREAD * sum(workers.values()))
+        batches = ([items[start : start + size]] for start in range(0, len(items), size))
+        calls = list(map(Call, itertools.cycle(workers), batches))
+        futures = self._dispatcher.submit("map", _map_batch, [function], calls, is_pinned=False)
+        return list(itertools.chain.from_iterable(self._dispatcher.gather(futures, ())))
 
 
 class _DaskSweep(Generic[Settings]):
     def __init__(self, runner: DaskRunner, work: BlockWork[Settings], blocks: Sequence[BlockSource]) -> None:
         self._runner, self._work, self._blocks = runner, work, blocks
-        self._name = uuid.uuid4().hex
-        self._shelves: _Shelves | None = None
+        # Its blocks are placed in one way if the driver has the samples' rows, and in another if not.
+        self._key, self._partitioned_key = new_key(), new_key()
         self._order: list[str] = []
-        self._names: dict[str, str] = {}
         self._rows: dict[str, Rows] = {}
 
-    def __call__(self, factors: Sequence[Floats], settings: Settings) -> Gathered:
+    def __call__(self, factors: Sequence[Any], settings: Settings) -> Gathered:
+        if isinstance(factors[0], Partitioned):
+            bound = Node(source=self, is_kept=False, key=self._partitioned_key)
+            return sweep_partitions(bound, factors[0], factors[1:], settings)
         sizes = [len(factor) for factor in factors]
 
-        def attempt(shelves: _Shelves) -> dict[str, Any]:
-            if shelves is not self._shelves:
-                self._bind(shelves, sizes)
-            own = {w: (self._names[w], take_rows(factors, rows)) for w, rows in self._rows.items()}
-            return shelves.dispatcher.gather(shelves.dispatcher.submit(sweep_share, (settings,), own))
+        def attempt(sessions: Sessions) -> dict[str, Any]:
+            if self._key not in sessions.sweeps:
+                self._bind(sessions, sizes)
+            own = {worker: take_rows(factors, rows) for worker, rows in self._rows.items()}
+            return sessions.call(Session.sweep, (self._key, settings), own)
 
         gathered, wholes = Gathered(sizes), {}
-        results = self._runner.on_shelves(attempt) if self._blocks else {}
+        results = self._runner.retrying(attempt) if self._blocks else {}
         for worker in list(results):
             contribution, wholes[worker] = results.pop(worker)
             gathered.add(self._rows[worker], contribution)
@@ -195,22 +192,116 @@ class _DaskSweep(Generic[Settings]):
         gathered.wholes = [whole for whole in in_order if whole is not None]
         return gathered
 
-    def __del__(self) -> None:
-        if self._shelves is not None:
-            self._shelves.shares.pop(self._name, None)
+    def bind_partitions(self, sessions: Sessions, owners: dict[range, str]) -> None:
+        """Give the owner of each partition the work and its blocks, unless it has them."""
+        if self._partitioned_key in sessions.sweeps:
+            return
+        positions = blocks_by_partition(self._blocks, list(owners))
+        homes = {position: worker for span, worker in owners.items() for position in positions[span.start]}
+        numbers = sessions.put_blocks(self._blocks, [homes[position] for position in sorted(homes)])
+        own: dict[str, dict[int, list[int]]] = defaultdict(dict)
+        for span, worker in owners.items():
+            own[worker][span.start] = [numbers[position] for position in positions[span.start]]
+        sessions.call(Session.bind, (self._partitioned_key, self._work, set(sessions.sweeps)), own)
+        sessions.sweeps[self._partitioned_key] = self
 
-    def _bind(self, shelves: _Shelves, sizes: Sequence[int]) -> None:
+    def _bind(self, sessions: Sessions, sizes: Sequence[int]) -> None:
         """Give each worker the work and its blocks, and learn which factor rows those touch."""
-        placed = shelves.stock(self._blocks)
-        numbers = defaultdict(list)
-        for worker, number in placed:
-            numbers[worker].append(number)
-        self._order = [worker for worker, _ in placed]
-        self._names = {worker: uuid.uuid4().hex for worker in numbers}
-        own = {worker: (name, shelves.names[worker], numbers[worker]) for worker, name in self._names.items()}
-        leases = shelves.shares[self._name] = shelves.dispatcher.submit(open_share, (self._work, sizes), own)
-        self._rows, self._shelves = shelves.dispatcher.gather(leases), shelves
+        self._order = place_blocks(self._blocks, sessions.workers)
+        own: dict[str, dict[int, list[int]]] = defaultdict(lambda: {0: []})
+        for worker, number in zip(self._order, sessions.put_blocks(self._blocks, self._order), strict=True):
+            own[worker][0].append(number)
+        sessions.call(Session.bind, (self._key, self._work, set(sessions.sweeps)), own)
+        self._rows = sessions.call(Session.rows_touched, (self._key,), dict.fromkeys(own, sizes))
+        sessions.sweeps[self._key] = self
+
+
+class _DaskLayout(Layout):
+    """Partitions that each belong to one worker, for as long as the workers' loads stay even."""
+
+    def __init__(self, runner: DaskRunner, spans: Sequence[range], work: Sequence[float]) -> None:
+        super().__init__(spans)
+        self._runner, self._work, self._key = runner, work, new_key()
+        self._owners: dict[range, str] = {}
+        self._opening = -1
+        self._lineage_bytes = 0
+
+    def fold(self, target: Node, combine: Callable[[Any, Any], Any], spans: Sequence[range]) -> Any:
+        kept, is_whole = self.kept_nodes(), len(spans) == len(self.spans)
+
+        def attempt(sessions: Sessions) -> tuple[Any, int]:
+            if self._opening != sessions.opening:
+                self._place(sessions)
+            program, sources = self.program(target, kept)
+            # If this round fails, the next sends the whole lineage, and each partition uses what it needs.
+            held, self.held = self.held, frozenset()
+            self._supply(sessions, sources, spans)
+            order, runs = self._all_runs if is_whole else _runs([self._owners[span] for span in spans], spans)
+            found = sessions.call(Session.run, (self._key, program, combine), runs)
+            self.held = program.kept if is_whole else held
+            self._lineage_bytes += array_bytes(list(program.calls.values()))
+            result = functools.reduce(combine, (found[worker][0].pop(0) for worker in order))
+            return result, sum(nbytes for _, nbytes in found.values())
+
+        result, row_bytes = self._runner.retrying(attempt)
+        if is_whole and self._lineage_bytes > row_bytes:
+            self._shorten_lineage(kept, row_bytes)
+        return result
+
+    def _place(self, sessions: Sessions) -> None:
+        """Share the partitions among the present workers, and move the rows of those that change hands."""
+        before = [self._owners.get(span) for span in self.spans]
+        after = place_partitions(self._work, before, sessions.workers)
+        moves = zip(self.spans, before, after, strict=True)
+        self._owners, self.held = dict(zip(self.spans, after, strict=True)), frozenset()
+        self._all_runs, self.batch = _runs(after, self.spans), 2 * len(sessions.workers)
+        if any(before):
+            if lost := sum(old not in sessions.workers for old in before):
+                logger.warning("Computing the rows of %d of %d partitions again.", lost, len(before))
+            sessions.move_rows(self._key, [m for m in moves if m[1] in sessions.workers and m[1] != m[2]])
+            owned = {
+                worker: {s for s, owner in self._owners.items() if owner == worker} for worker in set(after)
+            }
+            sessions.call(Session.keep_rows, (self._key,), dict.fromkeys(sessions.workers, ()) | owned)
+        self._opening = sessions.opening
+
+    def _supply(self, sessions: Sessions, sources: Sequence[Node], spans: Sequence[range]) -> None:
+        for node in sources:
+            if isinstance(node.source, _DaskSweep):
+                node.source.bind_partitions(sessions, self._owners)
+        slices = (
+            (self._owners[span], (node.key, span), node.source[span.start : span.stop])
+            for node in sources
+            if not isinstance(node.source, _DaskSweep)
+            for span in spans
+        )
+        sessions.put(Session.put_supplies, slices)
+
+    def _shorten_lineage(self, kept: Sequence[Node], row_bytes: int) -> None:
+        """Fetch the rows if their lineage has outgrown them, as it does where another mode is long.
+
+        That at most doubles the driver's traffic. A checkpoint cuts the lineage too, and then this is rare.
+        """
+        self._lineage_bytes = array_bytes([node.values for node in ancestry(kept)])
+        if self._lineage_bytes > row_bytes:
+            self._lineage_bytes = 0
+            for node in kept:
+                if node.function is not None:
+                    node.cut(np.asarray(Partitioned(self, node)))
+
+
+def _runs(workers: Sequence[str], items: Sequence[Any]) -> tuple[list[str], dict[str, list[list[Any]]]]:
+    """Group consecutive items of one worker. Return the worker of each such run, and each worker's runs."""
+    order, runs = [], defaultdict(list)
+    for worker, run in itertools.groupby(zip(workers, items, strict=True), key=lambda placed: placed[0]):
+        order.append(worker)
+        runs[worker].append([item for _, item in run])
+    return order, runs
 
 
 def _map_batch(function: Callable[[Any], Result], items: Sequence[Any]) -> list[Result]:
     return [function(item) for item in items]
+
+
+def _on_loaded(function: Callable[[Any], Result], source: Any) -> Result:
+    return function(read(source))

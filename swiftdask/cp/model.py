@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from swiftdask.native.arrays import Floats
+from swiftdask.runners.partitioned import map_rows
 
 # The least share of a column, or of the largest weight, that an entry keeps. An entry at zero could never
 # grow again, and this one leaves a fibre's model values, and their reciprocals, well within float32.
@@ -13,7 +14,10 @@ FLOOR = 1e-15
 
 
 class CPModel(NamedTuple):
-    """A weighted sum of outer products. The absolute values in each factor column sum to one."""
+    """A weighted sum of outer products. The absolute values in each factor column sum to one.
+
+    During a fit, the samples' factor may be `Partitioned`.
+    """
 
     weights: Floats
     factors: list[Floats]
@@ -23,8 +27,7 @@ class CPModel(NamedTuple):
         """Move the scale of every column into the weights. A column of zeros becomes flat, with no weight."""
         norms = [np.abs(factor).sum(axis=0) for factor in factors]
         normalised = [
-            np.divide(factor, norm, out=np.full(factor.shape, 1 / len(factor)), where=norm > 0)
-            for factor, norm in zip(factors, norms, strict=True)
+            map_rows(_shares, factor, norm, len(factor)) for factor, norm in zip(factors, norms, strict=True)
         ]
         return cls(weights * np.prod(norms, axis=0), normalised)
 
@@ -35,15 +38,14 @@ class CPModel(NamedTuple):
     def largest_first(self) -> "CPModel":
         """Return the model with its components in order of falling weight."""
         order = np.argsort(-self.weights, kind="stable")
-        return CPModel(self.weights[order], [factor.take(order, axis=1) for factor in self.factors])
+        return CPModel(self.weights[order], [map_rows(np.take, factor, order, 1) for factor in self.factors])
 
 
-def floored_columns(factor: Floats) -> Floats:
-    """Return nonnegative columns scaled to sum to one, with no entry much below `FLOOR`."""
-    sums = factor.sum(axis=0)
-    shares: Floats = factor / np.where(sums > 0, sums, 1)
-    np.maximum(shares, FLOOR, out=shares)
-    shares /= shares.sum(axis=0)
+def floored_columns(factor: Floats, sums: Floats | None = None) -> Floats:
+    """Return nonnegative columns divided by their `sums`, with no entry below `FLOOR`."""
+    shares: Floats = map_rows(
+        _floored_shares, factor, factor.sum(axis=0) if sums is None else sums, len(factor)
+    )
     return shares
 
 
@@ -56,3 +58,15 @@ def floored_weights(weights: Floats) -> Floats:
 def floored(model: CPModel) -> CPModel:
     """Return the model with every entry at or above the floor."""
     return CPModel(floored_weights(model.weights), [floored_columns(factor) for factor in model.factors])
+
+
+def _shares(rows: Floats, sums: Floats, size: int) -> Floats:
+    """Divide some of a factor's `size` rows by its columns' sums. A column of zeros becomes flat."""
+    shares: Floats = rows / np.where(sums > 0, sums, 1)
+    shares[:, ~(sums > 0)] = 1 / size
+    return shares
+
+
+def _floored_shares(rows: Floats, sums: Floats, size: int) -> Floats:
+    shares = _shares(rows, sums, size)
+    return np.maximum(shares, FLOOR, out=shares)

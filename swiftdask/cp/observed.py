@@ -1,11 +1,15 @@
 """How much of a CP model lies in observed cells: the products of an exposure with the factors."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from swiftdask.native.arrays import Floats, frozen
+from swiftdask.runners.partitioned import Partitioned, map_rows, sliced_like, sum_rows
 from swiftdask.tensor.exposure import Exposure
+from swiftdask.tensor.views import IndexMap, renumbered_exposure
 
 
 def denominator(exposure: Exposure | None, factors: Sequence[Floats], mode: int) -> Floats:
@@ -15,7 +19,8 @@ def denominator(exposure: Exposure | None, factors: Sequence[Floats], mode: int)
     result is (size, rank), or (1, rank) if the exposure is the same for all of the mode's labels. Without an
     exposure the columns are taken to sum to one.
     """
-    return _contract(exposure, factors, mode)
+    products: Floats = _contract(exposure, factors, mode)
+    return products
 
 
 def observed_parts(exposure: Exposure | None, factors: Sequence[Floats]) -> Floats:
@@ -24,11 +29,35 @@ def observed_parts(exposure: Exposure | None, factors: Sequence[Floats]) -> Floa
     return parts
 
 
-def _contract(exposure: Exposure | None, factors: Sequence[Floats], mode: int | None) -> Floats:
-    rank = factors[0].shape[1]
+def _contract(exposure: Exposure | None, factors: Sequence[Any], mode: int | None) -> Any:
+    samples, *others = factors
     if exposure is None:
-        return np.ones((1, rank))
+        return np.ones((1, others[0].shape[1]))
+    if not isinstance(samples, Partitioned):
+        return _contract_part(exposure, samples, others, mode)
+    if 0 not in exposure.modes:
+        return _contract_part(exposure, others[0] if mode == 0 else samples.sum(axis=0)[None], others, mode)
+    # The product is linear in the samples' factor, so each partition gives its own rows or its own term.
+    on_partitions = map_rows if mode == 0 else sum_rows
+    return on_partitions(_contract_part, sliced_like(samples, _BySample(exposure)), samples, others, mode)
+
+
+@dataclass(frozen=True)
+class _BySample:
+    exposure: Exposure
+
+    def __getitem__(self, span: slice) -> Exposure | None:
+        size = span.stop - span.start
+        return renumbered_exposure(
+            self.exposure, 0, IndexMap(range(span.start, span.stop), range(size)), size
+        )
+
+
+def _contract_part(exposure: Exposure, samples: Floats, others: Sequence[Floats], mode: int | None) -> Floats:
     from swiftdask.cp.exposure_kernels import contract_runs
+
+    factors: list[Floats] = [samples, *others]
+    rank = samples.shape[1]
 
     def column_sums(modes: Sequence[int]) -> Floats:
         sums: Floats = np.prod([np.einsum("ir->r", factors[m]) for m in modes if m != mode], axis=0)

@@ -2,15 +2,18 @@
 
 import bisect
 import logging
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from swiftdask.cluster.cost_model import CostModel, Machines, ModeWork
 from swiftdask.cluster.memory import BASE_BYTES, driver_limit
-from swiftdask.costs.forms import Form, cost_forms
-from swiftdask.costs.recipe import NEIGHBOURS
-from swiftdask.estimators.demand import Blocks, Demand, Machines
-from swiftdask.runners.base import Runner
+from swiftdask.costs.base import Form
+from swiftdask.costs.forms import cost_forms
+from swiftdask.costs.learned import MOST_GATHERED
+from swiftdask.costs.recipe import LONGEST_DENSE, NEIGHBOURS
+from swiftdask.runners.base import Runner, partition_spans
 from swiftdask.runners.threads import ThreadRunner
 from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.sparse_tensor import SparseTensor
@@ -43,6 +46,10 @@ class Plan:
         start, for want of memory.
     refusal
         Why the fit would be refused and what would make it fit, or None.
+    spilled
+        The share of the samples' rows that workers keep on disk, for want of memory.
+    seconds_by_purpose
+        What an iteration's time is spent on.
     """
 
     seconds: float
@@ -51,6 +58,8 @@ class Plan:
     streamed: float
     cold: float
     refusal: str | None
+    spilled: float
+    seconds_by_purpose: dict[str, float]
 
     def __str__(self) -> str:
         memory = _size(sum(self.driver_bytes.values()))
@@ -60,8 +69,10 @@ class Plan:
             text += f" in the driver and {_size(sum(self.worker_bytes.values()))} in each worker"
         if self.streamed:
             text += f". Workers read {self.streamed:.0%} of the blocks again in each iteration"
+        if self.spilled:
+            text += f", keep {self.spilled:.0%} of the samples' rows on disk"
         if self.cold:
-            text += f", and have no room for {self.cold:.0%} of the warm starts"
+            text += f", and have no memory for {self.cold:.0%} of the warm starts"
         return f"{text}. {self.refusal or ''}".strip()
 
     def enforce(self) -> None:
@@ -71,31 +82,55 @@ class Plan:
         logger.info("%s", self)
 
 
-def make_plan(tensor: Tensor, runner: Runner, rank: int, costs: Any, sinkhorn_steps: int) -> Plan:
-    """Plan a SWIFT fit from the sizes of its blocks. `sinkhorn_steps` is zero for the default method."""
-    transports = {}
-    for mode, form in enumerate(cost_forms(costs, tensor.modes, tensor.shape) if tensor.nnz else ()):
-        if form is not None:
-            blocks = tensor.blocks(mode)
-            transports[mode] = form, Blocks(len(blocks), sum(block.n_fibres for block in blocks), tensor.nnz)
-    is_in_memory = isinstance(tensor, SparseTensor)
-    demand = Demand(tensor.shape, rank, transports, _machines(runner), sinkhorn_steps, is_in_memory)
-    return Plan(
-        sum(demand.seconds().values()),
-        demand.driver_bytes(),
-        demand.worker_bytes() if demand.machines.workers else {},
-        demand.streamed_share(),
-        demand.cold_share(),
-        _refusal(demand, tensor.modes),
+def make_plan(
+    tensor: Tensor,
+    runner: Runner,
+    rank: int,
+    costs: Any,
+    sinkhorn_steps: int,
+    *,
+    returns_samples: bool = True,
+) -> Plan:
+    """Plan a SWIFT fit from the sizes of its blocks.
+
+    `sinkhorn_steps` is zero for the default method, and `returns_samples` is false for a fit with an output.
+    """
+    forms = cost_forms(costs, tensor.modes, tensor.shape) if tensor.nnz else []
+    modes = {mode: _mode_work(tensor, mode, form) for mode, form in enumerate(forms) if form is not None}
+    is_partitioned = 0 not in modes and not sinkhorn_steps and partition_spans(tensor) is not None
+    is_in_memory = isinstance(tensor, SparseTensor) or 0 in modes  # Its fibres need the whole store.
+    machines = _machines(runner)
+    fit = CostModel(
+        tensor.shape, rank, modes, machines, is_partitioned, returns_samples, sinkhorn_steps, is_in_memory
     )
+    return Plan(
+        sum(fit.seconds().values()),
+        fit.driver_bytes(),
+        fit.worker_bytes() if machines.workers else {},
+        fit.share_outside("blocks"),
+        fit.share_outside("warm starts"),
+        _refusal(fit, tensor.modes),
+        fit.share_outside("the samples' rows"),
+        fit.seconds(),
+    )
+
+
+def _mode_work(tensor: Tensor, mode: int, form: Form) -> ModeWork:
+    if mode or isinstance(tensor, SparseTensor):
+        blocks, fibres = len(tensor.blocks(mode)), sum(block.n_fibres for block in tensor.blocks(mode))
+    else:  # Counting them would read the store.
+        blocks, fibres = len(tensor.blocks(1)), min(tensor.nnz, math.prod(tensor.shape[1:]))
+    entries = form.reach * tensor.shape[mode]
+    table = min(entries, LONGEST_DENSE**2) if form.kind == "formula" else entries
+    searched = min(tensor.nnz, MOST_GATHERED) * form.is_searched
+    return ModeWork(form.kind, form.reach, blocks, fibres, tensor.nnz, table, searched)
 
 
 def _machines(runner: Any) -> Machines:
     if isinstance(runner, ThreadRunner):
         return Machines(runner.threads)
-    threads, limits = zip(*runner.capacities(), strict=True)
-    # A worker without a limit of its own is taken to be on a machine like the driver's.
-    return Machines(sum(threads), len(threads), min(limit or driver_limit() for limit in limits))
+    machines: Machines = runner.machines()
+    return machines
 
 
 class _Shortage(NamedTuple):
@@ -104,22 +139,22 @@ class _Shortage(NamedTuple):
     limit: float
 
 
-def _shortage(demand: Demand) -> _Shortage | None:
-    needs = demand.driver_bytes()
+def _shortage(fit: CostModel) -> _Shortage | None:
+    needs = fit.driver_bytes()
     if sum(needs.values()) > _SURELY_AVAILABLE and sum(needs.values()) > (limit := driver_limit()):
-        return _Shortage("the driver" if demand.machines.workers else "this process", needs, limit)
-    usable = _USABLE_SHARE * demand.machines.memory_limit
-    if demand.machines.workers and sum((needs := demand.worker_bytes()).values()) > usable:
+        return _Shortage("the driver" if fit.machines.workers else "this process", needs, limit)
+    usable = _USABLE_SHARE * fit.machines.memory_limit
+    if fit.machines.workers and sum((needs := fit.worker_bytes()).values()) > usable:
         return _Shortage("each worker", needs, usable)
     return None
 
 
-def _refusal(demand: Demand, modes: Sequence[str]) -> str | None:
-    if (shortage := _shortage(demand)) is None:
+def _refusal(fit: CostModel, modes: Sequence[str]) -> str | None:
+    if (shortage := _shortage(fit)) is None:
         return None
     process, needs, limit = shortage
     largest = max(needs, key=needs.__getitem__)
-    fitting = [advice for advice, changed in _alternatives(demand, modes) if not _shortage(changed)]
+    fitting = [advice for advice, changed in _alternatives(fit, modes) if not _shortage(changed)]
     if process != "each worker":
         fitting.append(f"{_size(sum(needs.values()))} of memory for {process}")
     return (
@@ -129,29 +164,31 @@ def _refusal(demand: Demand, modes: Sequence[str]) -> str | None:
     )
 
 
-def _alternatives(demand: Demand, modes: Sequence[str]) -> Iterator[tuple[str, Demand]]:
-    """Yield changes that might save enough, each with the demand that it would leave."""
-    if demand.sinkhorn_steps:
-        yield "method='newton'", replace(demand, sinkhorn_steps=0)
-    for mode, (form, blocks) in demand.transports.items():
-        others = {other: transport for other, transport in demand.transports.items() if other != mode}
-        if form.reach > NEIGHBOURS:
-            graph = {mode: (Form("graph", NEIGHBOURS), blocks)}
+def _alternatives(fit: CostModel, modes: Sequence[str]) -> Iterator[tuple[str, CostModel]]:
+    """Yield changes that might save enough, each with the fit that it would leave."""
+    if fit.sinkhorn_steps:
+        yield "method='newton'", replace(fit, sinkhorn_steps=0)
+    if fit.machines.workers and fit.is_partitioned and fit.returns_samples:
+        yield "output= (the workers then write the samples' rows)", replace(fit, returns_samples=False)
+    for mode, work in fit.modes.items():
+        others = {other: its_work for other, its_work in fit.modes.items() if other != mode}
+        if work.reach > NEIGHBOURS:
+            graph = {mode: work._replace(kind="graph", reach=NEIGHBOURS, table=NEIGHBOURS * fit.shape[mode])}
             yield (
                 f"costs.Neighbours as the cost of {modes[mode]!r}",
-                replace(demand, transports=others | graph),
+                replace(fit, modes=others | graph),
             )
         elif others:
-            yield f"None as the cost of {modes[mode]!r}", replace(demand, transports=others)
-    ranks = range(1, demand.rank)
-    if rank := bisect.bisect(ranks, False, key=lambda rank: bool(_shortage(replace(demand, rank=rank)))):
-        yield f"rank={rank}", replace(demand, rank=rank)
-    if demand.is_in_memory:
-        yield "the tensor in a store, from swiftdask.ingest", replace(demand, is_in_memory=False)
-    if demand.machines.workers:
+            yield f"None as the cost of {modes[mode]!r}", replace(fit, modes=others)
+    ranks = range(1, fit.rank)
+    if rank := bisect.bisect(ranks, False, key=lambda rank: bool(_shortage(replace(fit, rank=rank)))):
+        yield f"rank={rank}", replace(fit, rank=rank)
+    if fit.is_in_memory:
+        yield "the tensor in a store, from swiftdask.ingest", replace(fit, is_in_memory=False)
+    if fit.machines.workers:
 
-        def with_gigabytes(limit: int) -> Demand:
-            return replace(demand, machines=demand.machines._replace(memory_limit=limit * 10**9))
+        def with_gigabytes(limit: int) -> CostModel:
+            return replace(fit, machines=fit.machines._replace(memory_limit=limit * 10**9))
 
         def is_enough(limit: int) -> bool:
             return sum(with_gigabytes(limit).worker_bytes().values()) <= _USABLE_SHARE * limit * 10**9

@@ -3,22 +3,35 @@
 import contextlib
 import functools
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass
 from typing import Any, Generic, Self, TypeVar
 
 import joblib
 
-from swiftdask.native.arrays import Array, Floats
+from swiftdask.native.arrays import Array
 from swiftdask.native.blas import single_threaded_blas
-from swiftdask.runners.base import BlockWork, Contribution, Gathered, Result, Rows, Sweep, take_rows
+from swiftdask.runners.base import (
+    BlockWork,
+    BoundWork,
+    Gathered,
+    Result,
+    Sweep,
+    blocks_by_partition,
+    partition_spans,
+    sweep_partitions,
+)
+from swiftdask.runners.partitioned import Layout, Node, Partitioned, loaded, supplier
+from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.blocks import BlockSource, FibreBlock
+from swiftdask.tensor.shards import Sharded
 
 Settings = TypeVar("Settings")
 
 # Blocks from a store are kept in this many bytes, or this share of the memory limit if that is more. The rest
 # are read again in each sweep.
-_LEAST_ROOM, _KEPT_SHARE = 2e8, 0.2
+_LEAST_CACHE_BYTES, _CACHE_SHARE = 2e8, 0.2
 _BYTES_A_NONZERO = 32
 
 
@@ -35,6 +48,7 @@ class ThreadRunner:
         self._resources = contextlib.ExitStack()
         self._kept: dict[BlockSource, FibreBlock] = {}
         self._kept_bytes, self._memory_limit = 0, functools.cache(memory_limit)
+        self._layouts: dict[tuple[range, ...], Layout] = {}
 
     def __enter__(self) -> Self:
         self._resources.enter_context(single_threaded_blas())
@@ -44,6 +58,8 @@ class ThreadRunner:
     def __exit__(self, *exception: object) -> None:
         self._resources.close()
         self._kept.clear()
+        while self._layouts:
+            self._layouts.popitem()[1].close()
 
     def fold(
         self,
@@ -56,54 +72,101 @@ class ThreadRunner:
     def map(self, function: Callable[[Any], Result], items: Sequence[Any]) -> list[Result]:
         return list(self.in_order(function, items))
 
+    def stream(self, function: Callable[[Any], Result], sources: Sequence[Any]) -> Iterator[Result]:
+        return self.in_order(lambda source: function(source.load()), sources)
+
+    def everywhere(self, function: Callable[[], Result]) -> list[Result]:
+        return [function()]
+
+    def partition(self, tensor: Tensor, rows: Array | Sharded) -> Any:
+        if (spans := partition_spans(tensor)) is None:
+            return loaded(rows)
+        return Partitioned(self._layouts.setdefault(spans, _ThreadLayout(self, spans)), Node(source=rows))
+
     def sweep(self, work: BlockWork[Settings], blocks: Sequence[BlockSource]) -> Sweep[Settings]:
         return _ThreadSweep(self, work, blocks)
 
     def load(self, source: BlockSource) -> FibreBlock:
-        """Return a block, and keep it while there is room."""
+        """Return a block, and keep it if memory allows."""
         if source in self._kept:
             return self._kept[source]
         block = source.load()
-        if block is not source and self._has_room():
+        if block is not source and self._has_memory():
             self._kept_bytes += _BYTES_A_NONZERO * block.nnz
             self._kept[source] = block
         return block
 
-    def _has_room(self) -> bool:
-        return self._kept_bytes < _LEAST_ROOM or self._kept_bytes < _KEPT_SHARE * self._memory_limit()
+    def _has_memory(self) -> bool:
+        return self._kept_bytes < _LEAST_CACHE_BYTES or self._kept_bytes < _CACHE_SHARE * self._memory_limit()
 
-    def in_order(self, function: Callable[[Any], Result], items: Iterable[Any]) -> Iterator[Result]:
+    def in_order(
+        self, function: Callable[[Any], Result], items: Iterable[Any]
+    ) -> Generator[Result, None, None]:
         """Yield results in order, starting only a few ahead so that few wait in memory."""
         if self.threads == 1:
             yield from map(function, items)
             return
         started: deque[Future[Result]] = deque()
-        for item in items:
-            started.append(self._pool.submit(function, item))
-            if len(started) > 4 * self.threads:
-                yield started.popleft().result()
-        while started:
-            yield started.popleft().result()
+        try:
+            for item in items:
+                started.append(self._pool.submit(function, item))
+                if len(started) > 4 * self.threads:
+                    yield _first_result(started)
+            while started:
+                yield _first_result(started)
+        finally:  # After an error or Ctrl-C, nothing may still be changing what the next round reads.
+            wait([future for future in started if not future.cancel()])
+
+
+def _first_result(started: deque[Future[Result]]) -> Result:
+    result = started[0].result()
+    started.popleft()
+    return result
 
 
 class _ThreadSweep(Generic[Settings]):
     def __init__(
         self, runner: ThreadRunner, work: BlockWork[Settings], blocks: Sequence[BlockSource]
     ) -> None:
-        self._runner, self._work, self._blocks = runner, work, blocks
-        self._rows: dict[int, Rows] = {}
-        self._states: dict[int, Array | None] = {}
+        self._runner, self._blocks = runner, blocks
+        self._work = BoundWork(work, lambda number: runner.load(blocks[number]), {}, {})
 
-    def __call__(self, factors: Sequence[Floats], settings: Settings) -> Gathered:
-        def work_on(number: int) -> Contribution:
-            block = self._runner.load(self._blocks[number])
-            if number not in self._rows:
-                self._rows[number] = self._work.rows(block)
-            rows = self._rows[number]
-            return self._work(block, rows, take_rows(factors, rows), settings, self._states.get(number))
-
+    def __call__(self, factors: Sequence[Any], settings: Settings) -> Gathered:
+        if isinstance(factors[0], Partitioned):
+            bound = _ByPartition(self._work, blocks_by_partition(self._blocks, factors[0].layout.spans))
+            return sweep_partitions(Node(source=bound, is_kept=False), factors[0], factors[1:], settings)
         gathered = Gathered([len(factor) for factor in factors])
-        for number, contribution in enumerate(self._runner.in_order(work_on, range(len(self._blocks)))):
-            gathered.add(self._rows[number], contribution)
-            self._states[number] = contribution.state
+        work_on = functools.partial(self._work, factors, tuple, settings)
+        for rows, contribution in self._runner.in_order(work_on, range(len(self._blocks))):
+            gathered.add(rows, contribution)
         return gathered
+
+
+@dataclass(frozen=True)
+class _ByPartition:
+    work: BoundWork
+    numbers: dict[int, list[int]]
+
+    def __getitem__(self, span: slice) -> Callable[..., Any]:
+        return functools.partial(self.work.on_partition, self.numbers[span.start])
+
+
+class _ThreadLayout(Layout):
+    def __init__(self, runner: ThreadRunner, spans: Sequence[range]) -> None:
+        super().__init__(spans)
+        self._runner, self.batch = runner, runner.threads
+        self._rows: dict[range, dict[int, Any]] = {span: {} for span in spans}
+
+    def fold(self, target: Node, combine: Callable[[Any, Any], Any], spans: Sequence[range]) -> Any:
+        kept = self.kept_nodes()
+        program, sources = self.program(target, kept)
+
+        def run(span: range) -> Any:
+            return program.run(span, self._rows[span], supplier(sources, span))
+
+        result = functools.reduce(combine, self._runner.in_order(run, spans))
+        if len(spans) == len(self.spans):
+            self.held = program.kept
+            for node in kept:  # Threads lose nothing, so they need no lineage.
+                node.cut(None)
+        return result

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from swiftdask.native.arrays import Array
 
 # An accelerated step gains little just after a restart, so one small gain does not show convergence.
 _STOPPING_WINDOW = 3
+# What the multiplicative step, and the restarts, remember of each sample.
+_BY_SAMPLE = ("updated1", "pull1", "move1", "best_factor0")
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,13 @@ class Progress:
     def iteration(self) -> int:
         """The number of iterations taken."""
         return len(self.objectives) - 1
+
+    def with_samples(self, convert: Callable[[Any], Any]) -> "Progress":
+        """Return this progress with `convert` applied to every array that has a row for each sample."""
+        (weights, (samples, *others)), memory = self.iterate.model, self.iterate.memory
+        converted = {name: convert(memory[name]) for name in _BY_SAMPLE if name in memory}
+        model = CPModel(weights, [convert(samples), *others])
+        return replace(self, iterate=replace(self.iterate, model=model, memory={**memory, **converted}))
 
     def has_converged(self, tol: float) -> bool:
         """Say whether each of the last few iterations changed the objective by under `tol` of its scale."""

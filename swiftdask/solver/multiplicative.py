@@ -4,24 +4,27 @@ A plain update moves each entry's logarithm by its *pull*. That is far too timid
 makes the target resemble the current model. This step takes several pulls at once, and adds momentum. It
 takes more while successive pulls agree and fewer when they oppose, and it falls back on the plain update
 whenever the objective would rise.
+
+All work on a factor goes through `map_rows` and `sum_rows`, so the samples' rows may stay on the workers. An
+iteration is then three rounds: the leap's column sums, the sweep, and the agreement of the pulls.
 """
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
 from swiftdask.cp.model import CPModel, floored, floored_columns, floored_weights
 from swiftdask.cp.observed import observed_parts
 from swiftdask.native.arrays import Array, Floats
+from swiftdask.runners.partitioned import map_rows, sum_rows
 from swiftdask.solver.driver import Iterate
 from swiftdask.solver.loss import Loss
 from swiftdask.solver.updates import Update
 from swiftdask.tensor.exposure import Exposure
 
-MOMENTUM = 0.45
-FIRST_STRIDE = 2.0
+_MOMENTUM = 0.45
+_FIRST_STRIDE = 2.0
 _MOST_STRIDE = 8.0
 _STRIDE_AFTER_A_RISE = 0.7
 # The most that acceleration may add to a logarithm. Entries with little weight have wild pulls.
@@ -30,17 +33,6 @@ _MOST_EXTRA = 2.0
 # allow thirty times as much, but the loss of a worker's warm starts would then change where a fit ends.
 _SLACK_SHARE = 0.01
 _LEAST_SLACK, _MOST_SLACK = 1e-6, 1e-4
-
-
-def next_stride(stride: Any, agreement: Any) -> Any:
-    """Return how many pulls to take at once, given the cosine between the last two."""
-    return np.clip(stride * np.exp(0.5 * agreement), 1, _MOST_STRIDE)
-
-
-def accelerated(updated: Floats, extra: Array) -> Floats:
-    """Return the plain update with `extra`, which is overwritten, added to its logarithms."""
-    moved: Floats = updated * np.exp(np.clip(extra, -_MOST_EXTRA, _MOST_EXTRA, out=extra), out=extra)
-    return moved
 
 
 @dataclass(frozen=True)
@@ -57,21 +49,20 @@ class MultiplicativeStep:
 
     def begin(self, model: CPModel) -> Iterate:
         start = self._evaluate(floored(model), _MOST_SLACK)
-        start.memory.update(stride=np.array(FIRST_STRIDE), gain=np.array(1.0))
+        start.memory.update(stride=np.array(_FIRST_STRIDE), gain=np.array(1.0))
         return start
 
     def advance(self, current: Iterate) -> Iterate:
         slack = min(max(_SLACK_SHARE * float(current.memory["gain"]), _LEAST_SLACK), _MOST_SLACK)
         stride = float(current.memory["stride"])
-        following = self._evaluate(self._leap(current, stride), slack)
+        following = self._evaluate(self._leap(current, stride, _MOMENTUM), slack)
         if following.objective <= current.objective:
             for n, (new, old) in enumerate(zip(_parts(following), _parts(current), strict=True)):
-                following.memory[f"move{n}"] = _log_ratio(new, old)
-            stride = next_stride(stride, _agreement(following, current))
+                following.memory[f"move{n}"] = map_rows(_log_ratio, new, old)
+            stride = min(max(stride * math.exp(0.5 * _agreement(following, current)), 1), _MOST_STRIDE)
         else:
             del following
-            masses, *factors = (current.memory[f"updated{n}"] for n in range(len(_parts(current))))
-            following = self._evaluate(self._model(masses, factors), slack)
+            following = self._evaluate(self._leap(current, 1, 0), slack)
             if following.objective > current.objective and slack > _LEAST_SLACK:
                 # An exact plain update cannot raise the objective, so the sweeps were too rough. Look again.
                 del following
@@ -92,9 +83,6 @@ class MultiplicativeStep:
     def _masses(self, model: CPModel) -> Floats:
         return model.weights * observed_parts(self._exposure, model.factors)
 
-    def _model(self, masses: Floats, factors: list[Floats]) -> CPModel:
-        return CPModel(floored_weights(masses / observed_parts(self._exposure, factors)), factors)
-
     def _evaluate(self, model: CPModel, slack: float) -> Iterate:
         objective, scale, sums, power = self.loss.evaluate(model, slack)
         exposure, masses = self._exposure, self._masses(model)
@@ -105,17 +93,16 @@ class MultiplicativeStep:
         memory: dict[str, Array] = {"masses": masses}
         parts = [rescaling * self._masses(updated), *updated.factors]
         for n, (new, old) in enumerate(zip(parts, [masses, *model.factors], strict=True)):
-            memory[f"updated{n}"], memory[f"pull{n}"] = new, _log_ratio(new, old)
+            memory[f"updated{n}"], memory[f"pull{n}"] = new, map_rows(_log_ratio, new, old)
         return Iterate(model, objective + self.loss.mass_price * penalty, scale, memory)
 
-    def _leap(self, current: Iterate, stride: float) -> CPModel:
+    def _leap(self, current: Iterate, stride: float, momentum: float) -> CPModel:
         memory = current.memory
 
         def leap(n: int, pulls: float) -> Floats:
-            extra = (pulls - 1) * memory[f"pull{n}"]
-            if f"move{n}" in memory:
-                extra += MOMENTUM * memory[f"move{n}"]
-            return accelerated(memory[f"updated{n}"], extra)
+            parts = memory[f"updated{n}"], memory[f"pull{n}"], memory.get(f"move{n}", 0.0)
+            moved: Floats = map_rows(_accelerated, *parts, pulls, momentum)
+            return moved
 
         factors = [
             factor if mode in self.update.fixed_modes else floored_columns(leap(mode + 1, stride))
@@ -123,7 +110,16 @@ class MultiplicativeStep:
         ]
         # One pull nearly settles the masses, and does settle their sum, so more would make them swing.
         masses = leap(0, 1)
-        return self._model(masses * (memory["updated0"].sum() / masses.sum()), factors)
+        masses *= memory["updated0"].sum() / masses.sum()
+        return CPModel(floored_weights(masses / observed_parts(self._exposure, factors)), factors)
+
+
+def _accelerated(updated: Floats, pull: Array, move: Array | float, pulls: float, momentum: float) -> Floats:
+    """Return the plain update, with the other pulls and a part of the last move added to its logarithms."""
+    extra = (pulls - 1) * pull
+    extra += momentum * move
+    moved: Floats = updated * np.exp(np.clip(extra, -_MOST_EXTRA, _MOST_EXTRA, out=extra), out=extra)
+    return moved
 
 
 def _parts(iterate: Iterate) -> list[Floats]:
@@ -146,8 +142,11 @@ def _agreement(new: Iterate, old: Iterate) -> float:
     products = np.zeros(3)
     shares = new.memory["masses"] / new.memory["masses"].sum()
     for n, factor in enumerate(new.model.factors, start=1):
-        ours, theirs = new.memory[f"pull{n}"], old.memory[f"pull{n}"]
-        pairs = (ours, theirs), (ours, ours), (theirs, theirs)
-        products += [np.einsum("ir,ir,ir->r", factor, *pair) @ shares for pair in pairs]
+        products += sum_rows(_pull_products, factor, new.memory[f"pull{n}"], old.memory[f"pull{n}"]) @ shares
     lengths = math.sqrt(products[1] * products[2])
     return float(products[0] / lengths) if lengths > 0 else 0.0
+
+
+def _pull_products(factor: Floats, ours: Array, theirs: Array) -> Floats:
+    pairs = (ours, theirs), (ours, ours), (theirs, theirs)
+    return np.array([np.einsum("ir,ir,ir->r", factor, *pair) for pair in pairs])

@@ -1,14 +1,15 @@
 """A small random part of a tensor, for choices that the driver makes before a fit."""
 
+import copy
 import operator
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
 
 from swiftdask.costs.marginals import Sparse
-from swiftdask.native.arrays import Array, Floats, Indices
+from swiftdask.native.arrays import Floats, Indices
 from swiftdask.runners.base import Runner
 from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.blocks import FibreBlock
@@ -18,6 +19,19 @@ _LEAST_SLICES = 2_000
 # Topics come from about this share of the nonzeros, within these bounds.
 _TOPIC_SHARE = 0.1
 _TOPIC_NONZEROS = (300_000, 1_500_000)
+
+
+class RandomRows:
+    """What ``rng.random((size, width))`` would return, of which any process can make just a slice."""
+
+    def __init__(self, rng: np.random.Generator, size: int, width: int) -> None:
+        bits: Any = rng.bit_generator
+        self._bits, self._width = copy.deepcopy(bits), width
+        bits.advance(size * width)
+
+    def __getitem__(self, span: slice) -> Floats:
+        bits = copy.deepcopy(self._bits).advance(int(span.start) * self._width)
+        return np.random.Generator(bits).random((span.stop - span.start, self._width))
 
 
 class Sketch(NamedTuple):
@@ -52,8 +66,8 @@ def sketch(tensor: Tensor, mode: int, nonzeros: float, runner: Runner, rng: np.r
     """
     share = min(nonzeros / tensor.nnz, 1)
     slice_share = min(max(share, _LEAST_SLICES / tensor.shape[mode]), 1)
-    kept = rng.random(tensor.shape[mode]) < slice_share
-    select = partial(_select, mode, kept, share / slice_share, int(rng.integers(2**32)))
+    draws = RandomRows(rng, tensor.shape[mode], 1)
+    select = partial(_select, mode, draws, slice_share, share / slice_share, int(rng.integers(2**32)))
     columns, values = zip(*runner.fold(select, tensor.blocks(tensor.ndim - 1), operator.iadd), strict=True)
     indices, positions = zip(*map(renumber, np.concatenate(columns, axis=1)), strict=True)
     return Sketch(indices, positions, np.concatenate(values), share / slice_share)
@@ -65,9 +79,13 @@ def topic_sketch(tensor: Tensor, mode: int, runner: Runner, rng: np.random.Gener
 
 
 def _select(
-    mode: int, kept: Array, share: float, seed: int, block: FibreBlock
+    mode: int, draws: RandomRows, slice_share: float, share: float, seed: int, block: FibreBlock
 ) -> list[tuple[Indices, Floats]]:
-    entries = np.flatnonzero(kept[block.rows[mode]][block.local_column(mode)])
+    indices = block.rows[mode]
+    if len(indices) == 0:
+        return [(block.columns(), block.values)]
+    kept = draws[indices[0] : indices[-1] + 1][indices - indices[0], 0] < slice_share
+    entries = np.flatnonzero(kept[block.local_column(mode)])
     if share < 1:
         rng = np.random.default_rng([seed, block.nnz, *(rows[0] for rows in block.rows)])
         entries = entries[rng.random(len(entries), np.float32) < share]

@@ -1,6 +1,7 @@
 """Where a fit starts."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,11 @@ import pandas as pd
 import scipy.sparse
 
 from swiftdask.cp.model import CPModel, floored
-from swiftdask.native.arrays import Floats
+from swiftdask.native.arrays import Floats, Indices
 from swiftdask.runners.base import Runner
+from swiftdask.runners.partitioned import map_rows, span_of, view_rows
 from swiftdask.solver.poisson import PoissonLoss
-from swiftdask.solver.sketch import topic_sketch
+from swiftdask.solver.sketch import RandomRows, topic_sketch
 from swiftdask.solver.topics import find_topics
 from swiftdask.solver.updates import Update
 from swiftdask.tensor.base import Tensor, is_labelled
@@ -24,55 +26,85 @@ _BLUR = 0.05
 _POISSON_STEPS = 2
 
 
-def make_start(init: Any, tensor: Tensor, rank: int, runner: Runner, rng: np.random.Generator) -> CPModel:
-    """Return the start that an estimator's `init` asks for."""
+def make_start(
+    init: Any,
+    tensor: Tensor,
+    rank: int,
+    runner: Runner,
+    rng: np.random.Generator,
+    *,
+    partitioned: bool = False,
+) -> CPModel:
+    """Return the start that an estimator's `init` asks for. Its samples' factor may be `partitioned`."""
+    place = partial(runner.partition, tensor) if partitioned else np.asarray
     if not isinstance(init, str):
-        return given_start(init, tensor, rank)
+        weights, (samples, *others) = given_start(init, tensor, rank)
+        return CPModel(weights, [place(samples), *others])
+    # Factors without columns, which say how many rows each will have, and where.
+    blanks = [place(np.empty((len(tensor), 0))), *(np.empty((size, 0)) for size in tensor.shape[1:])]
     if init == "auto":
-        return topic_start(tensor, rank, runner, rng)
+        return _topic_start(tensor, blanks, rank, runner, rng)
     if init == "random":
-        return random_start(tensor, rank, rng)
+        factors = CPModel.from_factors([0.1 + _uniform(blank, rank, rng) for blank in blanks]).factors
+        return CPModel(np.full(rank, tensor.sum() / rank), factors)
     raise ValueError(f"init must be 'auto', 'random', factor matrices or (weights, factors), not {init!r}.")
 
 
-def topic_start(tensor: Tensor, rank: int, runner: Runner, rng: np.random.Generator) -> CPModel:
+def _topic_start(
+    tensor: Tensor, blanks: Sequence[Floats], rank: int, runner: Runner, rng: np.random.Generator
+) -> CPModel:
     """Return the topics of a sketch's marginals, brought to the whole tensor's counts."""
-    model = CPModel.from_factors([_blurred(factor, rng) for factor in _topics(tensor, rank, runner, rng)])
+    topics = zip(blanks, _topics(tensor, rank, runner, rng), strict=True)
+    model = CPModel.from_factors([_blurred(blank, *found, rng) for blank, found in topics])
     loss = PoissonLoss(tensor, runner)
     for _ in range(_POISSON_STEPS):
         model = Update()(model, loss.evaluate(floored(model), 0).sums, tensor.exposure)
     return model
 
 
-def _topics(tensor: Tensor, rank: int, runner: Runner, rng: np.random.Generator) -> list[Floats]:
-    """Factorize the marginals of one mode with each of the others, side by side. Unseen indices get zeros."""
+def _topics(
+    tensor: Tensor, rank: int, runner: Runner, rng: np.random.Generator
+) -> list[tuple[Indices, Floats]]:
+    """Factorize the marginals of one mode with each of the others, side by side.
+
+    For each mode, return the indices that the sketch holds, and their rows.
+    """
     anchor = 0 if tensor.shape[0] >= _SLICES_A_TOPIC * rank else int(np.argmax(tensor.shape))
     others = [mode for mode in range(tensor.ndim) if mode != anchor]
     drawn = topic_sketch(tensor, anchor, runner, rng)
-    seen, factors = drawn.indices, [np.zeros((size, rank)) for size in tensor.shape]
     if len(drawn.values) == 0:
-        return factors
+        return [(seen, np.zeros((0, rank))) for seen in drawn.indices]
     marginals = [drawn.marginal(anchor, mode) for mode in others]
     loadings, topics = find_topics(scipy.sparse.hstack(marginals, format="csr"), rank, rng)
-    factors[anchor][seen[anchor]] = loadings * topics.sum(axis=0)
-    parts = np.split(topics, np.cumsum([len(seen[mode]) for mode in others[:-1]]))
-    for mode, part in zip(others, parts, strict=True):
-        factors[mode][seen[mode]] = part / np.maximum(part.sum(axis=0), np.finfo(float).tiny)
-    return factors
+    parts = np.split(topics, np.cumsum([len(drawn.indices[mode]) for mode in others[:-1]]))
+    rows = [part / np.maximum(part.sum(axis=0), np.finfo(float).tiny) for part in parts]
+    rows.insert(anchor, loadings * topics.sum(axis=0))
+    return list(zip(drawn.indices, rows, strict=True))
 
 
-def _blurred(factor: Floats, rng: np.random.Generator) -> Floats:
-    """Add a little of each row's mean to its entries: unevenly, which sets empty components apart."""
-    means = factor.mean(axis=1, keepdims=True)
-    means += _BLUR * (means.mean() or 1)
-    factor += means * rng.uniform(0.5 * _BLUR, 1.5 * _BLUR, factor.shape)
+def _blurred(blank: Floats, seen: Indices, rows: Floats, rng: np.random.Generator) -> Floats:
+    """Return a factor with these rows and zeros elsewhere, and a little of each row's mean added to it.
+
+    That is added unevenly, which sets empty components apart.
+    """
+    rank = rows.shape[1]
+    least = _BLUR * (rows.sum() / (len(blank) * rank) or 1)
+    factor: Floats = map_rows(_blurred_part, span_of(blank), _uniform(blank, rank, rng), seen, rows, least)
     return factor
 
 
-def random_start(tensor: Tensor, rank: int, rng: np.random.Generator) -> CPModel:
-    """Return positive random factors with the tensor's mass."""
-    factors = CPModel.from_factors([rng.uniform(0.1, 1.1, (size, rank)) for size in tensor.shape]).factors
-    return CPModel(np.full(rank, tensor.sum() / rank), factors)
+def _blurred_part(span: slice, noise: Floats, seen: Indices, rows: Floats, least: float) -> Floats:
+    factor, own = np.zeros(noise.shape), slice(*np.searchsorted(seen, [span.start, span.stop]))
+    factor[seen[own] - span.start] = rows[own]
+    factor += (factor.mean(axis=1, keepdims=True) + least) * _BLUR * (0.5 + noise)
+    return factor
+
+
+def _uniform(blank: Floats, rank: int, rng: np.random.Generator) -> Floats:
+    """Return numbers between 0 and 1, which do not depend on how the rows are partitioned."""
+    draws = RandomRows(rng, len(blank), rank)
+    numbers: Floats = view_rows(lambda span, _: draws[span], span_of(blank), blank)
+    return numbers
 
 
 def given_start(init: Any, tensor: Tensor, rank: int) -> CPModel:

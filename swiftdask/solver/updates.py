@@ -17,6 +17,7 @@ import numpy as np
 from swiftdask.cp.model import CPModel, floored_columns, floored_weights
 from swiftdask.cp.observed import denominator, observed_parts
 from swiftdask.native.arrays import Floats
+from swiftdask.runners.partitioned import sum_rows
 from swiftdask.tensor.exposure import Exposure
 
 # A denominator below this share of its column's largest is rounding error, and its entry keeps its value.
@@ -53,7 +54,8 @@ class Update:
             if mode in self.fixed_modes:
                 continue
             if mode not in strengths and (exposure is None or mode not in exposure.modes):
-                factors[mode] = floored_columns(shares)
+                # Every mode's sums add up to the masses, which saves a round over the samples' rows.
+                factors[mode] = floored_columns(shares, None if mode else masses)
                 continue
             entropies.pop(mode, None)
             prices = denominator(exposure, factors, mode) + sum(entropies.values())
@@ -75,10 +77,10 @@ class Update:
 def _quotient(sums: Floats, prices: Floats, factor: Floats, masses: Floats) -> Floats:
     """Return the columns of ``sums / prices``. An entry without a price keeps its value in `factor`."""
     least = _UNOBSERVED * prices.max(axis=0)
-    weights = masses / np.einsum("ir,ir->r", prices, factor)
+    weights = masses / sum_rows(np.einsum, "ir,ir->r", prices, factor)
     return floored_columns((sums + least * weights * factor) / (prices + least))
 
 
 def _entropy(factor: Floats) -> Floats:
-    entropy: Floats = -np.einsum("ir,ir->r", factor, np.log(factor))
+    entropy: Floats = -sum_rows(np.einsum, "ir,ir->r", factor, np.log(factor))
     return entropy

@@ -88,9 +88,7 @@ class WassersteinLoss:
                 f"The transport plans have a mass of {scale}. The costs are too large for lam to move "
                 "or keep any mass: rescale them to about one, with zeros on the diagonal."
             )
-        sums = [gathered.sums[mode] for mode in range(len(model.factors))]
-        for summed in sums:
-            summed /= len(self._relaxations)
+        sums = [gathered.sums.pop(mode) / len(self._relaxations) for mode in range(len(model.factors))]
         return Evaluation(float(objective), scale, sums, power / scale)
 
     def row_sums(self, factors: Sequence[Floats], mode: int, slack: float) -> Floats:

@@ -5,20 +5,22 @@ import operator
 import os
 import signal
 import threading
+import time
 
 import dask
 import numpy as np
 import psutil
 import pytest
-from distributed import Client
+from distributed import Client, Status
 
 import swiftdask as sd
-from swiftdask.cluster import dispatch, runner, shelf
+from swiftdask.cluster import dispatch, runner, worker
 from swiftdask.cluster.errors import ClusterError
 from swiftdask.cluster.runner import DaskRunner
 from swiftdask.io.stores.tensor_store import write_tensor
-from tests.fixtures.cluster import count_residents, eventually, local_client
-from tests.fixtures.toy_work import Shares, assert_same_model, counts, random_factors
+from swiftdask.runners.threads import ThreadRunner
+from tests.fixtures.cluster import count_sessions, eventually, local_client
+from tests.fixtures.toy_work import Shares, assert_same_model, counts, fit_rows, random_factors
 
 TENSOR = counts()
 
@@ -29,6 +31,15 @@ def swift(**options):
 
 def after(iteration, action):
     return lambda progress: progress.iteration == iteration and action()
+
+
+def die_at_the_next_block():
+    worker.BoundWork.load = lambda self, number: os.kill(os.getpid(), signal.SIGKILL)
+
+
+def set_status(name, dask_worker):
+    dask_worker.memory_manager.memory_pause_fraction = False  # Or Dask would undo it at once.
+    dask_worker.status = Status[name]
 
 
 @pytest.fixture(scope="module")
@@ -61,8 +72,8 @@ def test_two_workers_give_the_threads_model_and_the_same_bits_each_time(client, 
 
 def test_a_client_in_the_place_of_y_is_used(client):
     held = []
-    swift().fit(TENSOR, client, observers=[after(1, lambda: held.append(count_residents(client)))])
-    assert held[0] >= 4
+    swift().fit(TENSOR, client, observers=[after(1, lambda: held.append(count_sessions(client)))])
+    assert held[0] == 2
 
 
 def test_the_client_talks_only_to_the_scheduler(client, undisturbed):
@@ -72,12 +83,11 @@ def test_the_client_talks_only_to_the_scheduler(client, undisturbed):
 
 
 def test_a_worker_is_killed_in_the_middle_of_an_iteration(fragile, undisturbed, caplog):
-    def doom():
-        shelf.Share._load = lambda self, number: os.kill(os.getpid(), signal.SIGKILL)
-
     victim = min(fragile.nthreads())
     model = swift().fit(
-        TENSOR, client=fragile, observers=[after(3, lambda: fragile.run(doom, workers=[victim]))]
+        TENSOR,
+        client=fragile,
+        observers=[after(3, lambda: fragile.run(die_at_the_next_block, workers=[victim]))],
     )
     assert victim not in fragile.nthreads()
     assert "Repeating a round" in caplog.text
@@ -111,6 +121,107 @@ def test_a_worker_retires_and_one_that_joins_gets_work(fragile, undisturbed, mon
     ]
     assert_same_model(swift().fit(TENSOR, client=fragile, observers=events), undisturbed)
     assert [len(keys) >= 2 for keys in held] == [True, True]
+
+
+@pytest.fixture
+def disturbed(fragile, few_samples_are_partitioned, tmp_path):
+    """Return a function that fits with the rows on the workers, and checks them against threads."""
+    with ThreadRunner(1) as threads:
+        expected = fit_rows(TENSOR, threads)
+
+    def fit(*observers):
+        with DaskRunner(fragile) as dask_runner:
+            found = fit_rows(write_tensor(TENSOR, tmp_path), dask_runner, observers=observers)
+        np.testing.assert_allclose(found.objectives, expected.objectives, rtol=1e-4)
+        samples = expected.iterate.model.factors[0]
+        np.testing.assert_allclose(found.iterate.model.factors[0], samples, atol=0.01 * samples.max())
+
+    return fit
+
+
+def test_a_killed_workers_rows_are_computed_again(fragile, disturbed, caplog):
+    victim = min(fragile.nthreads())
+    disturbed(after(5, lambda: fragile.run(die_at_the_next_block, workers=[victim])))
+    assert "Computing the rows of 4 of 8 partitions again" in caplog.text
+
+
+def test_rows_move_to_a_worker_that_joins(fragile, disturbed, caplog, monkeypatch):
+    def resize(count):
+        fragile.cluster.scale(count)
+        assert eventually(lambda: len(fragile.nthreads()) == len(fragile.cluster.workers) == count)
+
+    def count_partitions():
+        return [len(session._rows) for session in worker._sessions.values()]
+
+    monkeypatch.setattr(dispatch, "_CHECK_SECONDS", 0.01)
+    held = []
+    disturbed(
+        after(2, lambda: resize(1)),
+        after(5, lambda: (caplog.clear(), resize(2))),
+        after(8, lambda: held.extend(fragile.run(count_partitions).values())),
+    )
+    assert held == [[4], [4]]
+    assert "partitions again" not in caplog.text
+    assert "move-rows" in str(
+        fragile.run_on_scheduler(lambda dask_scheduler: [*dask_scheduler.task_prefixes])
+    )
+
+
+@pytest.mark.parametrize("stall", ["paused", "frozen"])
+def test_a_fit_goes_on_without_a_stalled_worker(fragile, disturbed, caplog, monkeypatch, stall):
+    monkeypatch.setattr(dispatch, "_STALL_SECONDS", 2.0)
+    victim, pid = min(fragile.run(os.getpid).items())
+
+    def set_stalled(is_stalled):
+        if stall == "frozen":
+            os.kill(pid, signal.SIGSTOP if is_stalled else signal.SIGCONT)
+        else:
+            fragile.run(set_status, "paused" if is_stalled else "running", workers=[victim])
+
+    try:
+        disturbed(after(3, lambda: set_stalled(True)))
+    finally:
+        set_stalled(False)
+    assert f"{victim} has been {'silent' if stall == 'frozen' else 'paused'}" in caplog.text
+
+
+def test_a_cluster_of_paused_workers_ends_in_an_error(fragile):
+    patience, pause = {"swiftdask.worker-timeout": "500ms"}, lambda: fragile.run(set_status, "paused")
+    try:
+        with dask.config.set(patience), pytest.raises(ClusterError, match="but paused or silent"):
+            swift().fit(TENSOR, client=fragile, observers=[after(1, pause)])
+    finally:
+        fragile.run(set_status, "running")
+
+
+def test_a_frozen_scheduler_ends_in_a_warning_and_an_error(monkeypatch, caplog):
+    monkeypatch.setattr(dispatch, "_STALL_SECONDS", 1.0)
+    thaw = threading.Event()
+    with (
+        dask.config.set({"swiftdask.worker-timeout": "1.5s"}),
+        local_client(processes=False) as own,
+        Client(own.scheduler.address, set_as_default=False) as remote,
+    ):
+        freeze = after(1, lambda: own.loop.add_callback(thaw.wait, 60))
+        try:
+            with pytest.raises(ClusterError, match="scheduler has not answered"):
+                swift().fit(TENSOR, client=remote, observers=[freeze])
+        finally:
+            thaw.set()
+    assert "scheduler does not answer" in caplog.text
+
+
+def test_an_adaptive_cluster_keeps_its_workers_until_the_fit_ends():
+    def adapt():
+        client.cluster.adapt(minimum=1, maximum=2, interval="50ms", wait_count=1)
+        time.sleep(1)
+        sizes.append(len(client.nthreads()))
+
+    sizes = []
+    with local_client(processes=False) as client:
+        swift().fit(TENSOR, client=client, observers=[after(3, adapt)])
+        assert sizes == [2]
+        assert eventually(lambda: len(client.nthreads()) == 1)
 
 
 def test_a_round_that_keeps_failing_ends_in_an_error_that_says_why(client, monkeypatch):
@@ -147,9 +258,9 @@ def test_workers_drop_what_a_vanished_client_left(client):
     leaving = Client(client.scheduler.address, set_as_default=False)
     sweep = DaskRunner(leaving).sweep(Shares(), TENSOR.blocks(1))
     sweep(random_factors(TENSOR.shape), None)
-    assert count_residents(client) >= 4
+    assert count_sessions(client) == 2
     leaving.close()
-    assert eventually(lambda: count_residents(client) == 0)
+    assert eventually(lambda: count_sessions(client) == 0)
 
 
 def test_memory_stays_flat_over_500_iterations(client):

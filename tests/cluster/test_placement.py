@@ -1,7 +1,7 @@
 from collections import Counter
 from types import SimpleNamespace
 
-from swiftdask.cluster.placement import place_blocks
+from swiftdask.cluster.placement import place_blocks, place_partitions
 
 
 def equal_blocks(modes, count):
@@ -26,3 +26,11 @@ def test_roundings_cancel_across_modes():
     loads = Counter(place_blocks(equal_blocks([1, 2, 3], 32), {str(n): 1 for n in range(24)}))
     assert len(loads) == 24
     assert set(loads.values()) <= {3, 4, 5}
+
+
+def test_partitions_start_in_stretches_and_then_move_only_if_they_must():
+    work = [1] * 12
+    first = place_partitions(work, [None] * 12, dict.fromkeys("abc", 1))
+    assert first == list("aaaabbbbcccc")
+    assert place_partitions(work, first, dict.fromkeys("bc", 1)) == list("bbccbbbbcccc")
+    assert place_partitions(work, first, dict.fromkeys("abcd", 1)) == list("aaadbbbdcccd")

@@ -3,18 +3,19 @@ import operator
 import os
 import sys
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
 
-from swiftdask.cluster import dispatch, runner, shelf
+from swiftdask.cluster import dispatch, sessions, worker
 from swiftdask.cluster.choice import open_runner
 from swiftdask.cluster.runner import DaskRunner
 from swiftdask.io.errors import StoreError
 from swiftdask.io.locations import locate
 from swiftdask.io.stores.tensor_store import StoredBlock, write_tensor
 from swiftdask.runners.threads import ThreadRunner
-from tests.fixtures.cluster import count_residents, eventually, local_client
+from tests.fixtures.cluster import count_sessions, eventually, local_client
 from tests.fixtures.toy_work import Shares, counts, random_factors
 
 TENSOR = counts()
@@ -85,7 +86,7 @@ def test_workers_read_an_object_store_themselves(s3_client, bucket, monkeypatch)
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a path whose meaning depends on the process")
 def test_blocks_are_sent_in_batches_to_workers_that_cannot_see_the_store(client, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(runner, "_BATCH_NONZEROS", 1000)
+    monkeypatch.setattr(sessions, "_BATCH_BYTES", 20_000)
     stored = write_tensor(TENSOR, "/proc/self/cwd/x")
     assert not any(client.run(os.path.exists, stored.url).values())
     with DaskRunner(client) as dask:
@@ -107,31 +108,33 @@ def test_an_error_in_the_work_comes_back_as_it_is(client):
 def test_a_round_sends_only_the_factor_rows_that_each_worker_touches(client, monkeypatch):
     tensor = counts((200_000, 20, 15))
     factors = random_factors(tensor.shape)
-    shipped, ship = [], dispatch.Dispatcher._ship
+    shipped, send = [], dispatch.Dispatcher._send
 
-    def spy(self, cargoes, *others):
-        shipped.extend(value for values, _ in cargoes for value in values)
-        return ship(self, cargoes, *others)
+    def spy(self, name, sent, *others):
+        shipped.extend(value for values, _ in sent for value in values)
+        return send(self, name, sent, *others)
 
     with DaskRunner(client) as dask:
         sweep = dask.sweep(Shares(), blocks_of(tensor))
         sweep(factors, None)
-        monkeypatch.setattr(dispatch.Dispatcher, "_ship", spy)
+        monkeypatch.setattr(dispatch.Dispatcher, "_send", spy)
         assert_sweeps_as_threads_do(sweep, tensor=tensor, factors=factors)
     first, second = (value for value in shipped if isinstance(value, list))
     assert not any(dataclasses.is_dataclass(value) or isinstance(value, dict) for value in shipped)
     assert max(len(first[0]), len(second[0])) < 0.6 * len(np.unique(tensor.coords[:, 0]))
 
 
-def test_workers_drop_a_sweep_with_it_and_the_rest_with_the_runner(client):
+def test_workers_drop_a_sweep_when_the_next_comes_and_the_rest_with_the_runner(client):
+    def count_sweeps():
+        return [len(session._sweeps) for session in worker._sessions.values()]
+
     with DaskRunner(client) as dask:
-        kept, dropped = (dask.sweep(Shares(), blocks_of(TENSOR)) for _ in range(2))
+        kept = dask.sweep(Shares(), blocks_of(TENSOR))
         kept(FACTORS, None)
-        dropped(FACTORS, None)
-        assert eventually(lambda: count_residents(client) == 6)
-        del dropped
-        assert eventually(lambda: count_residents(client) == 4)
-    assert eventually(lambda: count_residents(client) == 0)
+        for _ in range(3):
+            dask.sweep(Shares(), blocks_of(TENSOR))(FACTORS, None)
+        assert eventually(lambda: list(client.run(count_sweeps).values()) == [[2], [2]])
+    assert eventually(lambda: count_sessions(client) == 0)
 
 
 def test_stored_blocks_are_loaded_once_for_all_folds_and_sweeps(in_process, tmp_path, monkeypatch):
@@ -146,25 +149,22 @@ def test_stored_blocks_are_loaded_once_for_all_folds_and_sweeps(in_process, tmp_
 
 
 @pytest.mark.parametrize("is_stored", [True, False])
-def test_workers_keep_within_their_room_and_stream_the_rest(in_process, tmp_path, monkeypatch, is_stored):
-    monkeypatch.setattr(shelf, "_resources", {})
-    monkeypatch.setattr(shelf, "block_room", lambda limit: 25_000)
-    monkeypatch.setattr(shelf, "state_room", lambda limit: 5_000)
+def test_workers_keep_within_their_limit_and_stream_the_rest(in_process, tmp_path, monkeypatch, is_stored):
+    monkeypatch.setattr(worker, "_resources", {})
+    monkeypatch.setattr(worker, "cache_limit", lambda limit: 25_000)
     blocks = blocks_of(write_tensor(TENSOR, tmp_path) if is_stored else TENSOR)
-    folders = [
-        locate(folder) for folder in in_process.run(lambda dask_worker: dask_worker.local_directory).values()
-    ]
+    folders = in_process.run(lambda dask_worker: dask_worker.local_directory).values()
 
     def spilled():
-        return [file for folder in folders for file in (folder / "swiftdask-*/*").glob()]
+        return [file for folder in folders for file in Path(folder).glob("swiftdask-*")]
 
     with DaskRunner(in_process) as dask:
         sweep = dask.sweep(Shares(), blocks)
         warm_blocks = [assert_sweeps_as_threads_do(sweep).totals[1] for _ in range(2)][-1]
         assert 0 < warm_blocks < len(blocks)
         assert bool(spilled()) != is_stored
-        for resources in shelf._resources.values():
-            assert 0 < sum(cache.nbytes for cache in resources.block_room.caches) <= 25_000
+        for pool, _ in worker._resources.values():
+            assert 0 < sum(cache.nbytes for cache in pool.caches.values()) <= 25_000
     assert eventually(lambda: not spilled())
 
 
@@ -178,16 +178,3 @@ def test_the_current_client_is_used_unless_inside_a_task(client):
 def test_what_is_not_a_client_is_refused():
     with pytest.raises(ValueError, match=r"must be a distributed\.Client"):
         open_runner("tcp://127.0.0.1:1", 1)
-
-
-@pytest.mark.parametrize("is_stored", [True, False])
-def test_blocks_give_way_to_factor_rows(in_process, tmp_path, monkeypatch, is_stored):
-    monkeypatch.setattr(shelf, "_resources", {})
-    monkeypatch.setattr(shelf, "block_room", lambda limit: 10**7)
-    monkeypatch.setattr(shelf, "ROW_COPIES", 10**7)
-    blocks = blocks_of(write_tensor(TENSOR, tmp_path) if is_stored else TENSOR)
-    with DaskRunner(in_process) as dask:
-        assert_sweeps_as_threads_do(dask.sweep(Shares(), blocks))
-        caches = [cache for resources in shelf._resources.values() for cache in resources.block_room.caches]
-        assert caches
-        assert not any(cache.get(number) for cache in caches for number in range(len(blocks)))

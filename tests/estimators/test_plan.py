@@ -12,7 +12,6 @@ from swiftdask.costs.base import DenseCost, NeighbourCost
 from swiftdask.costs.forms import cost_forms
 from swiftdask.costs.resolve import resolve_costs
 from swiftdask.estimators import plan
-from swiftdask.estimators.demand import Blocks, Demand, Form, Machines
 from swiftdask.runners.threads import ThreadRunner
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -124,14 +123,3 @@ def test_workers_are_held_to_their_own_limit(client, monkeypatch):
     assert sd.SWIFT(2, costs={"code": huge}).plan(tensor).refusal is None
     with pytest.raises(plan.TooLargeError, match=r"each worker would need 3\.2 GB.*limit of 4 GB"):
         sd.SWIFT(2, costs={"code": huge}).fit(tensor, client=client)
-
-
-def test_workers_stream_what_they_cannot_hold():
-    def demand(nnz):
-        transports = {1: (Form("matrix", 1000), Blocks(nnz // 500_000, nnz // 10, nnz))}
-        return Demand((10**6, 1000, 500), 16, transports, Machines(2, 2, 2 * 10**9))
-
-    small, large = demand(10**7), demand(10**10)
-    assert (small.streamed_share(), small.cold_share()) == (0, 0)
-    assert min(large.streamed_share(), large.cold_share()) > 0.95
-    assert sum(large.worker_bytes().values()) < 0.8 * 2 * 10**9

@@ -6,13 +6,13 @@ import swiftdask as sd
 from benchmarks.planted import planted
 from swiftdask.runners.threads import ThreadRunner
 from swiftdask.solver import sketch, starts
-from swiftdask.solver.starts import topic_start
+from swiftdask.solver.starts import make_start
 from tests.reference import match_score
 
 
 def start(tensor, rank, seed=0, threads=1):
     with ThreadRunner(threads) as runner:
-        return topic_start(tensor, rank, runner, np.random.default_rng(seed))
+        return make_start("auto", tensor, rank, runner, np.random.default_rng(seed))
 
 
 def sketched(tensor):

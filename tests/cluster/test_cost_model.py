@@ -1,0 +1,25 @@
+from swiftdask.cluster.cost_model import CostModel, Machines, ModeWork
+
+
+def claims(samples, nnz, machines, **options):
+    modes = {1: ModeWork("matrix", 1000, nnz // 500_000, nnz // 10, nnz, table=1000**2)}
+    return CostModel((samples, 1000, 500), 16, modes, machines, **options)
+
+
+def test_workers_stream_what_they_cannot_hold():
+    small, large = (claims(10**6, nnz, Machines(2, 2, 2 * 10**9)) for nnz in (10**7, 10**10))
+    assert (small.share_outside("blocks"), small.share_outside("warm starts")) == (0, 0)
+    assert min(large.share_outside("blocks"), large.share_outside("warm starts")) > 0.9
+    assert sum(large.worker_bytes().values()) < 0.8 * 2 * 10**9
+
+
+def test_with_the_rows_on_the_workers_the_driver_does_not_grow_with_the_samples():
+    machines, options = (
+        Machines(1000, 125, 16 * 10**9, 1e9),
+        {"is_partitioned": True, "returns_samples": False},
+    )
+    few, many = (claims(samples, 100 * samples, machines, **options) for samples in (10**6, 10**8))
+    assert few.driver_bytes() == many.driver_bytes()
+    for purpose in ("the driver", "the network", "scheduling"):
+        assert 0 < few.seconds()[purpose] == many.seconds()[purpose]
+    assert claims(10**8, 10**10, machines).seconds()["the network"] > 100 * many.seconds()["the network"]
