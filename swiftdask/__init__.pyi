@@ -1,5 +1,7 @@
 from . import costs as costs
+from .analysis.anomalies import anomalies as anomalies
 from .analysis.anomalies import anomaly_scores as anomaly_scores
+from .analysis.anomalies import explain as explain
 from .analysis.comparison import Comparison as Comparison
 from .analysis.comparison import compare as compare
 from .analysis.noise import with_noise as with_noise
@@ -9,6 +11,9 @@ from .analysis.plots import plot_convergence as plot_convergence
 from .analysis.plots import plot_similarity as plot_similarity
 from .analysis.plots import plot_weights as plot_weights
 from .analysis.reports import report as report
+from .analysis.resampling import Bootstrap as Bootstrap
+from .analysis.resampling import bootstrap as bootstrap
+from .analysis.scores import align as align
 from .analysis.scores import factor_match_score as factor_match_score
 from .analysis.selection import Selection as Selection
 from .analysis.selection import select as select

@@ -26,7 +26,7 @@ from swiftdask.solver.baselines.projection import project_generalised
 from swiftdask.solver.multiplicative import MultiplicativeStep
 from swiftdask.solver.poisson import PoissonLoss
 from swiftdask.solver.projection import Prior, project
-from swiftdask.solver.projection import _blended as blended
+from swiftdask.solver.projection import blended as blended
 from swiftdask.tensor.base import Tensor, is_labelled
 from swiftdask.tensor.labels import positions_in
 

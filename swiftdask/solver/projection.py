@@ -62,7 +62,7 @@ def project(
     sums += _FLAT_PART / rank * scales[:, None]
     if prior is not None:  # It steadies a row, which then settles closely for next to nothing.
         tolerances = np.maximum(tolerances * (1 - prior.parts[:, 0]) ** 2, _LEAST_TOLERANCE)
-    search = Search.starting_at(_shares(_blended(sums, prior)))
+    search = Search.starting_at(_shares(blended(sums, prior)))
     for sweep in range(_MOST_SWEEPS):
         if not (moving := search.is_moving).any():
             break
@@ -70,7 +70,7 @@ def project(
         sums = sums_at(loss, search.roots**2 * (scales * moving)[:, None], slack)
         # Scaling a row by c scales its target by c^p, and at the best c they have one mass.
         scales[moving] *= (sums.sum(axis=1)[moving] / scales[moving]) ** (1 / (1 - loss.target_power))
-        step_rows(search, frozen(_blended(sums, prior)), frozen(tolerances), sweep)
+        step_rows(search, frozen(blended(sums, prior)), frozen(tolerances), sweep)
     rows: Floats = search.roots**2 * scales[:, None] * rates
     return rows
 
@@ -100,7 +100,7 @@ def _shares(sums: Floats) -> Floats:
     return shares
 
 
-def _blended(sums: Floats, prior: Prior | None) -> Floats:
+def blended(sums: Floats, prior: Prior | None) -> Floats:
     """Give the prior's part of each row's mass to the prior's shares, in place."""
     if prior is not None:
         sums += prior.parts * (sums.sum(axis=1, keepdims=True) * prior.shares - sums)
