@@ -6,6 +6,7 @@ are the multipliers of greatest Poisson likelihood, and finding them takes the t
 """
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from swiftdask.cp.observed import denominator, observed_parts
 from swiftdask.cp.products import NonzeroWork, bind
 from swiftdask.native.arrays import Array, Floats
 from swiftdask.runners.base import Contribution, Rows, Runner
+from swiftdask.runners.partitioned import fold_rows, map_rows, sum_rows, view_rows
 from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.blocks import FibreBlock
 from swiftdask.tensor.exposure import Exposure
@@ -25,11 +27,16 @@ _TOLERANCE = 1e-5
 _MOST_ROUNDS = 200
 
 
-def label_totals(tensor: Tensor, runner: Runner) -> list[Floats]:
-    """Return, for each mode, the sum of the entries at each of its indices."""
+def label_totals(tensor: Tensor, runner: Runner, *, partitioned: bool = False) -> list[Floats]:
+    """Return, for each mode, the sum of the entries at each of its indices.
+
+    If `partitioned`, the samples' sums stay where the runner keeps their rows.
+    """
     nothing = [np.empty((size, 0)) for size in tensor.shape]
+    if partitioned:
+        nothing[0] = runner.partition(tensor, nothing[0])
     sums = bind(_TotalsWork(), tensor, runner)(nothing, None).sums
-    return [sums[mode].ravel() if sums else np.zeros(size) for mode, size in enumerate(tensor.shape)]
+    return [map_rows(np.ravel, sums[m]) if sums else np.zeros(size) for m, size in enumerate(tensor.shape)]
 
 
 def calibrated(
@@ -38,31 +45,33 @@ def calibrated(
     """Return `model` with its rows scaled to the data's `totals`, by iterative proportional fitting.
 
     With an `exposure` the result holds rates, and its product with the exposure has those totals. For a
-    model without its samples, give the `counts`: the calibrated weights that it had with them.
+    model without its samples, give the `counts`: the calibrated weights that it had with them. The samples'
+    factor and totals may be `Partitioned`, and are then never gathered.
     """
-    weights, factors = nonnegative_part(model)
+    weights, given = nonnegative_part(model)
     mass, totals = totals[-1].sum(), list(totals)
     if counts is not None:  # One sample for each component holds it to its count.
-        factors[0], totals[0] = np.eye(len(weights)), counts
-    factors = [f + _BACKGROUND * total[:, None] / mass for f, total in zip(factors, totals, strict=True)]
-    weights = floored_weights(weights) * mass / (floored_weights(weights) @ observed_parts(exposure, factors))
+        given[0], totals[0] = np.eye(len(weights)), counts
+    given = [view_rows(_with_background, f, total, mass) for f, total in zip(given, totals, strict=True)]
+    weights = floored_weights(weights) * mass / (floored_weights(weights) @ observed_parts(exposure, given))
 
+    factors, sums = list(given), np.ones((len(given), len(weights)))
     for _ in range(_MOST_ROUNDS):
         misplaced = 0.0
-        for mode, (factor, total) in enumerate(zip(factors, totals, strict=True)):
-            observed = weights * denominator(exposure, factors, mode)
-            expected = np.einsum("ir,ir->i", factor, observed)
-            misplaced += np.abs(expected - total).sum()
-            factor *= np.divide(total, expected, out=np.zeros(len(total)), where=expected > 0)[:, None]
-            # Nothing is known of a label that was never observed, so it is taken to be an average one.
-            if len(observed) > 1 and not (is_observed := observed.any(axis=1)).all():
-                factor[~is_observed] = factor[is_observed].mean(axis=0)
-            sums = np.einsum("ir->r", factor)
-            factor /= sums
-            weights = weights * sums
+        for mode, total in enumerate(totals):
+            # Every round scales the given rows, so that partitioned ones depend on no earlier round.
+            previous, factors[mode] = factors[mode], given[mode]
+            observed = denominator(exposure, factors, mode) * (
+                weights * np.delete(sums, mode, 0).prod(axis=0)
+            )
+            if mode:  # The samples' totals hold if the other modes no longer move.
+                misplaced += np.abs(np.vecdot(previous, observed * sums[mode]) - total).sum()
+            factors[mode], sums[mode] = _scaled(given[mode], total, observed)
         if misplaced < _TOLERANCE * mass:
             break
-    return CPModel(weights, factors if counts is None else [model.factors[0], *factors[1:]])
+    return CPModel(
+        weights * sums.prod(axis=0), factors if counts is None else [model.factors[0], *factors[1:]]
+    )
 
 
 def sizes(model: CPModel, exposure: Exposure | None) -> Floats:
@@ -86,7 +95,36 @@ def nonnegative_part(model: CPModel) -> CPModel:
 
 def is_signed(model: CPModel) -> bool:
     """Say whether any loading is negative, as those of least squares may be."""
-    return any(factor.min(initial=0) < 0 for factor in model.factors)
+    return any(fold_rows(partial(np.min, initial=0), min, factor) < 0 for factor in model.factors)
+
+
+def _with_background(factor: Floats, total: Floats, mass: float) -> Floats:
+    return factor + _BACKGROUND / mass * total[:, None]
+
+
+def _scaled(factor: Floats, total: Floats, observed: Floats) -> tuple[Floats, Floats]:
+    """Scale rows so that their products with `observed` are the totals. Return unit columns and sums."""
+    rows = view_rows(_scaled_rows, factor, total, observed)
+    sums, n_observed = np.split(sum_rows(_sums_and_count, rows, observed), [-1])
+    # Nothing is known of a label that was never observed, so it is taken to be an average one.
+    mean = sums / n_observed
+    if n_observed < len(factor):
+        rows = view_rows(_filled, rows, observed, mean)
+    return rows / (mean * len(factor)), mean * len(factor)
+
+
+def _scaled_rows(factor: Floats, total: Floats, observed: Floats) -> Floats:
+    expected = np.einsum("ir,ir->i", factor, observed)
+    scales: Floats = np.divide(total, expected, out=np.zeros(len(total)), where=expected > 0)
+    return factor * scales[:, None]
+
+
+def _sums_and_count(rows: Floats, observed: Floats) -> Floats:
+    return np.append(np.einsum("ir->r", rows), np.broadcast_to(observed.any(axis=1), len(rows)).sum())
+
+
+def _filled(rows: Floats, observed: Floats, mean: Floats) -> Floats:
+    return np.where(observed.any(axis=1, keepdims=True), rows, mean)
 
 
 class _TotalsWork(NonzeroWork):

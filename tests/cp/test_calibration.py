@@ -4,8 +4,11 @@ import pytest
 from numpy.testing import assert_allclose
 
 import swiftdask as sd
-from swiftdask.cp.calibration import calibrated, sizes
+from swiftdask.cp.calibration import calibrated, label_totals, sizes
 from swiftdask.cp.model import CPModel
+from swiftdask.runners.partitioned import Partitioned
+from swiftdask.runners.threads import ThreadRunner
+from tests.fixtures import toy_work
 from tests.fixtures.clinic import planted_factors
 from tests.fixtures.exposures import KINDS, random_exposure
 from tests.reference import reconstruct
@@ -116,3 +119,22 @@ def test_rates_times_the_exposure_have_the_totals_of_the_data(kind):
         assert_allclose(found, true, rtol=1e-3)
     assert_allclose(sizes(rates, exposure), np.einsum("ijk,ir,jr,kr->r", dense, *rates.weighted_factors()))
     assert filled[dense == 0].mean() == pytest.approx(5, rel=0.15)
+
+
+@pytest.mark.usefixtures("few_samples_are_partitioned")
+@pytest.mark.parametrize("kind", [None, "spans", "labels"])
+def test_partitioned_rows_are_calibrated_where_they_are(kind):
+    tensor, rng = toy_work.counts(), np.random.default_rng(0)
+    exposure = None
+    if kind:
+        exposure, dense = random_exposure(kind, tensor.shape, rng)
+        tensor = toy_work.FinelyCut(tensor.coords, dense[tuple(tensor.coords.T)], tensor.shape)
+    weights, factors = CPModel.from_factors([rng.random((size, 3)) for size in tensor.shape])
+    with ThreadRunner(1) as runner:
+        expected = calibrated(CPModel(weights, factors), label_totals(tensor, runner), exposure=exposure)
+        model = CPModel(weights, [runner.partition(tensor, factors[0]), *factors[1:]])
+        found = calibrated(model, label_totals(tensor, runner, partitioned=True), exposure=exposure)
+        assert isinstance(found.factors[0], Partitioned)
+        assert_allclose(sizes(found, exposure), sizes(expected, exposure))
+        for ours, theirs in zip(found.factors, expected.factors, strict=True):
+            assert_allclose(np.asarray(ours), theirs)
