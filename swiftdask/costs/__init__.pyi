@@ -1,4 +1,7 @@
 from .base import Cost as Cost
+from .base import CostWarning as CostWarning
+from .catalogue import Neighbours as Neighbours
+from .catalogue import Scaled as Scaled
 from .features import Cycle as Cycle
 from .features import Features as Features
 from .features import Haversine as Haversine
@@ -8,8 +11,7 @@ from .given import Identity as Identity
 from .given import Uniform as Uniform
 from .learned import Cosine as Cosine
 from .learned import Embedding as Embedding
-from .notes import CostWarning as CostWarning
+from .names import Names as Names
 from .recipe import Recipe as Recipe
-from .resolve import Neighbours as Neighbours
 from .sets import Hierarchy as Hierarchy
 from .sets import Sets as Sets

@@ -7,13 +7,21 @@ data indices that a fibre holds, so a long mode needs no matrix.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from swiftdask.native.arrays import Array, Floats, Indices
+from swiftdask.runners.base import Runner
+from swiftdask.tensor.labels import locate
+
+_ENTRIES_A_PART = 2**22
+
+
+class CostWarning(UserWarning):
+    """A cost is valid, but unlikely to do all that the user hopes."""
 
 
 class Form(NamedTuple):
@@ -59,6 +67,14 @@ class Groups(NamedTuple):
     heights: Floats | None = None
 
 
+class Categories(NamedTuple):
+    """Named sets of labels, such as a level of a hierarchy. `members` is sparse (labels, names) and 0/1."""
+
+    title: str
+    names: pd.Index
+    members: Any
+
+
 class Cost(ABC):
     """The ground cost of one mode. It is nonnegative, and need not be symmetric."""
 
@@ -74,6 +90,11 @@ class Cost(ABC):
     def n_columns(self) -> int:
         """The number of the data's indices, which passes `size` once the cost is `extended`."""
         return self.size
+
+    @property
+    @abstractmethod
+    def ceiling(self) -> float:
+        """A bound on the finite costs."""
 
     @property
     def proposed_rho(self) -> float:
@@ -95,6 +116,15 @@ class Cost(ABC):
         """Whether the indices lie along a line or round a cycle."""
         return False
 
+    @property
+    def places(self) -> Floats | None:
+        """Each index's latitude and longitude in degrees (NaN if unknown), or None if it is not a place."""
+        return None
+
+    def categories(self) -> list[Categories]:
+        """Return the levels of a hierarchy, broadest first, or the members of sets."""
+        return []
+
     @abstractmethod
     def columns(self, indices: Indices) -> Floats:
         """Return ``C[:, indices].T``: one row for each data index, infinite where a move is forbidden."""
@@ -111,6 +141,36 @@ class Cost(ABC):
         """Return the cost with a column for each `unseen` label that it can price, and which those are."""
         return self, np.zeros(len(unseen), dtype=bool)
 
+    def without(self, labels: pd.Index) -> "Cost":
+        """Return the cost with nothing left of what its table says of `labels` that the model lacks."""
+        return self
+
+    def nearest(self, k: int, runner: Runner) -> "NeighbourCost":
+        """Return the graph of each data index's `k` cheapest moves, staying in place among them."""
+        found = []
+        for indices in self.in_parts(0, self.size):
+            # Each column is read from its own index on, so that ties favour no index.
+            rotated = (indices[:, None] + np.arange(self.size)) % self.size
+            columns = np.take_along_axis(self.columns(indices), rotated, axis=1)
+            best = 1 + np.argsort(columns[:, 1:], axis=1, kind="stable")[:, : k - 1]
+            found.append([np.take_along_axis(part, best, axis=1) for part in (rotated, columns)])
+            found[-1].append(columns[:, 0].copy())
+        others, costs, stays = map(np.concatenate, zip(*found, strict=True))
+        return NeighbourCost.of(others, costs, self.description, stays)
+
+    def sampled_moves(self) -> Floats:
+        """Return the costs of moves into evenly spread data indices: a row each, without the index."""
+        count = min(self.size, 64, max(_ENTRIES_A_PART // 2 // self.size, 3))
+        indices = np.linspace(0, self.size - 1, count).astype(np.int32)
+        if self.graph is not None:
+            return self.graph.costs[indices, 1:]
+        return np.reshape(self.columns(indices)[np.arange(self.size) != indices[:, None]], (count, -1))
+
+    def in_parts(self, start: int, stop: int) -> list[Indices]:
+        """Divide a range of data indices into parts whose columns take little memory."""
+        count = 1 + (stop - start) * self.size // _ENTRIES_A_PART
+        return np.array_split(np.arange(start, stop, dtype=np.int32), count)
+
     def to_dense(self) -> Floats:
         """Return the whole matrix."""
         return self.columns(np.arange(self.n_columns, dtype=np.int32)).T
@@ -118,10 +178,11 @@ class Cost(ABC):
 
 @dataclass(frozen=True, eq=False)
 class DenseCost(Cost):
-    """A cost held as its finite (size, columns) matrix."""
+    """A cost held as its finite (size, columns) matrix, with `spare` columns for labels that it lacks."""
 
     matrix: Floats
     description: str = "given matrix"
+    spare: pd.DataFrame | None = None
 
     @property
     def size(self) -> int:
@@ -135,11 +196,27 @@ class DenseCost(Cost):
     def form(self) -> Form:
         return Form("matrix", self.size)
 
+    @property
+    def ceiling(self) -> float:
+        return float(self.matrix.max(initial=0))
+
     def columns(self, indices: Indices) -> Floats:
         return self.matrix.T[indices]
 
     def between(self, model: Indices, data: Indices) -> Floats:
         return self.matrix[np.ix_(model, data)]
+
+    def extended(self, unseen: pd.Index) -> tuple[Cost, Array]:
+        if self.spare is None:
+            return super().extended(unseen)
+        found = locate(unseen, self.spare.columns)
+        columns = self.spare.to_numpy()[:, found[found >= 0]]
+        return DenseCost(np.hstack([self.matrix, columns]), self.description), found >= 0
+
+    def without(self, labels: pd.Index) -> Cost:
+        if self.spare is None:
+            return self
+        return replace(self, spare=self.spare.loc[:, locate(self.spare.columns, labels) < 0])
 
 
 @dataclass(frozen=True, eq=False)
@@ -170,9 +247,26 @@ class NeighbourCost(Cost):
                 "A neighbour graph needs a cost for each neighbour, and indices within its mode."
             )
 
+    @classmethod
+    def of(
+        cls, others: Array, costs: Floats, description: str, stays: Floats | None = None
+    ) -> "NeighbourCost":
+        """Put each index before its other neighbours, and in the places that infinite costs leave unused."""
+        own = np.arange(len(others))
+        neighbours = np.column_stack([own, np.where(np.isinf(costs), own[:, None], others)]).astype(np.int32)
+        costs = np.column_stack([np.zeros(len(own)) if stays is None else stays, costs])
+        description = f"{neighbours.shape[1]} neighbours by {description}"
+        if neighbours.shape[1] > 1 and np.isinf(costs[:, 1:]).all():
+            description += ", which tells no indices apart: no two have anything in common, so no mass moves"
+        return cls(neighbours, costs, description)
+
     @property
     def size(self) -> int:
         return len(self.neighbours) - self.n_unseen
+
+    @property
+    def ceiling(self) -> float:
+        return float(self.costs.max(initial=0, where=np.isfinite(self.costs)))
 
     @property
     def n_columns(self) -> int:
@@ -198,3 +292,19 @@ class NeighbourCost(Cost):
         for neighbours, costs in zip(self.neighbours[data].T, self.costs[data].T, strict=True):
             np.minimum(entries, costs, out=entries, where=model[:, None] == neighbours)
         return entries
+
+    def nearest(self, k: int, runner: Runner) -> "NeighbourCost":
+        places = np.pad(
+            1 + np.argsort(self.costs[:, 1:], axis=1, kind="stable")[:, : k - 1], [(0, 0), (1, 0)]
+        )
+        neighbours, costs = (
+            np.take_along_axis(part, places, axis=1) for part in (self.neighbours, self.costs)
+        )
+        return replace(self, neighbours=neighbours, costs=costs)
+
+
+def identity(size: int) -> NeighbourCost:
+    """Return the cost that allows no move."""
+    return NeighbourCost(
+        np.arange(size, dtype=np.int32)[:, None], np.zeros((size, 1)), "identity: no mass moves"
+    )

@@ -1,27 +1,27 @@
-"""Costs from where the indices lie: in a feature space, on the globe, on a line or on a cycle."""
+"""Costs from where the labels lie: in a feature space, on the globe, on a line or on a cycle."""
 
+from abc import abstractmethod
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import pandas as pd
 
+from swiftdask.costs import shaping
 from swiftdask.costs.base import Cost
-from swiftdask.costs.notes import sampled_moves
-from swiftdask.costs.recipe import Mode, Recipe, check_positive
-from swiftdask.costs.structured import ArcCost, CosineCost, PointCost
-from swiftdask.native.arrays import Floats
-from swiftdask.tensor.labels import as_numbers, as_times, finite_numbers, listing, rows_for
+from swiftdask.costs.distances import ArcCost, CosineCost, PointCost
+from swiftdask.costs.recipe import LabelRecipe, check_positive
+from swiftdask.native.arrays import Array, Floats
+from swiftdask.tensor.labels import as_numbers, as_times, finite_numbers, listing
 
 _EARTH_RADIUS_KM = 6371.0088
 _LATITUDE = r"(?i)(?:^|[\W_])lat(?:itude)?(?:$|[\W_])"
 _LONGITUDE = r"(?i)(?:^|[\W_])(?:lon|lng|long|longitude)(?:$|[\W_])"
-# The default scale is the typical distance to this neighbour: four steps on a line.
-_SCALE_NEIGHBOUR = 8
+_GAP = r"(?i)\s*(?:\\N|null|none|nan|#?n/?a|[-.?]|)\s*"
 
 
 @dataclass(frozen=True, eq=False)
-class Features(Recipe):
+class Features(LabelRecipe):
     """Distances between feature vectors, such as an embedding.
 
     Parameters
@@ -29,9 +29,11 @@ class Features(Recipe):
     table
         A row of numbers for each index: a DataFrame indexed by label, or an array in the mode's order.
     metric
-        ``"cosine"`` or ``"euclidean"``.
+        ``"cosine"``, under which near labels are synonyms, or ``"euclidean"``, under which they are places.
     scale
-        The Euclidean distance that costs 1. By default, the typical distance to the eighth nearest index.
+        The Euclidean distance that costs 1. The cost is then that plain distance.
+    shaped
+        False gives the plain distance, by default in units of the typical one to the eighth nearest label.
     """
 
     table: Any
@@ -44,19 +46,24 @@ class Features(Recipe):
         if self.metric == "cosine" and self.scale is not None:
             raise ValueError("Cosine distances have no units, so they take no scale.")
 
-    def build(self, mode: Mode) -> Cost:
-        points = finite_numbers(rows_for(self.table, mode.labels))
-        if points.shape[1] == 0:
+    def features(self, rows: pd.DataFrame, known: pd.DataFrame | None) -> pd.DataFrame:
+        if rows.shape[1] == 0:
             raise ValueError("the table has no columns of features.")
+        return _numbers(rows, is_strict=known is None)
+
+    def measure(self, features: pd.DataFrame, size: int, total: int) -> Cost:
+        points, what = _points(features, total), f"{features.shape[1]} features"
         if self.metric == "cosine":
-            return CosineCost.of(points, f"cosine distance between {points.shape[1]} features")
-        return _scaled(
-            PointCost(points, f"Euclidean distance between {points.shape[1]} features"), self.scale
+            return cosine_cost(points, size, what, shaped=self.shaped)
+        cost = _with_far(
+            PointCost(points - np.nanmin(points[:size], axis=0), f"Euclidean distance between {what}"), size
         )
+        is_plain = self.scale is not None or not self.shaped
+        return _plain(cost, size, self.scale) if is_plain else shaping.as_surroundings(cost, size)
 
 
 @dataclass(frozen=True, eq=False)
-class Haversine(Recipe):
+class Haversine(LabelRecipe):
     """Great-circle distances between places on Earth.
 
     Parameters
@@ -64,58 +71,105 @@ class Haversine(Recipe):
     table
         Degrees of latitude and longitude: a DataFrame indexed by label, or an array in the mode's order. The
         columns are found by their names, or else there must be just two, latitude first.
-    scale
-        The kilometres that cost 1. By default, the typical distance to the eighth nearest place.
+    scale, shaped
+        As for `Features`, in kilometres.
     """
 
     table: Any
     scale: float | None = None
 
-    def build(self, mode: Mode) -> Cost:
-        frame = rows_for(self.table, mode.labels)
-        frame = frame[coordinate_columns(frame) or frame.columns]
-        if frame.shape[1] != 2:
-            raise ValueError(f"expected columns latitude and longitude, not {listing(frame.columns)}.")
-        degrees = finite_numbers(frame)
-        if (wrong := np.nonzero(np.abs(degrees) > [90, 360])[0]).size:
+    def features(self, rows: pd.DataFrame, known: pd.DataFrame | None) -> pd.DataFrame:
+        rows = rows[coordinate_columns(rows) or rows.columns]
+        if rows.shape[1] != 2:
+            raise ValueError(f"expected columns latitude and longitude, not {listing(rows.columns)}.")
+        degrees = _numbers(rows, is_strict=known is None)
+        is_wrong = (np.abs(degrees.to_numpy()) > [90, 360]).any(axis=1)
+        if known is None and is_wrong.any():
             raise ValueError(
-                f"{listing(frame.index[wrong][:1])} is at {tuple(degrees[wrong][0].tolist())}, which is "
+                f"{listing(degrees.index[is_wrong][:1])} is at {tuple(degrees[is_wrong].iloc[0])}, which is "
                 "not a latitude and a longitude in degrees. Are the columns swapped?"
             )
-        latitude, longitude = np.radians(degrees).T
+        return degrees[~is_wrong]
+
+    def places(self, features: pd.DataFrame, size: int) -> Floats:
+        return _points(features, size)
+
+    def measure(self, features: pd.DataFrame, size: int, total: int) -> Cost:
+        latitude, longitude = np.radians(_points(features, total)).T
         points = np.column_stack([_on_circle(longitude) * np.cos(latitude)[:, None], np.sin(latitude)])
-        cost = ArcCost(_EARTH_RADIUS_KM * points, "great-circle distance", _EARTH_RADIUS_KM)
-        return _scaled(cost, self.scale, " km")
+        cost = _with_far(ArcCost(_EARTH_RADIUS_KM * points, "great-circle distance", _EARTH_RADIUS_KM), size)
+        is_plain = self.scale is not None or not self.shaped
+        return _plain(cost, size, self.scale, " km") if is_plain else shaping.as_surroundings(cost, size)
+
+
+class _Track(LabelRecipe):
+    """A recipe from one position for each label. The name of the features' one column is their unit."""
+
+    table_field: ClassVar[str] = "positions"
+    positions: Any
+    scale: float | None
+
+    @abstractmethod
+    def _distances(self, positions: Floats, distinct: Floats, unit: str) -> PointCost:
+        """Return the distances between `positions`, given the model's `distinct` ones in order."""
+
+    def features(self, rows: pd.DataFrame, known: pd.DataFrame | None) -> pd.DataFrame:
+        if rows.shape[1] != 1:
+            raise ValueError(f"positions must be one column, not {listing(rows.columns)}.")
+        rows = rows[~_has_gap(rows)]
+        values = pd.Index(rows.iloc[:, 0])
+        readings = pd.DataFrame(_readings(values), rows.index)
+        if known is not None:
+            return readings[known.columns].dropna()
+        best = readings[[readings.count().idxmax()]]
+        if len(wrong := values[best.isna().to_numpy().ravel()]):
+            raise ValueError(
+                f"positions must be numbers or dates, unlike {listing(wrong)}. Give one for each label."
+            )
+        return best
+
+    def measure(self, features: pd.DataFrame, size: int, total: int) -> Cost:
+        positions, unit = _points(features, total)[:, 0], str(features.columns[0])
+        distinct = np.unique(features[features.index < size])
+        cost = _with_far(self._distances(positions - distinct[0], distinct, unit), size)
+        if self.scale is not None or not self.shaped:
+            return _plain(cost, size, self.scale, unit)
+        step = float(np.median(np.diff(distinct))) if len(distinct) > 1 else 1.0
+        return shaping.as_shifts(cost, step, len(distinct))
+
+    def _table(self, labels: pd.Index) -> pd.DataFrame | None:
+        if self.positions is None and isinstance(labels, pd.CategoricalIndex) and labels.ordered:
+            return pd.DataFrame(np.arange(len(labels.categories)), labels.categories)
+        return super()._table(labels)
 
 
 @dataclass(frozen=True, eq=False)
-class Line(Recipe):
-    """Distances along a line, such as time.
+class Line(_Track):
+    """Distances along a line, such as time, on which a component's peak may shift from sample to sample.
 
     Parameters
     ----------
     positions
         A number or a date for each index: a Series indexed by label, or an array in the mode's order. By
         default the labels themselves. Dates count in days, and ordered categories in steps.
-    scale
-        The distance that costs 1. By default, the typical distance to the eighth nearest index.
+    scale, shaped
+        As for `Features`.
     """
 
     positions: Any = None
     scale: float | None = None
 
-    def build(self, mode: Mode) -> Cost:
-        positions, unit = _positions(self.positions, mode)
-        return _scaled(PointCost(positions[:, None], "distance along a line"), self.scale, unit)
+    def _distances(self, positions: Floats, distinct: Floats, unit: str) -> PointCost:
+        return PointCost(positions[:, None], "distance along a line")
 
 
 @dataclass(frozen=True, eq=False)
-class Cycle(Recipe):
+class Cycle(_Track):
     """Distances the shorter way round a cycle, such as the hours of a day.
 
     Parameters
     ----------
-    positions, scale
+    positions, scale, shaped
         As for `Line`.
     period
         The length of the cycle. By default the first position follows the last by the smallest step.
@@ -125,18 +179,25 @@ class Cycle(Recipe):
     period: float | None = None
     scale: float | None = None
 
-    def build(self, mode: Mode) -> Cost:
-        positions, unit = _positions(self.positions, mode)
-        period = self.period
+    def _distances(self, positions: Floats, distinct: Floats, unit: str) -> PointCost:
+        period, steps = self.period, np.diff(distinct)
         if period is None:
-            steps = np.diff(np.unique(positions))
             period = float(steps.sum() + steps.min()) if len(steps) else 1.0
         check_positive("period", period)
         radius = float(period) / (2 * np.pi)
         points = radius * _on_circle(positions % period / radius)
-        return _scaled(
-            ArcCost(points, f"distance round a cycle of {period:g}{unit}", radius), self.scale, unit
-        )
+        return ArcCost(points, f"distance round a cycle of {period:g}{unit}", radius)
+
+
+def cosine_cost(vectors: Floats, size: int, what: str, *, shaped: bool) -> Cost:
+    """Return the cost between `vectors`, of which the first `size` are the model's. A missing one is NaN."""
+    cost = CosineCost.of(np.nan_to_num(vectors), f"cosine distance between {what}")
+    if not shaped:
+        return cost
+    # What all the vectors share, which in some embeddings is most of each, tells no labels apart.
+    is_placed = cost.points.any(axis=1, keepdims=True)
+    centre = cost.points[:size].sum(axis=0) / max(is_placed[:size].sum(), 1)
+    return shaping.as_synonyms(CosineCost.of((cost.points - centre) * is_placed, cost.description), size)
 
 
 def coordinate_columns(frame: pd.DataFrame) -> list[Any]:
@@ -145,48 +206,71 @@ def coordinate_columns(frame: pd.DataFrame) -> list[Any]:
     return [names[0] for names in found] if all(len(names) == 1 for names in found) else []
 
 
+def coordinates(table: Any, labels: pd.Index) -> Floats:
+    """Return each label's latitude and longitude, or NaN, from a table that `Haversine` would take."""
+    recipe = Haversine(table)
+    return recipe.places(recipe.read(recipe._table(labels), labels, None)[0], len(labels))
+
+
+def _has_gap(rows: pd.DataFrame) -> Array:
+    """Say which rows have a cell that is empty, however their file spelt that."""
+    text = rows.select_dtypes(exclude="number").astype(str)
+    gaps = [rows.isna().any(axis=1), *(cells.str.fullmatch(_GAP) for _, cells in text.items())]
+    return np.asarray(np.any(gaps, axis=0))
+
+
+def _numbers(rows: pd.DataFrame, *, is_strict: bool) -> pd.DataFrame:
+    rows = rows[~_has_gap(rows)]
+    if not is_strict:
+        rows = rows[np.isfinite(rows.apply(pd.to_numeric, errors="coerce").to_numpy(float)).all(axis=1)]
+    return pd.DataFrame(finite_numbers(rows), rows.index)
+
+
+def _readings(values: pd.Index) -> dict[str, Any]:
+    """Read positions both as plain numbers and as days, with NaN for those that are not."""
+    nothing, day = np.full(len(values), np.nan), pd.Timedelta(days=1)
+    if isinstance(values, pd.CategoricalIndex) and values.ordered:
+        return {"": values.codes.astype(np.float64), " days": nothing}
+    if isinstance(values, pd.TimedeltaIndex):
+        return {"": nothing, " days": np.asarray(values / day)}
+    numbers = nothing if isinstance(values, pd.PeriodIndex) else as_numbers(values).to_numpy()
+    days = np.asarray((as_times(values) - pd.Timestamp(0, unit="s", tz="UTC")) / day)
+    return {"": np.where(np.isfinite(numbers), numbers, np.nan), " days": days}
+
+
+def _points(features: pd.DataFrame, total: int) -> Floats:
+    return np.ascontiguousarray(features.reindex(range(total)).to_numpy(np.float64))
+
+
 def _on_circle(angles: Floats) -> Floats:
     return np.column_stack([np.cos(angles), np.sin(angles)])
 
 
-def _positions(given: Any, mode: Mode) -> tuple[Floats, str]:
-    """Return a number for each index, and its unit."""
-    values = mode.labels
-    if given is not None:
-        frame = rows_for(given, mode.labels)
-        if frame.shape[1] != 1:
-            raise ValueError(f"positions must be one column, not {listing(frame.columns)}.")
-        values = pd.Index(frame.iloc[:, 0])
-    if isinstance(values, pd.CategoricalIndex) and values.ordered and not values.hasnans:
-        return values.codes.astype(np.float64), ""
-    if isinstance(values, pd.TimedeltaIndex) and not values.hasnans:
-        return np.asarray(values / pd.Timedelta(days=1)), " days"
-    numbers = as_numbers(values).to_numpy()
-    if np.isfinite(numbers).all() and not isinstance(values, pd.PeriodIndex):
-        return numbers, ""
-    times = as_times(values)
-    if not times.hasnans:
-        return np.asarray((times - times.min()) / pd.Timedelta(days=1)), " days"
-    wrong = values[times.isna() if np.isnan(numbers).all() else ~np.isfinite(numbers)]
-    raise ValueError(f"positions must be numbers or dates, unlike {listing(wrong)}. Give one for each label.")
+def _with_far(cost: PointCost, size: int) -> PointCost:
+    """Put the labels without a position well beyond all the model's others."""
+    if not np.isnan(cost.points).any():
+        return cost
+    return replace(cost, far=10 * (replace(cost, points=cost.points[:size]).ceiling or 1))
 
 
-def _scaled(cost: PointCost, scale: float | None, unit: str = "") -> Cost:
+def _plain(cost: PointCost, size: int, scale: float | None, unit: str = "") -> Cost:
     """Return the cost in units of `scale`."""
     if scale is None:
-        scale = _typical_distance(cost)
+        scale = _typical_distance(cost, size)
     check_positive("scale", scale)
-    scale = float(scale)
-    description = f"{cost.description}, at a cost of 1 for {scale:.4g}{unit}"
-    if isinstance(cost, ArcCost):
-        return ArcCost(cost.points / scale, description, cost.radius / scale)
-    return PointCost((cost.points - cost.points.min(axis=0)) / scale, description)
+    lengths = {
+        name: getattr(cost, name) / float(scale)
+        for name in ("points", "far", "radius")
+        if hasattr(cost, name)
+    }
+    return replace(cost, description=f"{cost.description}, at a cost of 1 for {scale:.4g}{unit}", **lengths)
 
 
-def _typical_distance(cost: PointCost) -> float:
-    """Return the median distance to a near neighbour. Indices in one place count once."""
-    places = replace(cost, points=np.unique(cost.points, axis=0))
+def _typical_distance(cost: PointCost, size: int) -> float:
+    """Return the median distance to the eighth nearest label. Labels in one place count once."""
+    points = cost.points[:size]
+    places = replace(cost, points=np.unique(points[~np.isnan(points[:, 0])], axis=0))
     if places.size < 2:
         return 1.0
-    rank = int(np.clip((places.size - 1) // 2, 1, _SCALE_NEIGHBOUR)) - 1
-    return float(np.median(np.partition(sampled_moves(places), rank, axis=1)[:, rank]))
+    rank = int(np.clip((places.size - 1) // 2, 1, 8)) - 1
+    return float(np.median(np.partition(places.sampled_moves(), rank, axis=1)[:, rank]))

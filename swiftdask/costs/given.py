@@ -1,5 +1,6 @@
 """Costs that the user states outright: a matrix, a graph, or one number for every move."""
 
+from collections.abc import Sized
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,9 +8,9 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from swiftdask.costs.base import Cost, DenseCost, NeighbourCost
-from swiftdask.costs.recipe import Mode, Recipe, check_positive
-from swiftdask.costs.structured import UniformCost
+from swiftdask.costs.base import Cost, DenseCost, Form, NeighbourCost, identity
+from swiftdask.costs.distances import UniformCost
+from swiftdask.costs.recipe import Mode, Recipe, check_positive, warn_of_missing
 from swiftdask.native.arrays import Array, Floats
 from swiftdask.tensor.labels import finite_numbers, keyed, listing, locate, positions_in
 
@@ -22,12 +23,17 @@ class Matrix(Recipe):
 
     matrix: Any
 
+    def form(self, size: int) -> Form:
+        # One that is too small is to be refused for that, and not for the memory that the right one needs.
+        shape = getattr(self.matrix, "shape", None) or [
+            len(self.matrix) if isinstance(self.matrix, Sized) else 1
+        ]
+        return Form("matrix", size) if 2 * min(shape) >= size else Form("graph", 1)
+
     def build(self, mode: Mode) -> Cost:
+        spare = None
         if isinstance(self.matrix, pd.DataFrame):
-            frame = keyed(self.matrix, mode.labels)
-            rows = positions_in(frame.index, mode.labels, "the matrix's rows")
-            columns = positions_in(frame.columns, mode.labels, "the matrix's columns")
-            matrix = finite_numbers(frame.iloc[rows, columns])
+            matrix, spare = _labelled_matrix(keyed(self.matrix, mode.labels), mode.labels)
         else:
             given = np.asarray(self.matrix)
             if given.dtype.kind not in "biuf" or given.ndim == 0:
@@ -43,7 +49,7 @@ class Matrix(Recipe):
         if matrix.size and not 0 <= matrix.min() <= matrix.max() < np.inf:
             row, column = np.argwhere(~np.isfinite(matrix) | (matrix < 0))[0]
             raise _bad_move(mode.labels, row, column, matrix[row, column])
-        return DenseCost(matrix)
+        return DenseCost(matrix, spare=spare)
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +65,10 @@ class Graph(Recipe):
     """
 
     edges: Any
+
+    def form(self, size: int) -> Form:
+        moves = self.edges.nnz if scipy.sparse.issparse(self.edges) else 2 * np.size(self.edges) // 3
+        return Form("graph", min(1 + int(moves) // size, size))
 
     def build(self, mode: Mode) -> Cost:
         return self.graph(mode, mode.size)
@@ -117,6 +127,8 @@ class Uniform(Recipe):
 
     cost: float = 1.0
 
+    is_outside = False
+
     def __post_init__(self) -> None:
         check_positive("cost", self.cost)
 
@@ -128,9 +140,34 @@ class Uniform(Recipe):
 class Identity(Recipe):
     """No transport: each cell is compared with itself alone. Unlike ``None``, the mode keeps its term."""
 
+    is_outside = False
+
+    def form(self, size: int) -> Form:
+        return Form("graph", 1)
+
     def build(self, mode: Mode) -> NeighbourCost:
-        stays = np.arange(mode.size, dtype=np.int32)[:, None]
-        return NeighbourCost(stays, np.zeros((mode.size, 1)), "identity: no mass moves")
+        return identity(mode.size)
+
+
+def _labelled_matrix(frame: pd.DataFrame, labels: pd.Index) -> tuple[Floats, pd.DataFrame | None]:
+    """Return the matrix for `labels`, with any missing ones the farthest, and other labels' columns."""
+    is_listed = np.all([locate(labels, side.unique()) >= 0 for side in (frame.index, frame.columns)], axis=0)
+    if 2 * is_listed.sum() < len(labels):
+        is_listed[:] = True  # Looking for all of them says what is wrong.
+    rows = positions_in(frame.index, labels[is_listed], "the matrix's rows")
+    columns = positions_in(frame.columns, labels[is_listed], "the matrix's columns")
+    listed = finite_numbers(frame.iloc[rows, columns])
+    if not is_listed.all():
+        warn_of_missing(labels[~is_listed], labels)
+    matrix = listed.max() * (1 - np.eye(len(labels)))
+    matrix[np.ix_(is_listed, is_listed)] = listed
+
+    is_spare = (locate(frame.columns, labels) < 0) & ~frame.columns.duplicated(keep=False)
+    if not is_spare.any():
+        return matrix, None
+    spare = frame.iloc[rows, is_spare].apply(pd.to_numeric, errors="coerce").astype(float)
+    spare = spare.loc[:, ((spare >= 0) & (spare < np.inf)).all()].set_axis(np.flatnonzero(is_listed))
+    return matrix, spare.reindex(range(len(labels)), fill_value=listed.max())
 
 
 def _bad_move(labels: pd.Index, source: int, target: int, cost: float) -> ValueError:

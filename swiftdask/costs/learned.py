@@ -2,22 +2,21 @@
 
 import logging
 import operator
+from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 import scipy.sparse
 
 from swiftdask.costs import marginals
-from swiftdask.costs.base import Cost, DenseCost, NeighbourCost
-from swiftdask.costs.given import Identity, Uniform
+from swiftdask.costs.base import Cost, DenseCost, Form, NeighbourCost
+from swiftdask.costs.distances import CosineCost
 from swiftdask.costs.marginals import Sparse
-from swiftdask.costs.neighbours import nearest, nearest_rows, within
-from swiftdask.costs.notes import sampled_moves
+from swiftdask.costs.neighbours import nearest_rows
 from swiftdask.costs.recipe import LONGEST_DENSE, NEIGHBOURS, Mode, Recipe, check_count
-from swiftdask.costs.structured import CosineCost
 from swiftdask.native.arrays import Array, Floats, Indices
 from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.blocks import FibreBlock
@@ -27,15 +26,29 @@ logger = logging.getLogger(__name__)
 _VECTORS = {"presence": "presence vectors", "tfidf": "TF-IDF vectors", "fibres": "rows of the unfolding"}
 # Vectors with more entries than this are gathered on a sample of their coordinates, to bound the memory.
 MOST_GATHERED = 20_000_000
-# Where the typical cosine distance is below this, the same samples hold nearly every index.
-_ALIKE = 0.1
-# A label's nearest neighbours are mostly not near at all. At the plain distance they take its mass, and the
-# components lose their rare labels.
-_GRAPH_SCALE = 10
+# At this cost a move has a ten-thousandth of the weight of staying in place.
+_BY_CHANCE = 10.0
+
+
+class _Learned(Recipe):
+    """A cost from the data: whole on a short mode, and a graph of the nearest indices on a long one."""
+
+    is_outside = False
+    longest_whole: ClassVar[int] = LONGEST_DENSE
+
+    @abstractmethod
+    def _whole(self, mode: Mode) -> Cost:
+        """Return the cost of every move."""
+
+    def form(self, size: int) -> Form:
+        return Form("graph", NEIGHBOURS, True) if size > self.longest_whole else Form("matrix", size, True)
+
+    def build(self, mode: Mode) -> Cost:
+        return self.graph(mode, NEIGHBOURS) if mode.size > self.longest_whole else self._whole(mode)
 
 
 @dataclass(frozen=True)
-class Cosine(Recipe):
+class Cosine(_Learned):
     """Cosine distances between vectors taken from the data: dense up to 4,096 indices, 16 neighbours above.
 
     Parameters
@@ -52,13 +65,13 @@ class Cosine(Recipe):
         if self.vectors not in _VECTORS:
             raise ValueError(f"vectors must be one of {', '.join(_VECTORS)}, not {self.vectors!r}.")
 
-    def build(self, mode: Mode) -> Cost:
-        if mode.size > LONGEST_DENSE:
-            return self.graph(mode, NEIGHBOURS)
+    def _whole(self, mode: Mode) -> DenseCost:
         return DenseCost(_cosine_distances(self._gram(mode)), self._description)
 
     def graph(self, mode: Mode, k: int) -> NeighbourCost:
-        return nearest_rows(_gather(mode, self.vectors), k, mode.runner, self._description)
+        return NeighbourCost.of(
+            *nearest_rows(_gather(mode, self.vectors), k - 1, mode.runner), self._description
+        )
 
     @property
     def _description(self) -> str:
@@ -75,7 +88,7 @@ class Cosine(Recipe):
 
 
 @dataclass(frozen=True)
-class Embedding(Recipe):
+class Embedding(_Learned):
     """Cosine distances in a latent semantic embedding: the leading singular vectors of the TF-IDF marginal.
 
     Indices that never meet in a sample are near if they keep the same company. Above 4,096 indices the cost
@@ -92,13 +105,10 @@ class Embedding(Recipe):
     def __post_init__(self) -> None:
         check_count("dimensions", self.dimensions)
 
-    def build(self, mode: Mode) -> Cost:
-        return self.graph(mode, NEIGHBOURS) if mode.size > LONGEST_DENSE else self._embed(mode)
-
     def graph(self, mode: Mode, k: int) -> NeighbourCost:
-        return nearest(self._embed(mode), k, mode.runner)
+        return self._whole(mode).nearest(k, mode.runner)
 
-    def _embed(self, mode: Mode) -> CosineCost:
+    def _whole(self, mode: Mode) -> CosineCost:
         from sklearn.utils.extmath import randomized_svd
 
         vectors = _gather(mode, "tfidf")
@@ -107,37 +117,34 @@ class Embedding(Recipe):
         return CosineCost.of(vectors @ basis.T, f"cosine distance in a {dimensions}-dimensional embedding")
 
 
-def automatic_cost(mode: Mode, *, is_sparing: bool = False) -> Cost | None:
-    """Return what ``"auto"`` gives a mode. A sparing cost is a graph of near twins, on any mode."""
-    if mode.number == 0:
-        return None
-    # Free moves would let the model put a fibre's mass anywhere, and leave this mode's factor undetermined.
-    reason = "as the same samples hold nearly every index, so the data tell no indices apart"
-    if is_sparing or mode.size > LONGEST_DENSE:
-        holders = marginals.holder_counts(_source(mode), mode.number, mode.runner)
-        if np.median(holders[holders > 0]) > (1 - _ALIKE) * mode.tensor.shape[0]:
-            return replace(Identity().build(mode), description=f"identity, {reason}")
-        graph = Cosine().graph(mode, min(NEIGHBOURS, mode.size))
-        graph = _beyond_chance(graph, holders, mode.tensor.shape[0])
-        return within(graph, _GRAPH_SCALE / 2) if is_sparing else graph
-    cost = Cosine().build(mode)
-    if mode.size > 1 and np.median(sampled_moves(cost)) < _ALIKE:
-        return replace(Uniform().build(mode), description=f"uniform, {reason}")
-    return cost
+@dataclass(frozen=True)
+class BeyondChance(_Learned):
+    """The automatic cost: `Cosine`, with each move priced against the distance that chance would give it.
 
-
-def _beyond_chance(graph: NeighbourCost, holders: Array, n_samples: int) -> NeighbourCost:
-    """Price each move against the distance that its two indices would have if they fell independently.
-
-    Two common indices are near whether or not they are related. One sample's worth is added to both
-    distances, so that two indices that every sample holds count as unrelated.
+    Two common indices are near whether or not they are related, and at the plain distance they would absorb
+    each other's mass. Here only indices that largely the same samples hold exchange any.
     """
-    lengths = np.sqrt(holders / n_samples)
-    by_chance = 1 - lengths[:, None] * lengths[graph.neighbours]
-    costs = _GRAPH_SCALE * (graph.costs + 1 / n_samples) / (by_chance + 1 / n_samples)
-    costs[:, 0] = 0
-    description = f"{graph.description}, scaled so that unrelated indices cost {_GRAPH_SCALE}"
-    return replace(graph, costs=costs, description=description)
+
+    longest_whole: ClassVar[int] = 512
+
+    def graph(self, mode: Mode, k: int) -> NeighbourCost:
+        graph = Cosine().graph(mode, k)
+        costs = np.where(np.isinf(graph.costs), np.inf, self._priced(mode, graph.costs, graph.neighbours))
+        return replace(graph, costs=costs, description=f"{graph.description}, priced against chance")
+
+    def _whole(self, mode: Mode) -> DenseCost:
+        whole = Cosine()._whole(mode)
+        costs = self._priced(mode, whole.matrix, np.arange(mode.size))
+        return DenseCost(costs, f"{whole.description}, priced against chance")
+
+    def _priced(self, mode: Mode, distances: Floats, others: Array) -> Floats:
+        """Return the costs of moves at `distances`, between each index and some `others`."""
+        n_samples = mode.tensor.shape[0]
+        lengths = np.sqrt(marginals.holder_counts(mode.tensor, mode.number, mode.runner) / n_samples)
+        by_chance = 1 - lengths[:, None] * lengths[others]
+        # With one sample's worth added to both distances, two indices that every sample holds are unrelated.
+        ratios = np.minimum((distances + 1 / n_samples) / (by_chance + 1 / n_samples), 1)
+        return np.where(others == np.arange(mode.size)[:, None], 0, _BY_CHANCE * ratios)
 
 
 def _source(mode: Mode) -> Tensor:

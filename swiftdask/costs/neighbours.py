@@ -1,83 +1,59 @@
-"""Neighbour graphs, found without comparing every pair of indices.
+"""The nearest of many sparse rows or points, found without comparing every pair.
 
 Ties are broken differently for each index. Otherwise all the indices in one place would choose the same few
 neighbours, and a model would pile their mass on those.
 """
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from swiftdask.costs.base import Cost, NeighbourCost
 from swiftdask.costs.marginals import Sparse, unit_rows
-from swiftdask.costs.point_search import nearest_points
-from swiftdask.costs.structured import CosineCost, PointCost, SetCost, UniformCost
 from swiftdask.native.arrays import Array, Floats, Indices, frozen
-from swiftdask.runners.base import Runner
+from swiftdask.runners.base import Result, Runner
+
+logger = logging.getLogger(__name__)
 
 # The search of sparse rows may take this many steps in all, or this many for each entry if that is more.
-_FREE_STEPS = 2**32
-_STEPS_AN_ENTRY = 256
+_FREE_STEPS = 2**26
+_STEPS_AN_ENTRY = 512
 # Where it must skip some, it scores this many candidates exactly for each neighbour that it keeps.
 _CANDIDATES_A_NEIGHBOUR = 4
-_TASKS = 32
-_ENTRIES_A_TASK = 2**22
+_STEPS_A_TASK = 2**24
+
+_MOST_TREE_DIMENSIONS = 6
+_CELL_POINTS = 256
+# The points of a cell are compared with this many points from the cells nearest to theirs.
+_COMPARED_POINTS = 16_384
 
 
-def nearest(cost: Cost, k: int, runner: Runner) -> NeighbourCost:
-    """Return `cost` with only each data index's `k` cheapest moves, staying in place among them."""
-    if isinstance(cost, SetCost):
-        return nearest_rows(cost.vectors(), k, runner, cost.description)
-    if isinstance(cost, UniformCost):
-        raise ValueError("under a uniform cost no index is nearer than another, so there are no neighbours.")
-    if isinstance(cost, PointCost):
-        return _nearest_by_point(cost, k, runner)
-    parts = np.array_split(np.arange(cost.size, dtype=np.int32), 1 + cost.size**2 // _ENTRIES_A_TASK)
-    found, costs, stays = map(np.concatenate, zip(*(_cheapest(cost, k, part) for part in parts), strict=True))
-    return _graph(found, costs, cost.description, stays)
-
-
-def nearest_rows(vectors: Sparse, k: int, runner: Runner, description: str) -> NeighbourCost:
-    """Return the graph of the sparse nonnegative rows that are nearest by cosine.
+def nearest_rows(vectors: Sparse, k: int, runner: Runner) -> tuple[Array, Floats]:
+    """Return each sparse nonnegative row's `k` nearest others, and the cosine distances: infinite for none.
 
     Rows meet through the columns that they share, which takes as many steps as the squares of the columns'
     lengths add up to. Where that is too many, a row meets only part of each long column: the rows with the
     fewest entries, for which one shared column counts most, and those with about as many entries as itself.
     """
     size = vectors.shape[0]
-    if k == 1 or vectors.nnz == 0:
-        return _graph(np.empty((size, 0), np.int32), np.empty((size, 0)), description)
+    if k == 0 or vectors.nnz == 0:
+        return np.empty((size, 0), np.int32), np.empty((size, 0))
     lengths = np.bincount(vectors.indices, minlength=vectors.shape[1])
     order = _search_order(vectors, lengths)
     rows = unit_rows(vectors).astype(np.float32)[order]
     window = _window(lengths)
-    candidates = (k - 1) * (1 if window >= lengths.max() else _CANDIDATES_A_NEIGHBOUR)
-    search = partial(_search_rows, _arrays(rows), _arrays(rows.tocsc()), window, candidates, k - 1)
-    tasks = int(np.clip(np.minimum(lengths, window) @ lengths // _ENTRIES_A_TASK, 1, _TASKS))
+    candidates = k * (1 if window >= lengths.max() else _CANDIDATES_A_NEIGHBOUR)
+    search = partial(_search_rows, _arrays(rows), _arrays(rows.tocsc()), window, candidates, k)
+    tasks = 1 + int(np.minimum(lengths, window) @ lengths // _STEPS_A_TASK)
     cuts = np.searchsorted(rows.indptr, np.linspace(0, rows.nnz, tasks + 1)[1:-1])
     del rows
-    parts = runner.map(search, list(pairwise(np.unique([0, *cuts, size]).tolist())))
+    parts = _in_rounds(search, list(pairwise(np.unique([0, *cuts, size]).tolist())), runner)
     found, cosines = (np.concatenate(part)[np.argsort(order)] for part in zip(*parts, strict=True))
-    return _graph(order[found], np.where(cosines > 0, np.maximum(1 - cosines, 0), np.inf), description)
-
-
-def within(graph: NeighbourCost, limit: float) -> NeighbourCost:
-    """Return `graph` without its moves that cost over `limit`, and no wider than the others need.
-
-    Staying in place must be free, so that each index remains its own first neighbour.
-    """
-    is_kept = graph.costs <= limit
-    own = graph.neighbours[:, :1]
-    neighbours, costs = np.where(is_kept, graph.neighbours, own), np.where(is_kept, graph.costs, np.inf)
-    # One move's place stays even if it is unused, as a graph without any stands for the identity.
-    places = np.argsort(costs, axis=1, kind="stable")[:, : is_kept.sum(axis=1).max(initial=2)]
-    return NeighbourCost(
-        np.take_along_axis(neighbours, places, axis=1),
-        np.take_along_axis(costs, places, axis=1),
-        f"{graph.description}, without the moves that cost over {limit:g}",
-    )
+    return order[found], np.where(cosines > 0, np.maximum(1 - cosines, 0), np.inf)
 
 
 def _search_order(vectors: Sparse, lengths: Array) -> Array:
@@ -119,31 +95,92 @@ def _search_rows(
     return np.take_along_axis(found, best, axis=1), np.take_along_axis(cosines, best, axis=1)
 
 
-def _nearest_by_point(cost: PointCost, k: int, runner: Runner) -> NeighbourCost:
-    cosine = isinstance(cost, CosineCost)
-    placed = np.flatnonzero(cost.points.any(axis=1)) if cosine else np.arange(cost.size)
-    found, costs = np.zeros((cost.size, k - 1), dtype=np.int32), np.full((cost.size, k - 1), np.inf)
-    if (count := min(k, len(placed)) - 1) > 0:
-        others, chords = nearest_points(cost.points[placed], count, runner)
-        found[placed, :count], costs[placed, :count] = placed[others], cost.of_chords(chords)
-    if cosine:
-        costs[costs > 1 - 1e-12] = np.inf  # An index of no similarity is no neighbour.
-    return _graph(found, costs, cost.description)
+def nearest_points(points: Floats, k: int, runner: Runner) -> tuple[Array, Floats]:
+    """Return each point's `k` nearest others, nearest first, and the distances to them.
+
+    The search is exact in up to six dimensions, or for up to 16,384 points.
+    """
+    from scipy.spatial import KDTree
+
+    apart = _set_apart(points)
+    if points.shape[1] <= _MOST_TREE_DIMENSIONS:
+        found = KDTree(apart).query(apart, k + 1)[1]
+        itself_last = np.argsort(found == np.arange(len(points))[:, None], axis=1, kind="stable")
+        found = np.take_along_axis(found, itself_last[:, :k], axis=1)
+    else:
+        cells = _split(apart, np.arange(len(points)))
+        centres = np.array([apart[cell].mean(axis=0) for cell in cells])
+        tasks = np.array_split(
+            np.arange(len(cells)), 1 + len(points) * _COMPARED_POINTS // (4 * _STEPS_A_TASK)
+        )
+        parts = _in_rounds(partial(_search_cells, apart, cells, centres, k), tasks, runner)
+        found = np.concatenate(parts)[np.argsort(np.concatenate(cells))]
+    distances = np.column_stack([np.linalg.norm(points[others] - points, axis=1) for others in found.T])
+    order = np.argsort(distances, axis=1, kind="stable")
+    return np.take_along_axis(found, order, axis=1), np.take_along_axis(distances, order, axis=1)
 
 
-def _cheapest(cost: Cost, k: int, indices: Indices) -> tuple[Array, Floats, Floats]:
-    rotated = (indices[:, None] + np.arange(cost.size)) % cost.size
-    columns = np.take_along_axis(cost.columns(indices), rotated, axis=1)
-    best = 1 + np.argsort(columns[:, 1:], axis=1, kind="stable")[:, : k - 1]
-    return np.take_along_axis(rotated, best, axis=1), np.take_along_axis(columns, best, axis=1), columns[:, 0]
+def _set_apart(points: Floats) -> Floats:
+    """Centre the points, and shift those that repeat another a little, at random."""
+    apart: Floats = points - np.median(points, axis=0)
+    repeats = pd.DataFrame(apart).duplicated().to_numpy()
+    # A shift must survive rounding, also in the squares that cells are searched by.
+    sizes = np.abs(apart).max(axis=1)
+    sizes = np.maximum(sizes[repeats], sizes.min(where=sizes > 0, initial=sizes.max() or 1.0))
+    apart[repeats] += 1e-7 * sizes[:, None] * np.random.default_rng(0).normal(size=apart[repeats].shape)
+    return apart
 
 
-def _graph(others: Array, costs: Floats, description: str, stays: Floats | None = None) -> NeighbourCost:
-    """Put each index before its other neighbours, and in the places that infinite costs leave unused."""
-    own = np.arange(len(others))
-    neighbours = np.column_stack([own, np.where(np.isinf(costs), own[:, None], others)]).astype(np.int32)
-    costs = np.column_stack([np.zeros(len(own)) if stays is None else stays, costs])
-    description = f"{neighbours.shape[1]} neighbours by {description}"
-    if neighbours.shape[1] > 1 and np.isinf(costs[:, 1:]).all():
-        description += ", which tells no indices apart: no two have anything in common, so no mass moves"
-    return NeighbourCost(neighbours, costs, description)
+def _split(points: Floats, members: Array) -> list[Array]:
+    """Split points in two along their principal axis, again and again, until the cells are small."""
+    if len(members) <= _CELL_POINTS:
+        return [members]
+    centred = points[members] - points[members].mean(axis=0)
+    along = centred @ centred[np.einsum("ij,ij->i", centred, centred).argmax()]
+    for _ in range(4):
+        along = centred @ (np.sign(along) @ centred)
+    # The sign follows a gap between clusters, and the bounds keep the depth logarithmic.
+    cut = np.clip(np.count_nonzero(along < 0), len(members) // 8, len(members) * 7 // 8)
+    ordered = members[np.argsort(along, kind="stable")]
+    del centred
+    return _split(points, ordered[:cut]) + _split(points, ordered[cut:])
+
+
+def _search_cells(points: Floats, cells: list[Array], centres: Floats, k: int, chosen: Array) -> Array:
+    sizes = np.array([len(cell) for cell in cells])
+    found = []
+    for number in chosen:
+        own = points[cells[number]]
+        # A cell ranks by the best place that any of this cell's points gives it. This cell comes first.
+        gaps = _squares_less_own(own, centres)
+        gaps = (gaps - gaps.min(axis=1, keepdims=True)).min(axis=0)
+        gaps[number] = -1
+        near = np.argsort(gaps, kind="stable")
+        near = near[: np.searchsorted(np.cumsum(sizes[near]), max(_COMPARED_POINTS, k + 1)) + 1]
+        others = np.concatenate([cells[cell] for cell in near])
+        squares = _squares_less_own(own, points[others])
+        np.fill_diagonal(squares, np.inf)
+        found.append(others[np.argpartition(squares, k, axis=1)[:, :k]])
+    return np.concatenate(found)
+
+
+def _squares_less_own(points: Floats, others: Floats) -> Floats:
+    """Return squared distances less the points' own squared lengths, which do not change the order."""
+    squares: Floats = (-2 * points) @ others.T
+    squares += np.einsum("ij,ij->i", others, others)
+    return squares
+
+
+def _in_rounds(search: Callable[[Any], Result], tasks: Sequence[Any], runner: Runner) -> list[Result]:
+    """Run a search, and report the progress of a long one. Each round sends it anew, so there are few."""
+    step, parts = max(8, -(-len(tasks) // 10)), list[Result]()
+    for start in range(0, len(tasks), step):
+        if len(tasks) > step:
+            logger.info("Searching for neighbours: %d%%", 100 * start // len(tasks))
+        parts += runner.map(search, tasks[start : start + step])
+    return parts
+
+
+def nearest(cost: Any, k: int, runner: Runner) -> Any:
+    """Call `Cost.nearest`."""
+    return cost.nearest(k, runner)

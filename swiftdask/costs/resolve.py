@@ -1,84 +1,26 @@
 """From an estimator's ``costs`` argument to one cost, or none, for each mode."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 
-from swiftdask.costs.base import Cost, NeighbourCost
-from swiftdask.costs.features import Cycle, Line
-from swiftdask.costs.given import Graph, Identity, Matrix, Uniform
-from swiftdask.costs.learned import Cosine, Embedding, automatic_cost
-from swiftdask.costs.notes import warn_of_scale
-from swiftdask.costs.recipe import LONGEST_DENSE, NEIGHBOURS, Mode, Recipe, check_count
-from swiftdask.costs.sets import Hierarchy
+from swiftdask.costs.base import Cost, CostWarning, Form
+from swiftdask.costs.catalogue import Neighbours as Neighbours
+from swiftdask.costs.catalogue import as_recipe
+from swiftdask.costs.learned import BeyondChance, Cosine
+from swiftdask.costs.recipe import Mode, Recipe
 from swiftdask.runners.base import Runner
 from swiftdask.tensor.base import Tensor, mode_number
 
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True, eq=False)
-class Neighbours(Recipe):
-    """Another cost, with every move forbidden but those from each data index's nearest indices.
-
-    A fibre then takes time in proportion to `k`, not to the length of the mode. It is a different model from
-    the full cost, not an approximation of it.
-
-    Parameters
-    ----------
-    of
-        A recipe, its name, or a matrix.
-    k
-        The most neighbours that an index has, itself included.
-    above
-        A mode of up to this many indices keeps the full cost.
-    """
-
-    of: Any = "cosine"
-    k: int = NEIGHBOURS
-    above: int = 0
-
-    def __post_init__(self) -> None:
-        check_count("k", self.k)
-        if self.of is None or (isinstance(self.of, str) and self.of in ("auto", "none")):
-            raise ValueError(f"Neighbours need a cost to be nearest by, such as 'cosine', not {self.of!r}.")
-
-    def build(self, mode: Mode) -> Cost:
-        recipe = _as_recipe(self.of)
-        return (
-            recipe.graph(mode, min(int(self.k), mode.size)) if mode.size > self.above else recipe.build(mode)
-        )
-
-
-NAMED: dict[str, Callable[..., Recipe]] = {
-    "cosine": Cosine,
-    "presence": partial(Cosine, "presence"),
-    "tfidf": partial(Cosine, "tfidf"),
-    "fibres": partial(Cosine, "fibres"),
-    "embedding": Embedding,
-    "neighbours": Neighbours,
-    "line": Line,
-    "cycle": Cycle,
-    "hierarchy": Hierarchy,
-    "uniform": Uniform,
-    "identity": Identity,
-}
-"""The recipes that need no table, by the name that stands for them."""
-
-
 def resolve_costs(
-    costs: Any,
-    tensor: Tensor,
-    runner: Runner,
-    *,
-    rho: float | None,
-    lam: float = 1.0,
-    is_sparing: bool = False,
+    costs: Any, tensor: Tensor, runner: Runner, *, shaped: bool = True, **_: Any
 ) -> list[Cost | None]:
     """Return the cost of each mode of `tensor`, and log what each got.
 
@@ -87,30 +29,23 @@ def resolve_costs(
     costs
         A name or a recipe for all modes, a list with an entry for each, or a dict by mode in which the modes
         left out are ``"auto"``. An entry is a name, a recipe, a matrix, a `Cost` or None.
-    rho, lam
-        The regularisation and the model side's λ, against which the costs' scale is judged, unless `rho` is
-        None. They do not change the costs.
-    is_sparing
-        Whether ``"auto"`` is to allow only moves between close neighbours, on short modes too.
+    shaped
+        Whether the costs are for a fit. If not, recipes give plain distances, and ``"auto"`` is the cosine.
     """
     resolved = []
-    for number, entry in enumerate(entries_by_mode(costs, tensor.modes)):
-        mode = Mode(tensor, number, runner)
-        try:
-            cost = _resolve(entry, mode, is_sparing)
-        except ValueError as error:
-            raise ValueError(f"The cost of mode {mode.name!r}: {error}") from None
-        logger.info("Cost of %s: %s", mode.name, "none" if cost is None else cost.description)
-        # An automatic graph is meant to move little, so its scale is nothing to warn of.
-        is_automatic_graph = isinstance(cost, NeighbourCost) and isinstance(entry, str) and entry == "auto"
-        if cost is not None and rho is not None and not is_automatic_graph:
-            if mode.size > LONGEST_DENSE and not isinstance(cost, NeighbourCost):
-                logger.info("A full cost is slow on so long a mode. Its neighbours would be far faster.")
-            warn_of_scale(cost, mode.name, rho, lam)
+    for number, recipe in enumerate(_recipes(costs, tensor.modes, shaped=shaped)):
+        with _naming(tensor.modes[number]):
+            cost = recipe and recipe.build(Mode(tensor, number, runner, shaped))
+        logger.info("Cost of %s: %s", tensor.modes[number], cost.description if cost else "none")
         resolved.append(cost)
-    if all(cost is None for cost in resolved):
+    if not any(resolved):
         raise ValueError("costs is None for every mode, which leaves no loss. Give at least one mode a cost.")
     return resolved
+
+
+def cost_forms(costs: Any, modes: Sequence[str], shape: Sequence[int]) -> list[Form | None]:
+    """Return the form that each mode's cost will take, or None, without computing any."""
+    return [recipe and recipe.form(size) for recipe, size in zip(_recipes(costs, modes), shape, strict=True)]
 
 
 def entries_by_mode(costs: Any, modes: Sequence[str]) -> list[Any]:
@@ -135,24 +70,53 @@ def entries_by_mode(costs: Any, modes: Sequence[str]) -> list[Any]:
     return list(costs)
 
 
-def _resolve(entry: Any, mode: Mode, is_sparing: bool) -> Cost | None:
-    name = entry if isinstance(entry, str) else None
-    if entry is None or name == "none":
-        return None
-    if name == "auto":
-        return automatic_cost(mode, is_sparing=is_sparing)
-    if not isinstance(entry, Cost):
-        return _as_recipe(entry).build(mode)
-    if entry.size != mode.size:
-        raise ValueError(f"it has size {entry.size}, but the mode has size {mode.size}.")
-    return entry
+def warn_of_scale(cost: Cost, mode: str, rho: float, lam: float) -> None:
+    """Warn if, at `rho` and the model side's `lam`, moves are all but impossible or all but free."""
+    moves = cost.sampled_moves()
+    moves = moves[np.isfinite(moves).any(axis=1)]
+    if moves.size == 0:
+        return
+    cheapest, typical = np.median(moves.min(axis=1)), np.median(moves)
+    # A move takes mass in proportion to exp(−C / (λ + 1/ρ)), which is negligible at an exponent of 20.
+    if cheapest > 20 * (lam + 1 / rho):
+        note = (
+            f"At the scale of the cost of {mode!r}, no mass moves: an index's cheapest move typically costs "
+            f"{cheapest:.3g}. Rescale it so that near indices cost under 1: divide it by about "
+            f"{2 * cheapest:.2g}, or give its recipe a larger scale."
+        )
+    elif rho * moves.max() < 0.5 and cost.graph is None:
+        note = (
+            f"The cost of {mode!r} tells no indices apart at rho={rho:g}: a typical move costs "
+            f"{typical:.3g}, so mass spreads freely. Rescale it so that unrelated indices cost about 1."
+        )
+    else:
+        return
+    warnings.warn(note, CostWarning, stacklevel=2)
 
 
-def _as_recipe(entry: Any) -> Recipe:
-    if isinstance(entry, str):
-        if entry not in NAMED:
-            raise ValueError(f"{entry!r} names no cost. The names are auto, none, {', '.join(NAMED)}.")
-        return NAMED[entry]()
-    if isinstance(entry, Recipe):
-        return entry
-    return Graph(entry) if scipy.sparse.issparse(entry) else Matrix(entry)
+def _recipes(costs: Any, modes: Sequence[str], *, shaped: bool = True) -> list[Recipe | None]:
+    """Return each mode's recipe, or None.
+
+    The samples get no automatic cost. Nor does any mode beside a cost from outside the data: the fibres of a
+    second mode would hold each entry to its own label in the first, and so undo what that cost allows.
+    """
+    recipes: list[Recipe | None] = []
+    words = []
+    for mode, entry in zip(modes, entries_by_mode(costs, modes), strict=True):
+        words.append(entry if isinstance(entry, str) else None)
+        with _naming(mode):
+            recipes.append(None if entry is None or words[-1] in ("auto", "none") else as_recipe(entry))
+    automatic: Recipe | None = Cosine()
+    if shaped:
+        automatic = None if any(recipe and recipe.is_outside for recipe in recipes) else BeyondChance()
+    return [
+        automatic if number and words[number] == "auto" else recipe for number, recipe in enumerate(recipes)
+    ]
+
+
+@contextmanager
+def _naming(mode: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"The cost of mode {mode!r}: {error}") from None

@@ -1,23 +1,26 @@
-"""Costs from what the indices share: members of a set, or ancestors in a tree of codes."""
+"""Costs from what the labels share: members of a set, or ancestors in a tree of codes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from itertools import zip_longest
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from swiftdask.costs.base import Cost
-from swiftdask.costs.recipe import Mode, Recipe, check_count
-from swiftdask.costs.structured import SetCost
+from swiftdask.costs import shaping
+from swiftdask.costs.base import Categories, Cost
+from swiftdask.costs.distances import SetCost, TreeCost
+from swiftdask.costs.marginals import Sparse
+from swiftdask.costs.recipe import LabelRecipe, check_count
 from swiftdask.native.arrays import Array
-from swiftdask.tensor.labels import keyed, listing, locate, require_all, rows_for
+from swiftdask.tensor.labels import as_text, listing
 
 
 @dataclass(frozen=True, eq=False)
-class Sets(Recipe):
-    """Cosine distances between sets, such as genres or tags: 1 − |A ∩ B| / √(|A| |B|).
+class Sets(LabelRecipe):
+    """A cost from the members that labels share, such as genres or tags.
 
     Parameters
     ----------
@@ -26,34 +29,42 @@ class Sets(Recipe):
         order. A label may have several rows, and each column has members of its own.
     separator
         What stands between the members in a cell.
+    shaped
+        False gives the plain cosine distance, 1 − |A ∩ B| / √(|A| |B|).
     """
 
     table: Any
     separator: str = "|"
 
-    def build(self, mode: Mode) -> Cost:
-        if isinstance(self.table, pd.DataFrame | pd.Series):
-            frame = keyed(self.table, mode.labels)
-        else:
-            frame = rows_for(self.table, mode.labels)
-        owners = locate(frame.index, mode.labels)
-        require_all(owners, frame.index, mode.labels, "the table's rows")
-        frame = frame.set_axis(owners)[owners >= 0]
-        cells = pd.concat({column: frame.iloc[:, column] for column in range(frame.shape[1])})
-        listed = cells.explode().dropna().astype(str).str.split(self.separator, regex=False).explode()
-        listed = listed.astype(str).str.strip()
-        listed = listed[listed != ""]
-        members, distinct = pd.MultiIndex.from_arrays([listed.index.get_level_values(0), listed]).factorize()
-        description = f"cosine distance between sets, from {len(distinct):,} members"
-        return _set_cost(listed.index.get_level_values(1).to_numpy(), members, mode.size, description)
+    has_many_rows: ClassVar[bool] = True
+
+    def features(self, rows: pd.DataFrame, known: pd.DataFrame | None) -> pd.DataFrame:
+        cells = rows.set_axis(range(rows.shape[1]), axis=1).reset_index(drop=True).unstack()
+        listed = cells.explode().fillna("").astype(str).str.split(self.separator, regex=False).explode()
+        columns, numbers = (listed.index.get_level_values(level) for level in (0, 1))
+        members = listed.astype(str).str.strip().array
+        return pd.DataFrame({"column": columns, "member": members}, rows.index[numbers])
+
+    def measure(self, features: pd.DataFrame, size: int, total: int) -> Cost:
+        sets, names = _incidence(features[features["member"] != ""], total)
+        cost = SetCost.of(sets, f"cosine distance between sets, from {len(names):,} members")
+        if not self.shaped:
+            return cost
+        kinds = pd.factorize(pd.Series([row.tobytes() for row in np.split(sets.indices, sets.indptr[1:-1])]))[
+            0
+        ]
+        return shaping.as_categories(cost, np.bincount(kinds[:size], minlength=total)[kinds], size)
+
+    def categories(self, features: pd.DataFrame, size: int) -> list[Categories]:
+        sets, names = _incidence(features[features["member"] != ""], size)
+        return [Categories("members", names.get_level_values(1), sets)]
 
 
 @dataclass(frozen=True, eq=False)
-class Hierarchy(Recipe):
-    """Distances in a tree of codes: the share of their levels at which two indices differ.
+class Hierarchy(LabelRecipe):
+    """A cost from a tree of codes: the smaller the group that two labels share, the cheaper a move.
 
-    An index is its own last level. Between paths of unequal depths d and e that share s levels, the cost is
-    1 − s / √(d e). Give at most one argument; with none, each character of a label is a level.
+    Give at most one of the first three arguments. With none, each character of a label is a level.
 
     Parameters
     ----------
@@ -64,6 +75,9 @@ class Hierarchy(Recipe):
         The labels are paths, such as ``"heart|rhythm|slow"``, with this between the levels.
     prefixes
         The labels are codes whose first so many characters name a group: (1, 3) for I, I50, I50.9.
+    shaped
+        False gives the share of their levels at which two labels differ. A label is its own last level, and
+        paths of depths d and e that share s levels cost 1 − s / √(d e).
     """
 
     table: Any = None
@@ -80,34 +94,77 @@ class Hierarchy(Recipe):
     def _lengths(self) -> list[int]:
         return [] if self.prefixes is None else np.unique(self.prefixes).tolist()
 
-    def build(self, mode: Mode) -> Cost:
-        paths = self._paths(mode)
-        nodes: dict[tuple[int, Any], int] = {}
-        members = []
-        for path in paths:
-            node = -1
-            for step in path:
-                node = nodes.setdefault((node, step), len(nodes))
-                members.append(node)
-        depths = [len(path) for path in paths]
-        if len(nodes) == len(members) and mode.size > 1:
-            raise ValueError(f"no two of the labels {listing(mode.labels)} share a group in this hierarchy.")
-        owners = np.repeat(np.arange(mode.size), depths)
-        return _set_cost(owners, np.array(members), mode.size, f"hierarchy of up to {max(depths)} levels")
-
-    def _paths(self, mode: Mode) -> Sequence[Sequence[Any]]:
+    def features(self, rows: pd.DataFrame, known: pd.DataFrame | None) -> pd.DataFrame:
+        """Return each label's path from the top, with NaN after its end."""
+        cells = np.column_stack([as_text(pd.Index(column)).fillna("") for _, column in rows.items()]).tolist()
         if self.table is not None:
-            rows = rows_for(self.table, mode.labels).astype(str).fillna("").to_numpy()
-            return [[*filter(None, row), index] for index, row in enumerate(rows)]
-        codes = mode.labels.astype(str).tolist()
-        if self.separator is not None:
-            return [code.split(self.separator) for code in codes]
-        if lengths := self._lengths:
-            return [[*(code[:length] for length in lengths if length < len(code)), code] for code in codes]
-        return codes
+            paths = [[*filter(None, row)] for row in cells]
+        elif self.separator is not None:
+            paths = [code.split(self.separator) for (code,) in cells]
+        elif lengths := self._lengths:
+            paths = [
+                [*(code[:length] for length in lengths if length < len(code)), code] for (code,) in cells
+            ]
+        else:
+            paths = [list(code) for (code,) in cells]
+        features = pd.DataFrame(dict(enumerate(zip_longest(*paths))), rows.index, dtype=str)
+        if known is None and len(rows) > 1 and not features.iloc[:, :1].dropna().duplicated().any():
+            raise ValueError(f"no two of the labels {listing(rows.index)} share a group in this hierarchy.")
+        return features
+
+    def measure(self, features: pd.DataFrame, size: int, total: int) -> Cost:
+        paths = _node_paths(features, total)
+        # In a table's tree, and unlike in a code's, the label itself is not on its path yet.
+        description = f"hierarchy of up to {features.shape[1] + (self.table is not None)} levels"
+        if self.shaped:
+            return _tree(paths, size, f"{description}, shaped for categories")
+        if self.table is not None:
+            paths = np.column_stack([paths, paths.max() + 1 + np.arange(total)])
+        owners, levels = np.nonzero(paths)
+        return SetCost.of(_ones(owners, paths[owners, levels] - 1, (total, paths.max())), description)
+
+    def categories(self, features: pd.DataFrame, size: int) -> list[Categories]:
+        is_spelt = self.table is None and self.separator is None and self.prefixes is None
+        levels = []
+        for level in range(features.shape[1] - (self.table is None)):
+            members, paths = _incidence(features.iloc[:, : level + 1].dropna(), size)
+            names = pd.Index(map("".join, paths)) if is_spelt else paths.get_level_values(level)
+            levels.append(Categories(f"level {level + 1}", names, members))
+        return levels
 
 
-def _set_cost(owners: Array, members: Array, size: int, description: str) -> SetCost:
-    shape = (size, int(members.max(initial=0)) + 1)
-    sets = scipy.sparse.csr_array((np.ones(len(owners)), (owners, members)), shape=shape)
-    return SetCost(sets.indptr.astype(np.int64), sets.indices.astype(np.int32), shape[1], description)
+def _ones(rows: Array, columns: Array, shape: tuple[int, int]) -> Sparse:
+    return scipy.sparse.csr_array((np.ones(len(rows)), (rows, columns)), shape=shape).sign()
+
+
+def _incidence(features: pd.DataFrame, total: int) -> tuple[Sparse, pd.MultiIndex]:
+    """Return which labels have each distinct row of `features`, and those rows."""
+    rows = pd.MultiIndex.from_frame(features)
+    distinct = rows.unique()
+    return _ones(features.index.to_numpy(), distinct.get_indexer(rows), (total, len(distinct))), distinct
+
+
+def _node_paths(features: pd.DataFrame, total: int) -> Array:
+    """Return each label's nodes, with zeros after its end. They are numbered from 1, parents first."""
+    paths, above = np.zeros((total, features.shape[1]), np.int64), np.zeros(total, np.int64)
+    for level, (_, steps) in enumerate(features.reindex(range(total)).items()):
+        names = pd.factorize(steps)[0]
+        goes_on = names >= 0
+        paths[goes_on, level] = paths.max() + 1 + pd.factorize((above * total + names)[goes_on])[0]
+        above = paths[:, level]
+    return paths
+
+
+def _tree(paths: Array, size: int, description: str) -> TreeCost:
+    """Return the tree of the nodes at which a label can meet one of the model's."""
+    paths = np.pad(paths, [(0, 0), (1, 0)])
+    held, in_model = (np.bincount(part.ravel(), minlength=paths.max() + 1) for part in (paths, paths[:size]))
+    in_model[0] = size
+    is_kept = (held > 1) & (in_model > 0)
+    is_kept[0] = True
+    # Nodes are numbered downwards, so a running maximum is the lowest kept node so far.
+    lowest = np.maximum.accumulate(((np.cumsum(is_kept) - 1) * is_kept)[paths], axis=1).astype(np.int32)
+    parents, descends = np.zeros(is_kept.sum(), np.int32), lowest[:, 1:] > lowest[:, :-1]
+    parents[lowest[:, 1:][descends]] = lowest[:, :-1][descends]
+    heights = shaping.crowd_cost(in_model[is_kept])
+    return TreeCost(lowest[:, -1].copy(), parents, heights, description, shaping.CATEGORY_RHO)

@@ -75,10 +75,10 @@ def test_the_default_scale_ignores_units_outliers_and_repeats(cost_for, position
     ("recipe", "message"),
     [
         (Features(POINTS[:5]), r"a row for each of 6 indices, but has shape \(5, 3\)"),
-        (Features(pd.DataFrame(POINTS[:5], NAMES[:5])), "lack 1 of the mode's 6 labels: 'f'"),
+        (Features(pd.DataFrame(POINTS[:2], NAMES[:2])), "lack 4 of the mode's 6 labels: 'c'"),
         (Features(pd.DataFrame(POINTS)), "Index the table by label"),
         (Features(pd.DataFrame(np.arange(7), [*NAMES, "a"])), "'a' more than once"),
-        (Features(pd.DataFrame({"x": [1, 2, None, 4, 5, 6]}, NAMES)), "row 'c', column 'x' holds nan"),
+        (Features(pd.DataFrame({"x": [1, 2, "?!", 4, 5, 6]}, NAMES)), "row 'c', column 'x' holds .."),
         (Haversine(POINTS), "latitude and longitude"),
         (Haversine([[151, -33]] * 6), "swapped"),
         (Line(), "numbers or dates, unlike 'a'"),

@@ -21,6 +21,8 @@ FULL = {
     "cycle": Cycle(period=24),
     "sets": Sets(pd.Series(["|".join(RNG.choice(list("abcde"), 2)) for _ in CODES], CODES)),
     "hierarchy": Hierarchy(prefixes=(1, 2)),
+    "names": sd.costs.Names([f"{a}{b}ol" for a in ("meto", "ate", "biso", "nado") for b in "abcde"]),
+    "scaled": sd.costs.Scaled(Hierarchy(prefixes=(1, 2)), 2),
     "uniform": "uniform",
     "embedding": sd.costs.Embedding(3),
 }
@@ -33,8 +35,10 @@ GRAPHS = {
 }
 
 
-def fit(cost, max_iter=3):
-    return clone(sd.SWIFT(2, costs=[None, cost, None], init="random", max_iter=max_iter, tol=0)).fit(X)
+def fit(cost, max_iter=3, rho="auto"):
+    return clone(sd.SWIFT(2, rho=rho, costs=[None, cost, None], init="random", max_iter=max_iter, tol=0)).fit(
+        X
+    )
 
 
 @pytest.mark.filterwarnings("ignore:.*no mass moves")
@@ -43,7 +47,7 @@ def test_a_structured_cost_fits_as_its_matrix_does(monkeypatch, name):
     monkeypatch.setattr(gibbs, "_MOST_TABLE_ENTRIES", 399)  # Columns are made on demand, as on a long mode.
     structured = fit((FULL | GRAPHS)[name])
     matrix = structured.costs_[1].to_dense()
-    dense = fit(np.where(np.isfinite(matrix), matrix, 1000))
+    dense = fit(np.where(np.isfinite(matrix), matrix, 1000), rho=structured.rho_)
     assert structured.objective_ == pytest.approx(dense.objective_, rel=1e-4)
     for found, expected in zip(structured.factors_, dense.factors_, strict=True):
         np.testing.assert_allclose(found, expected, atol=2e-3)
@@ -62,5 +66,5 @@ def test_a_saved_model_keeps_its_recipe_and_its_cost(tmp_path, name):
 def test_the_relaxed_distance_is_the_objective_of_a_fit(name):
     model = fit((FULL | GRAPHS)[name])
     estimate = np.einsum("r,ir,jr,kr->ijk", model.weights_, *model.factors_)
-    distance = sd.wasserstein_distance(estimate, X, model.costs, model.rho, model.lam_)
+    distance = sd.wasserstein_distance(estimate, X, model.costs_, model.rho_, model.lam_)
     assert distance == pytest.approx(model.objective_, rel=1e-6)

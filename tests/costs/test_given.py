@@ -37,8 +37,8 @@ def test_a_frame_is_matched_by_label_in_any_order_and_after_a_trip_through_csv(c
         (np.where(ASYMMETRIC == 4, np.nan, 1), r"\('b', 'c'\) is NaN"),
         (np.where(ASYMMETRIC == 4, INF, 1), "infinite.*Graph"),
         (1.0, "expected a matrix"),
-        (pd.DataFrame(ASYMMETRIC), "lack 3 of.*hold 0, 1, 2.*array"),
-        (pd.DataFrame(ASYMMETRIC, list("abc"), list("abd")), "columns lack 1 of the mode's 3 labels: 'c'"),
+        (pd.DataFrame(ASYMMETRIC), "lack 3 of.*hold '0', '1', '2'.*array"),
+        (pd.DataFrame(ASYMMETRIC, list("abc"), list("aed")), "columns lack 2 of the mode's 3 labels: 'b'"),
         (pd.DataFrame(1, list("abca"), list("abc")), "'a' more than once"),
         (pd.DataFrame("far", list("abc"), list("abc")), "row 'a', column 'a' holds far"),
         (scipy.sparse.eye_array(4), r"shape \(4, 4\)"),
@@ -69,7 +69,7 @@ def test_a_sparse_matrix_allows_its_stored_entries(cost_for):
 def test_a_hub_is_refused_unless_trimmed(monkeypatch, cost_for):
     monkeypatch.setattr(given, "_MOST_GRAPH_PLACES", 1000)
     star = Graph(pd.DataFrame({"from": 0, "to": range(1, 100), "cost": np.arange(99, 0, -1)}))
-    with pytest.raises(ValueError, match=r"0 has 100 neighbours.*Neighbours"):
+    with pytest.raises(ValueError, match=r"'0' has 100 neighbours.*Neighbours"):
         cost_for(star, 100)
     np.testing.assert_array_equal(cost_for(Neighbours(star, 3), 100).neighbours[0], [0, 99, 98])
 

@@ -50,7 +50,7 @@ def test_an_embedding_joins_indices_that_keep_the_same_company(resolve):
 @pytest.mark.parametrize("costs", ["cosine", "tfidf", "fibres", "embedding", "neighbours"])
 def test_costs_are_the_same_on_any_threads_and_on_a_cluster(resolve, straddling, client, costs):
     with DaskRunner(client) as runner:
-        on_cluster = resolve_costs(costs, straddling, runner, rho=None)
+        on_cluster = resolve_costs(costs, straddling, runner)
     on_threads = [resolve(costs, straddling, threads=count) for count in (1, 3)]
     for remote, one, three in zip(on_cluster, *on_threads, strict=True):
         np.testing.assert_array_equal(three.to_dense(), one.to_dense())
@@ -85,19 +85,20 @@ def test_large_vectors_are_sampled_and_still_find_the_groups(monkeypatch, resolv
     assert (groups[graph.neighbours] == groups[:, None]).all()
 
 
-@pytest.mark.parametrize(("size", "move"), [(6, 1), (5000, np.inf)])
-def test_auto_does_not_make_moves_free_on_dense_data(resolve, size, move):
-    cost = resolve("auto", as_tensor(np.ones((3, size))), rho=10)[1]
-    assert "tell no indices apart" in cost.description
-    np.testing.assert_array_equal(cost.columns(np.array([0]))[0], [0] + [move] * (size - 1))
+@pytest.mark.parametrize("size", [6, 5000])
+def test_auto_does_not_make_moves_free_on_dense_data(resolve, size):
+    column = resolve("auto", as_tensor(np.ones((3, size))))[1].columns(np.array([0]))[0]
+    assert column[0] == 0
+    np.testing.assert_allclose(column[1:][np.isfinite(column[1:])], 10, rtol=1e-4)
 
 
-def test_an_automatic_graph_prices_twins_low_and_labels_that_meet_by_chance_high(resolve):
+@pytest.mark.parametrize("size", [50, 5000])
+def test_auto_prices_twins_low_and_labels_that_meet_by_chance_high(resolve, size):
     rng = np.random.default_rng(0)
-    held = np.zeros((2000, 5000))
+    held = np.zeros((2000, size))
     held[:, :3] = rng.random((2000, 3)) < [0.9, 0.9, 0.1]
     held[:, 3], held[:, 4:6] = held[:, 2], 1
-    held[rng.integers(2000, size=4994), np.arange(6, 5000)] = 1
+    held[rng.integers(2000, size=size - 6), np.arange(6, size)] = 1
     costs = resolve("auto", as_tensor(held))[1].columns(np.arange(6))
     assert costs[2, 3] < 0.01
     assert costs[0, 1] == pytest.approx(10, rel=0.1)
@@ -105,12 +106,7 @@ def test_an_automatic_graph_prices_twins_low_and_labels_that_meet_by_chance_high
     assert not costs.diagonal().any()
 
 
-def test_a_sparing_cost_allows_only_the_moves_between_twins(resolve):
-    held = np.random.default_rng(0).random((500, 30)) < 0.3
-    held[:, 7] = held[:, 20] = held[:, 2]
-    graph = resolve("auto", as_tensor(held), is_sparing=True)[1]
-    is_twin = np.isin(np.arange(30), [2, 7, 20])
-    assert graph.costs.shape == (30, 3)
-    np.testing.assert_array_equal(
-        np.isfinite(graph.to_dense()), np.outer(is_twin, is_twin) | np.eye(30, dtype=bool)
-    )
+def test_auto_does_not_look_at_the_values(resolve, straddling):
+    other = straddling.with_values(np.random.default_rng(0).lognormal(0, 3, straddling.nnz))
+    for first, second in zip(resolve("auto", straddling)[1:], resolve("auto", other)[1:], strict=True):
+        np.testing.assert_array_equal(first.to_dense(), second.to_dense())

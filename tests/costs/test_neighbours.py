@@ -4,7 +4,7 @@ import scipy.sparse
 from scipy.spatial.distance import cdist
 from sklearn.metrics.pairwise import cosine_similarity
 
-from swiftdask.costs import Features, Haversine, Hierarchy, Neighbours, Sets, neighbours, point_search
+from swiftdask.costs import Features, Haversine, Hierarchy, Neighbours, Sets, neighbours
 from swiftdask.costs.base import NeighbourCost
 from swiftdask.runners.threads import ThreadRunner
 
@@ -35,7 +35,7 @@ def assert_well_formed(graph):
 )
 def test_a_graph_holds_the_cheapest_moves_of_its_cost(cost_for, entry, unrelated, k):
     labels = CODES if isinstance(entry, Hierarchy) else 60
-    full, graph = cost_for(entry, labels).to_dense(), cost_for(Neighbours(entry, k), labels)
+    full, graph = cost_for(entry, labels).to_dense(), cost_for(Neighbours(entry, k), labels).graph
     assert_well_formed(graph)
     allowed = np.isfinite(graph.to_dense())
     np.testing.assert_allclose(graph.to_dense()[allowed], full[allowed], atol=1e-6)
@@ -51,11 +51,11 @@ def test_a_search_on_a_tenth_of_the_steps_finds_most_neighbours(monkeypatch):
     lengths = rows.sum(axis=0)
     monkeypatch.setattr(neighbours, "_FREE_STEPS", lengths @ lengths // 10)
     monkeypatch.setattr(neighbours, "_STEPS_AN_ENTRY", 1)
-    monkeypatch.setattr(neighbours, "_ENTRIES_A_TASK", 2**15)
+    monkeypatch.setattr(neighbours, "_STEPS_A_TASK", 2**15)
     graphs = []
     for threads in (1, 3):
         with ThreadRunner(threads) as runner:
-            graphs.append(neighbours.nearest_rows(rows, 16, runner, "cosine"))
+            graphs.append(NeighbourCost.of(*neighbours.nearest_rows(rows, 15, runner), "cosine"))
     np.testing.assert_array_equal(graphs[0].neighbours, graphs[1].neighbours)
     assert_well_formed(graphs[0])
 
@@ -66,12 +66,12 @@ def test_a_search_on_a_tenth_of_the_steps_finds_most_neighbours(monkeypatch):
 
 
 def test_a_search_by_cells_finds_most_neighbours(monkeypatch):
-    monkeypatch.setattr(point_search, "COMPARED_POINTS", 500)
-    monkeypatch.setattr(point_search, "_CELL_POINTS", 32)
+    monkeypatch.setattr(neighbours, "_COMPARED_POINTS", 500)
+    monkeypatch.setattr(neighbours, "_CELL_POINTS", 32)
     rng = np.random.default_rng(0)
     points = rng.normal(size=(30, 16))[rng.integers(30, size=3000)] + 0.5 * rng.normal(size=(3000, 16))
     with ThreadRunner(2) as runner:
-        found, distances = point_search.nearest_points(points, 10, runner)
+        found, distances = neighbours.nearest_points(points, 10, runner)
     exact = cdist(points, points)
     np.testing.assert_allclose(distances, np.take_along_axis(exact, found, axis=1))
     assert (distances > 0).all()
@@ -94,7 +94,7 @@ def test_a_graph_with_an_index_out_of_range_never_reaches_a_kernel():
     ],
 )
 def test_indices_in_one_place_do_not_all_choose_the_same_neighbours(cost_for, entry):
-    graph = cost_for(Neighbours(entry, 5), 300)
+    graph = cost_for(Neighbours(entry, 5), 300).graph
     assert_well_formed(graph)
     np.testing.assert_allclose(graph.costs, 0, atol=1e-6)
     assert np.bincount(graph.neighbours.ravel()).max() < 50

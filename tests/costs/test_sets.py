@@ -43,7 +43,7 @@ def test_a_code_is_near_its_own_parent(cost_for):
 
 @pytest.mark.parametrize(
     ("recipe", "message"),
-    [(Hierarchy(separator="/"), "no two of the labels"), (Sets(pd.Series({"a|x": "t"})), "lack 1 of")],
+    [(Hierarchy(separator="/"), "no two of the labels"), (Sets(pd.Series({"b|x": "t"})), "lack 2 of")],
 )
 def test_bad_sets_are_named(cost_for, recipe, message):
     with pytest.raises(ValueError, match=message):

@@ -1,0 +1,200 @@
+"""Every kind of cost, by the name that stands for it in arguments, on the command line and in files.
+
+A new recipe is added to `NAMED` and `STORED`. The recipes that take another recipe are here too.
+"""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+
+from swiftdask.costs.base import Cost, DenseCost, Form, NeighbourCost, identity
+from swiftdask.costs.derived import PrunedCost, ScaledCost
+from swiftdask.costs.distances import ArcCost, CosineCost, PointCost, SetCost, TreeCost, UniformCost
+from swiftdask.costs.features import Cycle, Features, Haversine, Line, coordinate_columns
+from swiftdask.costs.given import Graph, Identity, Matrix, Uniform
+from swiftdask.costs.learned import Cosine, Embedding
+from swiftdask.costs.names import Names
+from swiftdask.costs.recipe import NEIGHBOURS, LabelCost, Mode, Recipe, check_count
+from swiftdask.costs.sets import Hierarchy, Sets
+from swiftdask.costs.shaping import ShapedCost
+from swiftdask.tensor.labels import listing, locate
+
+
+@dataclass(frozen=True, eq=False)
+class Neighbours(Recipe):
+    """Another cost, with every move forbidden but those from each data index's nearest indices.
+
+    A fibre then takes time in proportion to `k`, not to the length of the mode. It is a different model from
+    the full cost, not an approximation of it.
+
+    Parameters
+    ----------
+    of
+        A recipe, its name, or a matrix.
+    k
+        The most neighbours that an index has, itself included.
+    above
+        A mode of up to this many indices keeps the full cost.
+    """
+
+    of: Any = "cosine"
+    k: int = NEIGHBOURS
+    above: int = 0
+
+    def __post_init__(self) -> None:
+        check_count("k", self.k)
+        _check_of(self.of)
+
+    @property
+    def is_outside(self) -> bool:
+        return as_recipe(self.of).is_outside
+
+    def form(self, size: int) -> Form:
+        whole = as_recipe(self.of).form(size)
+        return Form("graph", min(int(self.k), size), whole.is_searched) if size > self.above else whole
+
+    def build(self, mode: Mode) -> Cost:
+        recipe = as_recipe(self.of)
+        return (
+            recipe.graph(mode, min(int(self.k), mode.size)) if mode.size > self.above else recipe.build(mode)
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Scaled(Recipe):
+    """Another cost, made stronger or weaker. It proposes the same ρ.
+
+    Parameters
+    ----------
+    of
+        A recipe, its name, a matrix, or a fitted model's cost.
+    strength
+        The number by which every cost is divided. At 2 moves cost half as much, and at 0 none is allowed.
+    """
+
+    of: Any
+    strength: float = 1.0
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.strength, Real) and 0 <= float(self.strength) < np.inf):
+            raise ValueError(f"strength must be a finite number of at least 0, not {self.strength!r}.")
+        _check_of(self.of)
+
+    @property
+    def is_outside(self) -> bool:
+        return as_recipe(self.of).is_outside
+
+    def form(self, size: int) -> Form:
+        return as_recipe(self.of).form(size) if self.strength else Form("graph", 1)
+
+    def build(self, mode: Mode) -> Cost:
+        if self.strength == 0:
+            return identity(mode.size)
+        cost = as_recipe(self.of).build(mode)
+        return ScaledCost(
+            cost, f"{cost.description}, at a strength of {self.strength:g}", float(self.strength)
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class _Built(Recipe):
+    """A cost that is made already, such as a fitted model's."""
+
+    cost: Cost
+
+    def form(self, size: int) -> Form:
+        return self.cost.form
+
+    def build(self, mode: Mode) -> Cost:
+        if self.cost.size != mode.size:
+            raise ValueError(f"it has size {self.cost.size}, but the mode has size {mode.size}.")
+        return self.cost
+
+
+NAMED: dict[str, Callable[..., Recipe]] = {
+    "names": lambda table=None, model=None, shaped=True: Names(table, model, shaped=shaped),
+    "cosine": lambda table=None, shaped=True: Cosine() if table is None else Features(table, shaped=shaped),
+    "euclidean": lambda table, scale=None, shaped=True: Features(table, "euclidean", scale, shaped=shaped),
+    "haversine": Haversine,
+    "line": lambda table=None, scale=None, shaped=True: Line(table, scale, shaped=shaped),
+    "cycle": lambda table=None, period=None, scale=None, shaped=True: Cycle(
+        table, period, scale, shaped=shaped
+    ),
+    "hierarchy": Hierarchy,
+    "sets": Sets,
+    "matrix": lambda table: Matrix(table),
+    "graph": lambda table: Graph(table.reset_index(allow_duplicates=True)),
+    "presence": lambda: Cosine("presence"),
+    "tfidf": lambda: Cosine("tfidf"),
+    "fibres": lambda: Cosine("fibres"),
+    "embedding": Embedding,
+    "neighbours": Neighbours,
+    "uniform": Uniform,
+    "identity": Identity,
+}
+"""What makes each kind of recipe. A `table` is indexed by label, and other parameters are options."""
+
+STORED: dict[str, type] = {
+    kind.__name__: kind
+    for kind in (
+        *(Names, Features, Haversine, Line, Cycle, Hierarchy, Sets, Matrix, Graph, Cosine, Embedding),
+        *(Neighbours, Scaled, Uniform, Identity),
+        *(DenseCost, NeighbourCost, UniformCost, PointCost, ArcCost, CosineCost, SetCost, TreeCost),
+        *(LabelCost, ShapedCost, ScaledCost, PrunedCost),
+    )
+}
+"""The only classes that a file may name. Their names and fields are the format: add, but never change."""
+
+
+def as_recipe(entry: Any) -> Recipe:
+    """Return the recipe that one mode's entry in ``costs`` stands for."""
+    if isinstance(entry, str):
+        if entry not in NAMED:
+            names = ", ".join(name for name in NAMED if not _needs_table(name))
+            raise ValueError(f"{entry!r} names no cost. The names are auto, none, {names}.")
+        if _needs_table(entry):
+            raise ValueError(f"{entry!r} needs a table. Give it to a recipe from swiftdask.costs.")
+        return NAMED[entry]()
+    if isinstance(entry, Recipe):
+        return entry
+    if isinstance(entry, Cost):
+        return _Built(entry)
+    return Graph(entry) if scipy.sparse.issparse(entry) else Matrix(entry)
+
+
+def recognise(table: pd.DataFrame, kind: str | None = None, separator: str = "|") -> tuple[str, pd.DataFrame]:
+    """Return the kind of cost that a table makes, where it leaves no doubt, and the columns that it uses."""
+    if kind is None and (locate(table.index, table.columns) >= 0).all():
+        return "matrix", table
+    if kind in (None, "haversine") and (coordinates := coordinate_columns(table)):
+        return "haversine", table[coordinates]
+    if kind in (None, "sets"):
+        listed = table.apply(lambda cells: cells.astype(str).str.contains(separator, regex=False).mean())
+        # A stray separator in a title does not make a column of sets.
+        if (sets := listed > 0.01).sum() == 1:
+            return "sets", table.loc[:, sets]
+    if kind is None:
+        kinds = ", ".join(
+            name for name, make in NAMED.items() if "table" in inspect.signature(make).parameters
+        )
+        raise ValueError(
+            f"say what kind of cost the columns {listing(table.columns)} make, as in cosine:FILE or "
+            f"names:FILE:COLUMN. The kinds for a table are {kinds}."
+        )
+    return kind, table
+
+
+def _needs_table(name: str) -> bool:
+    table = inspect.signature(NAMED[name]).parameters.get("table")
+    return table is not None and table.default is table.empty
+
+
+def _check_of(of: Any) -> None:
+    if of is None or (isinstance(of, str) and of in ("auto", "none")):
+        raise ValueError(f"of must be a cost, such as 'cosine', not {of!r}.")

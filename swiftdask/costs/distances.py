@@ -1,0 +1,278 @@
+"""Distances that make their columns on demand, in memory that grows only with the length of the mode.
+
+All are square, symmetric, and free on the diagonal.
+"""
+
+from abc import abstractmethod
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+
+from swiftdask.costs.base import Cost, Groups, NeighbourCost
+from swiftdask.costs.marginals import Sparse
+from swiftdask.costs.neighbours import nearest_points, nearest_rows
+from swiftdask.native.arrays import Array, Floats, Indices, Offsets
+from swiftdask.runners.base import Runner
+
+
+class _Distance(Cost):
+    @abstractmethod
+    def _moves(self, first: Indices, second: Indices | slice) -> Floats:
+        """Return a new (first, second) array of costs. Those from an index to itself may be anything."""
+
+    def columns(self, indices: Indices) -> Floats:
+        columns = self._moves(indices, slice(None))
+        columns[np.arange(len(indices)), indices] = 0
+        return columns
+
+    def between(self, model: Indices, data: Indices) -> Floats:
+        return np.where(model[:, None] == data, 0, self._moves(model, data))
+
+
+@dataclass(frozen=True, eq=False)
+class UniformCost(_Distance):
+    """The same cost for every move between two of `length` indices."""
+
+    length: int
+    cost: float
+    description: str
+
+    @property
+    def size(self) -> int:
+        return self.length
+
+    @property
+    def ceiling(self) -> float:
+        return self.cost
+
+    def groups(self) -> Groups:
+        return Groups(np.zeros(self.length, np.int32), 1, lambda groups: np.full((len(groups), 1), self.cost))
+
+    def nearest(self, k: int, runner: Runner) -> NeighbourCost:
+        raise ValueError("under a uniform cost no index is nearer than another, so there are no neighbours.")
+
+    def _moves(self, first: Indices, second: Indices | slice) -> Floats:
+        return np.full((len(first), self.length if isinstance(second, slice) else len(second)), self.cost)
+
+
+@dataclass(frozen=True, eq=False)
+class PointCost(_Distance):
+    """The straight distance between (size, dimensions) `points`. A point of NaN is `far` from every other."""
+
+    points: Floats
+    description: str
+    far: float = field(default=0.0, kw_only=True)
+
+    @property
+    def size(self) -> int:
+        return len(self.points)
+
+    @property
+    def ceiling(self) -> float:
+        diagonal = np.linalg.norm(np.nanmax(self.points, axis=0) - np.nanmin(self.points, axis=0))
+        return max(float(self._of_chords(np.array(diagonal))), self.far)
+
+    @property
+    def is_ordered(self) -> bool:
+        return bool(self.points.shape[1] == 1)
+
+    def nearest(self, k: int, runner: Runner) -> NeighbourCost:
+        placed = np.flatnonzero(self._is_placed())
+        found, costs = np.zeros((self.size, k - 1), dtype=np.int32), np.full((self.size, k - 1), np.inf)
+        if (count := min(k, len(placed)) - 1) > 0:
+            others, chords = nearest_points(self.points[placed], count, runner)
+            found[placed, :count], costs[placed, :count] = placed[others], self._of_chords(chords)
+        return NeighbourCost.of(found, costs, self.description)
+
+    def _is_placed(self) -> Array:
+        return ~np.isnan(self.points[:, 0])
+
+    def _of_chords(self, chords: Floats) -> Floats:
+        """Return the costs of moves between points at these straight distances."""
+        return chords
+
+    def _moves(self, first: Indices, second: Indices | slice) -> Floats:
+        from scipy.spatial.distance import cdist
+
+        costs = self._of_chords(cdist(self.points[first], self.points[second]))
+        return np.where(np.isnan(costs), self.far, costs) if self.far else costs
+
+
+@dataclass(frozen=True, eq=False)
+class ArcCost(PointCost):
+    """The distance along a circle or a sphere of the given `radius`, on which the points lie."""
+
+    radius: float
+
+    @property
+    def is_ordered(self) -> bool:
+        return bool(self.points.shape[1] == 2)
+
+    def _of_chords(self, chords: Floats) -> Floats:
+        return 2 * self.radius * np.arcsin(np.minimum(chords / (2 * self.radius), 1))
+
+
+@dataclass(frozen=True, eq=False)
+class CosineCost(PointCost):
+    """The cosine distance between points of length one. A point at zero costs 1 to reach from any other."""
+
+    @classmethod
+    def of(cls, vectors: Floats, description: str) -> Self:
+        """Return the cost between vectors of any length."""
+        lengths = np.hypot.reduce(np.abs(vectors), axis=1, keepdims=True)
+        return cls(vectors / np.where(lengths > 0, lengths, 1), description)
+
+    @property
+    def ceiling(self) -> float:
+        return 2.0
+
+    @property
+    def is_ordered(self) -> bool:
+        return False
+
+    def _is_placed(self) -> Array:
+        return np.asarray(self.points.any(axis=1))
+
+    def _of_chords(self, chords: Floats) -> Floats:
+        distances = chords * chords / 2
+        return np.where(
+            distances > 1 - 1e-12, np.inf, distances
+        )  # An index of no similarity is no neighbour.
+
+    def _moves(self, first: Indices, second: Indices | slice) -> Floats:
+        return _of_cosines(self.points[first] @ self.points[second].T)
+
+
+@dataclass(frozen=True, eq=False)
+class SetCost(_Distance):
+    """The cosine distance between sets, 1 − |A ∩ B| / √(|A| |B|). An empty set costs 1 to reach.
+
+    Index i has the distinct members ``members[offsets[i]:offsets[i + 1]]``, numbered below `n_members`. They
+    count alike, unless `weights` gives each its entry in a vector of length at most one.
+    """
+
+    offsets: Offsets
+    members: Indices
+    n_members: int
+    description: str
+    weights: Floats | None = None
+
+    @classmethod
+    def of(cls, rows: Sparse, description: str, *, is_weighted: bool = False) -> Self:
+        """Return the cost between the rows of a CSR array."""
+        parts = rows.indptr.astype(np.int64), rows.indices.astype(np.int32), int(rows.shape[1])
+        return cls(*parts, description, rows.data if is_weighted else None)
+
+    @property
+    def size(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def ceiling(self) -> float:
+        return 1.0
+
+    def groups(self) -> Groups | None:
+        if self.weights is not None:
+            return None
+        # A member that only one index has, such as a leaf of a hierarchy, counts only towards a set's size.
+        shared = self._vectors[:, np.bincount(self.members, minlength=self.n_members) > 1].sorted_indices()
+        sets = zip(np.diff(self.offsets).tolist(), np.split(shared.indices, shared.indptr[1:-1]), strict=True)
+        of = pd.factorize(pd.Series([(count, members.tobytes()) for count, members in sets]))[0]
+        rows = shared[np.unique(of, return_index=True)[1]]
+        by_member = rows.T.tocsr()
+        return Groups(
+            of.astype(np.int32),
+            rows.shape[0],
+            lambda groups: _of_cosines((rows[groups] @ by_member).toarray()),
+        )
+
+    def nearest(self, k: int, runner: Runner) -> NeighbourCost:
+        return NeighbourCost.of(*nearest_rows(self._vectors, k - 1, runner), self.description)
+
+    @cached_property
+    def _vectors(self) -> Sparse:
+        counts = np.diff(self.offsets)
+        weights = np.repeat(counts, counts) ** -0.5 if self.weights is None else self.weights
+        return scipy.sparse.csr_array(
+            (weights, self.members, self.offsets), shape=(self.size, self.n_members)
+        )
+
+    @cached_property
+    def _by_member(self) -> Sparse:
+        return self._vectors.T.tocsr()
+
+    def _moves(self, first: Indices, second: Indices | slice) -> Floats:
+        others = self._by_member if isinstance(second, slice) else self._vectors[second].T
+        return _of_cosines((self._vectors[first] @ others).toarray())
+
+
+@dataclass(frozen=True, eq=False)
+class TreeCost(_Distance):
+    """The height of the lowest node above two indices, which hang under `nodes`. See `Groups`."""
+
+    nodes: Indices
+    parents: Indices
+    heights: Floats
+    description: str
+    rho: float
+
+    @property
+    def size(self) -> int:
+        return len(self.nodes)
+
+    @property
+    def ceiling(self) -> float:
+        return float(self.heights[0])
+
+    @property
+    def proposed_rho(self) -> float:
+        return self.rho
+
+    def groups(self) -> Groups:
+        every = np.arange(len(self.parents))
+        return Groups(
+            self.nodes,
+            len(every),
+            lambda nodes: self._meet(nodes[:, None], every),
+            self.parents,
+            self.heights,
+        )
+
+    def nearest(self, k: int, runner: Runner) -> NeighbourCost:
+        # In the order of a walk round the tree, the nearest indices are among the next few on either side.
+        order = np.lexsort(self._paths[::-1, self.nodes])
+        places = np.argsort(order)[:, None] + np.outer(np.arange(1, k), [1, -1]).ravel()
+        others = order[places % self.size]
+        costs = self._meet(self.nodes[:, None], self.nodes[others])
+        costs[(places < 0) | (places >= self.size) | (costs >= self.ceiling)] = np.inf
+        best = np.argsort(costs, axis=1, kind="stable")[:, : k - 1]
+        others, costs = (np.take_along_axis(part, best, axis=1) for part in (others, costs))
+        return NeighbourCost.of(others, costs, self.description)
+
+    @cached_property
+    def _paths(self) -> Indices:
+        """Each node's ancestor at every depth below the root, as (depths, nodes). Below it, itself."""
+        upward = [np.arange(len(self.parents), dtype=np.int32)]
+        while upward[-1].any():
+            upward.append(np.maximum(self.parents, 0)[upward[-1]])
+        steps = np.count_nonzero(upward, axis=0) - np.arange(1, len(upward) + 1)[:, None]
+        return np.take_along_axis(np.array(upward), np.maximum(steps, 0), axis=0)
+
+    def _meet(self, first: Array, second: Array) -> Floats:
+        """Return the height at which nodes meet, given two arrays that broadcast."""
+        costs = np.full(np.broadcast_shapes(first.shape, second.shape), self.ceiling)
+        for ancestors in self._paths:
+            np.copyto(costs, self.heights[ancestors[first]], where=ancestors[first] == ancestors[second])
+        return costs
+
+    def _moves(self, first: Indices, second: Indices | slice) -> Floats:
+        return self._meet(self.nodes[first][:, None], self.nodes[second])
+
+
+def _of_cosines(cosines: Floats) -> Floats:
+    np.subtract(1, cosines, out=cosines)
+    return np.maximum(cosines, 0, out=cosines)

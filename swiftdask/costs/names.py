@@ -1,0 +1,132 @@
+"""A cost from the labels' names or descriptions, by their spelling or by their meaning."""
+
+import unicodedata
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import groupby
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+
+from swiftdask.costs import shaping
+from swiftdask.costs.base import Cost
+from swiftdask.costs.distances import SetCost
+from swiftdask.costs.features import cosine_cost
+from swiftdask.costs.marginals import Sparse, unit_rows
+from swiftdask.costs.recipe import LabelRecipe
+from swiftdask.tensor.labels import as_text
+
+TUNE = {"grams": (3, 5), "pos": 0.5, "one": 1, "keep": 1}
+
+
+@dataclass(frozen=True, eq=False)
+class Names(LabelRecipe):
+    """Labels with like names stand in for each other, as two hospitals' spellings of one drug do.
+
+    Parameters
+    ----------
+    descriptions
+        Text for each label: a Series or DataFrame indexed by label, or an array in the mode's order. A
+        label's columns and rows are read as one text. By default the labels themselves.
+    model
+        A sentence-transformers model, by its name on the Hugging Face hub or its folder, to compare meanings.
+        It needs the ``meaning`` extra. By default spellings are compared, in any script.
+    shaped
+        False gives the plain cosine distance.
+    """
+
+    descriptions: Any = None
+    model: str | None = None
+
+    table_field: ClassVar[str] = "descriptions"
+
+    def __post_init__(self) -> None:
+        if isinstance(self.descriptions, str):
+            raise ValueError(f"descriptions must be a table. For a model, write model={self.descriptions!r}.")
+
+    def features(self, rows: pd.DataFrame, known: pd.DataFrame | None) -> pd.DataFrame:
+        texts: dict[Any, list[str]] = {}
+        for _, cells in rows.items():
+            for label, text in zip(rows.index, as_text(pd.Index(cells)).fillna(""), strict=True):
+                texts.setdefault(label, []).append(text)
+        joined = pd.Series(
+            [" ".join(dict.fromkeys(parts)).strip() for parts in texts.values()], rows.index.unique(), str
+        )
+        joined = joined[joined != ""]
+        if self.model is None or joined.empty:
+            return joined.to_frame("text")
+        return pd.DataFrame(_sentence_model(str(self.model)).encode(joined.tolist()), joined.index)
+
+    def measure(self, features: pd.DataFrame, size: int, total: int) -> Cost:
+        features = features.reindex(range(total))
+        if self.model is not None:
+            return cosine_cost(features.to_numpy(np.float64), size, "meanings", shaped=self.shaped)
+        vectors = _spelling_vectors(features["text"].fillna("").tolist(), size)
+        cost = SetCost.of(vectors, "cosine distance between spellings", is_weighted=True)
+        return shaping.as_synonyms(cost, size) if self.shaped else cost
+
+
+@lru_cache(maxsize=1)
+def _sentence_model(name: str) -> Any:
+    try:
+        from sentence_transformers import SentenceTransformer
+    except ImportError:
+        raise ValueError(
+            'names by meaning need the package sentence-transformers. Install it, or the extra "meaning".'
+        ) from None
+    try:
+        return SentenceTransformer(name)
+    except OSError as error:
+        raise ValueError(
+            f"the sentence model {name!r} could not be loaded. Check its name or folder. {error}"
+        ) from None
+
+
+def _spelling_vectors(texts: list[str], size: int) -> Sparse:
+    """Return the TF-IDF of the pieces of each text's words, by their rarity in the first `size`."""
+    from sklearn.feature_extraction.text import CountVectorizer
+
+    words = [_words(text) or [" "] for text in texts]
+    counts = np.array([len(some) for some in words])
+    numbers, distinct = pd.factorize(pd.Series([word for some in words for word in some]))
+    # A name tends to say first what the thing is, and then its strength, form or maker.
+    weights = (1.0 + np.arange(len(numbers)) - np.repeat(np.cumsum(counts) - counts, counts)) ** -TUNE["pos"]
+    held = scipy.sparse.csr_array((weights, numbers, np.append(0, np.cumsum(counts))))
+    vectors = scipy.sparse.csr_array(
+        held @ CountVectorizer(analyzer=_pieces, binary=True).fit_transform(distinct)
+    )
+    holders = np.bincount(vectors[:size].indices, minlength=vectors.shape[1])
+    vectors.data *= (np.log((1 + size) / (1 + holders)) + TUNE["one"])[vectors.indices]
+    if not TUNE["keep"]:
+        vectors = vectors[:, holders > 0]
+    return unit_rows(vectors)
+
+
+def _words(text: str) -> list[str]:
+    """Return a text's runs of letters, without case or accents. Without letters, those of digits."""
+    decomposed = unicodedata.normalize("NFKD", text.casefold())
+    # Marks above this block are parts of letters, such as the vowels of Indic scripts, and not accents.
+    plain = unicodedata.normalize(
+        "NFC", "".join(c for c in decomposed if not "\u0300" <= c <= "\u036f")
+    ).casefold()
+    kinds = groupby(plain, lambda character: unicodedata.category(character)[0].replace("M", "L"))
+    runs = [(kind, "".join(run)) for kind, run in kinds]
+    return [run for kind, run in runs if kind == "L"] or [run for kind, run in runs if kind == "N"]
+
+
+def _pieces(word: str) -> list[str]:
+    """Return a word's runs of 3 to 5 characters, its edges included."""
+    if word == " ":
+        return []
+    lengths = list(range(TUNE["grams"][0], TUNE["grams"][1] + 1))
+    # A wide character, as in Chinese, Japanese and Korean, says as much as several letters do.
+    if any(unicodedata.east_asian_width(character) == "W" for character in word):
+        return [*word, *(word[start : start + 2] for start in range(len(word) - 1))]
+    edged = f" {word} "
+    return [
+        edged[start : start + length]
+        for length in lengths
+        for start in range(max(len(edged) - length, 0) + 1)
+    ]
