@@ -26,8 +26,12 @@ def writing(path: Path) -> Iterator[IO[bytes]]:
         _publish(stream, path)
 
 
+class _OvertakenError(OSError):
+    """A rival deleted the file that this writer had staged."""
+
+
 @tenacity.retry(
-    retry=tenacity.retry_if_exception_type(FileNotFoundError),
+    retry=tenacity.retry_if_exception_type(_OvertakenError),
     wait=tenacity.wait_random_exponential(0.002, 1),
     stop=tenacity.stop_after_delay(60),
     reraise=True,
@@ -47,7 +51,10 @@ def write_if(path: Path, content: bytes, is_unchanged: Callable[[], bool]) -> bo
                 rival.unlink(missing_ok=True)
         if not is_unchanged():
             return False
-        _publish(stream, path)
+        try:
+            _publish(stream, path)
+        except FileNotFoundError:
+            raise _OvertakenError(f"Other processes keep writing to {path}. Try again later.") from None
     return True
 
 
@@ -56,12 +63,15 @@ def _staged(path: Path) -> Iterator[IO[bytes]]:
     """Yield a new hidden file beside `path`, with its permissions. It is deleted unless it is published."""
     make_folder(path.parent)
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
-    old = path.stat() if path.is_file() else None
+    try:
+        old = path.stat()
+    except FileNotFoundError:
+        old = None
     try:
         # Whoever opens a file while it is still empty may read it later, so it starts private.
         with open(partial, "xb+", opener=functools.partial(os.open, mode=0o600 if old else 0o666)) as stream:
             if old is not None:
-                _copy_permissions(path, old, partial)
+                _copy_permissions(path, old, stream.fileno())
             yield stream
     finally:
         partial.unlink(missing_ok=True)
@@ -105,9 +115,9 @@ def _sync_folder(folder: Path) -> None:
             raise
 
 
-def _copy_permissions(source: Path, status: os.stat_result, target: Path) -> None:
+def _copy_permissions(source: Path, status: os.stat_result, target: int) -> None:
     mode = stat.S_IMODE(status.st_mode)
-    if target.stat().st_gid != status.st_gid:
+    if os.fstat(target).st_gid != status.st_gid:
         try:
             os.chown(target, -1, status.st_gid)
         except PermissionError:  # What the old group could do must not pass to another.
@@ -117,5 +127,5 @@ def _copy_permissions(source: Path, status: os.stat_result, target: Path) -> Non
         os.chown(target, status.st_uid, -1)
     with contextlib.suppress(OSError, AttributeError):
         os.setxattr(target, "system.posix_acl_access", os.getxattr(source, "system.posix_acl_access"))
-    with contextlib.suppress(PermissionError):
-        target.chmod(mode)
+    with contextlib.suppress(OSError, AttributeError):
+        os.fchmod(target, mode)

@@ -177,7 +177,7 @@ def _whole_samples(blocks: Sequence[BlockSource]) -> list[BlockSource]:
 
 
 @dataclass(frozen=True, eq=False)
-class Batch:
+class SampleBatch:
     """Consecutive samples of a tensor, which any process that can read its blocks may load."""
 
     samples: range
@@ -201,7 +201,7 @@ class Batch:
         )
 
 
-def batches(tensor: Tensor) -> list[Batch]:
+def batches(tensor: Tensor) -> list[SampleBatch]:
     """Divide all of a tensor's samples into batches, in order, of about a block each."""
     blocks = tensor.blocks(tensor.ndim - 1)
     # Blocks in memory are not cut again, as a batch would then carry its neighbours' entries too.
@@ -213,7 +213,7 @@ def batches(tensor: Tensor) -> list[Batch]:
         own = every[samples.start : samples.stop] if is_labelled(every) else pd.RangeIndex(len(samples))
         exposure = renumbered_exposure(tensor.exposure, 0, _first(samples), len(samples))
         labels = LazyDict(tensor.labels) | {name: own}
-        divided.append(Batch(samples, partition.blocks[-1], labels, tensor.attrs, exposure))
+        divided.append(SampleBatch(samples, partition.blocks[-1], labels, tensor.attrs, exposure))
     return divided
 
 
