@@ -5,7 +5,7 @@ import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -141,6 +141,13 @@ class Tensor(ABC):
         dense = np.zeros(self.shape)
         dense[tuple(self.coords.T)] = self.values
         return dense
+
+    def __array__(self, *arguments: Any, **options: Any) -> NoReturn:
+        # NumPy would otherwise take the tensor apart as a sequence, sample by sample.
+        raise ValueError(
+            "A tensor is not made dense unasked. Give X.to_dense() for its cells, or X.coords for the "
+            "positions of its entries."
+        )
 
     def __repr__(self) -> str:
         sizes = " x ".join(f"{size:,} {mode}" for size, mode in zip(self.shape, self.modes, strict=True))

@@ -87,6 +87,11 @@ def test_other_keys_are_explained(make, key):
         make()[0][key]
 
 
+def test_numpy_is_told_how_to_make_a_tensor_dense(make):
+    with pytest.raises(ValueError, match="to_dense"):
+        np.asarray(make()[0])
+
+
 def test_labels_are_selected_in_any_mode(make):
     tensor, dense, _ = make()
     part = tensor.sel({"drug": [3, 1]}, patient=["p21", "p02"], month=slice("2020-02", "2020-04"))
