@@ -19,6 +19,7 @@ from swiftdask.runners.base import Runner
 from swiftdask.solver.driver import Step
 from swiftdask.solver.multiplicative import MultiplicativeStep
 from swiftdask.solver.paper import PaperStep
+from swiftdask.solver.poisson import PoissonLoss
 from swiftdask.solver.projection import Prior, project
 from swiftdask.solver.updates import Update
 from swiftdask.solver.wasserstein import WassersteinLoss
@@ -225,7 +226,9 @@ def _newton_step(
     tensor: Tensor,
     runner: Runner,
 ) -> Step:
-    return MultiplicativeStep(WassersteinLoss(tensor, costs, relaxations, runner), update)
+    return MultiplicativeStep(
+        WassersteinLoss(tensor, costs, relaxations, runner), update, PoissonLoss(tensor, runner)
+    )
 
 
 def _paper_step(

@@ -18,7 +18,7 @@ from swiftdask.cp.model import CPModel, floored, floored_columns, floored_weight
 from swiftdask.cp.observed import observed_parts
 from swiftdask.native.arrays import Array, Floats
 from swiftdask.runners.partitioned import map_rows, sum_rows
-from swiftdask.solver.driver import Iterate
+from swiftdask.solver.driver import Iterate, drive
 from swiftdask.solver.loss import Loss
 from swiftdask.solver.updates import Update
 from swiftdask.tensor.exposure import Exposure
@@ -33,6 +33,7 @@ _MOST_EXTRA = 2.0
 # allow thirty times as much, but the loss of a worker's warm starts would then change where a fit ends.
 _SLACK_SHARE = 0.01
 _LEAST_SLACK, _MOST_SLACK = 1e-6, 1e-4
+_DESCENT_ITERATIONS, _DESCENT_TOLERANCE = 20, 1e-4
 
 
 @dataclass(frozen=True)
@@ -42,17 +43,27 @@ class MultiplicativeStep:
     Its memory holds the stride and the last gain and, for the components' masses and each factor, the plain
     update, its pull, and the last move. The masses are those in observed cells. The data settle them, whereas
     the weights also swing with whatever the factors put in the other cells.
+
+    A `guide` is a far cheaper loss with a like optimum. The first iteration descends it, and keeps the result
+    if that lowers `loss`.
     """
 
     loss: Loss
     update: Update = field(default_factory=Update)
+    guide: Loss | None = None
 
     def begin(self, model: CPModel) -> Iterate:
         start = self._evaluate(floored(model), _MOST_SLACK)
-        start.memory.update(stride=np.array(_FIRST_STRIDE), gain=np.array(1.0))
+        start.memory.update(stride=np.array(_FIRST_STRIDE), gain=np.array(np.inf))
         return start
 
+    def descended(self, model: CPModel) -> CPModel:
+        """Return `model` after enough iterations to come near an optimum."""
+        return drive(self, model, max_iter=_DESCENT_ITERATIONS, tol=_DESCENT_TOLERANCE).iterate.model
+
     def advance(self, current: Iterate) -> Iterate:
+        if np.isinf(current.memory["gain"]) and (guided := self._guided(current)):
+            return guided
         slack = min(max(_SLACK_SHARE * float(current.memory["gain"]), _LEAST_SLACK), _MOST_SLACK)
         stride = float(current.memory["stride"])
         following = self._evaluate(self._leap(current, stride, _MOMENTUM), slack)
@@ -71,6 +82,16 @@ class MultiplicativeStep:
         gain = abs(current.objective - following.objective) / following.scale
         following.memory.update(stride=np.array(stride), gain=np.array(gain))
         return following
+
+    def _guided(self, start: Iterate) -> Iterate | None:
+        if self.guide is None:
+            return None
+        weights, factors = model = MultiplicativeStep(self.guide, self.update).descended(start.model)
+        # The two losses prefer different scales, so the models are compared at the start's.
+        scale = start.memory["masses"].sum() / self._masses(model).sum()
+        guided = self.begin(CPModel(scale * weights, factors))
+        guided.memory["gain"] = np.array((start.objective - guided.objective) / guided.scale)
+        return guided if guided.objective < start.objective else None
 
     def final_objective(self, current: Iterate) -> float:
         penalty = self.update.penalty(current.model, self._exposure)

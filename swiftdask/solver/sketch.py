@@ -13,7 +13,9 @@ from swiftdask.native.arrays import Floats, Indices
 from swiftdask.runners.base import Runner
 from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.blocks import FibreBlock
+from swiftdask.tensor.exposure import Exposure
 from swiftdask.tensor.ordering import renumber
+from swiftdask.tensor.sparse_tensor import SparseTensor
 
 _LEAST_SLICES = 2_000
 # Topics come from about this share of the nonzeros, within these bounds.
@@ -43,14 +45,18 @@ class Sketch(NamedTuple):
         For each mode, the tensor's indices that the entries hold.
     positions, values
         For each mode, the entries' positions in `indices`, and the entries' values.
-    completeness
-        The share of each slice's entries that was kept.
     """
 
     indices: tuple[Indices, ...]
     positions: tuple[Indices, ...]
     values: Floats
-    completeness: float
+
+    def as_tensor(self, exposure: Exposure | None) -> SparseTensor:
+        """Return the entries with the largest value as the unit, given the whole tensor's exposure."""
+        for mode, indices in enumerate(self.indices):
+            exposure = exposure and exposure.take(mode, indices)
+        coords, shape = np.column_stack(self.positions), [len(indices) for indices in self.indices]
+        return SparseTensor(coords, self.values / self.values.max(), shape, exposure=exposure)
 
     def marginal(self, rows: int, columns: int) -> Sparse:
         """Sum over all but two modes, with the largest value as the unit."""
@@ -70,7 +76,7 @@ def sketch(tensor: Tensor, mode: int, nonzeros: float, runner: Runner, rng: np.r
     select = partial(_select, mode, draws, slice_share, share / slice_share, int(rng.integers(2**32)))
     columns, values = zip(*runner.fold(select, tensor.blocks(tensor.ndim - 1), operator.iadd), strict=True)
     indices, positions = zip(*map(renumber, np.concatenate(columns, axis=1)), strict=True)
-    return Sketch(indices, positions, np.concatenate(values), share / slice_share)
+    return Sketch(indices, positions, np.concatenate(values))
 
 
 def topic_sketch(tensor: Tensor, mode: int, runner: Runner, rng: np.random.Generator) -> Sketch:

@@ -6,18 +6,21 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import scipy.sparse
+from scipy.special import entr
 
 from swiftdask.cp.model import CPModel, floored
+from swiftdask.cp.observed import denominator
 from swiftdask.native.arrays import Floats, Indices
 from swiftdask.runners.base import Runner
 from swiftdask.runners.partitioned import map_rows, span_of, view_rows
+from swiftdask.solver.multiplicative import MultiplicativeStep
 from swiftdask.solver.poisson import PoissonLoss
 from swiftdask.solver.sketch import RandomRows, topic_sketch
-from swiftdask.solver.topics import find_topics
+from swiftdask.solver.topics import marginal_topics
 from swiftdask.solver.updates import Update
-from swiftdask.tensor.base import Tensor, is_labelled
-from swiftdask.tensor.labels import positions_in
+from swiftdask.tensor.base import Tensor
+from swiftdask.tensor.labels import is_labelled, positions_in
+from swiftdask.tensor.sparse_tensor import SparseTensor
 
 # Topics are found among the samples, unless there are fewer than this many for each component.
 _SLICES_A_TOPIC = 2
@@ -43,43 +46,72 @@ def make_start(
     # Factors without columns, which say how many rows each will have, and where.
     blanks = [place(np.empty((len(tensor), 0))), *(np.empty((size, 0)) for size in tensor.shape[1:])]
     if init == "auto":
-        return _topic_start(tensor, blanks, rank, runner, rng)
+        return _automatic_start(tensor, blanks, rank, runner, rng)
     if init == "random":
         factors = CPModel.from_factors([0.1 + _uniform(blank, rank, rng) for blank in blanks]).factors
         return CPModel(np.full(rank, tensor.sum() / rank), factors)
     raise ValueError(f"init must be 'auto', 'random', factor matrices or (weights, factors), not {init!r}.")
 
 
-def _topic_start(
+def _automatic_start(
     tensor: Tensor, blanks: Sequence[Floats], rank: int, runner: Runner, rng: np.random.Generator
 ) -> CPModel:
-    """Return the topics of a sketch's marginals, brought to the whole tensor's counts."""
-    topics = zip(blanks, _topics(tensor, rank, runner, rng), strict=True)
-    model = CPModel.from_factors([_blurred(blank, *found, rng) for blank, found in topics])
-    loss = PoissonLoss(tensor, runner)
+    """Return a sketch's model, brought to the whole tensor's counts."""
+    anchor = 0 if tensor.shape[0] >= _SLICES_A_TOPIC * rank else int(np.argmax(tensor.shape))
+    drawn = topic_sketch(tensor, anchor, runner, rng)
+    rows = [np.zeros((0, rank))] * tensor.ndim
+    if len(drawn.values):
+        rows = _sketch_model(drawn.as_tensor(tensor.exposure), anchor, rank, runner, rng).weighted_factors()
+    parts = zip(blanks, drawn.indices, rows, strict=True)
+    model, loss = CPModel.from_factors([_blurred(*part, rng) for part in parts]), PoissonLoss(tensor, runner)
     for _ in range(_POISSON_STEPS):
         model = Update()(model, loss.evaluate(floored(model), 0).sums, tensor.exposure)
     return model
 
 
-def _topics(
-    tensor: Tensor, rank: int, runner: Runner, rng: np.random.Generator
-) -> list[tuple[Indices, Floats]]:
-    """Factorize the marginals of one mode with each of the others, side by side.
+def _sketch_model(
+    sketch: SparseTensor, anchor: int, rank: int, runner: Runner, rng: np.random.Generator
+) -> CPModel:
+    """Fit twice as many components as are wanted, under the Poisson loss, and merge them in pairs.
 
-    For each mode, return the indices that the sketch holds, and their rows.
+    A fit at the wanted rank often has two components on one pattern and one on two others. No small change
+    mends that, whereas with components to spare every pattern gets one.
     """
-    anchor = 0 if tensor.shape[0] >= _SLICES_A_TOPIC * rank else int(np.argmax(tensor.shape))
-    others = [mode for mode in range(tensor.ndim) if mode != anchor]
-    drawn = topic_sketch(tensor, anchor, runner, rng)
-    if len(drawn.values) == 0:
-        return [(seen, np.zeros((0, rank))) for seen in drawn.indices]
-    marginals = [drawn.marginal(anchor, mode) for mode in others]
-    loadings, topics = find_topics(scipy.sparse.hstack(marginals, format="csr"), rank, rng)
-    parts = np.split(topics, np.cumsum([len(drawn.indices[mode]) for mode in others[:-1]]))
-    rows = [part / np.maximum(part.sum(axis=0), np.finfo(float).tiny) for part in parts]
-    rows.insert(anchor, loadings * topics.sum(axis=0))
-    return list(zip(drawn.indices, rows, strict=True))
+    topics = marginal_topics(sketch, anchor, 2 * rank, rng)
+    factors = [_blurred(rows, np.arange(len(rows), dtype=np.int32), rows, rng) for rows in topics]
+    step = MultiplicativeStep(PoissonLoss(sketch, runner))
+    weights, factors = step.descended(CPModel.from_factors(factors))
+    # Components are compared in the observed cells, as nothing holds them in the others.
+    masses = [weights * f * denominator(sketch.exposure, factors, mode) for mode, f in enumerate(factors)]
+    groups = _merged(masses, rank)
+    return CPModel.from_factors(
+        [(f * weights) @ groups for f in factors], (weights @ groups) ** (1.0 - sketch.ndim)
+    )
+
+
+def _merged(masses: Sequence[Floats], rank: int) -> Floats:
+    """Return which of `rank` groups each component joins, given its mass at the labels of every mode.
+
+    Two components that differ in one mode only are one component, so merging them loses nothing. Otherwise
+    it loses about the information in the choice between them, for each further mode that tells them apart.
+    """
+    masses, groups = [mass.T.copy() for mass in masses], np.eye(masses[0].shape[1])
+    roots = [np.sqrt(mass / mass.sum(axis=1, keepdims=True)) for mass in masses]
+    overlaps, sizes = np.array([root @ root.T for root in roots]), masses[0].sum(axis=1)
+    is_left = np.ones(len(sizes), dtype=bool)
+    while is_left.sum() > rank:
+        information = entr(sizes)[:, None] + entr(sizes) - entr(sizes[:, None] + sizes)
+        losses = information * ((1 - overlaps).sum(axis=0) - (1 - overlaps).max(axis=0))
+        losses[~np.triu(np.outer(is_left, is_left), 1)] = np.inf
+        kept, gone = np.unravel_index(losses.argmin(), losses.shape)
+        is_left[gone] = False
+        for rows in (groups, sizes, *masses):
+            rows[kept] += rows[gone]
+        for mass, root, overlap in zip(masses, roots, overlaps, strict=True):
+            root[kept] = np.sqrt(mass[kept] / mass[kept].sum())
+            overlap[kept] = overlap[:, kept] = root @ root[kept]
+    chosen: Floats = groups[is_left].T
+    return chosen
 
 
 def _blurred(blank: Floats, seen: Indices, rows: Floats, rng: np.random.Generator) -> Floats:

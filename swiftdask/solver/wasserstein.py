@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from swiftdask.costs.base import Cost, NeighbourCost
+from swiftdask.costs.base import Cost, identity
 from swiftdask.cp.model import CPModel
 from swiftdask.cp.observed import observed_parts
 from swiftdask.native.arrays import Floats
@@ -58,9 +58,7 @@ class WassersteinLoss:
             [*relaxations],
         )
         if all(cost is None for cost in costs):
-            costs[mode - 1] = NeighbourCost(
-                np.arange(size := tensor.shape[mode - 1], dtype=np.int32)[:, None], np.zeros((size, 1))
-            )
+            costs[mode - 1] = identity(tensor.shape[mode - 1])
             relaxations[mode - 1] = next(filter(None, relaxations))
         return cls(tensor, costs, relaxations, runner)
 

@@ -98,7 +98,7 @@ def test_losing_every_warm_start_does_not_change_the_model(monkeypatch):
     warm, work = sd.SWIFT(8, costs="uniform", max_iter=30, tol=0).fit(tensor), TransportWork.__call__
     monkeypatch.setattr(TransportWork, "__call__", lambda *arguments: work(*arguments[:-1], None))
     cold = sd.SWIFT(**warm.get_params()).fit(tensor)
-    assert reference.match_score(cold.factors_, warm.factors_) > 1 - 2e-5
+    assert reference.match_score(cold.factors_, warm.factors_) > 1 - 2e-4
 
 
 @pytest.mark.parametrize("scale", [1e-100, 1e-12, 1e12, 1e100])

@@ -17,7 +17,7 @@ def start(tensor, rank, seed=0, threads=1):
 
 def sketched(tensor):
     with ThreadRunner(1) as runner:
-        indices, positions, values, _ = sketch.sketch(tensor, 0, 8000, runner, np.random.default_rng(0))
+        indices, positions, values = sketch.sketch(tensor, 0, 8000, runner, np.random.default_rng(0))
     return np.array([held[at] for held, at in zip(indices, positions, strict=True)]), values
 
 
@@ -98,3 +98,17 @@ def test_a_given_factor_is_matched_by_label():
     np.testing.assert_allclose(starts.given_start(factors, tensor, 1).factors[1], [[0.2], [0.3], [0.5]])
     with pytest.raises(ValueError, match="from_pyttb"):
         starts.given_start(object(), tensor, 1)
+
+
+def test_components_that_differ_in_one_mode_are_merged_first():
+    # The first two are large and differ only in their samples. The small ones differ in every mode.
+    sizes, labels = np.array([100, 100, 1, 1]), np.eye(3)[:, [0, 0, 1, 2]]
+    groups = starts._merged([np.eye(4) * sizes, labels * sizes, labels * sizes], 3)
+    assert groups.T.tolist() == [[1, 1, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]]
+
+
+def test_the_start_finds_small_components_beside_large_ones():
+    rng = np.random.default_rng(0)
+    truth = [rng.dirichlet(np.full(size, 0.1), 8).T for size in (100, 60, 40)]
+    counts = rng.poisson(np.einsum("ir,jr,kr,r->ijk", *truth, np.geomspace(100_000, 1000, 8)))
+    assert min(match_score(start(sd.read(counts), 8, seed).factors, truth) for seed in range(3)) > 0.95
