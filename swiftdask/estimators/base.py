@@ -1,9 +1,9 @@
-"""What SWIFT and the baselines share: their parameters, and fitting, updating, transforming and scoring."""
+"""What SWIFT and the baselines share: their common parameters, `fit` and `update`."""
 
 import copy
 import logging
 import warnings
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -12,29 +12,26 @@ from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
-from sklearn.base import TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval
 
 from swiftdask.cluster.choice import is_client, open_runner
 from swiftdask.cp.model import CPModel
-from swiftdask.estimators.alignment import aligned
 from swiftdask.estimators.checkpoints import Checkpoints
-from swiftdask.estimators.fitted import FittedCP, class_name, draw_seed, stored_parameters
-from swiftdask.estimators.fitting import Fit, Method, Settings, fit_tensor
+from swiftdask.estimators.fitting import Call, Fit, Method, Settings, fit_tensor
+from swiftdask.estimators.storing import class_name, draw_seed, stored_parameters, write_model
+from swiftdask.estimators.transforming import CPTransformer
 from swiftdask.estimators.updating import carried_over, earlier_positions
 from swiftdask.io.locations import Url
+from swiftdask.io.stores.archive import check_output
 from swiftdask.native.arrays import Floats
 from swiftdask.runners.base import Runner
 from swiftdask.solver.driver import Observer
-from swiftdask.solver.holdout import gain_on_new_samples
-from swiftdask.solver.projection import Prior
-from swiftdask.solver.smoothing import row_prior
 from swiftdask.solver.starts import make_start
-from swiftdask.tensor import views
-from swiftdask.tensor.base import Tensor, is_labelled, mode_number
+from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.conversion import as_tensor
+from swiftdask.tensor.labels import is_labelled
+from swiftdask.tensor.shards import LazyDict, sharded, stored
 
 logger = logging.getLogger(__name__)
 
@@ -44,15 +41,13 @@ Seed: TypeAlias = int | np.random.RandomState | np.random.Generator | None
 _FREE_ON_RESUMING = ("max_iter", "tol", "n_jobs", "device")
 
 
-class Matched(NamedTuple):
-    """New data in the model's indices."""
-
-    tensor: Tensor
-    costs: Any
-    model: CPModel
+class _Output(NamedTuple):
+    url: Url | None = None
+    overwrite: bool = False
+    samples: bool = True
 
 
-class CPEstimator(TransformerMixin, FittedCP, ABC):  # type: ignore[misc]
+class CPEstimator(CPTransformer):
     """A CP factorization. A subclass gives its parameters, its method, and its projection of new slices.
 
     `FittedCP` lists the attributes of a fitted model.
@@ -74,9 +69,6 @@ class CPEstimator(TransformerMixin, FittedCP, ABC):  # type: ignore[misc]
         ],
     }
 
-    # Whether the loss tells unobserved cells from zeros. If not, a tensor that has an exposure is refused.
-    honours_exposure: ClassVar[bool] = False
-
     rank: int
     n_init: int
     cap: float | None = None
@@ -87,16 +79,8 @@ class CPEstimator(TransformerMixin, FittedCP, ABC):  # type: ignore[misc]
     n_jobs: int | None
 
     @abstractmethod
-    def _settle(self, tensor: Tensor, runner: Runner, *, y: Any, seed: int | None) -> Method:
+    def _settle(self, call: Call, tensor: Tensor, runner: Runner) -> Method:
         """Return what the parameters come to on `tensor`, leaving the estimator as it is."""
-
-    @abstractmethod
-    def _fit_rows(self, matched: Matched, mode: int, runner: Runner, prior: Prior | None) -> Floats:
-        """Fit one row for each index of `mode`, with the other factors fixed and unweighted.
-
-        The tensor is not empty. A row may depend neither on the other rows nor on a parameter, which may have
-        changed since the fit.
-        """
 
     def check_params(self) -> None:
         """Raise ValueError if a parameter is wrong whatever the data."""
@@ -119,6 +103,9 @@ class CPEstimator(TransformerMixin, FittedCP, ABC):  # type: ignore[misc]
         checkpoint: Url | None = None,
         resume: bool = False,
         observers: Sequence[Observer] = (),
+        output: Url | None = None,
+        overwrite: bool = False,
+        samples: bool = True,
     ) -> Self:
         """Factorize a tensor.
 
@@ -139,14 +126,17 @@ class CPEstimator(TransformerMixin, FittedCP, ABC):  # type: ignore[misc]
             same, but for `max_iter`, `tol` and `n_jobs`.
         observers
             Functions that are given the fit's progress, at the start and after every iteration.
+        output, overwrite, samples
+            A path or URL at which to `save` the model, after Ctrl-C too, and that method's options. Workers
+            that hold the samples' rows write them there, and ``factors_[0]`` is then read when first used.
         """
-        self.check_params()
         if client is None and is_client(y):
             client, y = y, None
-        tensor = self._checked(X, to_fit=True)
+        destination = _Output(output, overwrite, samples)
+        tensor = self._to_fit(X, destination)
         logger.info("Fitting %s of rank %d to %s", type(self).__name__, self.rank, tensor)
         checkpoints = self._checkpoints(checkpoint, resume, tensor, y=y)
-        return self._run(tensor, self._settings(y), client, checkpoints, observers)
+        return self._run(tensor, self._settings(y, destination), client, destination, checkpoints, observers)
 
     def update(
         self,
@@ -157,6 +147,9 @@ class CPEstimator(TransformerMixin, FittedCP, ABC):  # type: ignore[misc]
         checkpoint: Url | None = None,
         resume: bool = False,
         observers: Sequence[Observer] = (),
+        output: Url | None = None,
+        overwrite: bool = False,
+        samples: bool = True,
     ) -> Self:
         """Fit a tensor that has grown, starting from this model. Each component keeps its number and name.
 
@@ -167,123 +160,62 @@ class CPEstimator(TransformerMixin, FittedCP, ABC):  # type: ignore[misc]
         ----------
         X
             All the data that the model is to describe, earlier and new: more samples, labels or periods.
-        y, client, checkpoint, resume, observers
+        y, client, checkpoint, resume, observers, output, overwrite, samples
             As for `fit`.
         """
-        rank = len(self.cp_.weights)
-        self.check_params()
+        rank, destination = len(self.cp_.weights), _Output(output, overwrite, samples)
+        tensor = self._to_fit(X, destination)
         if self.rank != rank:
             raise ValueError(
                 f"An update keeps the model's {rank} components. For rank={self.rank}, call fit."
             )
-        tensor = self._checked(X, to_fit=True)
         positions = earlier_positions(self, tensor)
         logger.info("Updating %s of rank %d with %s", type(self).__name__, rank, tensor)
         checkpoints = self._checkpoints(checkpoint, resume, tensor, y=y, init=self.factors_[1:])
 
-        def start(tensor: Tensor, runner: Runner, rng: np.random.Generator) -> CPModel:
-            return carried_over(self, positions, tensor, runner)
+        def start(tensor: Tensor, runner: Runner, partitioned: bool, rng: np.random.Generator) -> CPModel:
+            return _placed(carried_over(self, positions, tensor, runner), tensor, runner, partitioned)
 
-        settings = replace(self._settings(y), start=start, n_init=1, keeps_order=True)
-        return self._run(tensor, settings, client, checkpoints, observers)
+        settings = replace(self._settings(y, destination), start=start, n_init=1, keeps_order=True)
+        return self._run(tensor, settings, client, destination, checkpoints, observers)
 
     def with_factors(self, factors: Sequence[Floats], X: Any, y: Any = None, *, client: Any = None) -> Self:
         """Return a copy with other `factors` for the modes after the first, and rows for the samples of `X`.
 
         `X` has the model's labels in those modes. Nothing is fitted but the rows.
         """
-        other, tensor = copy.copy(self), self._checked(X, to_fit=True)
+        other, tensor = copy.copy(self), self._to_fit(X, _Output())
         other.factors_ = [np.empty((0, len(self.cp_.weights))), *CPModel.from_factors(factors).factors]
-        start = CPModel.from_factors(
-            [np.asarray(other.transform(tensor, client=client)), *other.factors_[1:]]
-        )
-        settings = replace(other._settings(y), start=lambda *_: start, n_init=1, keeps_order=True, max_iter=0)
-        return other._run(tensor, settings, client, None, ())
+        rows = np.asarray(other.transform(tensor, client=client))
 
-    def transform(self, X: Any, *, mode: str | int = 0, client: Any = None) -> Floats | pd.DataFrame:
-        """Return the loadings of new samples on the components, with the other factors fixed.
+        def start(tensor: Tensor, runner: Runner, partitioned: bool, rng: np.random.Generator) -> CPModel:
+            return _placed(CPModel.from_factors([rows, *other.factors_[1:]]), tensor, runner, partitioned)
 
-        Each row is fitted by itself, and is zero for a sample without data. Labelled data is matched to the
-        model by label. Labels that the model has not seen are left out, with a warning that gives their mass.
-
-        Parameters
-        ----------
-        X
-            A tensor, or an array, with the model's modes.
-        mode
-            The mode whose slices are new: the samples by default, or dates, say.
-        client
-            The Dask client to run on. By default the current one, or else local threads.
-
-        Returns
-        -------
-        A (slices, rank) array, or a DataFrame indexed by label if `mode` has labels.
-        """
-        columns = self.component_index()
-        number = mode_number(self.modes_, mode)
-        with open_runner(client, self.n_jobs) as runner:
-            matched = self.match(X, runner, number)
-            rows = self.project(matched, runner, number)
-        labels = matched.tensor.labels[matched.tensor.modes[number]]
-        return pd.DataFrame(rows, labels, columns) if is_labelled(labels) else rows
+        settings = replace(other._settings(y, _Output()), start=start, n_init=1, keeps_order=True, max_iter=0)
+        return other._run(tensor, settings, client, _Output())
 
     def fit_transform(self, X: Any, y: Any = None, **options: Any) -> Floats | pd.DataFrame:
         """Call `fit` with the options, and then `transform`."""
         tensor, client = as_tensor(X), y if is_client(y) else options.get("client")
         return self.fit(tensor, y, **options).transform(tensor, client=client)
 
-    def score(self, X: Any, y: Any = None) -> float:
-        """Return how well the components predict new samples, in bits for each unit of their data.
-
-        A quarter of each sample's entries is predicted from the rest. Zero is no better than the labels'
-        overall shares. Scores on the same data compare any ranks, settings and estimators.
-        """
-        model = self.calibrated()
-        with open_runner(None, self.n_jobs) as runner:
-            return gain_on_new_samples(
-                model, self.overall_shares(), self.shape_, self.match(X, runner, capped=False).tensor, runner
-            )
-
-    def match(self, X: Any, runner: Runner, mode: int = 0, *, capped: bool = True) -> Matched:
-        """Return new data in the model's indices but for `mode`, under `cap_` if it is to be `capped`."""
-        model, tensor = self.cp_, self._checked(X)
-        is_bare_matrix = tensor.ndim == len(self.modes_) == 2 and not is_labelled(
-            tensor.labels[tensor.modes[1]]
-        )
-        if is_bare_matrix and mode == 0 and tensor.shape[1] != self.n_features_in_:
-            raise ValueError(
-                f"X has {tensor.shape[1]} features, but {type(self).__name__} is expecting "
-                f"{self.n_features_in_} features as input. Without labels to match by, they must be as many."
-            )
-        tensor = views.capped(tensor, self.cap_ if capped else None, runner.fold)
-        return Matched(aligned(tensor, self, mode, runner), self.costs_, model)
-
-    def project(self, matched: Matched, runner: Runner, mode: int = 0) -> Floats:
-        """Return the rows that `transform` gives to the slices of data that `match` has prepared."""
-        tensor = matched.tensor
-        if tensor.nnz == 0:
-            return np.zeros((tensor.shape[mode], len(self.weights_)))
-        prior = None
-        if self.smoothing_ and mode == 0:
-            prior = row_prior(self.encoder_, self.cp_, self.smoothing_, tensor, runner)
-        return self._fit_rows(matched, mode, runner, prior)
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.three_d_array = tags.input_tags.sparse = tags.input_tags.positive_only = True
-        return tags
-
     def _run(
         self,
         tensor: Tensor,
         settings: Settings,
         client: Any,
-        checkpoints: Checkpoints | None,
-        observers: Sequence[Observer],
+        output: _Output,
+        checkpoints: Checkpoints | None = None,
+        observers: Sequence[Observer] = (),
     ) -> Self:
         with open_runner(client, self.n_jobs) as runner:
             fit = fit_tensor(tensor, settings, runner, checkpoints, observers)
-        self._take(fit, tensor, settings)
+            if output.url is not None and fit.is_partitioned:
+                self._take_written(fit, tensor, settings, output)
+            else:
+                self._take(fit.gathered(), tensor, settings)
+                if output.url is not None:
+                    self.save(output.url, overwrite=output.overwrite, samples=output.samples)
         if fit.interruption is not None:
             raise fit.interruption
         if settings.tol > 0 and settings.max_iter > 0 and not fit.converged:
@@ -291,30 +223,31 @@ class CPEstimator(TransformerMixin, FittedCP, ABC):  # type: ignore[misc]
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
         return self
 
-    def _checked(self, X: Any, *, to_fit: bool = False) -> Tensor:
-        tensor = as_tensor(X)
-        if to_fit and tensor.shape[1] == 0:
+    def _to_fit(self, X: Any, output: _Output) -> Tensor:
+        """Return the data as a tensor, having refused whatever would fail only after the work."""
+        self.check_params()
+        if output.url is not None:
+            check_output(output.url, "model", overwrite=output.overwrite)
+        elif not output.samples:
+            raise ValueError("samples=False says what output= is to hold. Give both, or neither.")
+        tensor = self._as_tensor(X)
+        if tensor.shape[1] == 0:
             raise ValueError(
                 f"The tensor is empty: it has 0 feature(s) (shape={tensor.shape}) while a minimum of 1 is "
                 "required, and no positive entries."
             )
-        if to_fit and tensor.nnz == 0:
+        if tensor.nnz == 0:
             raise ValueError("The tensor is empty: it has no positive entries, so there is nothing to fit.")
-        if tensor.exposure is not None and not self.honours_exposure:
-            raise ValueError(
-                f"This {type(self).__name__} would take unobserved cells for zeros, and the tensor has an "
-                "exposure. Use CPAPR, or SWIFT with its default method."
-            )
         return tensor
 
-    def _settings(self, y: Any) -> Settings:
+    def _settings(self, y: Any, output: _Output) -> Settings:
         rank, seed = int(self.rank), draw_seed(self.random_state)
 
-        def start(tensor: Tensor, runner: Runner, rng: np.random.Generator) -> CPModel:
-            return make_start(self.init, tensor, rank, runner, rng)
+        def start(tensor: Tensor, runner: Runner, partitioned: bool, rng: np.random.Generator) -> CPModel:
+            return make_start(self.init, tensor, rank, runner, rng, partitioned=partitioned)
 
         return Settings(
-            settle=partial(self._settle, y=y, seed=seed),
+            settle=partial(self._settle, Call(y, seed, returns_samples=output.url is None)),
             start=start,
             keeps_order=False,
             rank=rank,
@@ -351,17 +284,32 @@ class CPEstimator(TransformerMixin, FittedCP, ABC):  # type: ignore[misc]
         self.costs_ = fit.method.costs or [None] * tensor.ndim
         self.cap_, self.removed_mass_ = settings.cap, fit.removed_mass
         self.smoothing_, self.encoder_ = 0.0 if fit.encoder is None else settings.smoothing, fit.encoder
-        self.modes_, self.labels_, self.attrs_ = tensor.modes, dict(tensor.labels), dict(tensor.attrs)
+        self.modes_, self.attrs_ = tensor.modes, dict(tensor.attrs)
+        self.labels_ = _labels_in_shards(tensor) if fit.is_partitioned else dict(tensor.labels)
         self.shape_, self.nnz_, self.totals_ = tensor.shape, tensor.nnz, fit.totals
         self.exposure_ = tensor.exposure
         self.counts_ = self.calibrated_ = self.overall_ = None
         for name, value in fit.method.attributes.items():
             setattr(self, name, value)
 
-    # Until analysis and the service use the public names.
-    @property
-    def _model(self) -> CPModel:
-        return self.cp_
+    def _take_written(self, fit: Fit, tensor: Tensor, settings: Settings, output: _Output) -> None:
+        """Save a fit whose rows are with the workers, and take the attributes that the store then has."""
+        model = copy.copy(self)
+        model._take(fit, tensor, settings)
+        bare = model.without_samples()
+        model.counts_, model.calibrated_, model.overall_ = bare.counts_, bare.calibrated_, bare.overall_
+        saved = model if output.samples else bare
+        for name, value in write_model(
+            output.url, saved, saved._fitted(), overwrite=output.overwrite
+        ).items():
+            setattr(self, name, value)
 
-    def _project(self, tensor: Tensor, mode: int, runner: Runner) -> Floats:
-        return self.project(self.match(tensor, runner, mode), runner, mode)
+
+def _labels_in_shards(tensor: Tensor) -> Any:
+    labels, first = LazyDict(tensor.labels), tensor.modes[0]
+    return labels | {first: sharded(labels, first)} if is_labelled(stored(labels, first)) else labels
+
+
+def _placed(model: CPModel, tensor: Tensor, runner: Runner, partitioned: bool) -> CPModel:
+    rows, *others = model.factors
+    return CPModel(model.weights, [runner.partition(tensor, rows), *others]) if partitioned else model

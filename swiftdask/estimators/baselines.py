@@ -9,11 +9,12 @@ import pandas as pd
 from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval, StrOptions
 
+from swiftdask.costs.base import Cost
 from swiftdask.costs.resolve import resolve_costs
-from swiftdask.costs.structured import UniformCost
 from swiftdask.cp.model import CPModel
-from swiftdask.estimators.base import CPEstimator, Matched, Seed
-from swiftdask.estimators.fitting import Fit, Method, Settings
+from swiftdask.estimators.alignment import Matched
+from swiftdask.estimators.base import CPEstimator, Seed
+from swiftdask.estimators.fitting import Call, Fit, Method, Settings
 from swiftdask.native.arrays import Floats, Offsets
 from swiftdask.runners.base import Runner
 from swiftdask.solver.baselines import least_squares
@@ -27,8 +28,8 @@ from swiftdask.solver.multiplicative import MultiplicativeStep
 from swiftdask.solver.poisson import PoissonLoss
 from swiftdask.solver.projection import Prior, project
 from swiftdask.solver.projection import blended as blended
-from swiftdask.tensor.base import Tensor, is_labelled
-from swiftdask.tensor.labels import positions_in
+from swiftdask.tensor.base import Tensor
+from swiftdask.tensor.labels import is_labelled, positions_in
 
 _STRENGTH = [Interval(Real, 0, np.inf, closed="left")]
 
@@ -100,7 +101,7 @@ class CPALS(CPEstimator):
         self.random_state = random_state
         self.n_jobs = n_jobs
 
-    def _settle(self, tensor: Tensor, runner: Runner, *, y: Any, seed: int | None) -> Method:
+    def _settle(self, call: Call, tensor: Tensor, runner: Runner) -> Method:
         return Method(least_squares.ExtrapolatedStep)
 
     def _fit_rows(self, matched: Matched, mode: int, runner: Runner, prior: Prior | None) -> Floats:
@@ -118,7 +119,7 @@ class CPNMU(_NonnegativeLeastSquares):
         As for `SWIFT`. `tol` is relative to ‖X̂‖².
     """
 
-    def _settle(self, tensor: Tensor, runner: Runner, *, y: Any, seed: int | None) -> Method:
+    def _settle(self, call: Call, tensor: Tensor, runner: Runner) -> Method:
         return Method(partial(least_squares.AlternatingStep, update=least_squares.multiply))
 
 
@@ -139,13 +140,17 @@ class CPAPR(_Nonnegative):
            [0.75]])
     """
 
-    honours_exposure = True
+    fits_masses = True
 
-    def _settle(self, tensor: Tensor, runner: Runner, *, y: Any, seed: int | None) -> Method:
-        return Method(lambda tensor, runner: MultiplicativeStep(PoissonLoss(tensor, runner)))
+    def _settle(self, call: Call, tensor: Tensor, runner: Runner) -> Method:
+        return Method(
+            lambda tensor, runner: MultiplicativeStep(PoissonLoss(tensor, runner)), is_by_sample=True
+        )
 
     def _fit_rows(self, matched: Matched, mode: int, runner: Runner, prior: Prior | None) -> Floats:
-        return project(PoissonLoss(matched.tensor, runner), matched.model, mode, prior=prior)
+        return project(
+            PoissonLoss(matched.tensor, runner), matched.model, mode, sizes=matched.sizes, prior=prior
+        )
 
 
 class GCP(_Nonnegative):
@@ -205,8 +210,8 @@ class GCP(_Nonnegative):
         )
         self.loss = loss
 
-    def _settle(self, tensor: Tensor, runner: Runner, *, y: Any, seed: int | None) -> Method:
-        make_step = partial(GeneralisedStep, loss=LOSSES[self.loss], seed=seed)
+    def _settle(self, call: Call, tensor: Tensor, runner: Runner) -> Method:
+        make_step = partial(GeneralisedStep, loss=LOSSES[self.loss], seed=call.seed)
         return Method(make_step, attributes={"loss_": self.loss})
 
     def _fit_rows(self, matched: Matched, mode: int, runner: Runner, prior: Prior | None) -> Floats:
@@ -272,8 +277,8 @@ class SupervisedCP(_NonnegativeLeastSquares):
         tags.target_tags.required = True
         return tags
 
-    def _settle(self, tensor: Tensor, runner: Runner, *, y: Any, seed: int | None) -> Method:
-        classes = _class_numbers(y, tensor.labels[tensor.modes[0]])
+    def _settle(self, call: Call, tensor: Tensor, runner: Runner) -> Method:
+        classes = _class_numbers(call.y, tensor.labels[tensor.modes[0]])
         known = np.flatnonzero(classes >= 0)
         penalty = OutcomePenalty(known, classes[known], float(self.omega))
         return Method(partial(PenalisedStep, penalties={0: penalty}))
@@ -328,13 +333,17 @@ class SimilarityCP(_NonnegativeLeastSquares):
         self.mu = mu
         self.costs = costs
 
-    def _settle(self, tensor: Tensor, runner: Runner, *, y: Any, seed: int | None) -> Method:
+    def _settle(self, call: Call, tensor: Tensor, runner: Runner) -> Method:
         penalties = {
             mode: SimilarityPenalty.from_cost(cost, float(self.mu), runner)
-            for mode, cost in enumerate(resolve_costs(self.costs, tensor, runner, rho=None))
-            if cost is not None and not isinstance(cost, UniformCost)
+            for mode, cost in enumerate(resolve_costs(self.costs, tensor, runner, shaped=False))
+            if cost is not None and not _is_uniform(cost)
         }
         return Method(partial(PenalisedStep, penalties=penalties))
+
+
+def _is_uniform(cost: Cost) -> bool:
+    return (groups := cost.groups()) is not None and groups.count == 1
 
 
 def _class_numbers(y: Any, samples: pd.Index) -> Offsets:

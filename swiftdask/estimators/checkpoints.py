@@ -6,14 +6,19 @@ import logging
 import math
 import reprlib
 import time
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Callable, Mapping
+from functools import partial
 from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from swiftdask.cluster.errors import ClusterError
+from swiftdask.costs.catalogue import STORED
 from swiftdask.cp.model import CPModel
+from swiftdask.estimators.storing import write_rows
 from swiftdask.io.errors import MissingStoreError, OutputExistsError, StoreError, UnfinishedStoreError
 from swiftdask.io.locations import Url, locate
 from swiftdask.io.stores.archive import (
@@ -24,10 +29,12 @@ from swiftdask.io.stores.archive import (
     remove_archive,
     stored_kind,
 )
-from swiftdask.io.stores.arrays import digest, raw_bytes
+from swiftdask.io.stores.arrays import raw_bytes
 from swiftdask.io.stores.encoding import Json, split
+from swiftdask.runners.partitioned import Partitioned
 from swiftdask.solver.driver import Iterate, Progress
 from swiftdask.tensor.base import Tensor
+from swiftdask.tensor.shards import Sharded, sharded, stored
 
 logger = logging.getLogger(__name__)
 
@@ -57,7 +64,7 @@ class Checkpoints:
 
     def __init__(self, url: Url, tensor: Tensor, settings: Mapping[str, Any], *, resume: bool) -> None:
         self.root = locate(url)
-        labels = {mode: tensor.labels[mode] for mode in tensor.modes}
+        labels = {mode: sharded(tensor.labels, mode) for mode in tensor.modes}
         self._data = {"entries": tensor.fingerprint(), "labels": _summary(labels, "labels")}
         self._settings = {name: _summary(value, name) for name, value in settings.items()}
         self._newest: Json = None
@@ -77,11 +84,13 @@ class Checkpoints:
             logger.info("There is no checkpoint at %s yet, so the fit starts from the beginning.", self.root)
         begin_archive(self.root, "checkpoint", overwrite=True).discard()  # Fail now if none can be written.
 
-    def read(self) -> Progress | None:
-        """Return the progress to go on from, if there is any."""
+    def read(self, place: Callable[[Any], Any] | None) -> Progress | None:
+        """Return the progress to go on from, if there is any. `place` gives the samples' rows to workers."""
         if self._archive is None:
             return None
         progress = self._newest_whole_state(self._archive)
+        if place is not None:
+            progress = progress.with_samples(place)
         self._written = progress.seconds
         logger.info("Resuming after iteration %d, from %s", progress.iteration, self.root)
         return progress
@@ -98,16 +107,15 @@ class Checkpoints:
         began = time.monotonic()
         try:
             with begin_archive(self.root, "checkpoint", overwrite=True) as draft:
-                states = [_write_state(draft, progress), *filter(None, [self._newest])]
-                contents = {
-                    "release": _RELEASE,
-                    "data": self._data,
-                    "settings": self._settings,
-                    "states": states,
-                }
-                draft.commit(contents, keep=[state["generation"] for state in states])
+                shards: list[tuple[Partitioned, Sharded]] = []
+                saved = progress.with_samples(partial(_in_shards, draft, shards))
+                states = [_write_state(draft, saved), *filter(None, [self._newest])]
+                settings = {"release": _RELEASE, "data": self._data, "settings": self._settings}
+                draft.commit(settings | {"states": states})
+            for rows, source in shards:
+                rows.saved_as(source)
             self._newest, self._written = states[0], progress.seconds
-        except (OSError, StoreError) as error:
+        except (OSError, StoreError, ClusterError) as error:
             logger.warning("The checkpoint of iteration %d was not written: %s", progress.iteration, error)
         ended = time.monotonic()
         self._due = ended + max((ended - began) / _TIME_SHARE, _LEAST_SECONDS_BETWEEN)
@@ -153,6 +161,14 @@ def remove_checkpoint(url: Url) -> None:
     remove_archive(url, "checkpoint")
 
 
+def _in_shards(draft: Draft, written: list[tuple[Partitioned, Sharded]], rows: Any) -> Any:
+    """Return an array as it is, or write the rows that workers hold and add them to those `written`."""
+    if not isinstance(rows, Partitioned):
+        return rows
+    written.append((rows, write_rows(draft, f"rows{len(written)}", rows)))
+    return written[-1][1]
+
+
 def _write_state(draft: Draft, progress: Progress) -> Json:
     iterate = progress.iterate
     parts = {
@@ -169,9 +185,15 @@ def _write_state(draft: Draft, progress: Progress) -> Json:
 
 def _read_state(archive: Archive, state: Json) -> Progress:
     parts = {name: archive.decode(part) for name, part in state["parts"].items()}
-    model = CPModel(parts["weights"], parts["factors"])
+    # Shards are not kept, but are checked now, while the older state can still take the place of this one.
+    factors = [stored(parts["factors"], mode) for mode in range(len(parts["factors"]))]
+    memory = {name: stored(parts["memory"], name) for name in parts["memory"]}
+    for value in (factors[0], *memory.values()):
+        if isinstance(value, Sharded):
+            deque(value.parts(), maxlen=0)
+    model = CPModel(parts["weights"], factors)
     objectives, seconds = map(tuple, parts["history"].tolist())
-    return Progress(Iterate(model, parts["objective"], parts["scale"], parts["memory"]), objectives, seconds)
+    return Progress(Iterate(model, parts["objective"], parts["scale"], memory), objectives, seconds)
 
 
 def _summary(value: Any, name: str) -> Json:
@@ -186,14 +208,16 @@ def _summary(value: Any, name: str) -> Json:
         return [_summary(item, name) for item in value]
     if isinstance(value, Mapping):
         return {"items": _summary(sorted(value.items(), key=lambda item: str(item[0])), name)}
-    if isinstance(value, pd.Index):
-        hashes = pd.util.hash_pandas_object(value, categorize=False).to_numpy()
-        return {"sha256": digest(raw_bytes(hashes))}
+    if isinstance(value, pd.Index | Sharded):
+        hasher = hashlib.sha256()
+        for labels in Sharded.of(value).parts():
+            hasher.update(raw_bytes(pd.util.hash_pandas_object(labels, categorize=False).to_numpy()))
+        return {"sha256": hasher.hexdigest()}
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
         hasher = hashlib.sha256(repr(value.shape).encode())
         hasher.update(raw_bytes(value.astype(np.float64, copy=False)))
         return {"sha256": hasher.hexdigest()}
-    kind, parts = split(value, name)
+    kind, parts = split(value, name, classes=STORED)
     return {"type": kind} | {key: _summary(part, name) for key, part in parts.items()}
 
 

@@ -17,13 +17,15 @@ from swiftdask.cp.calibration import calibrated, is_signed, sizes
 from swiftdask.cp.model import CPModel
 from swiftdask.cp.reconstruction import reconstruct
 from swiftdask.cp.summary import Summary, summarize
+from swiftdask.estimators.storing import write_model
 from swiftdask.io.locations import Url
-from swiftdask.io.stores.archive import begin_archive
 from swiftdask.native.arrays import Array, Floats
 from swiftdask.solver.holdout import overall_shares
 from swiftdask.solver.smoothing import Encoder
 from swiftdask.tensor.base import mode_number
 from swiftdask.tensor.exposure import Exposure
+from swiftdask.tensor.labels import is_labelled
+from swiftdask.tensor.shards import sharded, stored
 
 
 class FittedCP(BaseEstimator):  # type: ignore[misc]
@@ -56,8 +58,8 @@ class FittedCP(BaseEstimator):  # type: ignore[misc]
     totals_
         For each mode, the data's sum at each label.
     counts_, calibrated_, overall_
-        None, unless the model was saved without its samples. They are then what cannot be found without
-        those: how much of the data each component holds, `calibrated()` and `overall_shares()`.
+        None, unless the model's samples were left out or left in its store. They are then what would take
+        the samples to find: each component's size, ``calibrated(samples=False)`` and `overall_shares()`.
     """
 
     # All that a saved model holds beside its parameters. A subclass adds its own.
@@ -110,19 +112,21 @@ class FittedCP(BaseEstimator):  # type: ignore[misc]
         """The length of the second mode, which is what scikit-learn counts."""
         return len(self.cp_.factors[1])
 
-    def calibrated(self) -> CPModel:
+    def calibrated(self, *, samples: bool = True) -> CPModel:
         """Return (weights, factors) in the data's own units: the model with the data's total at every label.
 
         The weights say how much of the data each component holds, which `weights_` need not. With an
         exposure, they say how much it would hold if every cell had been observed.
+
+        Parameters
+        ----------
+        samples
+            Whether the first factor is to have its rows.
         """
-        model = self.cp_
-        if self.calibrated_ is not None:
-            return CPModel(*copy.deepcopy(self.calibrated_))
-        if self._calibration is None or not _is_same(self._calibration[0], model):
-            given = CPModel(model.weights, list(model.factors))
-            self._calibration = given, calibrated(model, self.totals_, self.counts_, self.exposure_)
-        return copy.deepcopy(self._calibration[1])
+        has_samples = len(stored(self.cp_.factors, 0)) > 0
+        is_stored = self.calibrated_ is not None and not (samples and has_samples)
+        weights, (first, *others) = self.calibrated_ if self.calibrated_ and is_stored else self._calibrated()
+        return copy.deepcopy(CPModel(weights, [first if samples else np.empty((0, len(weights))), *others]))
 
     def overall_shares(self) -> list[Floats]:
         """Return each label's share of the data, by mode after the first, had all been observed alike."""
@@ -137,13 +141,13 @@ class FittedCP(BaseEstimator):  # type: ignore[misc]
         samples
             Whether to describe the first mode too.
         """
-        weights, (first, *others) = whole = self.calibrated()
+        model = self.calibrated(samples=samples)
         pairs = zip(self.modes_, self.costs_, strict=True)
         return summarize(
-            CPModel(weights, [first if samples else first[:0], *others]),
-            self.labels_,
+            model,
+            self.labels_ if samples else self._without_rows().labels_,
             self.nnz_,
-            sizes=sizes(whole, self.exposure_) if self.counts_ is None else self.counts_,
+            sizes=sizes(self._calibrated(), self.exposure_) if self.counts_ is None else self.counts_,
             names=self.names_,
             ordered=[mode for mode, cost in pairs if cost is not None and cost.is_ordered],
         )
@@ -229,28 +233,43 @@ class FittedCP(BaseEstimator):  # type: ignore[misc]
         """
         check_is_fitted(self)
         model = self if samples else self.without_samples()
-        fitted = {name: getattr(model, name) for name in model.fitted_names}
-        with begin_archive(url, "model", overwrite=overwrite) as draft:
-            contents = {
-                part: {name: draft.encode(value, name.rstrip("_")) for name, value in values.items()}
-                for part, values in {"parameters": stored_parameters(model), "fitted": fitted}.items()
-            }
-            draft.commit({"estimator": class_name(type(model)), **contents})
+        write_model(url, model, model._fitted(), overwrite=overwrite)
 
     def without_samples(self) -> Self:
         """Return a copy whose first mode is empty, and which holds nothing of any one sample."""
-        weights, (_, *others) = self.calibrated()
-        bare, first, empty = copy.copy(self), self.modes_[0], np.empty((0, len(weights)))
-        bare.counts_, bare.calibrated_ = self.summary().sizes, (weights, [empty, *others])
+        check_is_fitted(self)
+        bare = self._without_rows()
+        bare.counts_, bare.calibrated_ = self.summary().sizes, tuple(self.calibrated(samples=False))
         bare.overall_ = self.overall_shares()
-        bare.factors_, bare.totals_ = [empty, *self.factors_[1:]], [np.empty(0), *self.totals_[1:]]
-        bare.labels_ = {**self.labels_, first: pd.Index([], name=first)}
-        bare.costs_, bare.exposure_, bare._calibration = [None, *self.costs_[1:]], None, None
-        if not isinstance(self.init, str):
-            bare.init = "auto"
+        # A cost keeps the rest of its table, to price unseen labels, and that may list the samples too.
+        samples = sharded(self.labels_, self.modes_[0])
+        for labels in filter(is_labelled, samples.parts() if any(bare.costs_) else ()):
+            bare.costs_ = [cost and cost.without(labels) for cost in bare.costs_]
         if hasattr(self, "costs"):
             bare.costs = _costs_without_tables(self.costs, bare.costs_, self.modes_)
         return bare
+
+    def _without_rows(self) -> Self:
+        """Return a copy without anything by sample. It transforms new ones, but cannot be calibrated."""
+        bare, (first, *others) = copy.copy(self), self.modes_
+        bare.factors_ = [np.empty((0, len(self.weights_))), *self.factors_[1:]]
+        bare.totals_, bare.costs_ = [np.empty(0), *self.totals_[1:]], [None, *self.costs_[1:]]
+        bare.labels_ = {first: pd.Index([], name=first)} | {mode: self.labels_[mode] for mode in others}
+        bare.exposure_ = bare._calibration = None
+        if not isinstance(self.init, str):
+            bare.init = "auto"
+        return bare
+
+    def _fitted(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.fitted_names}
+
+    def _calibrated(self) -> CPModel:
+        """Calibrate the model with its samples, unless that has been done for these very arrays."""
+        model = CPModel(self.weights_, list(self.factors_))
+        if self._calibration is None or not _is_same(self._calibration[0], model):
+            counts = None if len(model.factors[0]) else self.counts_
+            self._calibration = model, calibrated(model, self.totals_, counts, self.exposure_)
+        return self._calibration[1]
 
     def _component_number(self, key: Any) -> int:
         names = list(self.get_feature_names_out())
@@ -266,30 +285,6 @@ class FittedCP(BaseEstimator):  # type: ignore[misc]
             return str(super()._html_repr())
         caption = f"{type(self).__name__} of rank {len(self.weights_)}, after {self.n_iter_:,} iterations"
         return self.summary().html(caption)
-
-
-def stored_parameters(estimator: FittedCP) -> dict[str, Any]:
-    """Return an estimator's parameters as plain values, which give the same fit."""
-    parameters: dict[str, Any] = estimator.get_params(deep=False)
-    if not isinstance(estimator.init, str | list | tuple | np.ndarray):
-        parameters["init"] = tuple(estimator.init)
-    if "random_state" in parameters:
-        parameters["random_state"] = draw_seed(copy.deepcopy(parameters["random_state"]))
-    return parameters
-
-
-def draw_seed(random_state: Any) -> int | None:
-    """Return a seed as it is, or the next that a generator gives."""
-    if isinstance(random_state, np.random.RandomState | np.random.Generator):
-        return int.from_bytes(random_state.bytes(4))
-    return None if random_state is None else int(random_state)
-
-
-def class_name(estimator_class: type) -> str:
-    """Return the name under which a class is stored. Ours have their public names, wherever they move."""
-    if estimator_class.__module__.startswith("swiftdask."):
-        return estimator_class.__name__
-    return f"{estimator_class.__module__}.{estimator_class.__qualname__}"
 
 
 def _is_same(first: CPModel, second: CPModel) -> bool:

@@ -3,9 +3,9 @@
 import logging
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from swiftdask.cp.model import CPModel
 from swiftdask.estimators.checkpoints import Checkpoints
 from swiftdask.native.arrays import Floats
 from swiftdask.runners.base import Runner
+from swiftdask.runners.partitioned import Partitioned
 from swiftdask.solver.driver import Observer, Progress, Step, drive
 from swiftdask.solver.restarts import best_so_far, drive_restarts, under_present_loss
 from swiftdask.solver.smoothing import Encoder, SemanticSpace
@@ -22,6 +23,22 @@ from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.views import capped
 
 logger = logging.getLogger(__name__)
+
+
+class Call(NamedTuple):
+    """What one call of `fit` adds to an estimator's parameters.
+
+    Attributes
+    ----------
+    y, seed
+        The samples' outcomes, and the seed that `random_state` gave.
+    returns_samples
+        Whether the samples' rows must end up in this process, as there is no output to write them to.
+    """
+
+    y: Any
+    seed: int | None
+    returns_samples: bool
 
 
 @dataclass(frozen=True)
@@ -34,12 +51,15 @@ class Method:
         Prepares the iteration.
     costs
         The cost of each mode, if the loss moves mass.
+    is_by_sample
+        Whether the step updates each sample's row from its own entries, so that workers can keep the rows.
     attributes
         The other choices that the fitted model keeps, by the names of its attributes.
     """
 
     make_step: Callable[[Tensor, Runner], Step]
     costs: list[Cost | None] | None = None
+    is_by_sample: bool = False
     attributes: Mapping[str, Any] = field(default_factory=dict)
 
 
@@ -52,7 +72,7 @@ class Settings:
     settle
         Makes the choices that depend on the data.
     start
-        Returns a model to start from.
+        Returns a model to start from, given whether its samples' factor may be partitioned.
     keeps_order
         Whether the components stay in the start's order, and are not sorted by weight.
     n_init, seed, max_iter, tol, cap, smoothing
@@ -60,7 +80,7 @@ class Settings:
     """
 
     settle: Callable[[Tensor, Runner], Method]
-    start: Callable[[Tensor, Runner, np.random.Generator], CPModel]
+    start: Callable[[Tensor, Runner, bool, np.random.Generator], CPModel]
     keeps_order: bool
     rank: int
     n_init: int
@@ -73,7 +93,7 @@ class Settings:
 
 @dataclass(frozen=True)
 class Fit:
-    """The result of a fit.
+    """The result of a fit. What it has by sample may be `Partitioned`, and then lasts as long as the runner.
 
     Attributes
     ----------
@@ -96,6 +116,16 @@ class Fit:
     encoder: Encoder | None
     interruption: KeyboardInterrupt | None
 
+    @property
+    def is_partitioned(self) -> bool:
+        """Whether the samples' rows are still with the workers."""
+        return isinstance(self.model.factors[0], Partitioned)
+
+    def gathered(self) -> "Fit":
+        """Return the result with arrays in this process."""
+        model = CPModel(self.model.weights, list(map(np.asarray, self.model.factors)))
+        return replace(self, model=model, totals=list(map(np.asarray, self.totals)))
+
 
 def fit_tensor(
     tensor: Tensor,
@@ -108,13 +138,15 @@ def fit_tensor(
     data = capped(tensor, settings.cap, runner.fold)
     removed_mass = _removed_mass(tensor, data, settings.cap)
     method = settings.settle(data, runner)
-    totals = label_totals(tensor, runner)
+    totals = label_totals(tensor, runner, partitioned=method.is_by_sample)
     space = SemanticSpace.of(data, settings.rank, runner) if settings.smoothing else None
 
     rng = np.random.default_rng(settings.seed)
-    starts = [partial(settings.start, data, runner, each) for each in (rng, *rng.spawn(settings.n_init - 1))]
+    start = partial(settings.start, data, runner, method.is_by_sample)
+    starts = [partial(start, each) for each in (rng, *rng.spawn(settings.n_init - 1))]
     step = method.make_step(data, runner)
-    progress, interruption = _drive(step, starts, settings, checkpoints, observers)
+    place = partial(runner.partition, data) if method.is_by_sample else None
+    progress, interruption = _drive(step, starts, place, settings, checkpoints, observers)
 
     model = progress.iterate.model if settings.keeps_order else progress.iterate.model.largest_first()
     # The last objective is measured anew, which may hide the small gain at which the fit stopped.
@@ -127,6 +159,7 @@ def fit_tensor(
 def _drive(
     step: Step,
     starts: Sequence[Callable[[], CPModel]],
+    place: Callable[[Any], Any] | None,
     settings: Settings,
     checkpoints: Checkpoints | None,
     observers: Sequence[Observer],
@@ -136,7 +169,7 @@ def _drive(
     latest: deque[Progress] = deque(maxlen=1)
     watchers: list[Observer] = [latest.append]
     if checkpoints is not None:
-        latest.extend(filter(None, [checkpoints.read()]))
+        latest.extend(filter(None, [checkpoints.read(place)]))
         watchers.append(checkpoints.write_when_due)
         if latest and checkpoints.is_from_another_release:
             latest.append(under_present_loss(step, latest[0]))

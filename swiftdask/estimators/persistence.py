@@ -4,16 +4,15 @@ import logging
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from swiftdask.costs.catalogue import STORED
 from swiftdask.estimators.base import CPEstimator
 from swiftdask.estimators.baselines import CPALS, CPAPR, CPNMU, GCP, SimilarityCP, SupervisedCP
-from swiftdask.estimators.fitted import class_name, stored_parameters
+from swiftdask.estimators.storing import class_name, stored_parameters
 from swiftdask.estimators.swift import SWIFT
 from swiftdask.io.errors import StoreError
 from swiftdask.io.locations import Url
 from swiftdask.io.stores.archive import open_archive
 from swiftdask.io.stores.encoding import Json, decode, encode
-
-__all__ = ["class_name", "estimator_from_json", "estimator_to_json", "load_model"]
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +34,7 @@ def load_model(url: Url) -> CPEstimator:
     archive = open_archive(url, "model")
     model = _estimator_class(archive.contents["estimator"])()
     parameters, fitted = (
-        {name: archive.decode(encoded) for name, encoded in archive.contents[part].items()}
+        {name: archive.decode(encoded, classes=STORED) for name, encoded in archive.contents[part].items()}
         for part in ("parameters", "fitted")
     )
     if "names_" not in fitted:
@@ -53,14 +52,16 @@ def load_model(url: Url) -> CPEstimator:
 
 def estimator_to_json(estimator: CPEstimator) -> Json:
     """Return an estimator's class and parameters as self-contained JSON. What it has fitted is left out."""
-    parameters = {name: encode(value, name) for name, value in stored_parameters(estimator).items()}
+    parameters = {
+        name: encode(value, name, classes=STORED) for name, value in stored_parameters(estimator).items()
+    }
     return {"estimator": class_name(type(estimator)), "parameters": parameters}
 
 
 def estimator_from_json(record: Json) -> CPEstimator:
     """Return the unfitted estimator that `estimator_to_json` described."""
     estimator = _estimator_class(record["estimator"])()
-    parameters = {name: decode(value) for name, value in record["parameters"].items()}
+    parameters = {name: decode(value, classes=STORED) for name, value in record["parameters"].items()}
     estimator.set_params(**_as_chosen(parameters, {"cap_": None, "smoothing_": 0.0}))
     return estimator
 

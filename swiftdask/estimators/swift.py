@@ -10,10 +10,12 @@ from sklearn.utils._param_validation import Interval, StrOptions
 
 from swiftdask.cluster.choice import open_runner
 from swiftdask.costs.base import Cost
-from swiftdask.costs.resolve import resolve_costs
-from swiftdask.estimators.base import CPEstimator, Matched, Seed
-from swiftdask.estimators.fitting import Method
+from swiftdask.costs.resolve import resolve_costs, warn_of_scale
+from swiftdask.estimators.alignment import Matched
+from swiftdask.estimators.base import CPEstimator, Seed
+from swiftdask.estimators.fitting import Call, Method
 from swiftdask.estimators.plan import Plan, make_plan
+from swiftdask.io.locations import Url
 from swiftdask.native.arrays import Floats
 from swiftdask.runners.base import Runner
 from swiftdask.solver.driver import Step
@@ -105,7 +107,7 @@ class SWIFT(CPEstimator):
     }
 
     fitted_names = (*CPEstimator.fitted_names, "rho_", "lam_", "entropy_unit_")
-    honours_exposure = True
+    fits_masses = True
 
     rho_: float | dict[str, float]
     lam_: Any
@@ -156,15 +158,11 @@ class SWIFT(CPEstimator):
         every = _relaxations(self.modes_, self.rho_, self.lam_, self.entropy_unit_)
         return [None if cost is None else each for cost, each in zip(self.costs_, every, strict=True)]
 
-    @property
-    def _relaxation(self) -> Relaxation:
-        return Relaxation.of(self.rho_, self.lam_)
-
-    def plan(self, X: Any, *, client: Any = None) -> Plan:
-        """Estimate the memory and the time that `fit` would take on `client`, without computing anything."""
+    def plan(self, X: Any, *, client: Any = None, output: Url | None = None) -> Plan:
+        """Estimate the memory and the time that `fit` would take with these arguments, computing nothing."""
         self.check_params()
         with open_runner(client, self.n_jobs) as runner:
-            return self._plan(as_tensor(X), runner)
+            return self._plan(as_tensor(X), runner, returns_samples=output is None)
 
     def check_params(self) -> None:
         super().check_params()
@@ -178,17 +176,17 @@ class SWIFT(CPEstimator):
         if self.fixed_modes and isinstance(self.init, str):
             raise ValueError("fixed_modes keeps factors as init gives them, so init must give factors.")
 
-    def _plan(self, tensor: Tensor, runner: Runner) -> Plan:
+    def _plan(self, tensor: Tensor, runner: Runner, returns_samples: bool) -> Plan:
         steps = int(self.sinkhorn_steps) if self.method == "paper" else 0
-        return make_plan(tensor, runner, int(self.rank), self.costs, steps)
+        return make_plan(tensor, runner, int(self.rank), self.costs, steps, returns_samples=returns_samples)
 
-    def _settle(self, tensor: Tensor, runner: Runner, *, y: Any, seed: int | None) -> Method:
+    def _settle(self, call: Call, tensor: Tensor, runner: Runner) -> Method:
         update, given_rho = self._constraints(tensor.modes), _by_mode(self.rho, tensor.modes)
         lam = _LAM if _is_auto(self.lam) else self.lam
         if self.method == "paper" and tensor.exposure is not None:
             raise ValueError("The published iteration takes unobserved cells for zeros. Use method='newton'.")
-        self._plan(tensor, runner).enforce()
-        costs = resolve_costs(self.costs, tensor, runner, rho=None)
+        self._plan(tensor, runner, call.returns_samples).enforce()
+        costs = resolve_costs(self.costs, tensor, runner)
 
         rhos = {
             mode: float(cost.proposed_rho if _is_auto(rho) else rho)
@@ -199,11 +197,15 @@ class SWIFT(CPEstimator):
         distinct = set(rhos.values())
         rho, unit = (distinct.pop(), 1.0) if len(distinct) == 1 else (rhos, tensor.sum() / tensor.nnz)
         relaxations = _relaxations(tensor.modes, rho, lam, unit)
+        for mode, cost, relaxation in zip(tensor.modes, costs, relaxations, strict=True):
+            if cost is not None:
+                warn_of_scale(cost, mode, relaxation.rho, relaxation.lam_model)
 
         make_step = partial(_newton_step, costs, relaxations, update)
         if self.method == "paper":
             make_step = partial(_paper_step, costs, relaxations, int(self.sinkhorn_steps))
-        return Method(make_step, costs, {"rho_": rho, "lam_": lam, "entropy_unit_": unit})
+        is_by_sample = costs[0] is None and self.method != "paper"
+        return Method(make_step, costs, is_by_sample, {"rho_": rho, "lam_": lam, "entropy_unit_": unit})
 
     def _constraints(self, modes: tuple[str, ...]) -> Update:
         given = self.sparsity
@@ -216,7 +218,7 @@ class SWIFT(CPEstimator):
     def _fit_rows(self, matched: Matched, mode: int, runner: Runner, prior: Prior | None) -> Floats:
         relaxations = _relaxations(self.modes_, self.rho_, self.lam_, self.entropy_unit_)
         loss = WassersteinLoss.across(mode, matched.tensor, matched.costs, relaxations, runner)
-        return project(loss, matched.model, mode, prior=prior)
+        return project(loss, matched.model, mode, sizes=matched.sizes, prior=prior)
 
 
 def _newton_step(

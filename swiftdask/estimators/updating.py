@@ -16,8 +16,8 @@ from swiftdask.estimators.fitted import FittedCP
 from swiftdask.native.arrays import Array, Floats, Indices
 from swiftdask.runners.base import Runner
 from swiftdask.solver.poisson import PoissonLoss
-from swiftdask.tensor.base import Tensor, is_labelled
-from swiftdask.tensor.labels import locate
+from swiftdask.tensor.base import Tensor
+from swiftdask.tensor.labels import is_labelled, locate
 from swiftdask.tensor.views import revalued
 
 logger = logging.getLogger(__name__)

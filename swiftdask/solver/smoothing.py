@@ -21,6 +21,7 @@ from swiftdask.costs.marginals import Sparse, add_by_sample, unit_rows
 from swiftdask.cp.model import CPModel
 from swiftdask.native.arrays import Array, Floats, Indices
 from swiftdask.runners.base import Runner
+from swiftdask.runners.partitioned import fold_rows, span_of
 from swiftdask.solver.projection import Prior
 from swiftdask.solver.sketch import topic_sketch
 from swiftdask.solver.topics import descend
@@ -108,7 +109,9 @@ class SemanticSpace(NamedTuple):
 
     def encoder(self, model: CPModel) -> Encoder:
         """Turn, scale and shift the space so that its samples lie nearest the roots of their shares."""
-        rows = model.factors[0][self.samples] * model.weights
+        factor = model.factors[0]
+        rows = np.vstack(fold_rows(_chosen_rows, operator.add, self.samples, span_of(factor), factor))
+        rows *= model.weights
         roots = np.sqrt(rows / rows.sum(axis=1, keepdims=True))
         centre, mean_roots = self.points.mean(axis=0), roots.mean(axis=0)
         points, roots = self.points - centre, roots - mean_roots
@@ -135,6 +138,14 @@ def row_prior(
     return Prior(rows / np.where(sums > 0, sums, 1), (sums > 0) * strength / (strength + nonzeros))
 
 
+def blind_to(encoder: Encoder, mode: int, size: int) -> Encoder:
+    """Return an encoder for data with `size` other labels in one mode, from which it learns nothing."""
+    weighings, slopes = [*encoder["weighings"]], [*encoder["slopes"]]
+    weighings[mode - 1] = Weighing(rarities=np.zeros(size), typical_count=1.0)
+    slopes[mode - 1] = np.zeros((size, len(encoder["intercept"])))
+    return Encoder(weighings=weighings, slopes=slopes, intercept=encoder["intercept"])
+
+
 def encoded_rows(encoder: Encoder, tensor: Tensor, runner: Runner) -> Floats:
     """Return each sample's shares, up to a scale. One that holds no label of the encoder's gets zeros."""
     roots = np.zeros((tensor.shape[0], len(encoder["intercept"])))
@@ -142,6 +153,10 @@ def encoded_rows(encoder: Encoder, tensor: Tensor, runner: Runner) -> Floats:
         add_by_sample(tensor, mode, runner, partial(_products, *parts), roots)
     roots[roots.any(axis=1)] += encoder["intercept"]
     return np.square(np.maximum(roots, 0, out=roots), out=roots)
+
+
+def _chosen_rows(samples: Indices, span: slice, rows: Floats) -> list[Floats]:
+    return [rows[samples[(span.start <= samples) & (samples < span.stop)] - span.start]]
 
 
 def _features(totals: Sparse, rarities: Floats, typical_count: float) -> Sparse:

@@ -107,7 +107,8 @@ def test_a_model_never_replaces_its_data(model, tmp_path):
 
 def test_the_loss_of_any_chunk_is_noticed(model, tmp_path):
     model.save(tmp_path)
-    chunks = list(tmp_path.rglob("c.*"))
+    # A lost chunk of zeros reads as it was written.
+    chunks = [chunk for chunk in tmp_path.rglob("c.*") if zarr.open_array(chunk.parent, mode="r")[...].any()]
     assert len(chunks) > 10
     for chunk in chunks:
         hidden = chunk.rename(tmp_path / "hidden")

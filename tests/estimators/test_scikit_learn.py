@@ -6,8 +6,10 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, cross_val_score, train_test_split
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Normalizer
+from sklearn.utils.estimator_checks import check_estimator
 
 import swiftdask as sd
+from swiftdask.estimators.names import ESTIMATORS, named_estimator
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -26,6 +28,22 @@ def outcomes(clinic_model):
 
 def classifier(estimator):
     return make_pipeline(estimator.set_params(max_iter=10, n_jobs=1), Normalizer(), LogisticRegression())
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", ESTIMATORS)
+def test_scikit_learns_own_checks_pass(name):
+    check_estimator(named_estimator(name).set_params(rank=2, max_iter=2, n_jobs=1))
+
+
+@pytest.mark.parametrize("generator", [np.random.RandomState, np.random.default_rng])
+def test_a_generator_seeds_each_fit_anew_and_is_saved_as_a_seed(clinic, generator, tmp_path):
+    first, second = (sd.CPAPR(2, init="random", max_iter=0, random_state=generator(1)) for _ in range(2))
+    start = first.fit(clinic).factors_[1]
+    assert_allclose(second.fit(clinic).factors_[1], start)
+    first.save(tmp_path)
+    assert not np.allclose(first.fit(clinic).factors_[1], start)
+    assert_allclose(sd.load_model(tmp_path).fit(clinic).factors_[1], first.factors_[1])
 
 
 def test_a_clone_has_the_parameters_and_none_of_the_fit(clinic):

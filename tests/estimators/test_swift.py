@@ -108,6 +108,36 @@ def test_scaling_the_data_leaves_the_components_alone(scale):
     assert reference.match_score(plain.factors_, scaled.factors_) > 0.999
 
 
+@pytest.mark.parametrize("scale", [1e-9, 1000])
+def test_under_unequal_rho_scaling_the_data_scales_the_model_and_its_loss(scale, tmp_path):
+    data, costs, _ = reference.random_problem((6, 7, 5))
+    options = {
+        "costs": [None, *costs[1:]],
+        "rho": {1: 0.7, "mode2": 50},
+        "lam": (1, 10),
+        "max_iter": 8,
+        "tol": 0,
+    }
+    plain, scaled = (sd.SWIFT(3, **options).fit(data * by) for by in (1, scale))
+    assert plain.rho_ == {"mode1": 0.7, "mode2": 50}
+    assert scaled.objective_ / scale == pytest.approx(plain.objective_, rel=1e-4)
+    np.testing.assert_allclose(dense(scaled) / scale, dense(plain), atol=2e-3)
+    scaled.save(tmp_path)
+    rows = sd.load_model(tmp_path).transform(data * scale)
+    np.testing.assert_allclose(rows / scale, plain.transform(data), atol=0.01 * plain.weights_.max())
+
+
+def test_each_cost_proposes_its_rho_unless_one_is_given():
+    data, costs = reference.random_problem((6, 7, 5))[0], [None, "uniform", "line"]
+    auto, half, given = (
+        sd.SWIFT(2, costs=costs, rho=rho, max_iter=0).fit(data) for rho in ("auto", {1: 3}, 3)
+    )
+    proposed = [cost.proposed_rho for cost in auto.costs_[1:]]
+    assert [relaxation.rho for relaxation in auto.relaxations_[1:]] == proposed
+    assert half.rho_ == {"mode1": 3, "mode2": proposed[1]}
+    assert (given.rho_, given.entropy_unit_, given.relaxations_[0]) == (3, 1, None)
+
+
 def test_values_of_very_different_sizes_are_fitted_in_range():
     data, costs, factors = reference.random_problem((5, 6, 4))
     data *= 10.0 ** np.random.default_rng(0).integers(-25, 8, data.shape)
@@ -157,6 +187,9 @@ def test_sparsity_concentrates_components_and_counts_in_the_objective():
     [
         ({"rank": 0}, "rank"),
         ({"rho": -1}, "rho"),
+        ({"rho": {1: "high"}}, "rho"),
+        ({"rho": {"drug": 1}}, "no mode 'drug'"),
+        ({"rho": {1: 1, "mode1": 2}}, "twice"),
         ({"lam": (1, 0)}, "lam"),
         ({"method": "fast"}, "method"),
         ({"device": "cuda"}, "device"),

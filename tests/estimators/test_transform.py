@@ -48,7 +48,8 @@ def test_labels_are_matched_whatever_their_order_and_type(model):
 
 
 @pytest.mark.parametrize("stored", [False, True])
-def test_unseen_labels_are_left_out_and_their_mass_is_reported(model, stored, tmp_path):
+def test_least_squares_leaves_unseen_labels_out_and_reports_their_mass(stored, tmp_path):
+    model = sd.CPNMU(3, init=FACTORS).fit(labelled(DATA))
     new = labelled(DATA[:, :, [3, 0, 1]], **LABELS | {"drug": ["z", "new", "x"]})
     if stored:
         sd.write_tensor(new, tmp_path / "new.zarr")
@@ -56,6 +57,26 @@ def test_unseen_labels_are_left_out_and_their_mass_is_reported(model, stored, tm
     with pytest.warns(sd.UnseenLabelsWarning, match=rf"mass of {DATA[:, :, 0].sum():.0f} .*1 of drug.*'new'"):
         loadings = model.transform(new)
     pd.testing.assert_frame_equal(loadings, model.transform(labelled(DATA * [0, 1, 0, 1])))
+    with pytest.warns(sd.UnseenLabelsWarning):
+        np.testing.assert_allclose(
+            model.coverage(new), DATA[..., 1::2].sum((1, 2)) / DATA[..., [3, 0, 1]].sum((1, 2))
+        )
+
+
+@pytest.mark.filterwarnings("ignore::swiftdask.UnseenLabelsWarning")
+@pytest.mark.parametrize("estimator", [sd.SWIFT, sd.CPAPR])
+@pytest.mark.parametrize("smoothing", [0, 200])
+def test_an_entry_with_an_unknown_label_counts_through_its_others(estimator, smoothing, tmp_path):
+    model = estimator(3, smoothing=smoothing, max_iter=10, tol=0).fit(labelled(DATA))
+    data = DATA.copy()
+    data[4:, 1:], data[4:, :, 1:] = 0, 0  # These samples have no label that the model has seen.
+    new = labelled(data, **LABELS | {"code": ["new", *LABELS["code"][1:]], "drug": ["new", *"xyz"]})
+    used = 1 - data[:4, 0, 0] / data[:4].sum((1, 2))
+    np.testing.assert_allclose(model.coverage(new), [*used, 0, 0, 0, 0])
+    rows = model.transform(new)
+    assert list(rows.any(axis=1)) == [True] * 4 + [False] * 4
+    np.testing.assert_allclose(model.transform(sd.write_tensor(new, tmp_path)), rows, atol=1e-9)
+    assert np.isfinite(model.score(new))
 
 
 def test_data_that_cannot_be_matched_is_refused(model):

@@ -7,8 +7,7 @@ import numpy as np
 import scipy.sparse
 import scipy.special
 
-from swiftdask.costs.base import Cost, NeighbourCost
-from swiftdask.costs.neighbours import nearest
+from swiftdask.costs.base import Cost
 from swiftdask.native.arrays import Floats, Offsets
 from swiftdask.runners.base import Runner
 
@@ -77,7 +76,7 @@ class SimilarityPenalty:
     def from_cost(cls, cost: Cost, strength: float, runner: Runner) -> Self:
         """Keep each index's ⌊log₂ size⌋ + 2 largest similarities 1 − cost; symmetrise, and normalise."""
         kept = min(int(np.log2(cost.size)) + 2, cost.size)
-        graph = cost if isinstance(cost, NeighbourCost) else nearest(cost, kept, runner)
+        graph = cost.graph or cost.nearest(kept, runner)
         cheapest = np.argsort(graph.costs, axis=1, kind="stable")[:, :kept]
         values = np.maximum(1 - np.take_along_axis(graph.costs, cheapest, axis=1), 0)
         rows = np.repeat(np.arange(cost.size), cheapest.shape[1])

@@ -1,0 +1,204 @@
+"""What a fitted model makes of new data: their rows, their score, and how much of them it could use."""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, ClassVar, Self, TypeAlias
+
+import numpy as np
+import pandas as pd
+from sklearn.base import TransformerMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from swiftdask.cluster.choice import open_runner
+from swiftdask.cp.model import CPModel
+from swiftdask.estimators import alignment
+from swiftdask.estimators.alignment import Matched
+from swiftdask.estimators.fitted import FittedCP
+from swiftdask.io.exchange import export
+from swiftdask.io.locations import Url
+from swiftdask.native.arrays import Floats
+from swiftdask.runners.base import Runner
+from swiftdask.runners.threads import ThreadRunner
+from swiftdask.solver.holdout import gain_on_new_samples
+from swiftdask.solver.projection import Prior
+from swiftdask.solver.smoothing import blind_to, row_prior
+from swiftdask.tensor import views
+from swiftdask.tensor.base import Tensor, mode_number
+from swiftdask.tensor.conversion import as_tensor
+from swiftdask.tensor.labels import is_labelled
+from swiftdask.tensor.shards import stored
+
+Modes: TypeAlias = str | int | Sequence[str | int] | None
+
+# A projection holds a dozen copies of its rows, so more samples than this are taken a batch at a time.
+_MOST_ROWS_AT_ONCE = 2**17
+
+
+class CPTransformer(TransformerMixin, FittedCP, ABC):  # type: ignore[misc]
+    """A fitted model that takes new data. It reads its fitted attributes, and no parameter but `n_jobs`."""
+
+    # Whether the loss is one of masses, as the Poisson and Wasserstein losses are. Only such a loss can take
+    # an exposure, or count an entry with an unknown label through its other labels.
+    fits_masses: ClassVar[bool] = False
+
+    n_jobs: int | None
+
+    @abstractmethod
+    def _fit_rows(self, matched: Matched, mode: int, runner: Runner, prior: Prior | None) -> Floats:
+        """Fit one row for each index of `mode`, with the other factors fixed and unweighted.
+
+        The tensor is not empty. A row may not depend on the other rows.
+        """
+
+    def transform(
+        self,
+        X: Any,
+        *,
+        mode: str | int = 0,
+        over: Modes = None,
+        client: Any = None,
+        output: Url | None = None,
+        overwrite: bool = False,
+    ) -> Any:
+        """Return the loadings of new samples on the components, with the other factors fixed.
+
+        Each row is fitted by itself, and is zero for a sample without data. Labelled data is matched to the
+        model by label, and a label that the model has not seen is used wherever its mode's cost can price it.
+        `coverage` says how much of each sample that was.
+
+        Parameters
+        ----------
+        X
+            A tensor, or an array, with the model's modes.
+        mode
+            The mode whose slices are new: the samples by default, or dates, say.
+        over
+            A mode, or several, in which the data's labels are not matched to the model's, such as periods
+            that came after the fit. Every component is taken to be even along it.
+        client
+            The Dask client to run on. By default the current one, or else local threads.
+        output, overwrite
+            A table file or URL, such as ``rows.parquet``, to which the rows are written as they are found,
+            and whether to replace one that is there.
+
+        Returns
+        -------
+        A (slices, rank) array, or a DataFrame indexed by label if `mode` has labels. None with `output`.
+        """
+        check_is_fitted(self)
+        number = mode_number(self.modes_, mode)
+        with open_runner(client, self.n_jobs) as runner:
+            matched = self.match(X, runner, number, over=over)
+            tables = self._blind_to(over, matched)._tables(matched, number, runner)
+            if output is not None:
+                export(tables, output, overwrite=overwrite)
+                return None
+            table = pd.concat(tables)
+        is_named = is_labelled(stored(matched.tensor.labels, matched.tensor.modes[number]))
+        return table if is_named else table.to_numpy(copy=True)
+
+    def coverage(self, X: Any, *, mode: str | int = 0, over: Modes = None, client: Any = None) -> pd.Series:
+        """Return the share of each sample's data that `transform` uses, given the same arguments."""
+        check_is_fitted(self)
+        number = mode_number(self.modes_, mode)
+        with open_runner(client, self.n_jobs) as runner:
+            matched = self.match(X, runner, number, over=over, capped=False)
+            shares = matched.coverage(runner)
+        return pd.Series(shares, matched.tensor.labels[matched.tensor.modes[number]], name="coverage")
+
+    def score(self, X: Any, y: Any = None, *, over: Modes = None, client: Any = None) -> float:
+        """Return how well the components predict new samples, in bits for each unit of their data.
+
+        A quarter of each sample's entries is predicted from the rest. Zero is no better than the labels'
+        overall shares. Scores on the same data compare any ranks, settings and estimators. `over` and
+        `client` are as for `transform`.
+        """
+        weights, (_, *factors) = self.calibrated(samples=False)
+        # The overall shares go as one more component, so that they too get rows for unseen labels.
+        both, rank = copy.copy(self), len(weights)
+        both.weights_ = np.append(weights, 1)
+        both.factors_ = [
+            np.empty((0, rank + 1)),
+            *map(np.column_stack, zip(factors, self.overall_shares(), strict=True)),
+        ]
+        with open_runner(client, self.n_jobs) as runner:
+            matched = alignment.match(self._as_tensor(X), both, runner, over=self._numbers(over))
+            model = CPModel(weights, [factor[:, :rank] for factor in matched.model.factors])
+            overall = [factor[:, rank] for factor in matched.model.factors[1:]]
+            return gain_on_new_samples(model, overall, matched.sizes, matched.tensor, runner)
+
+    def match(
+        self, X: Any, runner: Runner, mode: int = 0, *, over: Modes = None, capped: bool = True
+    ) -> Matched:
+        """Return new data in the model's indices but for `mode`, under `cap_` if it is to be `capped`."""
+        check_is_fitted(self)
+        tensor, unmatched = self._as_tensor(X), self._numbers(over)
+        if mode in unmatched:
+            raise ValueError(f"over (--over) names {self.modes_[mode]}, whose rows are wanted. Name another.")
+        tensor = views.capped(tensor, self.cap_ if capped else None, runner.fold)
+        model = self._without_rows() if mode == 0 else self
+        return alignment.match(
+            tensor, model, runner, mode, over=unmatched, drops_unpriced=not self.fits_masses
+        )
+
+    def project(self, matched: Matched, runner: Runner, mode: int = 0) -> Floats:
+        """Return the rows that `transform` gives to the slices of data that `match` has prepared."""
+        tensor = matched.tensor
+        if tensor.nnz == 0:
+            return np.zeros((tensor.shape[mode], len(self.weights_)))
+        prior = None
+        if self.smoothing_ and mode == 0:
+            prior = row_prior(self.encoder_, self.cp_, self.smoothing_, tensor, runner)
+        return self._fit_rows(matched, mode, runner, prior)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.three_d_array = tags.input_tags.sparse = tags.input_tags.positive_only = True
+        return tags
+
+    def _as_tensor(self, X: Any) -> Tensor:
+        tensor = as_tensor(X)
+        if tensor.exposure is not None and not self.fits_masses:
+            raise ValueError(
+                f"The tensor has an exposure, and {type(self).__name__} would take its unobserved cells for "
+                "zeros. Use SWIFT or CPAPR (--model cp-apr)."
+            )
+        return tensor
+
+    def _numbers(self, modes: Modes) -> set[int]:
+        listed = [] if modes is None else [modes] if isinstance(modes, str | int | np.integer) else modes
+        return {mode_number(self.modes_, mode) for mode in listed}
+
+    def _blind_to(self, over: Modes, matched: Matched) -> Self:
+        """Return a copy that is light to send, and whose prior reads nothing into the labels of `over`."""
+        model = self._without_rows()
+        for mode in self._numbers(over) - {0}:
+            model.factors_[mode] = matched.model.factors[mode]
+            model.encoder_ = model.encoder_ and blind_to(model.encoder_, mode, matched.sizes[mode])
+        return model
+
+    def _tables(self, matched: Matched, mode: int, runner: Runner) -> Iterator[pd.DataFrame]:
+        """Yield the rows in order, in one table or in several."""
+        tensor = matched.tensor
+        if mode > 0 or len(tensor) <= _MOST_ROWS_AT_ONCE:
+            yield self._table(matched, mode, runner)
+            return
+        batches, shared = views.batches(tensor), replace(matched, tensor=None, _given=None)
+        for batch, table in zip(
+            batches, runner.stream(partial(self._batch_table, shared), batches), strict=True
+        ):
+            is_numbered = not is_labelled(table.index)
+            yield table.set_axis(table.index + batch.samples.start) if is_numbered else table
+
+    def _batch_table(self, matched: Matched, batch: Tensor) -> pd.DataFrame:
+        with ThreadRunner(1) as runner:
+            return self._table(replace(matched, tensor=batch), 0, runner)
+
+    def _table(self, matched: Matched, mode: int, runner: Runner) -> pd.DataFrame:
+        name = matched.tensor.modes[mode]
+        labels = matched.tensor.labels[name].rename(name)
+        return pd.DataFrame(self.project(matched, runner, mode), labels, self.component_index())
