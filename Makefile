@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo benchmark lint test lock
+.PHONY: setup demo benchmark lint test test-lowest lock
 
 setup: .venv/installed
 
@@ -28,6 +28,13 @@ lint: setup
 
 test: lint
 	$(BIN)/pytest --numprocesses=2 --dist=loadfile
+
+test-lowest: | $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/lowest
+	$(BIN)/uv pip install --quiet --python .venv/lowest --resolution lowest-direct --editable .
+	$(BIN)/uv pip freeze --quiet --python .venv/lowest --exclude-editable > .venv/lowest/pins.txt
+	$(BIN)/uv pip install --quiet --python .venv/lowest --constraint .venv/lowest/pins.txt --group dev
+	.venv/lowest/bin/pytest --numprocesses=2 --dist=loadfile
 
 lock: | $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-annotate \
