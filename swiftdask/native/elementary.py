@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.polynomial import Chebyshev, Polynomial
 
@@ -14,7 +13,7 @@ from swiftdask.native.simd import LANES, choice
 
 # By width in bits: the degrees at which the polynomials' error falls below rounding. Being odd, they
 # put no interpolation node at zero.
-_LOG_DEGREE = {32: 9, 64: 19}
+_LOG_DEGREE = {32: 7, 64: 19}
 _EXP_DEGREE = {32: 5, 64: 11}
 
 
@@ -38,11 +37,18 @@ class _Emitter:
         )
 
     def polynomial(self, function: Callable[[Any], Any], domain: list[float], degree: int, at: Any) -> Any:
-        """Evaluate the Chebyshev interpolant of `function` by Horner's rule."""
-        *lower, leading = Chebyshev.interpolate(function, degree, domain).convert(kind=Polynomial).coef
-        value = self.real(leading)
-        for coefficient in reversed(lower):
-            value = self.multiply_add(value, at, self.real(coefficient))
+        """Evaluate the Chebyshev interpolant of `function` by Horner's rule in the square of `at`.
+
+        That halves the chain of instructions that wait for each other.
+        """
+        coefficients = Chebyshev.interpolate(function, degree, domain).convert(kind=Polynomial).coef
+        *lower, value = (
+            self.multiply_add(self.real(odd), at, self.real(even))
+            for even, odd in coefficients.reshape(-1, 2)
+        )
+        square = self.builder.fmul(at, at, flags=["contract"])
+        for pair in reversed(lower):
+            value = self.multiply_add(value, square, pair)
         return value
 
     def log(self, vector: Any) -> Any:
@@ -62,18 +68,18 @@ class _Emitter:
 
     def exp(self, vector: Any) -> Any:
         # exp(vector) = 2^exponent * 2^fraction. The lowest exponent has the bits of zero.
-        builder, bias = self.builder, self.format.maxexp - 1
-        power = builder.fmul(vector, self.real(1 / math.log(2)), flags=["contract"])
-        power = choice("<")(builder, choice(">")(builder, power, self.real(-bias)), self.real(bias - 1))
-        signature = ir.FunctionType(self.floats, [self.floats])
-        rint = cgutils.get_or_insert_function(builder.module, signature, f"llvm.rint.v{LANES}f{self.width}")
-        exponent = builder.call(rint, [power])
-        fraction = builder.fsub(power, exponent, flags=["contract"])
+        builder, bias, to_bits = self.builder, self.format.maxexp - 1, self.real(1 / math.log(2))
+        vector = choice(">")(builder, vector, self.real(-bias * math.log(2)))
+        vector = choice("<")(builder, vector, self.real((bias - 1) * math.log(2)))
+        # A sum this large has no fraction, so its lowest bits are the biased exponent.
+        rounder = self.real(2**self.format.nmant + bias)
+        rounded = self.multiply_add(vector, to_bits, rounder)
+        fraction = self.multiply_add(vector, to_bits, builder.fsub(rounder, rounded, flags=["contract"]))
         degree = _EXP_DEGREE[self.width]
         slope = self.polynomial(lambda x: np.expm1(x * math.log(2)) / x, [-0.5, 0.5], degree, fraction)
-        biased = builder.add(builder.fptosi(exponent, self.integers), self.whole(bias))
-        scale = builder.bitcast(builder.shl(biased, self.whole(self.format.nmant)), self.floats)
-        return builder.fmul(self.multiply_add(slope, fraction, self.real(1)), scale, flags=["contract"])
+        bits = builder.shl(builder.bitcast(rounded, self.integers), self.whole(self.format.nmant))
+        power = self.multiply_add(slope, fraction, self.real(1))
+        return builder.fmul(power, builder.bitcast(bits, self.floats), flags=["contract"])
 
 
 def _vector_function(method: Callable[[_Emitter, Any], Any]) -> Any:

@@ -20,6 +20,7 @@ from swiftdask.native.jit import routine
 
 LANES = 16
 _LANE = ir.IntType(32)
+_FLUSH_RESULTS_AND_OPERANDS = 0x8040
 
 
 class Vector(types.Type):  # type: ignore[misc]
@@ -70,6 +71,17 @@ def load(_: Any, array: Any, position: Any) -> Any:
         return builder.load(_address(context, builder, signature, arguments), align=1)
 
     return Vector(array.dtype)(array, position), emit
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def item(_: Any, array: Any, position: Any) -> Any:
+    """Read the number at a flat position, without the test for a negative index that ``[]`` makes."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pointer = context.get_value_type(array.dtype).as_pointer()
+        return builder.load(builder.bitcast(_address(context, builder, signature, arguments), pointer))
+
+    return array.dtype(array, position), emit
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -157,6 +169,17 @@ def if_positive(_: Any, vector: Any, then: Any, otherwise: Any) -> Any:
     return vector(vector, then, otherwise), emit
 
 
+@intrinsic  # type: ignore[untyped-decorator]
+def reciprocal(_: Any, vector: Any) -> Any:
+    """Invert finite positive lanes. Refining the processor's estimate, where it has one, beats dividing."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        ones = ir.Constant(arguments[0].type, [1.0] * LANES)
+        return builder.fdiv(ones, arguments[0], flags=["arcp", "afn", "ninf", "contract"])
+
+    return vector(vector), emit
+
+
 def maximum(left: Any, right: Any) -> Any:
     """Return the larger in each lane, or `right` where either is NaN. For kernels only."""
 
@@ -228,6 +251,27 @@ largest = _reduction(choice(">"))
 smallest = _reduction(choice("<"))
 
 
+@intrinsic  # type: ignore[untyped-decorator]
+def store_totals(_: Any, array: Any, position: Any, vectors: Any) -> Any:
+    """Write the totals of 2, 4, 8 or 16 vectors side by side. Reduced together, they share the shuffles."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        parts, width = cgutils.unpack_tuple(builder, arguments[2]), LANES
+        while (half := width // 2) > 0:
+            lanes = range(parts[0].type.count * min(len(parts), 2))
+            low = [lane for lane in lanes if lane % width < half]
+            halves = _lanes(low), _lanes([lane + half for lane in low])
+            parts = [
+                _arithmetic("fadd")(builder, *(builder.shuffle_vector(*pair, chosen) for chosen in halves))
+                for pair in zip(parts[::2], parts[1::2] or parts, strict=True)
+            ]
+            width = half
+        address = _address(context, builder, signature, arguments)
+        builder.store(parts[0], builder.bitcast(address, parts[0].type.as_pointer()), align=1)
+
+    return types.void(array, position, vectors), emit
+
+
 @routine
 def magnitude(vector: Any) -> Any:
     """Return the absolute value of each lane."""
@@ -238,3 +282,37 @@ def magnitude(vector: Any) -> Any:
 def padded(length: int) -> int:
     """Round a length up to whole vectors."""
     return -(-length // LANES) * LANES
+
+
+def _move_control_word(builder: Any, instruction: str, word: Any) -> Any:
+    """Run one of x86's two instructions that move the MXCSR register to or from memory."""
+    if not builder.module.triple.startswith("x86_64"):
+        return word
+    slot = cgutils.alloca_once_value(builder, word)
+    signature = ir.FunctionType(ir.VoidType(), [slot.type])
+    builder.call(
+        cgutils.get_or_insert_function(builder.module, signature, f"llvm.x86.sse.{instruction}"), [slot]
+    )
+    return builder.load(slot)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def flush_subnormals(_: Any) -> Any:
+    """Treat subnormals as zero on this thread, and return the old setting. On x86 each costs 100 cycles."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        setting = _move_control_word(builder, "stmxcsr", _LANE(0))
+        _move_control_word(builder, "ldmxcsr", builder.or_(setting, _LANE(_FLUSH_RESULTS_AND_OPERANDS)))
+        return setting
+
+    return types.uint32(), emit
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def restore_subnormals(_: Any, setting: Any) -> Any:
+    """Undo `flush_subnormals`."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        _move_control_word(builder, "ldmxcsr", arguments[0])
+
+    return types.void(types.uint32), emit

@@ -35,9 +35,9 @@ class WassersteinLoss:
         runner: Runner,
     ) -> None:
         self.tensor, self.runner, self._data_mass = tensor, runner, tensor.sum()
-        work = TransportWork(costs, relaxations)
-        self._relaxations = {mode: kernel.relaxation for mode, kernel in work.kernels.items()}
-        self._sweep = runner.sweep(work, [block for mode in work.kernels for block in tensor.blocks(mode)])
+        work = TransportWork(costs, relaxations, tensor.exposure)
+        self._relaxations = {mode: chosen.relaxation for mode, chosen in work.passes.items()}
+        self._sweep = runner.sweep(work, [block for mode in work.passes for block in tensor.blocks(mode)])
 
     @classmethod
     def across(
@@ -90,8 +90,7 @@ class WassersteinLoss:
         return Evaluation(float(objective), scale, sums, power / scale)
 
     def row_sums(self, factors: Sequence[Floats], mode: int, slack: float) -> Floats:
-        # In float32, a row's place in a tile could tip a stopping test, and so let the batch show in the row.
-        return self._sweep(factors, Request(slack, mode, np.float64)).sums[mode] / len(self._relaxations)
+        return self._sweep(factors, Request(slack, mode)).sums[mode] / len(self._relaxations)
 
     def final_objective(self, current: Iterate) -> float:
         size, objective = math.inf, current.objective

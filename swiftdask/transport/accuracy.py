@@ -22,23 +22,28 @@ class Accuracy(NamedTuple):
     precision: Any
 
     @classmethod
-    def within(cls, slack: float, relaxation: Relaxation, precision: Any = None) -> Self:
-        """Return the cheapest accuracy at which the loss errs by at most `slack` times λ₁ΣΔ."""
+    def within(
+        cls, slack: float, relaxation: Relaxation, precision: Any = None, *, for_loss: bool = True
+    ) -> Self:
+        """Return the cheapest accuracy at which the loss errs by at most `slack` times λ₁ΣΔ.
+
+        Δ errs by about the square root of that, so the loss's rounding counts only if it is `for_loss`.
+        """
         tolerance = slack * relaxation.lam_model / duality_gap(1.0, relaxation)
         if precision is None:
-            coarse = (
-                _rounding_of_loss(relaxation) > slack or _least_tolerance(relaxation, np.float32) > tolerance
-            )
-            precision = np.float64 if coarse else np.float32
+            is_rounded = for_loss and _rounding_of_loss(relaxation) > slack
+            is_hidden = _least_tolerance(relaxation, np.float32) > tolerance
+            precision = np.float64 if is_rounded or is_hidden else np.float32
         return cls(max(tolerance, _least_tolerance(relaxation, precision)), precision)
 
 
 def _rounding_of_loss(relaxation: Relaxation) -> float:
     """Return the error that float32 leaves in the loss, as a share of λ₁ΣΔ.
 
-    Most rounding errors cancel over a tensor. Those of the constants do not, and are up to half a unit.
+    Most rounding errors cancel over a tensor. Those of the constants do not. They are half a unit in ΣΔ and
+    a few units in Kv, and the loss has 1 / (1 − q) times the error of ΣΔ.
     """
-    return float(np.finfo(np.float32).eps) / 2 * relaxation.mass_gain / relaxation.lam_model
+    return float(np.finfo(np.float32).eps) * (0.5 + 3 * relaxation.q) / (1 - relaxation.q)
 
 
 def _least_tolerance(relaxation: Relaxation, precision: Any) -> float:

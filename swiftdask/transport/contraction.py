@@ -1,23 +1,22 @@
 """Transport on one block, with Δ contracted for every factor: the work that a SWIFT sweep sends out."""
 
-import sys
 from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from swiftdask.costs.base import Cost, NeighbourCost
-from swiftdask.native.arrays import Array, Floats, aligned_zeros, frozen
+from swiftdask.costs.base import Cost
+from swiftdask.native.arrays import Array, Floats, Offsets, aligned_zeros, frozen
 from swiftdask.native.simd import padded
 from swiftdask.runners.base import Contribution, Rows
 from swiftdask.tensor.blocks import FibreBlock
+from swiftdask.tensor.exposure import Exposure
 from swiftdask.transport.accuracy import Accuracy
-from swiftdask.transport.gibbs import GibbsKernel
-from swiftdask.transport.pass_kernels import dense_pass, graph_pass
+from swiftdask.transport.observed_kernels import Runs
+from swiftdask.transport.pass_kernels import Fibres
+from swiftdask.transport.passes import Task, choose_pass
 from swiftdask.transport.relaxation import Relaxation
-from swiftdask.transport.run_kernels import Fibres
-from swiftdask.transport.state_kernels import Problem
 
 
 class Request(NamedTuple):
@@ -28,7 +27,7 @@ class Request(NamedTuple):
     slack
         The error allowed in each mode's loss, as a share of λ₁ΣΔ.
     only
-        The one mode whose sums are wanted, or None for all. It must not be the fibres' own.
+        The one mode whose sums are wanted, or None for all and for an exact loss.
     precision
         float32 or float64. None takes the cheaper one that keeps within the slack.
     """
@@ -44,17 +43,26 @@ class TransportWork:
     Its sums are, for each mode and row, every component's share of Δ. Its totals have a row for each mode:
     the mass of the plans along it, that mass times the divergence left, and the number of evaluations. Its
     state is log v for each nonzero. Data indices may pass the size of a rectangular cost.
+
+    With an `exposure` E, a fibre's model values are multiplied by E.
     """
 
-    def __init__(self, costs: Sequence[Cost | None], relaxations: Sequence[Relaxation | None]) -> None:
-        self.kernels = {
-            mode: GibbsKernel(cost, relaxation)
+    def __init__(
+        self,
+        costs: Sequence[Cost | None],
+        relaxations: Sequence[Relaxation | None],
+        exposure: Exposure | None = None,
+    ) -> None:
+        self.passes = {
+            mode: choose_pass(cost, relaxation)
             for mode, (cost, relaxation) in enumerate(zip(costs, relaxations, strict=True))
             if cost is not None and relaxation is not None
         }
+        self._exposure = exposure
+        self._peak = 1.0 if exposure is None else float(exposure.weights.max(initial=exposure.fill))
 
     def rows(self, block: FibreBlock) -> Rows:
-        return block.rows_with(self.kernels[block.mode].reach(block.rows[block.mode]))
+        return block.rows_with(self.passes[block.mode].reach(block.rows[block.mode]))
 
     def __call__(
         self,
@@ -64,37 +72,39 @@ class TransportWork:
         settings: Request,
         state: Array | None,
     ) -> Contribution:
-        kernel = self.kernels[block.mode]
-        q, kappa = kernel.relaxation.q, kernel.relaxation.kappa
-        accuracy = Accuracy.within(settings.slack, kernel.relaxation, settings.precision)
         others, rank = [factors[mode] for mode in block.other_modes], factors[0].shape[1]
         bounds = np.array([0, *accumulate(map(len, others))])
         stacked, other_sums = aligned_zeros((2, bounds[-1], padded(rank)), np.float64)
         np.concatenate(others, out=stacked[:, :rank])
-        # The fibres' own factor may be rounded to float32, so its scale moves to one that is not.
-        peaks = factors[block.mode].max(axis=0, initial=sys.float_info.min)
-        own = np.divide(factors[block.mode], peaks, order="C")
-        stacked[: bounds[1], :rank] *= peaks
-
+        wanted = {mode: n for n, mode in enumerate(block.other_modes) if settings.only in (None, mode)}
         log_v = np.zeros(block.nnz, np.float32) if state is None else state.copy()
-        own_sums, totals = np.zeros(own.shape), np.zeros((len(factors), 3))
-        for run, table, columns in kernel.runs(block, accuracy.precision):
-            offsets = block.offsets[run.start : run.stop + 1]
-            inputs: list[Array] = [block.keys[run], offsets, block.positions, block.values, columns]
-            fibres = Fibres._make(
-                [*map(frozen, inputs), log_v, stacked, other_sums, bounds, totals[block.mode]]
-            )
-            problem = Problem(*table, q, kappa, float(accuracy.tolerance))
-            if isinstance(kernel.cost, NeighbourCost):
-                graph_pass(
-                    problem, fibres, own, own_sums, frozen(rows[block.mode]), frozen(kernel.cost.neighbours)
-                )
-            else:
-                dense_pass(problem, fibres, own, own_sums)
+        totals = np.zeros((len(factors), 3))
 
-        sums = {
-            mode: other_sums[bounds[n] : bounds[n + 1], :rank] for n, mode in enumerate(block.other_modes)
-        }
-        sums[block.mode] = own_sums
-        wanted = sums if settings.only is None else {settings.only: sums[settings.only]}
-        return Contribution(wanted, totals, log_v)
+        inputs: list[Array] = [
+            block.keys,
+            block.offsets,
+            block.positions,
+            block.values,
+            block.rows[block.mode],
+        ]
+        outputs = other_sums, bounds, np.array([*wanted.values()], np.int64), totals[block.mode]
+        fibres = Fibres._make([*map(frozen, inputs), log_v, stacked, *outputs])
+        chosen, own = self.passes[block.mode], (rows[block.mode], factors[block.mode])
+        slack, only, precision = settings
+        accuracy = Accuracy.within(slack, chosen.relaxation, precision, for_loss=only is None)
+        own_sums = chosen(Task(fibres, self._runs(block, bounds), *own, accuracy, only in (None, block.mode)))
+        sums = {mode: other_sums[bounds[n] : bounds[n + 1], :rank] for mode, n in wanted.items()}
+        return Contribution(sums if own_sums is None else sums | {block.mode: own_sums}, totals, log_v)
+
+    def _runs(self, block: FibreBlock, bounds: Offsets) -> Runs:
+        exposure, others = self._exposure, block.other_modes
+        table: list[Array]
+        # No exposure is one without runs, so that both kinds of fit share their compiled code.
+        if exposure is None:
+            table, fill, columns = [np.empty((0, 0), np.int32), np.empty(0, np.int32), np.empty(0)], 1.0, []
+        else:
+            exposure = exposure.along(block.mode) if block.mode in exposure.modes else exposure
+            table, fill = [exposure.starts, exposure.stops, exposure.weights], float(exposure.fill)
+            columns = [others.index(mode) for mode in exposure.modes if mode != block.mode]
+        keys = np.array(columns, np.int64), np.concatenate([block.rows[mode] for mode in others]), bounds
+        return Runs._make([*map(frozen, table), fill, self._peak, *keys, np.full(5, -1)])

@@ -11,19 +11,23 @@ import scipy.sparse
 from swiftdask.costs.base import Cost
 from swiftdask.costs.marginals import Sparse
 from swiftdask.costs.recipe import check_positive
-from swiftdask.costs.resolve import resolve_costs
+from swiftdask.costs.resolve import resolve_costs, warn_of_scale
 from swiftdask.native.arrays import Floats, Indices
+from swiftdask.runners.base import Runner
 from swiftdask.runners.threads import ThreadRunner
-from swiftdask.tensor.base import Tensor, is_labelled
+from swiftdask.tensor.base import Tensor
+from swiftdask.tensor.blocks import FibreBlock
 from swiftdask.tensor.conversion import as_tensor
-from swiftdask.tensor.labels import positions_in
-from swiftdask.tensor.ordering import lexical_order, run_starts
+from swiftdask.tensor.labels import is_labelled, positions_in
+from swiftdask.tensor.ordering import lexical_order, renumber, run_starts
 from swiftdask.tensor.sparse_tensor import SparseTensor
 from swiftdask.transport.balanced import balanced_loss
+from swiftdask.transport.contraction import Request, TransportWork
 from swiftdask.transport.relaxation import Relaxation
 
 # Masses that were rounded to float32 still count as equal.
 _MASS_TOLERANCE = 1e-6
+_BATCH, _SLACK = 128, 1e-11
 
 
 def wasserstein_distance(
@@ -42,7 +46,7 @@ def wasserstein_distance(
     ----------
     A, B
         Nonnegative arrays, dense or sparse, or tensors, of one shape. A takes the model's place and B the
-        data's. Where both have labels, they are matched by label.
+        data's. Where both have labels, they are matched by label. B's exposure multiplies A, as in a fit.
     costs
         As for `SWIFT`: one cost or None for each mode, or for vectors just the cost. ``C[i, j]`` is the cost
         between index i of A and index j of B. Costs from the data come from B, and arrays are in its order.
@@ -72,23 +76,21 @@ def wasserstein_distance(
     if len(shapes[0]) == 1:
         A, B, costs = _as_row(A), _as_row(B), [None, _only_cost(costs)]
     model, data = as_tensor(A), as_tensor(B)
-    both = _entries(model, data), _entries(data, data)
+    both = _observed(model, data), _entries(data, data)
     coords, values = np.concatenate([own[0] for own in both]), np.concatenate([own[1] for own in both])
 
     total = 0.0
     with ThreadRunner() as runner:
-        # Balanced transport moves its mass at any price, so only the relaxed kind has a scale to judge.
-        scale: dict[str, Any] = {"rho": rho, "lam": relaxation.lam_model} if relaxation else {"rho": None}
-        for mode, cost in enumerate(resolve_costs(costs, data, runner, **scale)):
+        for mode, cost in enumerate(resolve_costs(costs, data, runner, shaped=False)):
             if cost is None or len(values) == 0:
                 continue
-            keys, a, b = _paired_fibres(coords, values, model.nnz, mode, cost.size)
+            keys, a, b = _paired_fibres(coords, values, len(both[0][1]), mode, cost.size)
             if relaxation is None:
                 _check_masses(keys, a.sum(axis=1), b.sum(axis=1), mode, vectors=len(shapes[0]) == 1)
                 total += _balanced_losses(a, b, cost, rho)
             else:
-                from swiftdask.transport.fibres import relaxed_losses
-
+                # Balanced transport moves its mass at any price, so only this kind has a scale to judge.
+                warn_of_scale(cost, data.modes[mode], relaxation.rho, relaxation.lam_model)
                 total += relaxed_losses(a, b, cost, relaxation, runner).sum()
     return float(total)
 
@@ -123,6 +125,19 @@ def _entries(tensor: Tensor, like: Tensor) -> tuple[Indices, Floats]:
         if (is_labelled(own) and is_labelled(wanted)) and not own.equals(wanted):
             coords[:, mode] = positions_in(wanted, own, f"In mode {like_name!r}, B's labels")[coords[:, mode]]
     return coords, np.concatenate([block.values for block in blocks])
+
+
+def _observed(model: Tensor, data: Tensor) -> tuple[Indices, Floats]:
+    """Return the model's entries, each multiplied by the data's exposure."""
+    if model.exposure is not None:
+        raise ValueError(
+            "A takes the model's place, and so can have no exposure. Give the observed tensor as B, or pass "
+            "A.with_exposure(None) to read its unobserved cells as zeros."
+        )
+    coords, values = _entries(model, data)
+    if data.exposure is not None:
+        values = values * data.exposure.at(coords.T)
+    return coords[values > 0], values[values > 0]
 
 
 def _paired_fibres(
@@ -165,3 +180,37 @@ def _balanced_losses(model: Sparse, data: Sparse, cost: Cost, rho: float | None)
         costs = cost.between(model.indices[a], data.indices[b])
         total += balanced_loss(model.data[a], data.data[b], costs, rho)
     return total
+
+
+def relaxed_losses(model: Any, data: Any, cost: Cost, relaxation: Relaxation, runner: Runner) -> Floats:
+    """Return the loss of each row of `data` against that of `model`. Both are (fibres, size) CSR arrays."""
+    work, held = TransportWork([None, cost], [None, relaxation]), np.flatnonzero(np.diff(data.indptr))
+    held_model, held_data = model[held], data[held]
+
+    def batch_masses(first: int) -> Floats:
+        masses: Floats = marginals(held_model, held_data, work, slice(first, first + _BATCH)).sum(axis=0)
+        return masses
+
+    plan_masses = np.zeros(data.shape[0])
+    plan_masses[held] = np.concatenate([[], *runner.map(batch_masses, range(0, len(held), _BATCH))])
+    losses: Floats = relaxation.loss(model.sum(axis=1), data.sum(axis=1), plan_masses)
+    return losses
+
+
+def marginals(model: Any, data: Any, work: TransportWork, fibres: slice) -> Floats:
+    """Return Δ for some rows that all have data, as (cells that they reach, fibres).
+
+    The rows are a matrix whose CP model has one component for each, so the fit's own pass solves them.
+    """
+    offsets, model_offsets = (matrix.indptr[fibres.start : fibres.stop + 1] for matrix in (data, model))
+    entries, numbers = slice(offsets[0], offsets[-1]), np.arange(len(offsets) - 1, dtype=np.int32)
+    indices, positions = renumber(data.indices[entries].astype(np.int32))
+    local_offsets = (offsets - offsets[0]).astype(np.int64)
+    block = FibreBlock(1, (numbers, indices), numbers[:, None], local_offsets, positions, data.data[entries])
+
+    rows, entries = work.rows(block), slice(model_offsets[0], model_offsets[-1])
+    cells = np.minimum(np.searchsorted(rows[1], model.indices[entries]), len(rows[1]) - 1)
+    is_reached = rows[1][cells] == model.indices[entries]
+    owners, columns = np.repeat(numbers, np.diff(model_offsets)), np.zeros((len(rows[1]), len(numbers)))
+    columns[cells[is_reached], owners[is_reached]] = model.data[entries][is_reached]
+    return work(block, rows, [np.eye(len(numbers)), columns], Request(_SLACK), None).sums[1]

@@ -1,86 +1,107 @@
-"""A mode's Gibbs kernel K = exp(−ρC − 1), as the tables that compiled passes read."""
+"""A mode's Gibbs kernel K = unit exp(−ρC − 1), as the table that a compiled pass reads."""
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
-from swiftdask.costs.base import Cost, DenseCost, NeighbourCost
 from swiftdask.native.arrays import Array, Floats, Indices, aligned_zeros, frozen
 from swiftdask.native.simd import padded
-from swiftdask.tensor.blocks import FibreBlock
-from swiftdask.tensor.ordering import renumber
+from swiftdask.transport.fibre_kernels import Problem
+from swiftdask.transport.pass_kernels import Fibres
 from swiftdask.transport.relaxation import Relaxation
 
-# A kernel of up to this many entries is kept whole. A longer one is made for a run of fibres at a time.
-_MOST_TABLE_ENTRIES = 4096**2
+# A table of more entries than the first is held in float32 alone. One of more than the second, or 2 GiB,
+# is not held: its columns are made again for each run of fibres.
+SHORT_TABLE_ENTRIES, MOST_TABLE_ENTRIES = 4096**2, 2**29
+_CHUNK_ENTRIES = 2**19
 
 
-def log_span(precision: Any) -> float:
-    """Return how far log K may range. The solver sums squares of 1 / Kv, and they must stay finite."""
-    return 0.4 * float(np.log(np.finfo(precision).max))
+def _largest_lift(precision: Any) -> int:
+    """Return the largest `Problem.lift` at which Kv, whose peak is three lifts, stays in range."""
+    return int(0.23 * np.log(np.finfo(precision).max))
 
 
-class Table(NamedTuple):
-    """The first fields of a `Problem`."""
+class GibbsTable:
+    """K at one precision. A column is made when data first need it.
 
-    values: Array
-    stride: int
-    is_log: bool
-    log_scale: float
-    span: float
+    Parameters
+    ----------
+    columns
+        Returns a row of costs for each of some data indices.
+    shape
+        The number of data indices, and the length of a row.
+    ceiling
+        No cost is higher. An infinite one asks for logarithms.
+    """
 
+    def __init__(
+        self,
+        columns: Callable[[Indices], Floats],
+        shape: tuple[int, int],
+        ceiling: float,
+        relaxation: Relaxation,
+        precision: Any,
+    ) -> None:
+        self._columns, (self._count, self._length), self._relaxation = columns, shape, relaxation
+        self._precision, self._stride = precision, padded(self._length)
+        most, span = _largest_lift(precision), relaxation.rho * ceiling
+        self.is_log = bool(span > 5.25 * most)
+        self.lift = float(math.ceil(min(span / 5, most)))
+        self._is_held = math.prod(shape) <= MOST_TABLE_ENTRIES
+        self._table = aligned_zeros((self._count * self._is_held, self._stride), precision)
+        # Chunks are fixed, so that a column's rounding does not depend on which block asked for it first.
+        self._chunk = max(_CHUNK_ENTRIES // self._stride, 1)
+        self._is_made = np.zeros(self._count // self._chunk + 1, bool)
 
-class GibbsKernel:
-    """The kernel of one cost at one ρ. Its tables are made where they are used, and do not travel."""
-
-    def __init__(self, cost: Cost, relaxation: Relaxation) -> None:
-        self.cost, self.relaxation = cost, relaxation
-        self._tables: dict[Any, Table] = {}
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return GibbsKernel, (self.cost, self.relaxation)
-
-    def reach(self, indices: Indices) -> Indices:
-        """Return the model indices that data at `indices` can exchange mass with."""
-        if isinstance(self.cost, NeighbourCost):
-            return renumber(self.cost.neighbours[indices].ravel())[0]
-        return np.arange(self.cost.size, dtype=np.int32)
-
-    def runs(self, block: FibreBlock, precision: Any) -> Iterator[tuple[slice, Table, Indices]]:
-        """Yield runs of the block's fibres, each with a table and the column in it of each position."""
-        indices, size = block.rows[block.mode], self.cost.size
-        if isinstance(self.cost, DenseCost | NeighbourCost) or size**2 <= _MOST_TABLE_ENTRIES:
-            yield slice(0, block.n_fibres), self._whole_table(precision), indices
+    def runs(self, fibres: Fibres, tolerance: float, precision: Any) -> Iterator[tuple[Problem, Fibres]]:
+        """Given fibres whose `columns` are data indices, yield runs of them, each with its problem."""
+        offsets, indices = fibres.offsets, fibres.columns
+        if self._is_held and precision == self._precision:
+            yield self.problem(indices, tolerance), fibres
             return
         first = 0
-        while first < block.n_fibres:
-            fitting = np.searchsorted(block.offsets, block.offsets[first] + _MOST_TABLE_ENTRIES // (4 * size))
-            last = int(np.clip(fitting, first + 1, block.n_fibres))
-            held = np.unique(block.positions[block.offsets[first] : block.offsets[last]])
-            columns = np.zeros_like(indices)
-            columns[held] = np.arange(len(held))
-            yield slice(first, last), self._table(self.cost.columns(indices[held]), precision), columns
+        while first < len(fibres.keys):
+            fitting = np.searchsorted(offsets, offsets[first] + SHORT_TABLE_ENTRIES // (4 * self._stride))
+            last = int(np.clip(fitting, first + 1, len(fibres.keys)))
+            held = np.unique(fibres.positions[offsets[first] : offsets[last]])
+            columns, table = np.zeros_like(indices), aligned_zeros((len(held), self._stride), precision)
+            columns[held], needed = np.arange(len(held)), indices[held]
+            table[:] = self._filled(needed)[needed] if self._is_held else self._made(needed)
+            run = fibres._replace(keys=fibres.keys[first:last], offsets=offsets[first : last + 1])
+            yield self._problem(table, tolerance), run._replace(columns=frozen(columns))
             first = last
 
-    def _whole_table(self, precision: Any) -> Table:
-        if precision not in self._tables:
-            costs = self.cost.costs if isinstance(self.cost, NeighbourCost) else self.cost.to_dense().T
-            self._tables[precision] = self._table(costs, precision)
-        return self._tables[precision]
+    def problem(self, indices: Indices, tolerance: float) -> Problem:
+        """Return the problem on the whole table, in which at least these columns are made."""
+        return self._problem(self._filled(indices), tolerance)
 
-    def _table(self, columns: Floats, precision: Any) -> Table:
-        count, length = columns.shape
-        cheapest = float(columns.min())
-        table = aligned_zeros((count, padded(length)), precision)
+    def _problem(self, table: Array, tolerance: float) -> Problem:
+        relaxation = self._relaxation
+        log_scale = math.log(relaxation.unit) - 1 - self.lift
+        layout = frozen(table.ravel()), self._stride, self.is_log, self.lift, log_scale
+        return Problem(*layout, relaxation.q, relaxation.kappa, float(tolerance))
+
+    def _filled(self, indices: Indices) -> Array:
+        chunks = indices // self._chunk
+        for chunk in set(chunks[~self._is_made[chunks]].tolist()):
+            # Two threads may make one chunk at once. They write the same bytes.
+            if not self._is_made[chunk]:
+                first, last = chunk * self._chunk, min((chunk + 1) * self._chunk, self._count)
+                self._table[first:last] = self._made(np.arange(first, last, dtype=np.int32))
+                self._is_made[chunk] = True
+        return self._table
+
+    def _made(self, indices: Indices) -> Array:
         with np.errstate(over="ignore"):
-            table[:, :length] = (cheapest - columns) * self.relaxation.rho
+            logs = self._columns(indices) * -self._relaxation.rho
+        if self.is_log:
+            np.maximum(logs, np.finfo(self._precision).min / 4, out=logs)
+        else:
+            logs += self.lift
+            np.exp(logs, out=logs)
         # Padding repeats a real cell, so it needs no care in the solver's divisions and maxima.
-        table[:, length:] = table[:, length - 1 : length]
-        np.maximum(table, np.finfo(precision).min / 4, out=table)
-        # On a graph, entries that share no cell drift apart without bound, whatever the costs are.
-        is_log = isinstance(self.cost, NeighbourCost) or bool(-table.min() > log_span(precision))
-        if not is_log:
-            np.exp(table, out=table)
-        log_scale = float(np.log(self.relaxation.unit)) - 1 - self.relaxation.rho * cheapest
-        return Table(frozen(table.ravel()), padded(length), is_log, log_scale, log_span(precision))
+        table = np.empty((len(indices), self._stride), self._precision)
+        table[:, : self._length], table[:, self._length :] = logs, logs[:, -1:]
+        return table

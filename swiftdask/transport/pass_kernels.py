@@ -1,61 +1,339 @@
 """The fused pass over a run of fibres: model values, transport, and Δ contracted for every factor.
 
-Δ is never stored. Each pass takes `own`, the fibres' own factor with no entry above one, and adds each
-component's share of Δ to `own_sums`.
+Δ is never stored. A fibre's model values are scaled to at most about one, and its data likewise, with the
+scales carried in float64. That makes float32 safe for data of any magnitude.
 """
 
+from typing import NamedTuple
+
 import numpy as np
+from numba import int64
 
-from swiftdask.native.arrays import Array, Floats, Indices
+from swiftdask.native.arrays import Array, Floats, Indices, Offsets
+from swiftdask.native.elementary import exp, log
+from swiftdask.native.gemm import gemm
 from swiftdask.native.jit import kernel, routine
-from swiftdask.native.simd import LANES, like, load, load_first, store, store_first, total
-from swiftdask.native.subnormals import flush_subnormals, restore_subnormals
-from swiftdask.transport.run_kernels import Fibres, admit, contract, most_entries, new_tile, settle, transport
-from swiftdask.transport.state_kernels import Problem, aligned_matrix, new_scratch
+from swiftdask.native.simd import (
+    LANES,
+    first,
+    flush_subnormals,
+    if_positive,
+    item,
+    largest,
+    like,
+    load,
+    load_first,
+    maximum,
+    restore_subnormals,
+    store,
+    store_first,
+    total,
+)
+from swiftdask.transport.fibre_kernels import Problem, Scratch, solve
+from swiftdask.transport.forest_kernels import Cover, merge, unmerge
+from swiftdask.transport.observed_kernels import Runs, find_runs, paint, weight_at
 
-# BLAS has fast paths, which do not pack their operands, for products of up to about this many terms.
-_TILE_TERMS = 10**6
-_LEAST_TILE, _MOST_TILE = 32, 128
+
+class Fibres(NamedTuple):
+    """A run of fibres, and the arrays that receive its results.
+
+    Attributes
+    ----------
+    keys, offsets, positions, values
+        As in a `FibreBlock`.
+    columns
+        For each of the block's positions, its column in the table, or its node in a forest.
+    log_v
+        Each nonzero's y. It is improved in place.
+    factors, sums, first_rows
+        The other modes' factors, one below the other with their rank padded to whole vectors; Δ contracted
+        for them; and the row at which each starts.
+    wanted
+        The columns of `keys` whose modes' sums are wanted.
+    totals
+        The plans' mass, their mass times the divergence left, and the number of evaluations.
+    """
+
+    keys: Indices
+    offsets: Offsets
+    positions: Indices
+    values: Floats
+    columns: Indices
+    log_v: Array
+    factors: Floats
+    sums: Floats
+    first_rows: Offsets
+    wanted: Offsets
+    totals: Floats
+
+
+class Tile(NamedTuple):
+    """Fibres in progress. Each has a place in every array."""
+
+    members: Offsets
+    products: Floats  # Of its rows in the other factors, divided by the largest.
+    scales: Floats  # That largest product. Once settled, the constant that makes ``model * ratios`` its Δ.
+    plans: Floats
+    wanted: Floats
+    rests: Floats
+    divergences: Floats
+
+
+class Operands(NamedTuple):
+    """The matrices of a tile's three products, in the table's precision but for `pushes`."""
+
+    factor: Array  # (cells, rank): the fibres' own, with no entry above one.
+    transposed: Array
+    weights: Array  # (places, padded rank): the tile's products.
+    rows: Array  # (places + 2, cells): each fibre's model values start one row below where its ratios end.
+    pulls: Array  # (places, padded rank): ratios @ factor
+    chunk: Array  # (rank, the cells of one product)
+    pushes: Floats  # (rank, cells), or no rows if it is not wanted: products.T @ ratios, over all tiles.
+    places: Indices  # Each index's cell.
+    exposed: Array  # Each cell's exposure.
+
+
+class Graph(NamedTuple):
+    """A neighbour graph, and working arrays for the cells that one fibre reaches in it."""
+
+    neighbours: Indices
+    rows: Indices  # The indices that the block reaches.
+    row_of: Indices  # Their inverse.
+    own: Floats  # Those rows of the fibres' own factor, with no entry above one.
+    own_sums: Floats
+    cell_of: Indices  # For each row. It is -1 between fibres.
+    reached: Indices  # Each cell's row.
+    targets: Indices  # The cell of each entry's moves.
+    model: Array
+    ratios: Array
+    exposed: Array
+    pulls: Floats
 
 
 @kernel
-def dense_pass(problem: Problem, fibres: Fibres, own: Floats, own_sums: Floats) -> None:
-    """Solve fibres whose plans reach every cell, a tile at a time, with three matrix products for each."""
-    (size, rank), cells, table = own.shape, problem.stride, problem.table
-    places = min(max(_TILE_TERMS // (cells * rank), _LEAST_TILE), _MOST_TILE)
-    tile, scratch = new_tile(fibres, places), new_scratch(problem, most_entries(fibres), cells)
-    factor, transposed = aligned_matrix(cells, rank, table), aligned_matrix(rank, cells, table)
-    model, ratios = aligned_matrix(places, cells, table), aligned_matrix(places, cells, table)
-    # Rows of these two are read and written as whole vectors, which run on into the next row.
-    weights, pulls = aligned_matrix(places + LANES, rank, table), aligned_matrix(places + LANES, rank, table)
-    tile_pushes, pushes = aligned_matrix(rank, cells, table), np.zeros((rank, cells))
-    for i in range(size):
-        for r in range(rank):
-            factor[i, r] = transposed[r, i] = own[i, r]
+def dense_pass(
+    problem: Problem,
+    fibres: Fibres,
+    runs: Runs,
+    tile: Tile,
+    scratch: Scratch,
+    at: Operands,
+    cover: Cover | None,
+) -> None:
+    """Solve fibres whose plans reach every cell, a tile at a time, with three matrix products for each.
 
+    The first two have one shape however full the tile is, so that no fibre's rounding depends on the others.
+    """
+    (cells, rank), places, width = at.factor.shape, len(tile.members), at.chunk.shape[1]
     setting = flush_subnormals()
-    fibre = 0
+    fibre = int64(0)
     while fibre < len(fibres.keys):
-        count = 0
+        count = int64(0)
         while count < places and fibre < len(fibres.keys):
-            if admit(fibres, fibre, tile, count):
-                _scale_row(tile.products[count], 1.0, weights[count])
+            if _admit(fibres, fibre, tile, count):
+                _scale_row(tile.products[count], 1.0, at.weights[count])
                 count += 1
             fibre += 1
-        np.dot(weights[:count], transposed, model[:count])
+        for i in range(0, cells if count else 0, width):
+            shape = places, min(width, cells - i), rank
+            gemm(shape, (at.weights, 0), (at.transposed, i), (at.rows, cells + i), False, False)
+
         for place in range(count):
-            transport(problem, fibres, scratch, None, tile, place, cells, model[place], ratios[place])
-        heaviest = settle(problem, fibres, tile, count)
-        if heaviest > 0:
-            np.dot(ratios[:count], factor, pulls[:count])
-            for place in range(count):
-                contract(fibres, tile, place, pulls, place * rank)
-                _scale_row(tile.products[place], tile.scales[place] / heaviest, weights[place])
-            np.dot(weights[:count].T, ratios[:count], tile_pushes)
-            for i in range(0, rank * cells, LANES):
-                store(pushes, i, load(pushes, i) + like(pushes, load(tile_pushes, i)) * heaviest)
+            model, ratios = at.rows[place + 1], at.rows[place]
+            first_run, last_run, weight = find_runs(runs, fibres.keys, tile.members[place])
+            tile.scales[place] *= weight
+            if first_run < last_run:
+                paint(runs, first_run, last_run, at.places, at.exposed)
+                _multiply(model, at.exposed, cells)
+            if cover is None:
+                _transport(problem, fibres, scratch, None, None, tile, place, cells, model, ratios)
+            else:
+                entries = _list_columns(fibres, tile.members[place], 1, cover.homes)
+                merged, pieces = merge(cover, entries, problem.q, model, ratios)
+                masses, out = cover.masses, cover.ratios
+                _transport(problem, fibres, scratch, None, cover, tile, place, merged, masses, out)
+                unmerge(cover, pieces, ratios, model)
+            if first_run < last_run:
+                _multiply(ratios, at.exposed, cells)
+
+        heaviest = _settle(problem, fibres, tile, count)
+        for i in range(0, cells if heaviest > 0 and len(fibres.wanted) else 0, width):
+            shape = places, rank, min(width, cells - i)
+            gemm(shape, (at.rows, i), (at.factor, i * rank), (at.pulls, 0), False, i > 0)
+        for place in range(count):
+            _contract(fibres, tile, place, at.pulls[place])
+        if heaviest > 0 and len(at.pushes):
+            _push(tile, at, count, heaviest)
     restore_subnormals(setting)
-    _add_transposed_product(pushes, own, own_sums)
+
+
+@routine
+def _push(tile: Tile, at: Operands, count: int, heaviest: float) -> None:
+    """Add a settled tile's third product to the `pushes`."""
+    (rank, cells), width = at.pushes.shape, at.chunk.shape[1]
+    for place in range(count):
+        _scale_row(tile.products[place], tile.scales[place] / heaviest, at.weights[place])
+    for start in range(0, cells, width):
+        length = min(width, cells - start)
+        gemm((rank, length, count), (at.weights, 0), (at.rows, start), (at.chunk, 0), True, False)
+        for r in range(rank):
+            for i in range(0, length, LANES):
+                position, part = r * cells + start + i, like(at.pushes, load(at.chunk, r * width + i))
+                store(at.pushes, position, load(at.pushes, position) + part * heaviest)
+
+
+@kernel
+def graph_pass(problem: Problem, fibres: Fibres, runs: Runs, tile: Tile, scratch: Scratch, at: Graph) -> None:
+    """Solve fibres one at a time, on the cells that they reach in a neighbour graph."""
+    rank, products = at.own.shape[1], tile.products[0]
+    setting = flush_subnormals()
+    for fibre in range(len(fibres.keys)):
+        if not _admit(fibres, fibre, tile, 0):
+            continue
+        cells = _reach(fibres, fibre, at)
+        store(at.model, cells - cells % LANES, 0)
+        for cell in range(cells):
+            terms = like(products, 0)
+            for r in range(0, rank, LANES):
+                terms += load(products, r) * load_first(at.own, at.reached[cell] * rank + r, rank - r)
+            at.model[cell] = total(terms)
+        first_run, last_run, weight = find_runs(runs, fibres.keys, fibre)
+        tile.scales[0] *= weight
+        if first_run < last_run:
+            for cell in range(cells):
+                index = int64(at.rows[at.reached[cell]])
+                at.exposed[cell] = weight_at(runs, first_run, last_run, index) / weight
+            _multiply(at.model, at.exposed, cells)
+        _transport(problem, fibres, scratch, at.targets, None, tile, 0, cells, at.model, at.ratios)
+        if first_run < last_run:
+            _multiply(at.ratios, at.exposed, cells)
+
+        scale = _settle(problem, fibres, tile, 1)
+        for r in range(0, rank, LANES):
+            pull, pushed = like(products, 0), load(products, r) * scale
+            for cell in range(cells):
+                position = at.reached[cell] * rank + r
+                part = load_first(at.own, position, rank - r) * at.ratios[cell]
+                pull += part
+                if len(at.own_sums):
+                    sums = load_first(at.own_sums, position, rank - r) + part * pushed
+                    store_first(at.own_sums, position, rank - r, sums)
+            store(at.pulls, r, pull)
+        _contract(fibres, tile, 0, at.pulls)
+    restore_subnormals(setting)
+
+
+@routine
+def _reach(fibres: Fibres, fibre: int, at: Graph) -> int:
+    """List the rows that a fibre reaches, its cells, and count them."""
+    cells, start = 0, fibres.offsets[fibre]
+    for j in range(fibres.offsets[fibre + 1] - start):
+        for move in range(at.neighbours.shape[1]):
+            row = at.row_of[at.neighbours[fibres.columns[fibres.positions[start + j]], move]]
+            if at.cell_of[row] < 0:
+                at.cell_of[row], at.reached[cells] = cells, row
+                cells += 1
+            at.targets[j, move] = at.cell_of[row]
+    for cell in range(cells):
+        at.cell_of[at.reached[cell]] = -1
+    return cells
+
+
+@routine
+def _admit(fibres: Fibres, fibre: int, tile: Tile, place: int) -> bool:
+    """Put a fibre in the tile, and say whether its model has any mass: a projection zeroes finished rows."""
+    products, highest = tile.products[place], like(tile.products, 0)
+    for r in range(0, len(products), LANES):
+        product = like(products, 1)
+        for column in range(fibres.keys.shape[1]):
+            product *= load(fibres.factors, _row_start(fibres, fibre, column) + r)
+        store(products, r, product)
+        highest = maximum(highest, product)
+    scale: float = largest(highest)
+    if scale > 0:
+        _scale_row(products, 1 / scale, products)
+        tile.members[place], tile.scales[place] = fibre, scale
+    return scale > 0
+
+
+@routine
+def _transport(
+    problem: Problem,
+    fibres: Fibres,
+    scratch: Scratch,
+    targets: Indices | None,
+    cover: Cover | None,
+    tile: Tile,
+    place: int,
+    cells: int,
+    model: Array,
+    ratios: Array,
+) -> None:
+    """Solve one fibre of the tile."""
+    start = fibres.offsets[tile.members[place]]
+    entries = _list_columns(fibres, tile.members[place], problem.stride, scratch.starts)
+    largest_value, highest_y = like(fibres.values, 0), like(fibres.log_v, -np.inf)
+    for j in range(0, entries, LANES):
+        largest_value = maximum(largest_value, load_first(fibres.values, start + j, entries - j))
+        y = load_first(fibres.log_v, start + j, entries - j)
+        highest_y = maximum(highest_y, first(entries - j, y, -np.inf))
+    data_scale, top = max(largest(largest_value), np.finfo(np.float64).tiny), largest(highest_y)
+    for j in range(0, entries, LANES):
+        store(scratch.b, j, load_first(fibres.values, start + j, entries - j) * (1 / data_scale))
+        store(scratch.y, j, first(entries - j, load_first(fibres.log_v, start + j, entries - j) - top, 0))
+
+    value, divergence, evaluations = solve(problem, scratch, targets, cover, entries, cells, model, ratios)
+    tile.plans[place], tile.wanted[place] = value.plan, value.wanted * data_scale
+    tile.rests[place], tile.divergences[place] = value.rest, divergence
+    fibres.totals[2] += evaluations
+    for j in range(0, entries, LANES):
+        store_first(fibres.log_v, start + j, entries - j, load(scratch.y, j))
+
+
+@routine
+def _list_columns(fibres: Fibres, fibre: int, stride: int, out: Array) -> int:
+    """List the columns of a fibre's entries, times `stride`, and count them."""
+    start = fibres.offsets[fibre]
+    entries: int = fibres.offsets[fibre + 1] - start
+    for j in range(entries):
+        out[j] = item(fibres.columns, item(fibres.positions, start + j)) * stride
+    return entries
+
+
+@routine
+def _settle(problem: Problem, fibres: Fibres, tile: Tile, count: int) -> float:
+    """Find the mass of each solved fibre's plan, set its scale, and return the largest scale."""
+    q, kappa = problem.q, problem.kappa
+    heaviest = like(tile.scales, 0)
+    for place in range(0, count, LANES):
+        plan = if_positive(load(tile.scales, place), first(count - place, load(tile.plans, place), 0), 0)
+        model_side = log(plan) + log(load(tile.scales, place)) * (1 - q) + load(tile.rests, place) * q
+        log_mass = (model_side * kappa + log(load(tile.wanted, place)) * q) * (1 / (q + kappa))
+        mass = if_positive(plan, exp(log_mass), 0)
+        scale = if_positive(plan, mass / plan, 0)
+        store(tile.scales, place, scale)
+        heaviest = maximum(heaviest, scale)
+        fibres.totals[0] += total(mass)
+        fibres.totals[1] += total(mass * load(tile.divergences, place))
+    return np.float64(largest(heaviest))
+
+
+@routine
+def _contract(fibres: Fibres, tile: Tile, place: int, pulls: Array) -> None:
+    """Add each component's share of a fibre's Δ to its rows in the other modes, given ratios @ factor."""
+    products = tile.products[place]
+    for r in range(0, len(products), LANES):
+        share = like(products, load(pulls, r)) * load(products, r) * tile.scales[place]
+        for n in range(len(fibres.wanted)):
+            position = _row_start(fibres, tile.members[place], fibres.wanted[n]) + r
+            store(fibres.sums, position, load(fibres.sums, position) + share)
+
+
+@routine
+def _row_start(fibres: Fibres, fibre: int, column: int) -> int:
+    key = item(fibres.keys, fibre * fibres.keys.shape[1] + column)
+    start: int = (item(fibres.first_rows, column) + key) * fibres.factors.shape[1]
+    return start
 
 
 @routine
@@ -65,73 +343,6 @@ def _scale_row(row: Floats, scale: float, out: Array) -> None:
 
 
 @routine
-def _add_transposed_product(pushes: Floats, own: Floats, own_sums: Floats) -> None:
-    for i in range(own.shape[0]):
-        for r in range(own.shape[1]):
-            own_sums[i, r] += pushes[r, i] * own[i, r]
-
-
-@kernel
-def graph_pass(
-    problem: Problem, fibres: Fibres, own: Floats, own_sums: Floats, rows: Indices, neighbours: Indices
-) -> None:
-    """Solve fibres on the cells that they reach in a neighbour graph. `own` has only these `rows`."""
-    rank, entries = own.shape[1], most_entries(fibres)
-    most_cells = min(len(rows), entries * neighbours.shape[1]) + 1
-    tile, scratch = new_tile(fibres, 1), new_scratch(problem, entries, most_cells)
-    products, pulls = tile.products[0], np.empty(tile.products.shape[1])
-    model, ratios = np.empty_like(scratch.delta), np.empty_like(scratch.delta)
-    targets, reached = np.empty((entries, neighbours.shape[1]), np.int32), np.empty(most_cells, np.int32)
-    row_of, cell_of = np.empty(len(neighbours), np.int32), np.empty(len(rows), np.int32)
-    for row in range(len(rows)):
-        row_of[rows[row]], cell_of[row] = row, -1
-
-    setting = flush_subnormals()
-    for fibre in range(len(fibres.keys)):
-        if not admit(fibres, fibre, tile, 0):
-            continue
-        cells = _reach(fibres, fibre, neighbours, row_of, cell_of, targets, reached)
-        store(model, cells - cells % LANES, 0)
-        for cell in range(cells):
-            terms = like(products, 0)
-            for r in range(0, rank, LANES):
-                terms += load(products, r) * load_first(own, reached[cell] * rank + r, rank - r)
-            model[cell] = total(terms)
-        transport(problem, fibres, scratch, targets, tile, 0, cells, model, ratios)
-        scale = settle(problem, fibres, tile, 1)
-        for r in range(0, rank, LANES):
-            pull, pushed = like(products, 0), load(products, r) * scale
-            for cell in range(cells):
-                position = reached[cell] * rank + r
-                part = load_first(own, position, rank - r) * ratios[cell]
-                pull += part
-                store_first(
-                    own_sums, position, rank - r, load_first(own_sums, position, rank - r) + part * pushed
-                )
-            store(pulls, r, pull)
-        contract(fibres, tile, 0, pulls, 0)
-    restore_subnormals(setting)
-
-
-@routine
-def _reach(
-    fibres: Fibres,
-    fibre: int,
-    neighbours: Indices,
-    row_of: Indices,
-    cell_of: Indices,
-    targets: Indices,
-    reached: Indices,
-) -> int:
-    """List the rows that a fibre reaches, its cells, and count them. `cell_of` is -1 between calls."""
-    cells, start = 0, fibres.offsets[fibre]
-    for j in range(fibres.offsets[fibre + 1] - start):
-        for move in range(neighbours.shape[1]):
-            row = row_of[neighbours[fibres.columns[fibres.positions[start + j]], move]]
-            if cell_of[row] < 0:
-                cell_of[row], reached[cells] = cells, row
-                cells += 1
-            targets[j, move] = cell_of[row]
-    for cell in range(cells):
-        cell_of[reached[cell]] = -1
-    return cells
+def _multiply(values: Array, by: Array, count: int) -> None:
+    for i in range(0, count, LANES):
+        store(values, i, load(values, i) * load(by, i))

@@ -9,11 +9,12 @@ from swiftdask.costs.base import Cost
 from swiftdask.native.arrays import Array, Floats, Indices
 from swiftdask.runners.base import Contribution, Rows
 from swiftdask.tensor.blocks import FibreBlock
-from swiftdask.transport.gibbs import log_span
 from swiftdask.transport.relaxation import Relaxation
 
 # Fibres are stepped in batches of about this many kernel entries, which stay in cache.
 _BATCH_ENTRIES = 2**18
+# The range of log K up to which K and its scalings fit in float64.
+_MOST_SPAN = 280
 
 
 def key_products(keys: Indices, mode: int, factors: Sequence[Floats]) -> Floats:
@@ -62,7 +63,7 @@ class SinkhornWork:
 def _sinkhorn(model: Floats, data: Floats, costs: Floats, relaxation: Relaxation, steps: int) -> Floats:
     """Return Δ after `steps` steps from u = 1/I, given (fibres, entries, cells) costs."""
     log_kernel = np.maximum(-relaxation.rho * costs - 1, -1e100)
-    kernel = np.exp(log_kernel) if -log_kernel.min() < log_span(np.float64) else None
+    kernel = np.exp(log_kernel) if -log_kernel.min() < _MOST_SPAN else None
 
     def log_product(log_scalings: Floats, axis: int) -> Floats:
         """Return log(Kv) if `axis` is that of the entries, and log(Kᵀu) if it is that of the cells."""

@@ -6,8 +6,20 @@ import threadpoolctl
 from swiftdask.native.arrays import aligned_zeros
 from swiftdask.native.blas import single_threaded_blas
 from swiftdask.native.elementary import exp, log
-from swiftdask.native.simd import LANES, first, if_positive, largest, load, smallest, store, total
-from swiftdask.native.subnormals import flush_subnormals, restore_subnormals
+from swiftdask.native.gemm import gemm
+from swiftdask.native.simd import (
+    LANES,
+    first,
+    flush_subnormals,
+    if_positive,
+    largest,
+    load,
+    restore_subnormals,
+    smallest,
+    store,
+    store_totals,
+    total,
+)
 
 
 @numba.njit
@@ -46,6 +58,28 @@ def test_lanes_are_chosen_and_reduced():
     numbers = np.random.default_rng(0).normal(size=LANES + 1)
     lanes = numbers[1:]
     assert reductions(numbers) == pytest.approx((lanes[:5].sum(), lanes.max(), 2 * lanes[lanes > 0].min()))
+
+
+def test_totals_are_stored_side_by_side():
+    @numba.njit
+    def four_totals(rows, out):
+        store_totals(out, 1, (load(rows, 0), load(rows, LANES), load(rows, 2 * LANES), load(rows, 3 * LANES)))
+
+    rows, out = np.random.default_rng(0).normal(size=(4, LANES)), np.zeros(6)
+    four_totals(rows, out)
+    np.testing.assert_allclose(out, [0, *rows.sum(axis=1), 0])
+
+
+def test_gemm_adds_the_product_of_parts_of_matrices():
+    @numba.njit
+    def products(left, right, out):
+        gemm((2, 3, 4), (left, 1), (right, 2), (out, 0), False, False)
+        gemm((2, 3, 4), (left, 0), (right, 0), (out, 0), True, True)
+
+    (left, right), out = np.random.default_rng(0).normal(size=(2, 5, 6)), np.ones((2, 4))
+    products(left, right, out)
+    np.testing.assert_allclose(out[:, :3], left[:2, 1:5] @ right[:4, 2:5] + left[:4, :2].T @ right[:4, :3])
+    assert (out[:, 3] == 1).all()
 
 
 def test_subnormals_come_back_after_a_kernel():

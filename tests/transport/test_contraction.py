@@ -1,43 +1,192 @@
 import pickle
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
 
-from swiftdask.costs.base import DenseCost
-from swiftdask.costs.structured import UniformCost
+from swiftdask.costs.base import DenseCost, Groups, NeighbourCost
 from swiftdask.native.arrays import frozen
 from swiftdask.runners.base import take_rows
+from swiftdask.runners.threads import ThreadRunner
 from swiftdask.tensor.blocks import single_block
 from swiftdask.tensor.conversion import as_tensor
-from swiftdask.transport import gibbs
+from swiftdask.transport import gibbs, passes
+from swiftdask.transport.accuracy import Accuracy
 from swiftdask.transport.contraction import Request, TransportWork
 from swiftdask.transport.relaxation import Relaxation
 from tests import reference
+from tests.fixtures.exposures import KINDS, random_exposure
 
 DATA, COSTS, FACTORS = reference.random_problem((14, 19, 11), rank=18)
 (BLOCK,) = as_tensor(DATA).blocks(1)
+LAM = (1, 10)
+PRECISIONS = [np.float32, np.float64]
 
 
-def contribution(cost, rho=10, precision=np.float64, block=BLOCK, state=None):
-    work = TransportWork([None, cost, None], [None, Relaxation.of(rho, (1, 10)), None])
+@dataclass(frozen=True, eq=False)
+class GroupedCost(DenseCost):
+    structure: Groups = None
+
+    def groups(self):
+        return self.structure
+
+
+def grouped_cost(kind, size, n_columns, rng):
+    """Return a cost with groups, whose matrix is written out from their definition."""
+    count = 12
+    of = np.r_[
+        rng.integers(1, count, size=size), rng.integers(count + 2 * (kind == "flat"), size=n_columns - size)
+    ]
+    if kind == "flat":  # Half of the groups are free within, and some have no index of the model.
+        table = rng.random((count + 2, count))
+        np.fill_diagonal(table, table.diagonal() * (np.arange(count) % 2))
+        groups, matrix = Groups(of, count, table.__getitem__), table[of][:, of[:size]].T.copy()
+    else:
+        parents, heights, lines = np.zeros(count, int), np.ones(count), [{0}]
+        for node in range(1, count):
+            parents[node] = rng.integers(node)
+            heights[node] = heights[parents[node]] * rng.choice([0, 0.5, 0.8, 0.8, 1])
+            lines.append(lines[parents[node]] | {node})
+        table = np.array([[heights[max(a & b)] for a in lines] for b in lines])
+        groups, matrix = Groups(of, count, table.__getitem__, parents, heights), table[of[:size]][:, of]
+    np.fill_diagonal(matrix, 0)
+    return GroupedCost(matrix, structure=groups)
+
+
+def graph_cost(size, n_columns, rng):
+    neighbours = ((np.arange(n_columns)[:, None] + np.arange(3)) % size).astype(np.int32)
+    return NeighbourCost(neighbours, rng.random((n_columns, 3)), n_unseen=n_columns - size)
+
+
+def contribution(cost, rho=10, precision=np.float64, block=BLOCK, state=None, only=None, factors=FACTORS):
+    work = TransportWork([None, cost, None], [None, Relaxation.of(rho, LAM), None])
     rows = work.rows(block)
     return work(
-        block, rows, list(map(frozen, take_rows(FACTORS, rows))), Request(1e-9, precision=precision), state
+        block, rows, list(map(frozen, take_rows(factors, rows))), Request(1e-9, only, precision), state
     )
 
 
-@pytest.mark.parametrize("rho", [10, 100, 400])
-def test_sums_are_each_components_share_of_delta(rho):
-    model = reference.reconstruct(FACTORS)
-    pairs = zip(reference.fibres(model, 1), reference.fibres(DATA, 1), strict=True)
-    deltas = [reference.optimal_plan(a, b, COSTS[1], rho, (1, 10)).sum(1) if b.any() else b for a, b in pairs]
-    ratios = np.reshape(deltas, (14, 11, 19)).swapaxes(1, 2) / model
-    for precision in (np.float32, np.float64):
-        sums = contribution(DenseCost(COSTS[1]), rho, precision).sums
-        for mode, letter in enumerate("ijk"):
+def assert_matches_reference(data, factors, mode, cost, rho, exposure=None, weights=1.0):
+    """Check a sweep's sums, each component's share of Δ, against dense plans."""
+    model, matrix, deltas = reference.reconstruct(factors), cost.to_dense(), []
+    for a, b in zip(reference.fibres(model * weights, mode), reference.fibres(data, mode), strict=True):
+        a = a[: cost.size]
+        delta = reference.optimal_plan(a, b, matrix, rho, LAM).sum(1) if b.any() and a.any() else 0 * a
+        deltas.append(np.pad(delta, (0, len(b) - len(a))))
+    ratios = np.moveaxis(np.reshape(deltas, np.moveaxis(data, mode, -1).shape), -1, mode) / model
+    operands = [part for axis, factor in enumerate(factors) for part in (factor, [axis, data.ndim])]
+
+    costs = [cost if axis == mode else None for axis in range(data.ndim)]
+    work = TransportWork(costs, [Relaxation.of(rho, LAM)] * data.ndim, exposure)
+    for precision in PRECISIONS:
+        with ThreadRunner(1) as runner:
+            found = runner.sweep(work, as_tensor(data).blocks(mode))(factors, Request(1e-10, None, precision))
+        assert found.totals[mode, 0] == pytest.approx(np.sum(deltas), rel=1e-5)
+        for axis in range(data.ndim):
+            expected = np.einsum(ratios, range(data.ndim), *operands, [axis, data.ndim])
             np.testing.assert_allclose(
-                sums[mode], np.einsum(f"ijk,ir,jr,kr->{letter}r", ratios, *FACTORS), 1e-4
+                found.sums[axis], expected, 2e-4 + 5 * rho * np.finfo(precision).eps, 1e-9
             )
+    return work.passes[mode]
+
+
+@pytest.fixture
+def short_forests(monkeypatch):
+    monkeypatch.setattr(passes, "_SHORTEST_FOREST", 0)
+
+
+@pytest.mark.parametrize("rho", [10, 104, 400, 1000])
+def test_sums_are_each_components_share_of_delta(rho):
+    assert_matches_reference(DATA[:5], [FACTORS[0][:5], *FACTORS[1:]], 1, DenseCost(COSTS[1]), rho)
+
+
+def test_long_products_are_made_in_chunks(monkeypatch):
+    monkeypatch.setattr(passes, "_PRODUCT_TERMS", 1)
+    data, costs, factors = reference.random_problem((40, 37), density=0.1)
+    assert_matches_reference(data, factors, 1, DenseCost(costs[1]), 10)
+
+
+@pytest.mark.usefixtures("short_forests")
+@pytest.mark.parametrize("rho", [0.5, 10, 104, 480])
+@pytest.mark.parametrize("kind", ["flat", "tree"])
+def test_groups_match_their_matrix_with_unseen_labels(kind, rho):
+    for seed in range(3):
+        data, _, factors = reference.random_problem((8, 75), seed=seed)
+        rng = np.random.default_rng(seed)
+        data *= rng.random(data.shape) < np.linspace(0.05, 1, 8)[:, None]
+        chosen = assert_matches_reference(data, factors, 1, grouped_cost(kind, 70, 75, rng), rho)
+        assert type(chosen) is passes.ForestPass
+
+
+@pytest.mark.usefixtures("short_forests")
+def test_groups_too_sharp_for_a_forest_take_the_dense_pass():
+    data, _, factors = reference.random_problem((4, 40))
+    cost = grouped_cost("tree", 40, 40, np.random.default_rng(0))
+    assert type(assert_matches_reference(data, factors, 1, cost, 1000)) is passes.DensePass
+
+
+@pytest.mark.usefixtures("short_forests")
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("structure", ["matrix", "sharp", "tree", "graph"])
+def test_exposure_multiplies_the_model(kind, structure):
+    rng = np.random.default_rng(0)
+    for shape, mode in [((4, 30), 1), ((30, 3), 0), ((3, 30, 2), 1), ((2, 2, 2, 30), 3)]:
+        data, _, factors = reference.random_problem(shape)
+        exposure, weights = random_exposure(kind, shape, rng)
+        cost = {"tree": grouped_cost("tree", 27, 30, rng), "graph": graph_cost(27, 30, rng)}.get(
+            structure, DenseCost(rng.random((27, 30)))
+        )
+        if structure == "graph":  # The reference wants an observed cell within reach of every entry.
+            is_reached = np.isfinite(cost.to_dense()).T @ np.moveaxis(weights, mode, -2)[..., :27, :] > 0
+            data *= np.moveaxis(is_reached, -2, mode)
+        rho = 200 if structure == "sharp" else 10
+        assert_matches_reference(data * (weights > 0), factors, mode, cost, rho, exposure, weights)
+
+
+def test_a_unit_scales_the_plans_with_the_data():
+    def mass(scale):
+        work = TransportWork([None, DenseCost(COSTS[1]), None], [Relaxation(2, 1, 10, scale)] * 3)
+        (block,) = as_tensor(DATA * scale).blocks(1)
+        return work(block, work.rows(block), [FACTORS[0] * scale, *FACTORS[1:]], Request(1e-9), None).totals[
+            1, 0
+        ]
+
+    assert mass(1e6) == pytest.approx(1e6 * mass(1.0), rel=1e-8)
+
+
+@pytest.mark.parametrize("rho", [0.7, 10, 100, 200])
+@pytest.mark.parametrize("lam", [1, (1, 100)])
+def test_float32_keeps_within_the_slack_that_it_is_chosen_for(rho, lam):
+    data, costs, factors = reference.random_problem((60, 30, 40), density=0.1)
+    relaxation = Relaxation.of(rho, lam)
+    work = TransportWork([None, DenseCost(costs[1]), None], [relaxation] * 3)
+    slack = next(
+        s for s in np.geomspace(1e-8, 1e-4, 40) if Accuracy.within(s, relaxation).precision is np.float32
+    )
+    (block,) = as_tensor(data).blocks(1)
+    single, double = (
+        work(block, work.rows(block), factors, Request(1e-9, None, precision), None).totals[1, 0]
+        for precision in PRECISIONS
+    )
+    assert abs(single / double - 1) * relaxation.mass_gain < slack < 2e-6
+
+
+@pytest.mark.parametrize("cost", [DenseCost(COSTS[1]), graph_cost(19, 19, np.random.default_rng(0))])
+def test_one_modes_sums_can_be_had_alone(cost):
+    whole = contribution(cost).sums
+    for mode in range(3):
+        (alone,) = contribution(cost, only=mode).sums.items()
+        assert alone == (mode, pytest.approx(whole[mode], rel=1e-14))
+
+
+@pytest.mark.parametrize("rho", [10, 400])
+def test_a_rows_sums_do_not_depend_on_the_other_rows(rho):
+    whole = contribution(DenseCost(COSTS[1]), rho, np.float32, only=0).sums[0]
+    for row in range(14):
+        factors = [FACTORS[0] * (np.arange(14) == row)[:, None], *FACTORS[1:]]
+        alone = contribution(DenseCost(COSTS[1]), rho, np.float32, only=0, factors=factors).sums[0]
+        np.testing.assert_allclose(alone[row], whole[row], rtol=1e-12)
+        assert np.count_nonzero(alone.any(axis=1)) == 1
 
 
 def test_work_repeats_exactly_and_writes_to_no_argument():
@@ -46,6 +195,15 @@ def test_work_repeats_exactly_and_writes_to_no_argument():
     once, twice = (contribution(DenseCost(frozen(COSTS[1])), state=state) for _ in range(2))
     np.testing.assert_array_equal(state, before)
     np.testing.assert_equal(vars(once), vars(twice))
+
+
+def test_a_factor_that_was_changed_in_place_is_read_again():
+    cost, factors = DenseCost(COSTS[1]), [factor.copy() for factor in FACTORS]
+    work, request = TransportWork([None, cost, None], [Relaxation.of(10, LAM)] * 3), Request(1e-9)
+    work(BLOCK, work.rows(BLOCK), factors, request, None)
+    factors[1][3] *= 2
+    again = work(BLOCK, work.rows(BLOCK), factors, request, None)
+    np.testing.assert_equal(again.sums, contribution(cost, factors=factors).sums)
 
 
 def test_a_warm_start_saves_evaluations():
@@ -60,17 +218,36 @@ def test_an_empty_block_adds_nothing():
     assert not any(part.any() for part in [result.totals, *result.sums.values()])
 
 
-def test_a_kernel_too_long_to_keep_is_made_in_runs(monkeypatch):
-    monkeypatch.setattr(gibbs, "_MOST_TABLE_ENTRIES", 300)
-    cost = UniformCost(19, 0.5, "uniform")
-    assert len(list(gibbs.GibbsKernel(cost, Relaxation.of(10, 1)).runs(BLOCK, np.float64))) > 10
-    in_runs, whole = contribution(cost), contribution(DenseCost(cost.to_dense()))
+@pytest.mark.parametrize("most_entries", [300, 10**6])
+@pytest.mark.parametrize("rho", [10, 400])
+def test_a_long_kernel_is_made_in_runs_or_kept_in_float32(monkeypatch, most_entries, rho):
+    whole = contribution(DenseCost(COSTS[1]), rho)
+    monkeypatch.setattr(gibbs, "MOST_TABLE_ENTRIES", most_entries)
+    for module in (gibbs, passes):
+        monkeypatch.setattr(module, "SHORT_TABLE_ENTRIES", 300)
+    in_runs = contribution(DenseCost(COSTS[1]), rho)
+    assert in_runs.totals[1, 0] == pytest.approx(whole.totals[1, 0], rel=1e-8)
     for mode in range(3):
-        np.testing.assert_allclose(in_runs.sums[mode], whole.sums[mode], rtol=1e-9)
+        np.testing.assert_allclose(in_runs.sums[mode], whole.sums[mode], rtol=1e-5)
+
+
+def test_only_the_columns_that_data_need_are_made_and_only_once(monkeypatch):
+    monkeypatch.setattr(gibbs, "_CHUNK_ENTRIES", 1)
+    asked, columns = [], DenseCost.columns
+    monkeypatch.setattr(
+        DenseCost, "columns", lambda cost, wanted: asked.extend(wanted) or columns(cost, wanted)
+    )
+    (block,) = as_tensor(DATA * (np.arange(19) < 4)[:, None]).blocks(1)
+    work = TransportWork([None, DenseCost(COSTS[1]), None], [Relaxation.of(10, LAM)] * 3)
+    rows = work.rows(block)
+    for _ in range(2):
+        work(block, rows, take_rows(FACTORS, rows), Request(1e-4), None)
+    assert sorted(asked) == [0, 1, 2, 3]
 
 
 def test_tables_do_not_travel():
-    kernel = gibbs.GibbsKernel(DenseCost(COSTS[1]), Relaxation.of(10, 1))
-    size = len(pickle.dumps(kernel))
-    list(kernel.runs(BLOCK, np.float64))
-    assert len(pickle.dumps(kernel)) == size
+    work = TransportWork([None, DenseCost(COSTS[1]), None], [Relaxation.of(10, LAM)] * 3)
+    size, arguments = len(pickle.dumps(work)), (BLOCK, work.rows(BLOCK), FACTORS, Request(1e-4), None)
+    here = work(*arguments)
+    assert len(pickle.dumps(work)) == size
+    np.testing.assert_equal(pickle.loads(pickle.dumps(work))(*arguments).sums, here.sums)

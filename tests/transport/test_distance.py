@@ -10,6 +10,9 @@ from scipy.special import kl_div, xlogy
 from scipy.stats import wasserstein_distance as distance_on_a_line
 
 import swiftdask as sd
+from swiftdask.tensor.conversion import as_tensor
+from tests import reference
+from tests.fixtures.exposures import random_exposure
 
 MOVES = 1 - np.eye(2)
 
@@ -155,3 +158,13 @@ def test_a_huge_cost_gives_the_result_without_transport_and_a_note():
     with pytest.warns(sd.costs.CostWarning, match="no mass moves"):
         distance = sd.wasserstein_distance([1, 2], [3, 1], 1e4 * MOVES, lam=1)
     assert distance == pytest.approx(sd.wasserstein_distance([1, 2], [3, 1], "identity", lam=1))
+
+
+def test_the_datas_exposure_multiplies_the_model():
+    data, costs, factors = reference.random_problem((4, 5, 3))
+    exposure, weights = random_exposure("table", data.shape, np.random.default_rng(0))
+    model, observed = reference.reconstruct(factors), as_tensor(data * (weights > 0)).with_exposure(exposure)
+    expected = reference.objective(data * (weights > 0), model * weights, costs, 10, 1)
+    assert sd.wasserstein_distance(model, observed, costs, lam=1) == pytest.approx(expected, rel=1e-7)
+    with pytest.raises(ValueError, match="can have no exposure"):
+        sd.wasserstein_distance(observed, model, costs, lam=1)

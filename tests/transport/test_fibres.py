@@ -6,7 +6,7 @@ from scipy.sparse import csr_array
 from swiftdask.costs.base import DenseCost, NeighbourCost
 from swiftdask.runners.threads import ThreadRunner
 from swiftdask.transport.contraction import TransportWork
-from swiftdask.transport.fibres import marginals, relaxed_losses
+from swiftdask.transport.distance import marginals, relaxed_losses
 from swiftdask.transport.relaxation import Relaxation
 from tests import reference
 

@@ -1,0 +1,93 @@
+"""The exposure along a fibre, looked up in an `Exposure`'s runs as the pass goes, and so never stored."""
+
+from typing import NamedTuple
+
+from numba import int64
+
+from swiftdask.native.arrays import Array, Floats, Indices, Offsets
+from swiftdask.native.jit import routine
+
+
+class Runs(NamedTuple):
+    """An exposure, as the fibres of one block see it.
+
+    Attributes
+    ----------
+    starts, stops, weights, fill
+        As in an `Exposure`. If it depends on the fibres' own mode, its runs lie along that one.
+    peak
+        The largest weight.
+    columns
+        For each of its modes but the fibres' own, the column of the block's keys.
+    indices, first_rows
+        The other modes' `rows`, one after the other, and the place at which each mode's start.
+    memo
+        The last index that was looked up in the first of its modes, and the range of runs found. Then the
+        range of runs that was last painted.
+    """
+
+    starts: Indices
+    stops: Indices
+    weights: Floats
+    fill: float
+    peak: float
+    columns: Offsets
+    indices: Indices
+    first_rows: Offsets
+    memo: Offsets
+
+
+@routine
+def find_runs(runs: Runs, keys: Indices, fibre: int) -> tuple[int, int, float]:
+    """Return the range of the runs along a fibre, and a weight that divides all of its cells' weights.
+
+    Where the range is empty, every cell has that weight.
+    """
+    first, last = int64(0), len(runs.weights)
+    for level in range(len(runs.columns)):
+        column = runs.columns[level]
+        index = int64(runs.indices[runs.first_rows[column] + keys[fibre, column]])
+        if level == len(runs.starts) - 1:
+            return last, last, weight_at(runs, first, last, index)
+        if level == 0 and index == runs.memo[0]:  # Most fibres belong to the same sample as the one before.
+            first, last = runs.memo[1], runs.memo[2]
+            continue
+        last = _after(runs.starts, level, first, last, index)
+        first = _after(runs.starts, level, first, last, index - 1)
+        if level == 0:
+            runs.memo[0], runs.memo[1], runs.memo[2] = index, first, last
+    return first, last, runs.peak if first < last else runs.fill
+
+
+@routine
+def weight_at(runs: Runs, first: int, last: int, index: int) -> float:
+    """Return the weight at an index, given a range of runs that differ only along their own mode."""
+    run = _after(runs.starts, len(runs.starts) - 1, first, last, index) - 1
+    weight: float = runs.weights[run] if run >= first and index < runs.stops[run] else runs.fill
+    return weight
+
+
+@routine
+def paint(runs: Runs, first: int, last: int, places: Indices, out: Array) -> None:
+    """Put each index's weight, over the peak, at its place in `out`. It holds what was last painted."""
+    if first == runs.memo[3] and last == runs.memo[4]:
+        return
+    runs.memo[3], runs.memo[4] = first, last
+    for place in range(len(out)):
+        out[place] = runs.fill / runs.peak
+    for run in range(first, last):
+        weight = runs.weights[run] / runs.peak
+        for index in range(runs.starts[-1, run], min(runs.stops[run], len(places))):
+            out[places[index]] = weight
+
+
+@routine
+def _after(starts: Indices, level: int, first: int, last: int, index: int) -> int:
+    """Return the first run of a sorted range that starts after `index` in one mode, or else `last`."""
+    while first < last:
+        middle = (first + last) >> 1
+        if starts[level, middle] <= index:
+            first = middle + 1
+        else:
+            last = middle
+    return first

@@ -1,0 +1,251 @@
+"""The passes that solve a block's fibres, and the choice among them.
+
+Each prepares the arrays for one kernel of pass_kernels.py. A pass for another structure of cost, or for
+another device, is a subclass of `Pass` and a line in `choose_pass`.
+"""
+
+import math
+import sys
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from swiftdask.costs.base import Cost, NeighbourCost
+from swiftdask.native.arrays import Array, Floats, Indices, aligned_zeros, frozen
+from swiftdask.native.simd import LANES, padded
+from swiftdask.tensor.ordering import renumber
+from swiftdask.transport.accuracy import Accuracy
+from swiftdask.transport.column_kernels import GROUP
+from swiftdask.transport.fibre_kernels import Problem, Scratch
+from swiftdask.transport.forest import GroupForest, count_roots
+from swiftdask.transport.forest_kernels import Cover, Forest
+from swiftdask.transport.gibbs import SHORT_TABLE_ENTRIES, GibbsTable
+from swiftdask.transport.observed_kernels import Runs
+from swiftdask.transport.pass_kernels import Fibres, Graph, Operands, Tile, dense_pass, graph_pass
+from swiftdask.transport.relaxation import Relaxation
+
+# BLAS has fast paths, which do not pack their operands, for products of up to about this many terms.
+_PRODUCT_TERMS = 10**6
+# A forest's sums of squares span 1.25 times the range of ρC, and must fit in float64.
+_MOST_FOREST_SPAN = 500
+# A forest spends scalar instructions on each cell that it keeps, so a short mode is faster without one.
+_SHORTEST_FOREST = 512
+
+
+_Run: TypeAlias = tuple[Problem, Fibres, Scratch, Cover | None]
+
+
+class Task(NamedTuple):
+    """One block, as a pass takes it.
+
+    Attributes
+    ----------
+    fibres, runs
+        The fibres, whose `columns` are data indices, and their exposure.
+    rows, own
+        The indices that they reach in their own mode, and those rows of its factor.
+    accuracy, contracts_own
+        How exactly to solve them, and whether their own mode's sums are wanted.
+    """
+
+    fibres: Fibres
+    runs: Runs
+    rows: Indices
+    own: Floats
+    accuracy: Accuracy
+    contracts_own: bool
+
+
+class Pass(ABC):
+    """Solves fibres under one cost. Its tables are made where they are used, and do not travel."""
+
+    def __init__(self, cost: Cost, relaxation: Relaxation) -> None:
+        self.cost, self.relaxation = cost, relaxation
+        self._tables: dict[Any, GibbsTable] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return choose_pass, (self.cost, self.relaxation)
+
+    def reach(self, indices: Indices) -> Indices:
+        """Return the model indices that data at `indices` can exchange mass with."""
+        return np.arange(self.cost.size, dtype=np.int32)
+
+    @abstractmethod
+    def __call__(self, task: Task) -> Floats | None:
+        """Solve the fibres, add to the other modes' sums, and return their own mode's if they are wanted."""
+
+    def _table(
+        self, columns: Callable[[Indices], Floats], shape: tuple[int, int], ceiling: float, precision: Any
+    ) -> GibbsTable:
+        if precision not in self._tables:
+            table = GibbsTable(columns, shape, ceiling, self.relaxation, precision)
+            self._tables.setdefault(precision, table)  # Another thread may have been first.
+        return self._tables[precision]
+
+
+def choose_pass(cost: Cost, relaxation: Relaxation) -> Pass:
+    """Return the cheapest pass for a cost. All give the same result, to the accuracy that is asked for."""
+    if cost.graph is not None:
+        return GraphPass(cost.graph, relaxation)
+    groups = cost.groups() if cost.size >= _SHORTEST_FOREST else None
+    if groups is not None and count_roots(groups) <= min(cost.size / 2, math.sqrt(SHORT_TABLE_ENTRIES)):
+        forest = GroupForest(groups, cost.size)
+        if relaxation.rho * forest.ceiling <= _MOST_FOREST_SPAN:
+            return ForestPass(cost, relaxation, forest)
+    return DensePass(cost, relaxation)
+
+
+class DensePass(Pass):
+    """Every entry reaches every cell. A fibre of length I with s entries costs I (R + s)."""
+
+    # The index in each cell, and each index's cell.
+    _order: Array | slice = slice(None)
+    _cell_of: Array | slice = slice(None)
+
+    def __init__(self, cost: Cost, relaxation: Relaxation) -> None:
+        super().__init__(cost, relaxation)
+        self._last = threading.local()
+
+    def __call__(self, task: Task) -> Floats | None:
+        precision = self._precision(task.accuracy)
+        peaks, scaled, at = self._operands(task, precision)
+        _move_scales(peaks, task.fibres)
+        at = at._replace(pushes=at.pushes[: len(peaks) * task.contracts_own])
+        at.pushes.fill(0)
+        tile = _new_tile(len(at.weights), len(peaks))
+        for problem, fibres, scratch, cover in self._runs(task.fibres, task.accuracy.tolerance, precision):
+            dense_pass(problem, fibres, task.runs, tile, scratch, at, cover)
+        return (at.pushes * scaled).T[: len(task.own)][self._cell_of] if task.contracts_own else None
+
+    def _operands(self, task: Task, precision: Any) -> tuple[Floats, Floats, Operands]:
+        """Return the own factor's peaks, its transpose over them, and the operands made from that.
+
+        A sweep gives every block the same factor, so each thread keeps what it made last.
+        """
+        own, last = task.own, vars(self._last)
+        if last.get("precision") != precision or not np.array_equal(last["own"], own):
+            (size, rank), cells = own.shape, padded(len(own))
+            scaled = np.zeros((rank, cells))
+            scaled[:, :size] = own[self._order].T
+            peaks = scaled.max(axis=1, initial=sys.float_info.min)
+            scaled /= peaks[:, None]
+            places = min(max(_PRODUCT_TERMS // (cells * rank * LANES), 2), 8) * LANES
+            width = min(max(_PRODUCT_TERMS // (places * rank * LANES), 1) * LANES, cells)
+            at = Operands(
+                factor=aligned_zeros((cells, rank), precision),
+                transposed=aligned_zeros((rank, cells), precision),
+                weights=aligned_zeros((places, padded(rank)), precision),
+                rows=aligned_zeros((places + 2, cells), precision),
+                pulls=aligned_zeros((places, padded(rank)), precision),
+                chunk=aligned_zeros((rank, width), precision),
+                pushes=aligned_zeros((rank, cells), np.float64),
+                places=frozen(task.rows[self._cell_of]),
+                exposed=aligned_zeros((cells,), precision),
+            )
+            at.transposed[:], at.factor[:] = scaled, scaled.T
+            last.update(precision=precision, own=own.copy(), made=(peaks, scaled, at))
+        made: tuple[Floats, Floats, Operands] = last["made"]
+        return made
+
+    def _precision(self, accuracy: Accuracy) -> Any:
+        return accuracy.precision
+
+    def _runs(self, fibres: Fibres, tolerance: float, precision: Any) -> Iterator[_Run]:
+        shape = self.cost.n_columns, self.cost.size
+        stored = precision if math.prod(shape) <= SHORT_TABLE_ENTRIES else np.float32
+        table = self._table(self.cost.columns, shape, self._ceiling, stored)
+        for problem, part in table.runs(fibres, tolerance, precision):
+            yield problem, part, _new_scratch(problem, _most_entries(part), self.cost.size), None
+
+    @cached_property
+    def _ceiling(self) -> float:
+        return self.cost.ceiling
+
+
+class ForestPass(DensePass):
+    """Indices fall into G groups, or into a tree. A fibre costs I R, and G or the depth for each entry."""
+
+    def __init__(self, cost: Cost, relaxation: Relaxation, forest: GroupForest) -> None:
+        super().__init__(cost, relaxation)
+        self._forest, self._order, self._cell_of = forest, forest.order, np.argsort(forest.order)
+        self._priced: dict[Any, Forest] = {}
+
+    def _root_table(self, precision: Any) -> GibbsTable:
+        costs = self._forest.root_costs
+        return self._table(costs.__getitem__, costs.shape, self._forest.ceiling, precision)
+
+    def _precision(self, accuracy: Accuracy) -> Any:
+        return np.float64 if self._root_table(accuracy.precision).is_log else accuracy.precision
+
+    def _runs(self, fibres: Fibres, tolerance: float, precision: Any) -> Iterator[_Run]:
+        forest, entries = self._forest, _most_entries(fibres)
+        roots = np.arange(len(forest.root_costs), dtype=np.int32)
+        problem = self._root_table(precision).problem(roots, tolerance)
+        if precision not in self._priced:
+            self._priced[precision] = forest.priced(self.relaxation.rho, problem.lift)
+        scratch = _new_scratch(problem, entries, forest.most_cells(entries) + LANES)
+        cover = forest.new_cover(self._priced[precision], entries, precision)
+        yield problem, fibres._replace(columns=frozen(forest.homes[fibres.columns])), scratch, cover
+
+
+class GraphPass(Pass):
+    """Each entry reaches k neighbours. A fibre with s entries costs k s R."""
+
+    cost: NeighbourCost
+
+    def reach(self, indices: Indices) -> Indices:
+        return renumber(self.cost.neighbours[indices].ravel())[0]
+
+    def __call__(self, task: Task) -> Floats | None:
+        fibres, runs, rows, own, accuracy, contracts_own = task
+        graph, rank, entries = self.cost, own.shape[1], _most_entries(fibres)
+        count, moves = graph.neighbours.shape
+        # Entries that share no cell drift apart without bound, so a graph needs logarithms at any costs.
+        table = self._table(graph.costs.__getitem__, (count, moves), math.inf, accuracy.precision)
+        problem = table.problem(fibres.columns, accuracy.tolerance)
+        cells, peaks = min(len(rows), entries * moves) + 1, own.max(axis=0, initial=sys.float_info.min)
+        _move_scales(peaks, fibres)
+        model, ratios, exposed = aligned_zeros((3, padded(cells)), accuracy.precision)
+        at = Graph(
+            neighbours=frozen(graph.neighbours),
+            rows=frozen(rows),
+            row_of=np.empty(graph.size, np.int32),
+            own=np.divide(own, peaks, order="C"),
+            own_sums=np.zeros((len(rows) * contracts_own, rank)),
+            cell_of=np.full(len(rows), -1, np.int32),
+            reached=np.empty(cells, np.int32),
+            targets=np.empty((entries, moves), np.int32),
+            model=model,
+            ratios=ratios,
+            exposed=exposed,
+            pulls=np.empty(padded(rank)),
+        )
+        at.row_of[rows] = np.arange(len(rows))
+        graph_pass(problem, fibres, runs, _new_tile(1, rank), _new_scratch(problem, entries, cells), at)
+        return at.own_sums if contracts_own else None
+
+
+def _move_scales(peaks: Floats, fibres: Fibres) -> None:
+    """Move the peaks of the fibres' own factor, which may be rounded to float32, to one that is not."""
+    fibres.factors[: fibres.first_rows[1], : len(peaks)] *= peaks
+
+
+def _most_entries(fibres: Fibres) -> int:
+    return int((fibres.offsets[1:] - fibres.offsets[:-1]).max(initial=0))
+
+
+def _new_tile(places: int, rank: int) -> Tile:
+    products = aligned_zeros((places, padded(rank)), np.float64)
+    return Tile(np.empty(places, np.int64), products, *aligned_zeros((5, padded(places)), np.float64))
+
+
+def _new_scratch(problem: Problem, entries: int, cells: int) -> Scratch:
+    room, precision = padded(entries + GROUP), problem.table.dtype
+    own_table = aligned_zeros(((entries + GROUP) * problem.is_log * problem.stride,), precision)
+    by_cell, by_entry = aligned_zeros((3, padded(cells)), precision), aligned_zeros((12, room), precision)
+    starts = np.empty(room, np.int64), np.arange(room) * problem.stride
+    return Scratch._make([*by_cell, *by_entry, np.zeros(room), *starts, own_table])
