@@ -4,7 +4,7 @@ import copy
 import logging
 import warnings
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from numbers import Integral, Real
@@ -36,6 +36,7 @@ from swiftdask.tensor.shards import LazyDict, sharded, stored
 logger = logging.getLogger(__name__)
 
 Seed: TypeAlias = int | np.random.RandomState | np.random.Generator | None
+_WarmStart: TypeAlias = Callable[[Tensor, Runner], CPModel]
 
 # A resumed fit may change these: they say when to stop and where to run, not what an iteration does.
 _FREE_ON_RESUMING = ("max_iter", "tol", "n_jobs", "device")
@@ -172,11 +173,7 @@ class CPEstimator(CPTransformer):
         positions = earlier_positions(self, tensor)
         logger.info("Updating %s of rank %d with %s", type(self).__name__, rank, tensor)
         checkpoints = self._checkpoints(checkpoint, resume, tensor, y=y, init=self.factors_[1:])
-
-        def start(tensor: Tensor, runner: Runner, partitioned: bool, rng: np.random.Generator) -> CPModel:
-            return _placed(carried_over(self, positions, tensor, runner), tensor, runner, partitioned)
-
-        settings = replace(self._settings(y, destination), start=start, n_init=1, keeps_order=True)
+        settings = self._settings(y, destination, partial(carried_over, self, positions))
         return self._run(tensor, settings, client, destination, checkpoints, observers)
 
     def with_factors(self, factors: Sequence[Floats], X: Any, y: Any = None, *, client: Any = None) -> Self:
@@ -187,11 +184,8 @@ class CPEstimator(CPTransformer):
         other, tensor = copy.copy(self), self._to_fit(X, _Output())
         other.factors_ = [np.empty((0, len(self.cp_.weights))), *CPModel.from_factors(factors).factors]
         rows = np.asarray(other.transform(tensor, client=client))
-
-        def start(tensor: Tensor, runner: Runner, partitioned: bool, rng: np.random.Generator) -> CPModel:
-            return _placed(CPModel.from_factors([rows, *other.factors_[1:]]), tensor, runner, partitioned)
-
-        settings = replace(other._settings(y, _Output()), start=start, n_init=1, keeps_order=True, max_iter=0)
+        start = CPModel.from_factors([rows, *other.factors_[1:]])
+        settings = replace(other._settings(y, _Output(), lambda *_: start), max_iter=0)
         return other._run(tensor, settings, client, _Output())
 
     def fit_transform(self, X: Any, y: Any = None, **options: Any) -> Floats | pd.DataFrame:
@@ -240,18 +234,21 @@ class CPEstimator(CPTransformer):
             raise ValueError("The tensor is empty: it has no positive entries, so there is nothing to fit.")
         return tensor
 
-    def _settings(self, y: Any, output: _Output) -> Settings:
+    def _settings(self, y: Any, output: _Output, warm: _WarmStart | None = None) -> Settings:
         rank, seed = int(self.rank), draw_seed(self.random_state)
 
         def start(tensor: Tensor, runner: Runner, partitioned: bool, rng: np.random.Generator) -> CPModel:
-            return make_start(self.init, tensor, rank, runner, rng, partitioned=partitioned)
+            if warm is None:
+                return make_start(self.init, tensor, rank, runner, rng, partitioned=partitioned)
+            weights, (rows, *others) = warm(tensor, runner)
+            return CPModel(weights, [runner.partition(tensor, rows) if partitioned else rows, *others])
 
         return Settings(
-            settle=partial(self._settle, Call(y, seed, returns_samples=output.url is None)),
+            settle=partial(self._settle, Call(y, seed, output.url is None, is_warm=warm is not None)),
             start=start,
-            keeps_order=False,
+            keeps_order=warm is not None,
             rank=rank,
-            n_init=int(self.n_init),
+            n_init=1 if warm else int(self.n_init),
             seed=seed,
             max_iter=int(self.max_iter),
             tol=float(self.tol),
@@ -308,8 +305,3 @@ class CPEstimator(CPTransformer):
 def _labels_in_shards(tensor: Tensor) -> Any:
     labels, first = LazyDict(tensor.labels), tensor.modes[0]
     return labels | {first: sharded(labels, first)} if is_labelled(stored(labels, first)) else labels
-
-
-def _placed(model: CPModel, tensor: Tensor, runner: Runner, partitioned: bool) -> CPModel:
-    rows, *others = model.factors
-    return CPModel(model.weights, [runner.partition(tensor, rows), *others]) if partitioned else model

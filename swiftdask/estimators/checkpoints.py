@@ -16,9 +16,8 @@ import numpy as np
 import pandas as pd
 
 from swiftdask.cluster.errors import ClusterError
-from swiftdask.costs.catalogue import STORED
 from swiftdask.cp.model import CPModel
-from swiftdask.estimators.storing import write_rows
+from swiftdask.estimators.storing import CLASSES, write_rows
 from swiftdask.io.errors import MissingStoreError, OutputExistsError, StoreError, UnfinishedStoreError
 from swiftdask.io.locations import Url, locate
 from swiftdask.io.stores.archive import (
@@ -217,7 +216,7 @@ def _summary(value: Any, name: str) -> Json:
         hasher = hashlib.sha256(repr(value.shape).encode())
         hasher.update(raw_bytes(value.astype(np.float64, copy=False)))
         return {"sha256": hasher.hexdigest()}
-    kind, parts = split(value, name, classes=STORED)
+    kind, parts = split(value, name, classes=CLASSES)
     return {"type": kind} | {key: _summary(part, name) for key, part in parts.items()}
 
 

@@ -34,11 +34,14 @@ class Call(NamedTuple):
         The samples' outcomes, and the seed that `random_state` gave.
     returns_samples
         Whether the samples' rows must end up in this process, as there is no output to write them to.
+    is_warm
+        Whether the start is a fitted model, and so near an optimum already.
     """
 
     y: Any
     seed: int | None
     returns_samples: bool
+    is_warm: bool
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,12 @@
 """Estimators as data, never as pickles: saved models, and the parameters of a fit that is yet to run."""
 
 import logging
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
-from swiftdask.costs.catalogue import STORED
 from swiftdask.estimators.base import CPEstimator
 from swiftdask.estimators.baselines import CPALS, CPAPR, CPNMU, GCP, SimilarityCP, SupervisedCP
-from swiftdask.estimators.storing import class_name, stored_parameters
+from swiftdask.estimators.released import chosen_parameters, implied_attributes
+from swiftdask.estimators.storing import CLASSES, class_name, stored_parameters
 from swiftdask.estimators.swift import SWIFT
 from swiftdask.io.errors import StoreError
 from swiftdask.io.locations import Url
@@ -17,7 +16,7 @@ from swiftdask.io.stores.encoding import Json, decode, encode
 logger = logging.getLogger(__name__)
 
 # The estimators that stored data may name, beside users' own subclasses.
-_STORED = (SWIFT, CPALS, CPAPR, CPNMU, GCP, SimilarityCP, SupervisedCP)
+_ESTIMATORS = (SWIFT, CPALS, CPAPR, CPNMU, GCP, SimilarityCP, SupervisedCP)
 
 
 def load_model(url: Url) -> CPEstimator:
@@ -34,11 +33,14 @@ def load_model(url: Url) -> CPEstimator:
     archive = open_archive(url, "model")
     model = _estimator_class(archive.contents["estimator"])()
     parameters, fitted = (
-        {name: archive.decode(encoded, classes=STORED) for name, encoded in archive.contents[part].items()}
+        {name: archive.decode(encoded, classes=CLASSES) for name, encoded in archive.contents[part].items()}
         for part in ("parameters", "fitted")
     )
     if "names_" not in fitted:
-        parameters, fitted = _as_chosen(parameters, fitted), _implied_attributes(parameters, fitted) | fitted
+        parameters, fitted = (
+            chosen_parameters(parameters, fitted),
+            implied_attributes(parameters, fitted) | fitted,
+        )
     known = model.get_params(deep=False)
     for name, value in parameters.items():
         if name in known:
@@ -53,7 +55,7 @@ def load_model(url: Url) -> CPEstimator:
 def estimator_to_json(estimator: CPEstimator) -> Json:
     """Return an estimator's class and parameters as self-contained JSON. What it has fitted is left out."""
     parameters = {
-        name: encode(value, name, classes=STORED) for name, value in stored_parameters(estimator).items()
+        name: encode(value, name, classes=CLASSES) for name, value in stored_parameters(estimator).items()
     }
     return {"estimator": class_name(type(estimator)), "parameters": parameters}
 
@@ -61,38 +63,16 @@ def estimator_to_json(estimator: CPEstimator) -> Json:
 def estimator_from_json(record: Json) -> CPEstimator:
     """Return the unfitted estimator that `estimator_to_json` described."""
     estimator = _estimator_class(record["estimator"])()
-    parameters = {name: decode(value, classes=STORED) for name, value in record["parameters"].items()}
-    estimator.set_params(**_as_chosen(parameters, {"cap_": None, "smoothing_": 0.0}))
+    parameters = {name: decode(value, classes=CLASSES) for name, value in record["parameters"].items()}
+    # A job may have waited in its queue since cap and smoothing could be "auto".
+    estimator.set_params(**chosen_parameters(parameters, {"cap_": None, "smoothing_": 0.0}))
     return estimator
-
-
-def _implied_attributes(parameters: Mapping[str, Any], fitted: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the attributes that formats 1 and 2 may lack, as they were for every model then."""
-    return {
-        "names_": {},
-        "costs_": [None] * len(fitted["modes_"]),
-        "cap_": None,
-        "removed_mass_": 0.0 if fitted.get("cap_") is None else float("nan"),
-        "smoothing_": 0.0,
-        "rho_": parameters.get("rho"),
-        "entropy_unit_": 1.0,
-        "loss_": parameters.get("loss"),
-    } | dict.fromkeys(["encoder_", "exposure_", "counts_", "calibrated_", "overall_"])
-
-
-def _as_chosen(parameters: dict[str, Any], fitted: Mapping[str, Any]) -> dict[str, Any]:
-    """Replace each ``"auto"`` that formats 1 and 2 settled from the data by the value that it came to."""
-    return parameters | {
-        name: fitted[f"{name}_"]
-        for name in ("cap", "smoothing", "lam")
-        if isinstance(parameters.get(name), str) and f"{name}_" in fitted
-    }
 
 
 def _estimator_class(name: str) -> type[CPEstimator]:
     """Find a class by its stored name. Stored data never make us import a module."""
     is_ours = "." not in name
-    candidates = _STORED if is_ours else _descendants(CPEstimator.__subclasses__())
+    candidates = _ESTIMATORS if is_ours else _descendants(CPEstimator.__subclasses__())
     matches = [found for found in candidates if class_name(found) == name]
     if not matches:
         remedy = "Upgrade swiftdask" if is_ours else "Import its class first"

@@ -8,11 +8,15 @@ from typing import Any
 import numpy as np
 
 from swiftdask.costs.catalogue import STORED
+from swiftdask.estimators.released import Chosen
 from swiftdask.io.locations import Url
 from swiftdask.io.stores.archive import Draft, StoredShard, begin_archive, open_archive
 from swiftdask.native.arrays import Array
 from swiftdask.runners.partitioned import Partitioned, save_rows
 from swiftdask.tensor.shards import LazyDict, LazyList, Sharded, lazy_list
+
+CLASSES = STORED | {"Chosen": Chosen}
+"""The only classes that an estimator's parameters and attributes may name, beside plain values."""
 
 
 def write_model(url: Url, estimator: Any, fitted: Mapping[str, Any], *, overwrite: bool) -> dict[str, Any]:
@@ -24,7 +28,7 @@ def write_model(url: Url, estimator: Any, fitted: Mapping[str, Any], *, overwrit
         written = {name: _with_shards(draft, name.rstrip("_"), value) for name, value in fitted.items()}
         contents = {
             part: {
-                name: draft.encode(value, name.rstrip("_"), classes=STORED) for name, value in values.items()
+                name: draft.encode(value, name.rstrip("_"), classes=CLASSES) for name, value in values.items()
             }
             for part, values in {"parameters": stored_parameters(estimator), "fitted": written}.items()
         }

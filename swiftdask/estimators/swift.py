@@ -1,7 +1,6 @@
 """The SWIFT estimator."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar
 
@@ -9,7 +8,6 @@ import numpy as np
 from sklearn.utils._param_validation import Interval, StrOptions
 
 from swiftdask.cluster.choice import open_runner
-from swiftdask.costs.base import Cost
 from swiftdask.costs.resolve import resolve_costs, warn_of_scale
 from swiftdask.estimators.alignment import Matched
 from swiftdask.estimators.base import CPEstimator, Seed
@@ -201,9 +199,12 @@ class SWIFT(CPEstimator):
             if cost is not None:
                 warn_of_scale(cost, mode, relaxation.rho, relaxation.lam_model)
 
-        make_step = partial(_newton_step, costs, relaxations, update)
-        if self.method == "paper":
-            make_step = partial(_paper_step, costs, relaxations, int(self.sinkhorn_steps))
+        def make_step(tensor: Tensor, runner: Runner) -> Step:
+            if self.method == "paper":
+                return PaperStep(tensor, costs, relaxations, runner, int(self.sinkhorn_steps))
+            guide = None if call.is_warm else PoissonLoss(tensor, runner)
+            return MultiplicativeStep(WassersteinLoss(tensor, costs, relaxations, runner), update, guide)
+
         is_by_sample = costs[0] is None and self.method != "paper"
         return Method(make_step, costs, is_by_sample, {"rho_": rho, "lam_": lam, "entropy_unit_": unit})
 
@@ -219,28 +220,6 @@ class SWIFT(CPEstimator):
         relaxations = _relaxations(self.modes_, self.rho_, self.lam_, self.entropy_unit_)
         loss = WassersteinLoss.across(mode, matched.tensor, matched.costs, relaxations, runner)
         return project(loss, matched.model, mode, sizes=matched.sizes, prior=prior)
-
-
-def _newton_step(
-    costs: Sequence[Cost | None],
-    relaxations: Sequence[Relaxation],
-    update: Update,
-    tensor: Tensor,
-    runner: Runner,
-) -> Step:
-    return MultiplicativeStep(
-        WassersteinLoss(tensor, costs, relaxations, runner), update, PoissonLoss(tensor, runner)
-    )
-
-
-def _paper_step(
-    costs: Sequence[Cost | None],
-    relaxations: Sequence[Relaxation],
-    steps: int,
-    tensor: Tensor,
-    runner: Runner,
-) -> Step:
-    return PaperStep(tensor, costs, relaxations, runner, steps)
 
 
 def _relaxations(modes: Sequence[str], rho: Any, lam: Any, unit: float) -> list[Relaxation]:

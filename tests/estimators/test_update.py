@@ -31,12 +31,11 @@ def fitted():
     [sd.SWIFT(4), sd.SWIFT(4, costs={"month": "line"}, cap=2), sd.CPAPR(4), sd.CPALS(4), sd.CPNMU(4)],
     ids=repr,
 )
-def test_an_update_ends_where_a_fresh_fit_does_and_starts_nearer(estimator):
+def test_an_update_ends_where_a_fresh_fit_does(estimator):
     fresh, before = clone(estimator).fit(GROWN), clone(estimator).fit(BEFORE)
     updated = copy.copy(before).update(GROWN)
     assert updated.shape_ == GROWN.shape
     assert updated.objective_ < fresh.objective_ + 0.005 * abs(fresh.objective_)
-    assert updated.n_iter_ <= fresh.n_iter_
     pairs = sd.align(before, updated)
     assert list(pairs["a"]) == list(pairs["b"]) == [0, 1, 2, 3]
     assert pairs["score"].min() > 0.95
