@@ -30,6 +30,7 @@ from .estimators.persistence import load_model as load_model
 from .estimators.plan import Plan as Plan
 from .estimators.plan import TooLargeError as TooLargeError
 from .estimators.swift import SWIFT as SWIFT
+from .ingestion import ingest as ingest
 from .io.documents import from_documents as from_documents
 from .io.errors import StoreError as StoreError
 from .io.exchange import export as export
@@ -41,7 +42,6 @@ from .io.exchange import to_frame as to_frame
 from .io.exchange import to_pyttb as to_pyttb
 from .io.exchange import to_tensorly as to_tensorly
 from .io.exchange import to_xarray as to_xarray
-from .io.ingest import ingest as ingest
 from .io.reading import read as read
 from .io.reading import read_table as read_table
 from .io.stores.tensor_store import StoredTensor as StoredTensor

@@ -1,6 +1,7 @@
 """Documents as a document x word x word tensor."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -9,8 +10,7 @@ from sklearn.feature_extraction.text import CountVectorizer
 
 from swiftdask.tensor.sparse_tensor import SparseTensor
 
-_SENTENCE_END = re.compile(r"\n+|(?<=[.!?])\s+")
-_WORD = r"[^\W\d_]{3,}"
+_SENTENCE_END = re.compile(r"\n+|(?<=[.!?।؟])\s+")
 
 
 def from_documents(
@@ -28,7 +28,7 @@ def from_documents(
         a full stop, a question mark or an exclamation mark.
     words
         How many of the words found in the most sentences to keep, or the words themselves. A word is a run
-        of three or more letters, in lower case.
+        of three or more letters and their marks, in lower case.
     stop_words
         The words to leave out: ``"english"``, a list, or None.
 
@@ -43,9 +43,13 @@ def from_documents(
     texts = list(documents)
     if (bad := next((n for n, text in enumerate(texts) if not isinstance(text, str)), None)) is not None:
         raise ValueError(f"Document {bad} is {texts[bad]!r}, not a text.")
+    texts = [unicodedata.normalize("NFC", text) for text in texts]
+    # Python's letters lack the vowel signs, accents and joiners with which many scripts spell their words.
+    marks = {mark for text in texts for mark in set(text.lower()) if unicodedata.category(mark)[0] == "M"}
+    word = rf"[^\W\d_](?:[^\W\d_]|[\u200c\u200d{''.join(sorted(marks))}]){{2,}}"
     sentences = [_SENTENCE_END.split(text) for text in texts]
     choice = {"max_features": words} if isinstance(words, int | np.integer) else {"vocabulary": list(words)}
-    counter = CountVectorizer(token_pattern=_WORD, stop_words=stop_words, binary=True, **choice)
+    counter = CountVectorizer(token_pattern=word, stop_words=stop_words, binary=True, **choice)
     held = counter.fit_transform(sentence for text in sentences for sentence in text)
 
     # Pairing each word of a sentence with that sentence's row lists every pair of its words.

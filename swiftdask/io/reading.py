@@ -1,59 +1,69 @@
 """The one way in: any table, tensor file, array or store as a tensor."""
 
 import io
+import logging
 import os
 import re
-from collections.abc import Iterator, Sequence
-from pathlib import PurePath
-from typing import Any
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from swiftdask.io import tns, toolbox
-from swiftdask.io.locations import Location, Url, is_remote, locate
-from swiftdask.io.tables import joins, tables
-from swiftdask.io.tables.columns import listed
-from swiftdask.io.tables.entries import Entries, assemble
-from swiftdask.io.tables.files import File
-from swiftdask.io.tables.limits import check_bytes, check_rows
-from swiftdask.io.tables.options import ReadOptions
+from swiftdask.io.locations import Location, Url, locate
+from swiftdask.io.stores.tensor_store import open_tensor
+from swiftdask.io.tables import joins, reader
+from swiftdask.io.tables.columns import Selection, listed
+from swiftdask.io.tables.files import TEXT_SUFFIXES, File
+from swiftdask.io.tables.files import find_files as find_files
+from swiftdask.io.tables.labels import text_cells
+from swiftdask.io.tables.ledger import Ledger
+from swiftdask.io.tables.observation import Observation
+from swiftdask.io.tables.options import ReadOptions, check_limit
+from swiftdask.io.tables.sources import Table, is_frame
+from swiftdask.io.tables.workbook import WORKBOOK_SUFFIXES
 from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.conversion import as_tensor
-from swiftdask.tensor.sparse_tensor import SparseTensor
+from swiftdask.tensor.sparse_tensor import SparseTensor, in_memory
 
-_TENSOR_SUFFIXES = (".tns", ".sptensor", ".ktensor", ".mat")
-_TABLE_SUFFIXES = (".csv", ".tsv", ".tab", *tables.PARQUET_SUFFIXES, *tables.WORKBOOK_SUFFIXES)
+logger = logging.getLogger(__name__)
 
 
-def read(
-    source: Any,
-    modes: Sequence[str] | None = None,
-    value: str | None = None,
-    *,
-    join: Any = None,
-    **options: Any,
-) -> Tensor:
+def read(source: Any, modes: Sequence[str] | None = None, value: str | None = None, **options: Any) -> Tensor:
     """Make a tensor of a table, a tensor file or an array, or open a Zarr store.
 
     Parameters
     ----------
     source
-        A path or object-store URL, a glob, a folder of Parquet files, a DataFrame, or a list of any of
-        these, whose rows are put together. Or an array from NumPy, SciPy or ``sparse``.
+        A path or object-store URL, a glob, a folder of Parquet files, a data frame of pandas, polars or
+        Arrow, or a list of any of these, whose rows are put together. Or an array from NumPy, SciPy,
+        ``sparse``, xarray or AnnData.
     modes
         The columns that label the modes, the samples' first. ``"time:week"`` bins a column of dates.
         For a tensor file or an array, names for its modes.
     value
         The column to add up in each cell. By default rows are counted.
-    join
-        Another table, or a list of them, to join on the columns in the option ``on``.
+    join, lookup
+        Other tables, one or a list, to join on the columns in the option ``on``. A join counts the keys
+        under which labels met. A lookup has one row for each key, and adds its columns to the source's rows.
+    observed, missing
+        A table of the only cells that were observed, or of those that were not. It has columns for some of
+        the modes, and perhaps ``start`` and ``end`` for spans of time, and ``exposure`` for weights.
+    origin
+        A Series or a table with each sample's index date, from which time is then counted.
+    like
+        A fitted model or a tensor. A table is read as its own was, but for the options that are given.
     **options
         Those of `swiftdask.io.tables.options.ReadOptions`, such as ``aggregate`` and ``min_count``.
 
     Returns
     -------
     Tensor
-        For a table, its ``attrs`` count the ``rows``, and those left out for ``empty_keys``.
+        For a table, ``attrs["ledger"]`` says what became of every row.
 
     Examples
     --------
@@ -62,169 +72,201 @@ def read(
     array([[1.],
            [2.]])
     """
-    reading = ReadOptions.of(modes=modes, value=value, **options)
-    joined = [] if join is None else list(join) if isinstance(join, list | tuple) else [join]
-    if joined:
-        return _read_joined([source, *joined], reading)
-    if reading.on:
-        raise ValueError("on names the keys of a join, but there is no table to join. Give one with join.")
-    if not _names_tables(source):
-        if isinstance(source, pd.Series | dict | io.IOBase) or hasattr(source, "columns"):
-            raise ValueError(
-                f"A table is a path or a pandas DataFrame, not this {type(source).__name__}. "
-                "Convert it, or give a Dask DataFrame to ingest."
-            )
-        tensor = as_tensor(source)
-        is_renamed = isinstance(tensor, SparseTensor) and reading.modes
-        return _untabled(toolbox.renamed(tensor, reading) if is_renamed else tensor, reading)
-    if is_store(source):
-        from swiftdask.io.stores.tensor_store import open_tensor
+    return Request.of(source, modes=modes, value=value, **options).read()
 
-        return _untabled(open_tensor(_listed(source)[0]), reading)
-    parts = _parts(source)
-    if isinstance(parts[0], File) and is_tensor_file(parts[0], reading):
-        if len(parts) > 1:
-            raise ValueError(f"Tensor files are read one at a time, but {len(parts):,} files were given.")
-        return _untabled(read_tensor_file(parts[0], reading), reading)
-    return _read_table(parts, reading)
+
+@dataclass(frozen=True)
+class Request:
+    """The arguments of `read` or `ingest`, checked.
+
+    Attributes
+    ----------
+    source
+        A `Table`, a tensor's `File`, a tensor, or a Dask DataFrame.
+    side_tables
+        Those of ``observed``, ``missing`` and ``origin`` that are given.
+    """
+
+    source: Any
+    options: ReadOptions
+    joined: Sequence[Table]
+    lookups: Sequence[Table]
+    side_tables: Mapping[str, Any]
+
+    @classmethod
+    def of(cls, source: Any, *, join: Any = None, lookup: Any = None, like: Any = None, **given: Any) -> Self:
+        """Find what the source is, and the options with which to read it."""
+        given = {name: option for name, option in given.items() if option is not None}
+        side_tables = {name: given.pop(name) for name in ("observed", "missing", "origin") if name in given}
+        joined, lookups = ([Table.of(table) for table in _listed(tables)] for tables in (join, lookup))
+        source = _opened(source, given.get("encoding"))
+        if like is not None and not isinstance(source, File | Tensor):
+            given = _recorded(like, side_tables) | ({} if joined or lookups else {"on": None}) | given
+        options = ReadOptions.of(**given)
+        if options.on and not (joined or lookups):
+            raise ValueError(
+                "on names the keys of a join, but there is no table to join. Give join (--join)."
+            )
+        if isinstance(source, File | Tensor) and (joined or lookups or "origin" in side_tables):
+            raise ValueError("The input is a tensor already, and join, lookup and origin apply to tables.")
+        return cls(source, options, joined, lookups, side_tables)
+
+    def scanners(self, table: Table) -> list[reader.Scanner]:
+        """Return a scanner for a table that stands for the source, and one for each joined table."""
+        if len(self.options.modes) < 2:
+            raise ValueError(
+                "A table needs modes (--modes): at least two of its columns, the samples' first. "
+                f"Its columns are {listed(table.header(self.options))}."
+            )
+        return joins.scanners([table, *self.joined], self.lookups, self.options)
+
+    def read(self) -> Tensor:
+        """Return the tensor, in memory unless it is a store."""
+        if isinstance(self.source, File):
+            return self._observed(self.checked(toolbox.read_tensor_file(self.source, self.options)))
+        if isinstance(self.source, Tensor):
+            is_renamed = isinstance(self.source, SparseTensor) and self.options.modes
+            return self._observed(
+                self.checked(toolbox.renamed(self.source, self.options) if is_renamed else self.source)
+            )
+        if not isinstance(self.source, Table):
+            raise ValueError("A Dask DataFrame is for ingest, without join. Or else compute it first.")
+        scanners = self.scanners(self.source)
+        if self.joined:
+            return joins.join([self.source, *self.joined], scanners, self.options, self.side_tables)
+        rows, ledger, interpreter = reader.read_rows(self.source, scanners[0], self.side_tables)
+        columns, values, labels = reader.as_entries(rows, interpreter.observation, ledger)
+        ledger.enter("kept", values)
+        return reader.table_tensor(columns, values, labels, interpreter.observation, ledger)
+
+    def checked(self, tensor: Tensor) -> Tensor:
+        """Refuse options that would have no effect on what is a tensor already, unless they made it."""
+        made_with = ReadOptions.of(**tensor.attrs.get("read", {}))
+        if self.options.modes and self.options.modes not in (tensor.modes, made_with.modes):
+            raise ValueError(
+                f"The input is a tensor with the modes {', '.join(tensor.modes)}. Leave out modes."
+            )
+        for name in ("value", "aggregate", "min_count", "totals", "split", "wide", "window", "timezone"):
+            if getattr(self.options, name) not in (getattr(ReadOptions(), name), getattr(made_with, name)):
+                raise ValueError(
+                    f"The input is a tensor already, and {name} applies to tables. Leave it out."
+                )
+        return tensor
+
+    def _observed(self, tensor: Tensor) -> Tensor:
+        """Give a tensor the exposure of a side table, and leave out its entries in unobserved cells."""
+        if not self.side_tables:
+            return tensor
+        if tensor.exposure is not None:
+            raise ValueError(
+                "The input says already which cells were observed. Leave out observed and missing."
+            )
+        held, options, ledger = (
+            in_memory(tensor),
+            ReadOptions(tensor.modes, along=self.options.along),
+            Ledger(),
+        )
+        labels = [held.labels[mode] for mode in held.modes]
+        types = {mode.column: index[:0] for mode, index in zip(options.table_modes, labels, strict=True)}
+        exposure: Any = Observation.of(self.side_tables, options, types).exposure(labels)
+        is_kept = np.ones(held.nnz, bool)
+        ledger.enter("read", held.values)
+        ledger.leave_out("unobserved", exposure.at(held.coords.T) == 0, is_kept, held.values)
+        ledger.enter("kept", held.values[is_kept])
+        ledger.check(options)
+        observed = held.with_values(held.values * is_kept).with_exposure(exposure)
+        observed.attrs = held.attrs | ledger.as_attrs()
+        return observed
 
 
 def read_table(source: Url, **options: Any) -> pd.DataFrame:
-    """Read a table of costs, features or outcomes as text, from a path or an object-store URL."""
-    first, *others = find_files(source)
-    if others:
-        raise ValueError(f"{source} matches {len(others) + 1:,} files, where one table is needed.")
-    return tables.read_table(first, **options)
+    """Read a whole table as text, such as one of costs, features, outcomes or display names.
 
+    An empty cell is ``""``, and empty rows and columns are left out.
 
-def find_files(source: "Url | Sequence[Url]") -> list[File]:
-    """Return the files that paths, URLs, globs and folders of Parquet files stand for."""
-    found: dict[str, Location] = {}
-    for pattern in _listed(source):
-        location = locate(pattern)
-        matches = location.glob() or _parquet_files(location)
-        if not matches and location.names():
-            raise ValueError(f"{pattern} is a folder. Name its tables, as in '{location}/*.csv'.")
-        if not matches:
-            fault = "matches no file" if re.search(r"[*?[]", str(pattern)) else "is not a file that exists"
-            raise ValueError(f"{pattern} {fault}. Check the path.")
-        found |= {match.url: match for match in matches}
-    return [_remote_file(url) if is_remote(url) else File.local(url) for url in found]
+    Parameters
+    ----------
+    source
+        The path or URL of a delimited text file, a Parquet file or a workbook.
+    **options
+        ``encoding``, ``separator``, ``quoting`` or ``sheet``, where the file does not show it.
+    """
+    table = Table.of(source)
+    check_limit(sum(file.entry.size for file in table.files), "bytes", str(source), "Leave out columns.")
+    if len(table.files) > 1:
+        raise ValueError(f"{source} matches {len(table.files):,} files, where one table is needed.")
+    chunks = list(table.chunks(Selection(rest=True), ReadOptions.of(**options)))
+    cells, separator = pa.concat_tables(chunk.cells for chunk in chunks), chunks[0].separator
+    text = pd.concat([text_cells(column, is_text=separator is not None) for column in cells.columns], axis=1)
+    text.columns, is_filled = pd.Index(cells.column_names), (text != "").to_numpy()
+    if not is_filled.any():
+        raise ValueError(f"{source} has no rows below its header.")
+    text = text.loc[is_filled.any(axis=1), is_filled.any(axis=0) | (text.columns != "")]
+    text.index, text.attrs = (
+        pd.RangeIndex(1, len(text) + 1),
+        {"source": table.files[0].url, "separator": separator},
+    )
+    return text
 
 
 def is_store(source: Any) -> bool:
     """Say whether `source` names a Zarr store, whole or not, rather than files."""
     first, *others = _listed(source)
-    if others or isinstance(first, pd.DataFrame):
+    if others or is_frame(first):
         return False
     location = locate(first)
-    if location.url.endswith(".zarr"):
+    return location.url.endswith(".zarr") or any(
+        re.fullmatch(r"zarr\.json|data-[0-9a-f]{12}", name) for name in location.names()
+    )
+
+
+def _opened(source: Any, encoding: str | None) -> Any:
+    items = _listed(source)
+    # Importing it is slow, and whoever holds such a frame has done so.
+    if "dask.dataframe" in sys.modules and any(
+        isinstance(item, sys.modules["dask.dataframe"].DataFrame) for item in items
+    ):
+        if len(items) > 1:
+            raise ValueError("A Dask DataFrame is ingested by itself. Merge or concatenate in Dask first.")
+        return items[0]
+    if not items or not (isinstance(items[0], str | os.PathLike | Location) or is_frame(items[0])):
+        if isinstance(source, pd.Series | dict | io.IOBase) or hasattr(type(source), "columns"):
+            raise ValueError(
+                f"A table is a path or a data frame, not this {type(source).__name__}. Convert it."
+            )
+        return as_tensor(source)
+    if is_store(source):
+        return open_tensor(items[0])
+    table = Table.of(source)
+    if not table.files or not _holds_tensor(table.files[0], encoding):
+        return table
+    if len(items) > 1 or len(table.files) > 1:
+        raise ValueError("Tensor files are read one at a time, but several files were given.")
+    return table.files[0]
+
+
+def _holds_tensor(file: File, encoding: str | None) -> bool:
+    if file.suffix in toolbox.TENSOR_SUFFIXES:
         return True
-    names = [] if location.is_file() or _parquet_files(location) else location.names()
-    return bool(names) and ("zarr.json" in names or not any(".csv" in name.lower() for name in names))
+    is_table = file.suffix in TEXT_SUFFIXES + WORKBOOK_SUFFIXES or file.is_parquet()
+    return not is_table and tns.looks_like_tensor(file, ReadOptions(encoding=encoding))
 
 
-def holds_tables(source: "Url | Sequence[Url]", **options: Any) -> bool:
-    """Say whether `source` names tables, rather than a tensor file or a store."""
-    return not is_store(source) and not is_tensor_file(find_files(source)[0], ReadOptions.of(**options))
-
-
-def is_tensor_file(file: File, options: ReadOptions) -> bool:
-    """Say whether a file holds a tensor rather than a table."""
-    if file.suffix in _TENSOR_SUFFIXES + _TABLE_SUFFIXES:
-        return file.suffix in _TENSOR_SUFFIXES
-    return tns.looks_like_tensor(file, options)
-
-
-def read_tensor_file(file: File, options: ReadOptions) -> SparseTensor:
-    """Read a tensor file of any dialect into memory."""
-    if file.suffix == ".mat":
-        return toolbox.read_matlab(file, options)
-    readers = {"ktensor": toolbox.read_expanded, "tensor": toolbox.read_dense}
-    return readers.get(tns.keyword(file, options) or "", tns.read_sparse)(file, options)
-
-
-def _read_table(parts: Sequence[File | pd.DataFrame], options: ReadOptions) -> SparseTensor:
-    _require_modes(parts[0], options)
-    entries, rows = [], 0
-    for frame in _frames(parts, options):
-        rows += len(frame)
-        check_rows(rows, "The input")
-        entries.append(Entries.from_frame(frame, options))
-    return assemble(entries, options)
-
-
-def _read_joined(sources: Sequence[Any], options: ReadOptions) -> SparseTensor:
-    parts = [_parts(source) for source in sources]
-    _require_modes(parts[0][0], options)
-    split = joins.table_options([_header(table[0], options) for table in parts], options)
-    return joins.join(list(map(_read_table, parts, split)), split, options)
-
-
-def _require_modes(part: File | pd.DataFrame, options: ReadOptions) -> None:
-    if len(options.modes) < 2:
+def _recorded(like: Any, side_tables: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the options with which the table of a model or a tensor was read."""
+    if not isinstance(like, Tensor) and not hasattr(like, "attrs_"):
+        raise ValueError(f"like must be a fitted model or a tensor, not this {type(like).__name__}.")
+    attrs, modes = (like.attrs, like.modes) if isinstance(like, Tensor) else (like.attrs_, like.modes_)
+    earlier = attrs.get("side_tables", ())
+    if "origin" in earlier and "origin" not in side_tables:
         raise ValueError(
-            "A table needs modes: at least two of its columns, the samples' first. "
-            f"Its columns are {listed(_header(part, options))}."
+            "The earlier data counted time from an origin. Give the new samples' origin (--origin)."
         )
-
-
-def _frames(parts: Sequence[File | pd.DataFrame], options: ReadOptions) -> Iterator[pd.DataFrame]:
-    for part in parts:
-        if isinstance(part, File):
-            yield from tables.read_frames(part, options)
-        else:
-            yield tables.select_columns(part, options)
-
-
-def _header(part: File | pd.DataFrame, options: ReadOptions) -> list[str]:
-    if isinstance(part, File):
-        return tables.inspect_table(part, options).header
-    return [str(name) for name in (*part.index.names, *part.columns) if name is not None]
-
-
-def _parts(source: Any) -> list[File | pd.DataFrame]:
-    items = _listed(source)
-    files = find_files([item for item in items if not isinstance(item, pd.DataFrame)])
-    check_bytes(sum(file.size for file in files), "The input")
-    return [*files, *(item for item in items if isinstance(item, pd.DataFrame))]
-
-
-def _untabled(tensor: Tensor, options: ReadOptions) -> Tensor:
-    """Refuse options that would have no effect on what is a tensor already, unless they made it."""
-    made_with = ReadOptions.of(**tensor.attrs.get("read", {}))
-    if options.modes and options.modes not in (tensor.modes, made_with.modes):
-        raise ValueError(f"The input is a tensor with the modes {', '.join(tensor.modes)}. Leave out modes.")
-    for name in ("value", "aggregate", "min_count"):
-        if getattr(options, name) not in (getattr(ReadOptions(), name), getattr(made_with, name)):
-            raise ValueError(f"The input is a tensor already, and {name} applies to tables. Leave it out.")
-    return tensor
-
-
-def _names_tables(source: Any) -> bool:
-    items = _listed(source)
-    return bool(items) and isinstance(items[0], str | os.PathLike | Location | pd.DataFrame)
+    if {*earlier} - {"origin"} and not side_tables.keys() - {"origin"}:
+        advice = f"If they were not, give {earlier[-1]} (--{earlier[-1]}), as for the earlier data."
+        logger.warning("Every cell of the new data is taken as observed. %s", advice)
+    return {"modes": modes} | dict(attrs.get("read", {}))
 
 
 def _listed(source: Any) -> list[Any]:
-    return list(source) if isinstance(source, list | tuple) else [source]
-
-
-def _parquet_files(folder: Location) -> list[Location]:
-    """Return the Parquet files below a folder, less the unfinished ones that Spark hides."""
-    if not folder.names():
-        return []
-    return [
-        file
-        for file in (folder / "**/*.parquet").glob()
-        if not any(part[0] in "_." for part in PurePath(file.url.removeprefix(folder.url)).parts)
-    ]
-
-
-def _remote_file(url: str) -> File:
-    with _open_remote(url) as stream:
-        return File(url, stream.seek(0, io.SEEK_END), _open_remote)
-
-
-def _open_remote(url: str) -> Any:
-    return locate(url).open()
+    return [] if source is None else list(source) if isinstance(source, list | tuple) else [source]

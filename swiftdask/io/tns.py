@@ -6,23 +6,21 @@ import re
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 
 from swiftdask.io.tables.files import File
-from swiftdask.io.tables.limits import check_rows
-from swiftdask.io.tables.options import ReadOptions
-from swiftdask.io.tables.text import read_head
+from swiftdask.io.tables.options import ReadOptions, check_limit
 from swiftdask.native.arrays import Floats, Indices
 from swiftdask.tensor.checks import LONGEST_MODE
 from swiftdask.tensor.sparse_tensor import SparseTensor
 
 logger = logging.getLogger(__name__)
 
-KEYWORDS = ("sptensor", "ktensor", "tensor")
+MATRIX_MARKET = "%%MatrixMarket"
+KEYWORDS = ("sptensor", "ktensor", "tensor", MATRIX_MARKET)
 SHAPE_COMMENT = "# 1-based, of shape"
-_BATCH_CHARACTERS = 2**24
 
 
 @dataclass(frozen=True)
@@ -38,7 +36,7 @@ class Header:
     """
 
     dialect: str
-    encoding: str
+    encoding: str | None
     lines: int
     order: int
     shape: tuple[int, ...] | None = None
@@ -74,23 +72,21 @@ def content_lines(text: str) -> Iterator[tuple[int, list[str]]]:
             yield number, words
 
 
-def keyword(file: File, options: ReadOptions) -> str | None:
-    """Return the word with which Tensor Toolbox and GenTen begin a file, if this one has it."""
-    text, _ = read_head(file, options.encoding)
-    first = next((words[0] for _, words in content_lines(text)), None)
-    return first if first in KEYWORDS else None
+def keyword(file: File, options: ReadOptions) -> str:
+    """Return a text file's first word, with which Tensor Toolbox, GenTen and Matrix Market name a format."""
+    text = next(file.text(options.encoding), "")
+    return MATRIX_MARKET if text.startswith(MATRIX_MARKET) else next(content_lines(text), (0, [""]))[1][0]
 
 
 def looks_like_tensor(file: File, options: ReadOptions) -> bool:
     """Say whether a text file begins as a tensor does, and not with a table's header."""
-    text, _ = read_head(file, options.encoding)
-    first = next((words for _, words in content_lines(text)), [""])
-    return first[0] in KEYWORDS or all(re.fullmatch(r"\d[\d.eE+-]*", word) for word in first)
+    _, first = next(content_lines(next(file.text(options.encoding), "")), (0, [""]))
+    return keyword(file, options) in KEYWORDS or all(re.fullmatch(r"\d[\d.eE+-]*", word) for word in first)
 
 
 def read_header(file: File, options: ReadOptions) -> Header:
     """Tell a sparse tensor file's dialect from its first lines."""
-    text, encoding = read_head(file, options.encoding)
+    text, encoding = next(file.text(options.encoding), ""), options.encoding
     lines = list(islice(content_lines(text), 4))
     widths = [len(words) for _, words in lines]
 
@@ -98,17 +94,15 @@ def read_header(file: File, options: ReadOptions) -> Header:
         number, words = lines[position] if position < len(lines) else ("after the last", [])
         if len(words) != count or not all(map(str.isdecimal, words)):
             raise ValueError(
-                f"{file.name}, line {number}, should give {meaning}, not {' '.join(words)[:80]!r}."
+                f"{file.url}, line {number}, should give {meaning}, not {' '.join(words)[:80]!r}."
             )
         return tuple(map(int, words))
 
     if stated := re.match(rf"{SHAPE_COMMENT}((?: \d+)+)\s", text):
         shape = tuple(map(int, stated[1].split()))
         return Header("frostt", encoding, 1, len(shape), shape, base=1)
-    if text.startswith("%%MatrixMarket"):  # It looks like a tensor, but may list only one triangle.
-        raise ValueError(f"{file.name} is a Matrix Market file. Give read the result of scipy.io.mmread.")
     if not lines:
-        raise ValueError(f"{file.name} is empty.")
+        raise ValueError(f"{file.url} is empty.")
     if lines[0][1][0] == "sptensor":
         (order,) = integers(1, 1, "the number of modes")
         shape, (nnz,) = integers(2, order, f"{order} sizes"), integers(3, 1, "the number of nonzeros")
@@ -131,19 +125,20 @@ def read_header(file: File, options: ReadOptions) -> Header:
 
 
 def entry_batches(file: File, header: Header) -> Iterator[tuple[Indices, Floats]]:
-    """Yield (modes, entries) indices, as they are written, and values, from some 16 MiB of text at a time."""
-    with file.open() as stream:
-        text = io.TextIOWrapper(stream, header.encoding.replace("utf-8", "utf-8-sig"), errors="replace")
-        passed = sum(1 for _ in islice(text, header.lines))
-        while block := text.read(_BATCH_CHARACTERS):
-            lines = (block + text.readline(_BATCH_CHARACTERS)).removesuffix("\n").split("\n")
-            try:
-                yield _entries(lines, header.order)
-            except ValueError:
-                position, fault = _first_fault(lines, header.order)
-                where = f"{file.name}, line {passed + position + 1}"
-                raise ValueError(f"{where}, {fault}: {lines[position][:80]!r}.") from None
-            passed += len(lines)
+    """Yield (modes, entries) indices, as they are written, and values, from a block of text at a time."""
+    passed, unfinished, newlines = 0, "", io.IncrementalNewlineDecoder(None, translate=True)
+    for block in chain(file.text(header.encoding), ["\n"]):
+        *lines, unfinished = (unfinished + newlines.decode(block)).split("\n")
+        skipped = min(max(header.lines - passed, 0), len(lines))
+        lines, passed = lines[skipped:], passed + skipped
+        try:
+            yield _entries(lines, header.order)
+        except ValueError:
+            position, fault = _first_fault(lines, header.order)
+            raise ValueError(
+                f"{file.url}, line {passed + position + 1}, {fault}: {lines[position][:80]!r}."
+            ) from None
+        passed += len(lines)
 
 
 def _entries(lines: list[str], order: int) -> tuple[Indices, Floats]:
@@ -186,13 +181,13 @@ def resolve(
     """Return each mode's first index, and the shape, given the extent of all the entries."""
     if header.nnz not in (None, extent.entries):
         raise ValueError(
-            f"{file.name} has {extent.entries:,} entries, but its header says {header.nnz:,}. "
+            f"{file.url} has {extent.entries:,} entries, but its header says {header.nnz:,}. "
             "It may have been cut short."
         )
     if header.first_row == (*extent.highest.tolist(), extent.entries - 1):
         raise ValueError(
-            f"The first line of {file.name} may be an entry, or the shape and the number of nonzeros. "
-            "Give header=False for an entry, or header=True."
+            f"The first line of {file.url} may be an entry, or the shape and the number of nonzeros. "
+            "Give header=False (--no-header) for an entry, or header=True (--header)."
         )
     base = header.base if options.index_base is None else options.index_base
     bases = np.broadcast_to(_bases(file, header, extent) if base is None else base, header.order).astype(
@@ -203,7 +198,7 @@ def resolve(
         for index in (extent.lowest[mode], extent.highest[mode]):
             if extent.entries and not first <= index < first + size:
                 raise ValueError(
-                    f"{file.name} has the index {index} in mode {mode}, which is out of range: "
+                    f"{file.url} has the index {index} in mode {mode}, which is out of range: "
                     f"the mode runs from {first} to {first + size - 1}. Check the header and index_base."
                 )
     return bases, shape
@@ -215,16 +210,16 @@ def _bases(file: File, header: Header, extent: Extent) -> Indices | int:
         if has_zero.any() and not has_zero.all():
             logger.warning(
                 "Only some modes of %s have an index 0, so the others are taken to start at 1, as SPLATT "
-                "takes them. If they all start at 0, give index_base=0.",
-                file.name,
+                "takes them. If they all start at 0, give index_base=0 (--index-base 0).",
+                file.url,
             )
         return np.array(~has_zero, dtype=np.int32)
     if has_zero.any():
         return 0
     if header.dialect == "sptensor" and extent.entries and not (extent.highest >= header.shape).any():
         raise ValueError(
-            f"The indices in {file.name} may start at 0 or at 1: none is 0, and none is its mode's size. "
-            "Give index_base=1 for Tensor Toolbox, pyttb or SparTen, or index_base=0 for GenTen."
+            f"The indices in {file.url} may start at 0 or at 1: none is 0, and none is its mode's size. "
+            "Give index_base=1 (--index-base 1) for Tensor Toolbox, pyttb or SparTen, or 0 for GenTen."
         )
     return 1
 
@@ -232,13 +227,12 @@ def _bases(file: File, header: Header, extent: Extent) -> Indices | int:
 def read_sparse(file: File, options: ReadOptions) -> SparseTensor:
     """Read a sparse tensor file into memory."""
     header = read_header(file, options)
-    check_rows(header.nnz or 0, file.name)
-    batches = [_entries([], header.order)]
-    extent = Extent.of(batches[0][0])
+    check_limit(header.nnz or 0, "rows", file.url)
+    batches, extent = [], Extent.of(np.empty((header.order, 0), np.int32))
     for batch in entry_batches(file, header):
         batches.append(batch)
         extent += Extent.of(batch[0])
-        check_rows(extent.entries, file.name)
+        check_limit(extent.entries, "rows", file.url)
     bases, shape = resolve(file, header, extent, options)
     columns, values = (np.concatenate(arrays, axis=-1) for arrays in zip(*batches, strict=True))
     attrs = {"dialect": header.dialect, "index_base": bases.tolist()}

@@ -1,50 +1,62 @@
-"""Tensor Toolbox's objects: models and dense tensors as text, and tensors in MATLAB files."""
+"""Tensor files that are read whole: Tensor Toolbox's models and dense tensors, MATLAB and Matrix Market."""
 
 import io
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from swiftdask.cp.model import CPModel
+from swiftdask.io import tns
 from swiftdask.io.tables.columns import listed
 from swiftdask.io.tables.files import File
-from swiftdask.io.tables.limits import MOST_BYTES, check_bytes, check_cells
-from swiftdask.io.tables.options import ReadOptions
-from swiftdask.io.tables.text import read_head
-from swiftdask.io.tns import content_lines
+from swiftdask.io.tables.options import LIMITS, ReadOptions, check_limit
 from swiftdask.native.arrays import Floats
 from swiftdask.tensor.conversion import as_tensor
 from swiftdask.tensor.sparse_tensor import SparseTensor
+
+TENSOR_SUFFIXES = (".tns", ".sptensor", ".ktensor", ".mat", ".mtx")
+
+
+def read_tensor_file(file: File, options: ReadOptions) -> SparseTensor:
+    """Read a tensor file of any dialect into memory."""
+    return reader_of(file, options)(file, options)
+
+
+def reader_of(file: File, options: ReadOptions) -> Callable[[File, ReadOptions], SparseTensor]:
+    """Return the function that reads a tensor file."""
+    if file.suffix == ".mat":
+        return read_matlab
+    readers = {"ktensor": read_expanded, "tensor": read_dense, tns.MATRIX_MARKET: read_matrix_market}
+    return readers.get(tns.keyword(file, options), tns.read_sparse)
 
 
 class _Words:
     """The words of a text file, taken in order."""
 
     def __init__(self, file: File, options: ReadOptions) -> None:
-        _, encoding = read_head(file, options.encoding)
-        self._file = file
-        text = _content(file).decode(encoding, "replace").removeprefix("\ufeff")
-        self._words: Iterator[str] = (word for _, words in content_lines(text) for word in words)
+        check_limit(file.entry.size, "bytes", file.url, "")
+        self._file, lines = file, tns.content_lines("".join(file.text(options.encoding)))
+        self._words: Iterator[str] = (word for _, words in lines for word in words)
 
     def keyword(self, *allowed: str) -> None:
         if (word := next(self._words, "")) not in allowed:
-            raise ValueError(f"{self._file.name} has {word[:40]!r} where {allowed[0]!r} should be.")
+            raise ValueError(f"{self._file.url} has {word[:40]!r} where {allowed[0]!r} should be.")
 
     def numbers(self, count: int, meaning: str, dtype: type = np.float64) -> Any:
         try:
             return np.fromiter(islice(self._words, count), dtype, count)
         except (ValueError, OverflowError):
-            raise ValueError(f"{self._file.name} does not give {meaning} as {count:,} numbers.") from None
+            raise ValueError(f"{self._file.url} does not give {meaning} as {count:,} numbers.") from None
 
     def shape(self) -> tuple[int, ...]:
         (order,) = self.numbers(1, "the number of modes", np.uint8)
         return tuple(self.numbers(int(order), "a shape", np.uint32).tolist())
 
     def array(self, shape: tuple[int, ...], meaning: str) -> Floats:
-        check_cells(shape, self._file.name)
+        check_limit(math.prod(shape), "dense cells", self._file.url, "Save it as an sptensor.")
         numbers: Floats = self.numbers(math.prod(shape), meaning)
         return numbers
 
@@ -59,7 +71,7 @@ def read_ktensor(file: File, options: ReadOptions) -> CPModel:
     for size in shape:
         words.keyword("matrix", "facmatrix")
         if (stated := words.shape()) != (size, rank):
-            raise ValueError(f"{file.name} has a factor of shape {stated}, where {(size, rank)} should be.")
+            raise ValueError(f"{file.url} has a factor of shape {stated}, where {(size, rank)} should be.")
         factors.append(words.array(stated, "a factor").reshape(stated))
     return CPModel(weights, factors)
 
@@ -68,7 +80,7 @@ def read_expanded(file: File, options: ReadOptions) -> SparseTensor:
     """Read the full tensor that a ktensor file stands for."""
     weights, factors = read_ktensor(file, options)
     shape = tuple(map(len, factors))
-    check_cells(shape, file.name)
+    check_limit(math.prod(shape), "dense cells", file.url, "read_ktensor reads the factors alone.")
     dense = np.zeros(shape)
     for component, weight in enumerate(weights):
         dense += weight * math.prod(np.ix_(*(factor[:, component] for factor in factors)))
@@ -84,6 +96,18 @@ def read_dense(file: File, options: ReadOptions) -> SparseTensor:
     return renamed(as_tensor(dense), options, dialect="tensor")
 
 
+def read_matrix_market(file: File, options: ReadOptions) -> SparseTensor:
+    """Read a Matrix Market file, with both triangles of a symmetric one."""
+    import scipy.io
+
+    content = io.BytesIO(_content(file))
+    try:
+        matrix = scipy.io.mmread(content)
+    except (ValueError, OverflowError) as error:
+        raise ValueError(f"Cannot read {file.url} as a Matrix Market file: {error}") from error
+    return renamed(as_tensor(matrix), options, dialect="matrix market")
+
+
 def read_matlab(file: File, options: ReadOptions) -> SparseTensor:
     """Read the sptensor, tensor or array in a MATLAB file."""
     import scipy.io
@@ -92,14 +116,14 @@ def read_matlab(file: File, options: ReadOptions) -> SparseTensor:
     try:
         variables = scipy.io.loadmat(content, struct_as_record=False)
     except NotImplementedError:
-        raise ValueError(f"{file.name} is in MATLAB's format 7.3. Save it again with '-v7'.") from None
+        raise ValueError(f"{file.url} is in MATLAB's format 7.3. Save it again with '-v7'.") from None
     except Exception as error:  # SciPy reports damage with whatever its parser runs into.
-        raise ValueError(f"Cannot read {file.name} as a MATLAB file: {error}") from error
+        raise ValueError(f"Cannot read {file.url} as a MATLAB file: {error}") from error
     found = {name: tensor for name, held in variables.items() if (tensor := _unwrapped(held)) is not None}
     names = [name for name in found if options.variable in (None, name)]
     if len(names) != 1:
-        choice = f"the tensors {listed(list(found))}. Choose one with variable" if found else "no tensor"
-        raise ValueError(f"{file.name} holds {choice}.")
+        choice = f"the tensors {listed(list(found))}. Choose one with variable (--variable)"
+        raise ValueError(f"{file.url} holds {choice if found else 'no tensor'}.")
     tensor = found[names[0]]
     if not hasattr(tensor, "subs"):
         return renamed(as_tensor(tensor), options, dialect="matlab")
@@ -127,14 +151,20 @@ def renamed(tensor: Any, options: ReadOptions, **attrs: Any) -> SparseTensor:
     modes = options.modes or tensor.modes
     labels = dict(zip(modes, tensor.labels.values(), strict=False))
     return SparseTensor(
-        tensor.coords, tensor.values, tensor.shape, modes=modes, labels=labels, attrs=tensor.attrs | attrs
+        tensor.coords,
+        tensor.values,
+        tensor.shape,
+        modes=modes,
+        labels=labels,
+        attrs=tensor.attrs | attrs,
+        exposure=tensor.exposure,
     )
 
 
 def _content(file: File) -> bytes:
     with file.open() as stream:
         content = bytearray()
-        while len(content) <= MOST_BYTES and (block := stream.read(2**24)):
+        while len(content) <= LIMITS["bytes"] and (block := stream.read(2**24)):
             content += block
-    check_bytes(len(content), file.name)
+    check_limit(len(content), "bytes", file.url, "")
     return bytes(content)

@@ -17,3 +17,9 @@ def test_a_cell_counts_the_sentences_in_which_two_words_meet():
 def test_what_is_not_text_is_refused(documents, message):
     with pytest.raises(ValueError, match=message):
         sd.from_documents(documents)
+
+
+def test_words_keep_their_marks():
+    words = ["किसान", "पानी", "योजना", "café"]
+    text = " ".join(words).replace("é", "e\u0301")
+    assert sorted(sd.from_documents([text], words=10).labels["word"]) == sorted(words)

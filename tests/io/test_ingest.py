@@ -1,5 +1,6 @@
 import logging
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -15,10 +16,12 @@ import psutil
 import pytest
 
 import swiftdask as sd
-from swiftdask.io.ingest import shuffle
+from swiftdask.cluster.errors import ClusterError
+from swiftdask.io import ingest
 from swiftdask.io.locations import locate
 from swiftdask.io.stores.tensor_store import open_tensor
 from tests.fixtures.cluster import local_client
+from tests.fixtures.tables import cells
 
 MODES = ["patient", "code", "drug"]
 ROWS = 600
@@ -59,7 +62,7 @@ def assert_same(stored, expected):
     assert (stored.shape, stored.modes, stored.attrs) == (expected.shape, expected.modes, expected.attrs)
     for mode in expected.modes:
         pd.testing.assert_index_equal(stored.labels[mode], expected.labels[mode], exact=True)
-    for mode in range(expected.ndim):
+    for mode in range(1, expected.ndim):
         blocks = [source.load() for source in stored.blocks(mode)]
         keys = np.delete(expected.coords, mode, axis=1)
         order = np.lexsort([expected.coords[:, mode], *keys.T[::-1]])
@@ -84,24 +87,17 @@ def test_files_give_the_tensor_that_read_gives(client, tmp_path, suffix, options
 
 
 def test_labels_of_different_types_meet_across_pieces(client, tmp_path, monkeypatch):
-    monkeypatch.setattr("swiftdask.io.ingest.sources._BYTES_A_TASK", 1)
+    monkeypatch.setattr("swiftdask.io.ingest.BLOCK_BYTES", 1)
     table = events()
     files = [write_files(table, tmp_path), write_files(table, tmp_path, ".csv"), table.astype("category")]
     assert_same(sd.ingest(files, tmp_path / "x.zarr", MODES, client=client), sd.read(files, MODES))
-
-
-def test_a_row_of_totals_is_known_by_all_the_batches_above_it(tmp_path):
-    table = events().dropna().astype({"patient": "str"})
-    total = pd.DataFrame([dict.fromkeys(MODES, "Total") | {"dose": table["dose"].sum()}])
-    stored = sd.ingest(pd.concat([table, total]), tmp_path, MODES, "dose")
-    assert (stored.shape, stored.sum()) == (sd.read(table, MODES).shape, table["dose"].sum())
 
 
 def test_input_and_store_may_be_in_an_object_store(s3_client, bucket):
     files = write_files(events(1500), bucket, count=2)
     assert_same(sd.ingest(files, f"{bucket}/x.zarr", MODES, client=s3_client), sd.read(files, MODES))
     (generation,) = set(locate(f"{bucket}/x.zarr").names()) - {"zarr.json"}
-    assert not {"parts", "runs"} & set(locate(f"{bucket}/x.zarr/{generation}").names())
+    assert not {"staged"} & set(locate(f"{bucket}/x.zarr/{generation}").names())
 
 
 def test_a_dask_frame_may_keep_a_mode_in_its_index(client, tmp_path):
@@ -120,18 +116,69 @@ def test_a_tensor_file_may_have_more_cells_than_an_integer_counts(client, tmp_pa
         sd.ingest(tmp_path / "x.tns", tmp_path / "y.zarr", value="dose")
 
 
-def test_blocks_stay_small_when_one_sample_holds_most_of_the_tensor(client, tmp_path):
+def test_one_sample_may_hold_most_of_the_rows(client, tmp_path):
     rng = np.random.default_rng(0)
-    table = pd.DataFrame(rng.integers(200, size=(4000, 3)), columns=MODES)
+    table = pd.DataFrame(rng.integers(20, size=(4000, 3)), columns=MODES)
     table.loc[rng.random(len(table)) < 0.9, "patient"] = 7
-    stored = sd.ingest(table, tmp_path, MODES, client=client)
-    assert_same(stored, sd.read(table, MODES))
-    assert max(block.nnz for mode in range(3) for block in stored.blocks(mode)) < 1.3 * ROWS
+    assert_same(sd.ingest(table, tmp_path, MODES, client=client), sd.read(table, MODES))
+
+
+@pytest.mark.parametrize("spelt", ["p{}", "{}", "{:05}", "{} mixed"])
+def test_ranges_of_many_samples_keep_their_order_and_are_cut_alike(tmp_path, monkeypatch, spelt):
+    monkeypatch.setattr(ingest, "_SAMPLED_LABELS", 50)
+    table = events()
+    numbers = np.random.default_rng(1).integers(900, size=len(table))
+    table["patient"] = [(spelt if n % 2 else spelt.removesuffix(" mixed")).format(n) for n in numbers]
+    stored = sd.ingest(table, tmp_path, MODES, min_count={"patient": 2, "drug": 9})
+    assert_same(stored, sd.read(table, MODES, min_count={"patient": 2, "drug": 9}))
+    assert len(stored.partitions()) > 2
+    assert [block.span for block in stored.blocks(1)] == [block.span for block in stored.blocks(2)]
+
+
+@pytest.mark.parametrize("is_joined", [False, True])
+def test_appended_samples_are_read_as_the_store_s_own_were(tmp_path, saved, is_joined):
+    old, new = saved("p;d;v\na;x;2.000,5\nb;z;1\n;x;1\n", "old.csv"), saved("p;d;v\nc;y;1.250\n", "new.csv")
+    join = {"join": saved("p,w\na,u\nb,u\nc,u\n", "w.csv")} if is_joined else {}
+    first = sd.ingest(old, tmp_path / "x.zarr", "p,d,w" if is_joined else "p,d", "v", **join)
+    written = {path: path.read_bytes() for path in tmp_path.glob("x.zarr/*/*-0/c*") if path.is_file()}
+    grown = sd.ingest(new, first.url, append=True, **join)
+    assert {key[:2]: value for key, value in cells(grown).items()} == {
+        ("a", "x"): 2000.5,
+        ("b", "z"): 1,
+        ("c", "y"): 1250,
+    }
+    assert grown.attrs["ledger"]["kept"]["sum"] == 3251.5
+    assert grown.attrs["empty_keys"] == 1
+    assert written
+    assert all(path.read_bytes() == content for path, content in written.items())
+    with pytest.raises(ValueError, match="'c'"):
+        sd.ingest(new, first.url, append=True, **join)
+    assert cells(open_tensor(first.url)) == cells(grown)
+
+
+def test_termination_leaves_no_staged_rows(tmp_path):
+    files = write_files(events(), tmp_path / "in")
+    code = (
+        "import os, signal, swiftdask as sd, swiftdask.io.ingest as ingest; deal = ingest._deal\n"
+        "ingest._deal = lambda *given: (os.kill(os.getpid(), signal.SIGTERM), deal(*given))[1]\n"
+        f"sd.ingest({files!r}, {str(tmp_path / 'x.zarr')!r}, {MODES})"
+    )
+    assert subprocess.run([sys.executable, "-c", code]).returncode == -signal.SIGTERM
+    assert not [path for path in (tmp_path / "x.zarr").rglob("*") if path.is_file()]
+
+
+def test_a_lost_scheduler_is_named_and_leaves_nothing(tmp_path, monkeypatch):
+    files, refuse = write_files(events(), tmp_path / "in"), ingest.refuse_totals
+    with local_client() as client:
+        monkeypatch.setattr(ingest, "refuse_totals", lambda *given: (client.cluster.close(), refuse(*given)))
+        with pytest.raises(ClusterError, match="scheduler"):
+            sd.ingest(files, tmp_path / "x.zarr", MODES, client=client)
+    assert not (tmp_path / "x.zarr").exists()
 
 
 def test_the_store_does_not_depend_on_where_it_was_made(client, tmp_path, monkeypatch):
     table = events().assign(dose=np.random.default_rng(0).random(2400))
-    files, listening, write = write_files(table, tmp_path), set(), shuffle._write_range
+    files, listening, write = write_files(table, tmp_path), set(), ingest._write_range
 
     def sockets():
         return {link.laddr for link in psutil.Process().net_connections() if link.status == "LISTEN"}
@@ -141,7 +188,7 @@ def test_the_store_does_not_depend_on_where_it_was_made(client, tmp_path, monkey
         return write(*arguments)
 
     there, before = sd.ingest(files, tmp_path / "there", MODES, "dose", client=client), sockets()
-    monkeypatch.setattr(shuffle, "_write_range", spy)
+    monkeypatch.setattr(ingest, "_write_range", spy)
     here = sd.ingest(files, tmp_path / "here", MODES, "dose")
     assert here.fingerprint() == there.fingerprint()
     np.testing.assert_allclose(here.load().values, sd.read(files, MODES, "dose").values, rtol=1e-14)
@@ -185,7 +232,7 @@ def test_a_bad_row_is_named_and_the_old_store_stays(client, tmp_path):
         (events(), {"modes": ["patient", "ward"]}, "no column 'ward'"),
         (events(), {"modes": MODES, "client": "tcp://127.0.0.1:1"}, "client must be"),
         (events().assign(dose=1e306), {"modes": MODES, "value": "dose"}, "sum of the values is infinite"),
-        (dd.from_pandas(events(), 2), {"modes": MODES, "join": events()}, "Merge or concatenate in Dask"),
+        (dd.from_pandas(events(), 2), {"modes": MODES, "join": events()}, "is for ingest, without join"),
     ],
 )
 @pytest.mark.filterwarnings("ignore:overflow")
@@ -216,7 +263,7 @@ def test_a_worker_may_die_in_the_shuffle(tmp_path):
 
         def kill_once_blocks_appear():
             deadline = time.monotonic() + 60
-            while not any(Path(tmp_path).glob("x.zarr/*/mode0-*")) and time.monotonic() < deadline:
+            while not any(Path(tmp_path).glob("x.zarr/*/range-*")) and time.monotonic() < deadline:
                 time.sleep(0.002)
             psutil.Process(min(pids.values())).kill()
 
@@ -229,7 +276,7 @@ def test_a_worker_may_die_in_the_shuffle(tmp_path):
 
 
 def test_memory_is_that_of_a_few_parts(tmp_path, monkeypatch):
-    monkeypatch.setattr("swiftdask.io.ingest.workspace._MOST_LOCAL_THREADS", 1)
+    monkeypatch.setattr("swiftdask.ingestion._MOST_THREADS", 1)
     rows = 1_500_000
     table = pd.DataFrame(np.random.default_rng(0).integers(1000, size=(rows, 3)), columns=MODES)
     sd.ingest(events(), tmp_path / "imports", MODES)

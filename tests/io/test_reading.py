@@ -2,7 +2,6 @@ import gzip
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pytest
 import scipy.sparse
 import sparse
@@ -24,11 +23,6 @@ def test_arrays_are_read_and_their_modes_named(convert):
     tensor = sd.read(convert(dense), modes=MODES)
     assert tensor.modes == tuple(MODES)
     np.testing.assert_array_equal(tensor.to_dense(), dense)
-
-
-def test_another_library_s_table_is_not_taken_for_a_matrix():
-    with pytest.raises(ValueError, match="a pandas DataFrame, not this Table"):
-        sd.read(pa.table({"patient": [1, 2], "drug": [3, 4]}), MODES)
 
 
 def test_files_of_several_formats_are_put_together(folder_url):

@@ -130,7 +130,9 @@ def test_a_damaged_matlab_file_is_refused(saved):
         sd.read(saved("nonsense" * 40, "x.mat"))
 
 
-def test_half_of_a_symmetric_matrix_is_not_taken_for_the_whole(saved):
-    text = "%%MatrixMarket matrix coordinate real symmetric\n3 3 1\n2 1 0.5\n"
-    with pytest.raises(ValueError, match="mmread"):
-        sd.read(saved(text, "graph.mtx"), header=True)
+def test_a_symmetric_matrix_market_file_gives_both_triangles(saved):
+    text = "%%MatrixMarket matrix coordinate real symmetric\n% A note\n3 3 1\n2 1 0.5\n"
+    tensor = sd.read(saved(gzip.compress(text.encode()), "graph.mtx.gz"), "from,to")
+    assert tensor.to_dense().tolist() == [[0, 0.5, 0], [0.5, 0, 0], [0, 0, 0]]
+    with pytest.raises(ValueError, match="as a Matrix Market file"):
+        sd.read(saved(text[:-8], "short.txt"))

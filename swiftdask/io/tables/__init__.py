@@ -1,1 +1,1 @@
-"""The reader of event tables."""
+"""The one reader of tables, which `reader` describes."""

@@ -2,49 +2,93 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from swiftdask.io.tables.options import CALENDAR_BINS, CYCLE_BINS
 
 ROWS_SEARCHED = 200
 
 
-def header_row(rows: Sequence[Sequence[str]], wanted: Sequence[str] = ()) -> int:
-    """Return the position of the row that names the columns, below any titles and notes.
+class Chunk(NamedTuple):
+    """Some rows of one source, with the selected columns.
 
-    It is the first row with all the `wanted` names, or else the first that fills most of the columns.
+    Attributes
+    ----------
+    source, rows
+        What messages call the source and each row. A DataFrame has no name.
+    cells
+        An Arrow table.
+    separator
+        That of a text file, ``""`` for a workbook, and None for a source with types of its own.
+    headers
+        How many copies of the header were among the rows.
     """
-    names = set(map(_loosely, wanted))
-    if len(names) > 1:
-        for position, row in enumerate(rows):
+
+    source: str
+    rows: Any
+    cells: Any
+    separator: str | None = None
+    headers: int = 0
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The columns to read.
+
+    Attributes
+    ----------
+    columns
+        For each name that the reader uses, the table's own.
+    rest
+        Whether all the other columns follow, under their own names.
+    numeric
+        The column that holds values.
+    """
+
+    columns: Mapping[str, str] = field(default_factory=dict)
+    rest: bool = False
+    numeric: str | None = None
+
+    def header_row(self, rows: Sequence[Sequence[str]]) -> int:
+        """Return the position of the row that names the columns, below any titles and notes.
+
+        It is the first row with all the wanted names, or else the first that fills most of the columns.
+        """
+        names = set(map(_loosely, self.columns.values()))
+        for position, row in enumerate(rows if len(names) > 1 else ()):
             if names <= set(map(_loosely, row)):
                 return position
-    filled = [{column for column, cell in enumerate(row) if cell.strip()} for row in rows]
-    used = set().union(*filled)
-    for position, columns in enumerate(filled):
-        # A matrix leaves the corner above its row labels empty.
-        if columns and (2 * len(columns) > len(used) or columns == used - {min(used)}):
-            return position
-    return 0
+        filled = [{column for column, cell in enumerate(row) if cell.strip()} for row in rows]
+        used = set().union(*filled)
+        for position, columns in enumerate(filled):
+            # A matrix leaves the corner above its row labels empty.
+            if columns and (2 * len(columns) > len(used) or columns == used - {min(used)}):
+                return position
+        return 0
+
+    def within(self, header: Sequence[str], source: str) -> dict[int, str]:
+        """Return the name of each selected column, by its position in a header."""
+        selected: dict[int, str] = {}
+        for name, column in self.columns.items():
+            found = matches(header, column) or (matches(header[:1], "") if self.rest and not selected else [])
+            if len(found) > 1:
+                raise ValueError(f"{source} has {len(found)} columns named {column!r}. Rename all but one.")
+            if not found:
+                bins = f" A date bin is one of {', '.join(CALENDAR_BINS + CYCLE_BINS)}." * (":" in column)
+                raise ValueError(
+                    f"{source} has no column {column!r}. Its columns are {listed(header)}.{bins}"
+                )
+            if selected.setdefault(found[0], name) != name:
+                raise ValueError(f"{selected[found[0]]!r} and {name!r} name one column. Spell it one way.")
+        return selected | {at: name for at, name in enumerate(header) if self.rest and at not in selected}
 
 
-def column_positions(header: Sequence[str], wanted: Sequence[str], source: str) -> list[int]:
-    """Return where each wanted column is. Case and spacing matter only between names that are alike."""
-    positions = []
-    for name in wanted:
-        found = _matches(header, name)
-        if len(found) > 1:
-            raise ValueError(f"{source} has {len(found)} columns named {name!r}. Rename all but one.")
-        if not found:
-            bins = f" A date bin is one of {', '.join(CALENDAR_BINS + CYCLE_BINS)}." if ":" in name else ""
-            raise ValueError(f"{source} has no column {name!r}. Its columns are {listed(header)}.{bins}")
-        positions += found
-    return positions
-
-
-def has_column(header: Sequence[str], name: str) -> bool:
-    """Say whether a header has a column of this name."""
-    return bool(_matches(header, name))
+def matches(header: Sequence[str], name: str) -> list[int]:
+    """Return the positions of a column. Case and spacing matter only between names that are alike."""
+    exact = [position for position, given in enumerate(header) if given == name]
+    return exact or [position for position, given in enumerate(header) if _loosely(given) == _loosely(name)]
 
 
 def listed(header: Sequence[str]) -> str:
@@ -53,9 +97,9 @@ def listed(header: Sequence[str]) -> str:
     return ", ".join(names[:40]) + (f" and {len(names) - 40:,} more" if len(names) > 40 else "")
 
 
-def _matches(header: Sequence[str], name: str) -> list[int]:
-    exact = [position for position, given in enumerate(header) if given == name]
-    return exact or [position for position, given in enumerate(header) if _loosely(given) == _loosely(name)]
+def can_repeat(header: Sequence[str]) -> bool:
+    """Say whether a row that equals a header is a copy of it. Numbers, as a matrix has, may well be data."""
+    return bool(re.search(r"[^\W\d]", "".join(header)))
 
 
 def _loosely(name: str) -> str:

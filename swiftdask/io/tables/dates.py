@@ -2,14 +2,15 @@
 
 import logging
 import re
-from datetime import datetime
+from contextlib import suppress
+from datetime import date, datetime
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from swiftdask.io.tables.limits import MOST_PERIODS
-from swiftdask.io.tables.options import Mode
+from swiftdask.io.tables.options import Mode, ReadOptions, check_limit
+from swiftdask.native.arrays import Array
 
 logger = logging.getLogger(__name__)
 
@@ -18,153 +19,183 @@ MONTHS = (
     *("January", "February", "March", "April", "May", "June"),
     *("July", "August", "September", "October", "November", "December"),
 )
-
-
-def _ordered(names: list[str]) -> pd.Index:
-    return pd.CategoricalIndex(names, categories=names, ordered=True)
-
-
-_PERIODS = {"datehour": "h", "day": "D", "week": "W-SUN", "month": "M", "quarter": "Q", "year": "Y"}
-_CYCLES: dict[str, pd.Index] = {
+CYCLES: dict[str | None, pd.Index] = {
     "hour": pd.Index(np.arange(24)),
-    "weekday": _ordered([name[:3] for name in WEEKDAYS]),
     "dayofmonth": pd.Index(np.arange(1, 32)),
     "dayofyear": pd.Index(np.arange(1, 367)),
     "weekofyear": pd.Index(np.arange(1, 54)),
-    "monthofyear": _ordered([name[:3] for name in MONTHS]),
+    **{
+        date_bin: pd.CategoricalIndex(short := [name[:3] for name in names], short, ordered=True)
+        for date_bin, names in [("weekday", WEEKDAYS), ("monthofyear", MONTHS)]
+    },
 }
+CLOCK = r"\d\d?:\d\d[:.\d]*( [AaPp][Mm])?"
+ISO = r"\d{4}([-/]\d\d?([-/]\d\d?([T ]\d.*)?)?|[01]\d[0-3]\d([T ]\d.*)?)"
+
+_PERIODS = {"datehour": "h", "day": "D", "week": "W-SUN", "month": "M", "quarter": "Q", "year": "Y"}
 _SERIALS: dict[str | None, tuple[Any, str]] = {
     "unix": ("s", "unix"),
     "unix-ms": ("ms", "unix"),
     "excel": ("D", "1899-12-30"),
 }
-
-_LONG_GAP = 500
-
-_ISO = r"\d{4}([-/]\d\d?([-/]\d\d?([T ]\d.*)?)?|[01]\d[0-3]\d([T ]\d.*)?)"
-_CLOCK = r"\d\d?:\d\d[:.\d]*( [AaPp][Mm])?"
-_TIME_ALONE = "time"
-_ZONE = r"(:\d\d(?:\.\d+)?) ?(?:Z|UTC|[+-]\d\d(?::?\d\d)?)$"
+_ZONE = r"(:\d\d(?:\.\d+)?) ?(Z|UTC|[+-]\d\d(?::?\d\d)?)$"
 _DAYS = (
     *("%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y", "%d.%m.%Y", "%Y.%m.%d", "%m/%Y"),
     *("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d%b%Y", "%b %d, %Y", "%B %d, %Y", "%b %Y", "%B %Y"),
-    *("%d/%m/%y", "%m/%d/%y", "%d.%m.%y", "%d-%b-%y"),
+    *("%d/%m/%y", "%m/%d/%y", "%d.%m.%y", "%d-%b-%y", "%d%b%y"),
 )
 _TIMES = ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p")
 
 
-def date_readings(texts: pd.Index, date_format: str | None = None) -> dict[str, pd.DatetimeIndex]:
-    """Return the dates in each format that fits the first text, with NaT where it fails another.
-
-    Times are taken as written, whatever zone follows them.
-    """
-    if date_format in _SERIALS:
-        unit, origin = _SERIALS[date_format]
-        serials = pd.to_numeric(texts.to_numpy(), errors="coerce")
-        dates = pd.to_datetime(serials, unit=unit, origin=origin, errors="coerce")
-        return {str(date_format): dates.round("ms")}
-    if "%z" not in (date_format or "") and texts.str.contains(r":.*[Z+C-]").any():
-        texts = texts.str.replace(_ZONE, r"\1", regex=True)
-    if date_format:
-        return {date_format: _parsed(texts, date_format)}
-    if re.fullmatch(_ISO, texts[0]):
-        is_iso = texts.str.fullmatch(_ISO)  # pandas would also take "today", and a bare number for a year.
-        dated = texts if is_iso.all() else texts.where(is_iso)
-        return {"ISO8601": pd.to_datetime(dated, format="ISO8601", errors="coerce", cache=False)}
-    if re.fullmatch(_CLOCK, texts[0]):
-        return {_TIME_ALONE: _parsed("2000 " + texts, "%Y")}
-    return {day: _parsed(texts, day) for day in _day_formats(texts[0])}
+def telling_days(texts: pd.Index) -> pd.Index:
+    """Return the distinct days of the texts that need a format: those that may be dates, but not ISO's."""
+    texts = texts[~texts.str.fullmatch(ISO)]
+    days = texts.str.replace(r"(^| )\d\d?:\d\d.*", "", regex=True).unique()
+    return days[days.str.fullmatch(r"(\w+[-/. ].*|\d\d?[A-Za-z]{3}\d*)\d\d")]
 
 
-def _parsed(texts: pd.Index, form: str) -> pd.DatetimeIndex:
-    """Parse dates that may have times after them, in several forms: spreadsheets leave out midnight."""
-    dates = (
-        pd.to_datetime(texts, format=form, errors="coerce").tz_localize(None).to_numpy("M8[us]", copy=True)
-    )
-    for time in () if re.search("%[HIMSfp]", form) else _TIMES:
-        missing = np.isnat(dates)
-        dates[missing] = pd.to_datetime(texts[missing], format=f"{form} {time}", errors="coerce")
-    return pd.DatetimeIndex(dates)
+def day_formats(days: pd.Index) -> dict[str, pd.DatetimeIndex]:
+    """Return the formats that fit the most of `telling_days`, each with its reading of them."""
+    readings = {}
+    for form in _DAYS if len(days) else ():
+        with suppress(ValueError):
+            datetime.strptime(days[0], form)
+            readings[form] = pd.to_datetime(days, format=form, errors="coerce")
+    fewest = min((dates.isna().sum() for dates in readings.values()), default=0)
+    return {form: dates for form, dates in readings.items() if dates.isna().sum() == fewest}
 
 
-def _day_formats(text: str) -> list[str]:
-    day = re.sub(r" \d\d?:\d\d.*", "", text)
-    return [form for form in _DAYS if _fits(day, form)] if re.search(r"\d\d$", day) else []
-
-
-def _fits(text: str, form: str) -> bool:
-    try:
-        datetime.strptime(text, form)
-    except ValueError:
-        return False
-    return True
-
-
-def to_dates(labels: pd.Index, name: str, date_bin: str, date_format: str | None) -> pd.DatetimeIndex:
-    """Return distinct labels as local times, or raise a ValueError that shows one that is not a date."""
-    if isinstance(labels, pd.DatetimeIndex):
-        return labels.tz_localize(None)
-    if labels.empty:
-        return pd.DatetimeIndex([])
-    texts = labels.astype("str").str.removesuffix(".0")
-    readings = date_readings(texts, date_format)
-    # A model's format is kept for new data, in which a workbook or a database may hold proper dates.
-    if all(dates.isna().all() for dates in readings.values()) and texts.str.match(r"\d{4}-").all():
-        readings = date_readings(texts)
-    if date_bin != "hour":
-        readings.pop(_TIME_ALONE, None)
-    complete = {form: dates for form, dates in readings.items() if not dates.hasnans}
-    if not complete:
-        failures = min((dates.isna() for dates in readings.values()), key=np.sum, default=texts.notna())
-        raise ValueError(
-            f"{name} has {texts[failures][0][:60]!r}, which is not a date in the column's format. "
-            "Correct it, or give date_format: such as '%d/%m/%Y', or 'unix', 'unix-ms' or 'excel'."
-        )
-    (form, dates), *others = complete.items()
+def settle_format(days: pd.Index, name: str) -> str | None:
+    """Return the format that `telling_days` show, or None if they need none or any that fits would do."""
+    if not (readings := day_formats(days)):
+        return None
+    (form, dates), *others = readings.items()
     for other_form, other in others:
         if not dates.equals(other):
             raise ValueError(
-                f"{name} has {texts[dates != other][0]!r}, and no date that shows whether the day or "
-                f"the month comes first. Give date_format: {form!r} or {other_form!r}."
+                f"{name} has {days[dates.asi8 != other.asi8][0]!r}, and no date that shows whether the day "
+                f"or the month comes first. Give date_format (--date-format): {form!r} or {other_form!r}."
             )
-    return dates
+    return None if others else form
+
+
+def date_texts(labels: pd.Index) -> pd.Index:
+    """Return labels that are not typed as dates, such as the number 20240131, as text."""
+    is_typed = isinstance(labels, pd.DatetimeIndex | pd.PeriodIndex)
+    return (labels[:0] if is_typed else labels).astype("str").str.strip().str.removesuffix(".0")
+
+
+def to_dates(labels: pd.Index, form: str | None, options: ReadOptions, *, or_times: bool = False) -> Any:
+    """Return labels as a DatetimeIndex of local times, with NaT for those that are none.
+
+    ISO dates are read whatever the format is, for a workbook or a database may hold proper dates.
+    """
+    if isinstance(labels, pd.PeriodIndex):
+        return labels.to_timestamp()
+    if isinstance(labels, pd.DatetimeIndex):
+        is_converted = labels.tz and options.timezone
+        return (labels.tz_convert(options.timezone) if is_converted else labels).tz_localize(None)
+    written = date_texts(labels)
+    has_zones = written.str.contains(r":.*[ZC+-]").any()
+    texts = written.str.replace(_ZONE, r"\1", regex=True) if has_zones else written
+    dates = np.full(len(texts), "NaT", "M8[us]")
+    if form in _SERIALS:
+        unit, origin = _SERIALS[form]
+        serials = pd.to_numeric(texts.to_numpy(), errors="coerce")
+        times = pd.to_datetime(serials, unit=unit, origin=origin, errors="coerce", utc=origin == "unix")
+        dates[:] = to_dates(times.round("ms"), None, options)
+    elif form:
+        _fill(dates, texts, form.replace("%z", "").strip(), options)
+    # pandas would also take "today", and a bare number for a year.
+    is_iso = np.isnat(dates) & texts.str.fullmatch(r"\d{4}-\d\d-\d\d.*" if form else ISO)
+    if not (form or "").startswith("%Y-%d"):
+        dates[is_iso] = pd.to_datetime(texts[is_iso], format="ISO8601", errors="coerce", cache=False)
+    if form is None and np.isnat(dates).any():
+        _fill(dates, texts, next(iter(day_formats(telling_days(texts))), ""), options)
+    if or_times and np.isnat(dates).any():
+        _fill(dates, "2000 " + texts, "%Y", options)
+    if has_zones and options.timezone:
+        zones = written.str.extract(_ZONE)[1].to_numpy()
+        for zone in pd.unique(zones[pd.notna(zones)]):
+            stated = pd.Timestamp(f"2000-01-01 00:00{zone.replace('UTC', 'Z')}").tz
+            times = pd.DatetimeIndex(dates[zones == zone]).tz_localize(stated)
+            dates[zones == zone] = to_dates(times, None, options)
+    return pd.DatetimeIndex(dates)
+
+
+def _fill(dates: Array, texts: pd.Index, form: str, options: ReadOptions) -> None:
+    """Parse the missing dates, which may have times in several forms: spreadsheets leave out midnight."""
+    missing, times = np.isnat(dates), () if re.search("%[HIMSfp]", form) else _TIMES
+    for whole in [form, *(f"{form} {time}" for time in times)] if form else ():
+        if (left := np.isnat(dates)).any():
+            dates[left] = pd.to_datetime(texts[left], format=whole, errors="coerce").tz_localize(None)
+    if "%y" in form and (read := missing & ~np.isnat(dates)).any():
+        months = dates[read].astype("M8[M]")
+        years = months.astype(np.int64) // 12 + 1970
+        if options.first_year is not None:
+            centuries = (years - options.first_year) // 100
+            dates[read] = (months - 1200 * centuries) + (dates[read] - months)
+        elif years.max() > date.today().year + 10:
+            raise ValueError(
+                f"The year of {texts[read][years.argmax()]!r} may be {years.max()} or {years.max() - 100}. "
+                "Give the earliest that years of two digits can be, such as first_year=1930 (--first-year)."
+            )
 
 
 def binned(dates: pd.DatetimeIndex, date_bin: str) -> pd.Index:
     """Return the label of each date's bin: the start of its period, or its place in the cycle."""
     if date_bin in _PERIODS:
         return _starts(dates.to_period(_PERIODS[date_bin]))
-    if date_bin == "weekofyear":
-        return pd.Index(dates.isocalendar()["week"].to_numpy(np.int64))
     places = {
         "hour": lambda: dates.hour,
         "weekday": lambda: dates.day_of_week,
         "dayofmonth": lambda: dates.day - 1,
         "dayofyear": lambda: dates.day_of_year - 1,
+        "weekofyear": lambda: dates.isocalendar()["week"] - 1,
         "monthofyear": lambda: dates.month - 1,
     }
-    return _CYCLES[date_bin].take(places[date_bin]().to_numpy())
+    return CYCLES[date_bin].take(places[date_bin]().to_numpy(np.int64))
+
+
+def periods_since(times: Array, origins: Array, date_bin: str) -> Array:
+    """Return the number of whole periods from each origin to its time, rounded down.
+
+    Examples
+    --------
+    >>> times = np.array(["2024-02-14", "2024-02-15", "2024-03-14", "2024-03-15"], "M8[us]")
+    >>> periods_since(times, np.array(["2024-03-15"], "M8[us]"), "month")
+    array([-2, -1, -1,  0])
+    """
+    unit = "M8[h]" if date_bin == "datehour" else "M8[D]"
+    times, origins = times.astype(unit), origins.astype(unit)
+    if date_bin in ("month", "quarter", "year"):
+        month, first = times.astype("M8[M]"), origins.astype("M8[M]")
+        # A month that is too short for the origin's day turns on its last.
+        turn = np.minimum(month + (origins - first), (month + 1).astype(unit) - 1)
+        elapsed = (month - first).astype(np.int64) - (times < turn)
+    else:
+        elapsed = (times - origins).astype(np.int64)
+    periods: Array = elapsed // {"week": 7, "quarter": 3, "year": 12}.get(date_bin, 1)
+    return periods
 
 
 def all_bins(seen: pd.Index, mode: Mode) -> pd.Index:
     """Return a whole cycle, or every period from the first that was seen to the last."""
-    if mode.date_bin in _CYCLES:
-        return _CYCLES[mode.date_bin]
-    if seen.empty:
-        return seen
-    first, last = (pd.Period(date, _PERIODS[str(mode.date_bin)]) for date in (seen.min(), seen.max()))
-    if last.ordinal - first.ordinal >= MOST_PERIODS:
-        raise ValueError(
-            f"{mode.spec} runs from {first} to {last}, which is over the limit of {MOST_PERIODS:,} periods. "
-            "Correct any stray date, or take longer bins."
-        )
-    periods = _starts(pd.period_range(first, last))
+    if mode.date_bin in CYCLES or seen.empty:
+        return CYCLES.get(mode.date_bin, seen)
+    first, last = (pd.Period(time, _PERIODS[str(mode.date_bin)]) for time in (seen.min(), seen.max()))
+    remedy = "Correct any stray date, or take longer bins."
+    check_limit(last.ordinal - first.ordinal + 1, "periods", f"{mode.spec}, from {first} to {last},", remedy)
+    return _starts(pd.period_range(first, last))
+
+
+def warn_of_gap(seen: pd.Index, periods: pd.Index, mode: Mode) -> None:
+    """Point out one run of empty periods that is most of a long mode, as a placeholder date makes."""
     places = np.sort(periods.get_indexer(seen))
-    if (gaps := np.diff(places)).max(initial=0) > max(_LONG_GAP, len(periods) / 2):
+    if (gaps := np.diff(places)).max(initial=0) > max(500, len(periods) / 2):
         ends = periods[places[gaps.argmax() :][:2]].astype("str")
         message = "%s has %s periods, and most lie empty between %s and %s. Is one of those a stray date?"
         logger.warning(message, mode.spec, f"{len(periods):,}", *ends)
-    return periods
 
 
 def _starts(periods: pd.PeriodIndex) -> pd.DatetimeIndex:

@@ -1,185 +1,199 @@
-"""CSV and its relatives, as text."""
+"""CSV and its relatives. The first lines settle a file's layout, and Arrow parses its rows."""
 
 import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain, islice
-from typing import Any
+from typing import Any, Self
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
-from swiftdask.io.tables.columns import ROWS_SEARCHED, column_positions, header_row
-from swiftdask.io.tables.files import File
+from swiftdask.io.tables import files
+from swiftdask.io.tables.columns import ROWS_SEARCHED, Chunk, Selection, can_repeat
 from swiftdask.io.tables.options import ReadOptions
-from swiftdask.io.tables.text import read_head
 
-# Where several split the rows equally well, the one that is rarest inside a cell comes first.
-_SEPARATORS = "\t;,|"
-_BLOCK_CHARACTERS = 2**22
-_CODED = pa.dictionary(pa.int32(), pa.string())
 # Database shells draw a rule under the header and count the rows, and DOS ends a file with a mark.
 _DECORATION = re.compile(r"[-+=|,;\s]*--[-+=|,;\s]*|\(\d+ rows?( affected)?\)|\x1a")
+_QUOTED = {"double": r'"[^"]*(?:""[^"]*)*"', "backslash": r'"[^"\\]*(?:\\[\s\S][^"\\]*)*"'}
+_QUOTING_ADVICE = (
+    "Correct it, or give quoting (--quoting): 'double', 'backslash', or 'none' if quotes are text."
+)
 
 
 @dataclass(frozen=True)
-class DelimitedFile:
-    """A table in a text file.
+class Layout:
+    """How a text file holds a table.
 
     Attributes
     ----------
-    header, lines_above
-        The columns' names, and the number of lines above the first row of data.
-    pads_quotes
-        Whether spaces come between a separator and a quoted cell.
+    preamble, header_line
+        All the text above the first row of data, and the part of it that names the columns.
+    is_sure
+        Whether quotes surely enclose cells, so that one may hold lines that look like rows.
     """
 
-    file: File
-    encoding: str
     separator: str
+    quoting: str
     header: list[str]
-    lines_above: int
-    pads_quotes: bool
+    preamble: str
+    header_line: str
+    selected: dict[int, str]
+    is_sure: bool
 
     @classmethod
-    def inspect(cls, file: File, options: ReadOptions) -> "DelimitedFile":
-        """Find how a file is laid out, from its first lines."""
-        text, encoding = read_head(file, options.encoding)
+    def of(cls, text: str, name: str, selection: Selection, options: ReadOptions) -> Self:
+        """Settle the layout of the file that begins with `text`."""
+        if text.count("\0") > 8:
+            raise ValueError(f"{name} is not text. Give it its format's suffix, such as .parquet or .gz.")
+        lines = list(islice(io.StringIO(text, newline=""), ROWS_SEARCHED))
         stated = re.match(r'"?sep=(.)"?\s', text)
-        separator = options.separator or (stated[1] if stated else None)
-        separator = separator or max(_SEPARATORS, key=lambda mark: _evenness(_first_rows(text, mark)))
-        rows = _first_rows(text, separator)
-        if not rows:
-            raise ValueError(f"{file.name} is empty.")
-        position = header_row([cells for _, cells in rows], options.columns)
-        (lines_above, header), *below = rows[position:]
+        # Where several split the rows equally well, the one that is rarest inside a cell comes first.
+        marks = options.separator or (stated[1] if stated else "\t;,|")
+        separator = max(marks, key=lambda mark: _evenness(_first_rows(lines, mark, options.quoting)))
+        escapes = '\\"' in text and _whole(text, separator, "backslash") > _whole(text, separator, "double")
+        quoting = options.quoting or ("backslash" if escapes else "double")
+        if not (rows := _first_rows(lines, separator, quoting)):
+            raise ValueError(f"{name} is empty.")
+        (above, header), *below = rows[selection.header_row([cells for _, cells in rows]) :]
+        header, header_line = [cell.strip() for cell in header], lines[above - 1].rstrip("\r\n")
         rule = "".join(below[0][1]) if below else ""
-        if _DECORATION.fullmatch(rule) and len(rule) >= sum(len(name.strip()) for name in header):
-            (lines_above, _), *below = below
-        # Some programs end only the header with a separator, and some only the rows.
-        if (
-            len(widths := {len(cells) for _, cells in below}) == 1
-            and abs((width := widths.pop()) - len(header)) == 1
-        ):
-            longer = [header] if len(header) > width else [cells for _, cells in below]
-            if not any(cells[-1].strip() for cells in longer):
-                header = [*header, ""][:width]
-        pads_quotes = bool(re.search(rf'{re.escape(separator)} +"', text)) and any(
-            cell.lstrip().startswith('"') and cell[0] == " "
-            for _, cells in _first_rows(text, separator, skips_spaces=False)
-            for cell in cells
+        if _DECORATION.fullmatch(rule) and len(rule) >= sum(map(len, header)):
+            (above, _), *below = below
+        # Some programs end only the header with a separator, or only the rows. R gives row names no header.
+        surplus = {len(cells) - len(header) for _, cells in below}
+        if surplus == {-1} and not header[-1]:
+            header = header[:-1]
+        elif surplus == {1} and not any(cells[-1].strip() for _, cells in below):
+            header = [*header, ""]
+        elif surplus == {1} and header_line.startswith('"') and all(row[0] == '"' for row in lines):
+            header = ["", *header]
+        mark = re.escape(separator)
+        needs_quotes = re.search(
+            rf'{mark}"[^"\r\n{mark}]+(""|{mark})([^"\r\n]|"")*"[{mark}\r\n]', "".join(lines)
         )
-        return cls(file, encoding, separator, [name.strip() for name in header], lines_above, pads_quotes)
+        selected, is_sure = selection.within(header, name), bool(options.quoting or needs_quotes)
+        return cls(separator, quoting, header, "".join(lines[:above]), header_line, selected, is_sure)
 
-    def batches(self, columns: Sequence[str], value: str | None) -> Iterator[pa.RecordBatch]:
-        """Yield the named columns, or else all. Those that hold labels are dictionary-encoded."""
-        everything = range(len(self.header))
-        kept = column_positions(self.header, columns, self.file.name) or everything
-        names = columns or self.header
-        types = {
-            str(position): _CODED if columns and name != value else pa.string()
-            for position, name in zip(kept, names, strict=True)
-        }
+    def chunks(self, blocks: Iterator[str], name: str) -> Iterator[Chunk]:
+        """Yield the rows of a file, given its text below the preamble."""
         # Arrow's own streaming reads ahead on threads, which hang or abort an exiting interpreter when the
-        # stream is Python's. So it is given one block at a time.
-        with self.file.open() as stream:
-            line, unfinished = self.lines_above + 1, ""
-            for block in chain(self._blocks(stream), ["\n"]):
-                text = self._unpadded(unfinished + block) if self.pads_quotes else unfinished + block
-                table, unfinished = self._parse(text, line, types)
-                lines = _line_breaks(text) - _line_breaks(unfinished)
-                if lines > len(table) and '"' in text:
-                    self._check_quotes(text, line)
-                yield from table.rename_columns(names).to_batches()
-                line += lines
-                if len(unfinished) > _BLOCK_CHARACTERS:
-                    break
+        # stream is Python's. So it is given whole rows, a block at a time.
+        line, row, unfinished = _line_breaks(self.preamble) + 1, 1, ""
+        for block in chain(blocks, ["\n"]):
+            text = unfinished + block
+            end = _whole(text, self.separator, self.quoting)
+            text, unfinished = text[:end], text[end:]
+            if text.strip() or (row == 1 and block == "\n"):
+                cells, headers = self._parse(text, f"{name}, line", line)
+                yield Chunk(name, range(row, row + len(cells)), cells, self.separator, headers)
+                row += len(cells)
+            line += _line_breaks(text)
+            if len(unfinished) > files.BLOCK_BYTES:
+                break
         if unfinished:
             raise ValueError(
-                f"{self.file.name}, line {line}, has a quote that is never closed, or a row of over "
-                f"{_BLOCK_CHARACTERS:,} characters: {unfinished[:60]!r}."
+                f"{name}, line {line}, has a quote that is never closed or ends within its cell, or over "
+                f"{files.BLOCK_BYTES:,} characters: {unfinished[:60]!r}. {_QUOTING_ADVICE}"
             )
 
-    def _blocks(self, stream: Any) -> Iterator[str]:
-        text = io.TextIOWrapper(stream, self.encoding, newline="")
-        try:
-            for _ in range(self.lines_above):
-                text.readline()
-            while block := text.read(_BLOCK_CHARACTERS):
-                yield block + text.read(block.endswith("\r"))
-        except UnicodeError:
-            raise ValueError(
-                f"{self.file.name} is not all {self.encoding} text. Give its encoding."
-            ) from None
+    def _parse(self, text: str, where: str, line: int) -> tuple[pa.Table, int]:
+        """Return the rows in text that begins on `line`, and the number of headers among them."""
 
-    def _unpadded(self, text: str) -> str:
-        mark = re.escape(self.separator)
-        return re.sub(rf'(?<![^{mark}\r\n]) *+("(?:[^"]++|"")*+"?)', r"\1", text)
+        def place(part: str) -> str:
+            found = re.search(rf"(?<![^\r\n]){re.escape(part)}[\r\n]", text)
+            return f"{where} {line + _line_breaks(text[: found.start() if found else 0])},"
 
-    def _check_quotes(self, text: str, line: int) -> None:
-        """Refuse a cell of several lines that goes on after its closing quote: it has swallowed rows."""
-        mark = re.escape(self.separator)
-        opening, rest = rf'"(?<![^{mark}\r\n]")', rf'(?:[^"]++|"")*+(?:" *+(?![^{mark}\r\n])|\Z)'
-        sound = re.match(rf'(?:[^"]++|{opening}(?:(?:[^"\r\n]++|"")*+"|{rest})|(?<=[^{mark}\r\n])")*+', text)
-        if sound and (start := sound.end()) < len(text):
-            raise ValueError(
-                f"{self.file.name}, line {line + _line_breaks(text[:start])}, has a quote that runs on into "
-                f"the rows below: {text[start : start + 60]!r}. Close it or take it out."
-            )
+        mark, headers, ragged = re.escape(self.separator), 0, []
+        if self.header_line in text and can_repeat(self.header):
+            text, headers = re.subn(rf"(?<![^\r\n]){re.escape(self.header_line)}(?=[\r\n])", "", text)
+        if self.quoting == "backslash" or (self.quoting == "double" and ' "' in text):
+            text = re.sub(rf"(?<![^{mark}\r\n]) *({_QUOTED[self.quoting]})", self._as_arrow_quotes, text)
 
-    def _parse(self, text: str, line: int, types: dict[str, Any]) -> tuple[pa.Table, str]:
-        """Return the whole rows in text that begins on `line`, and the unfinished row after them."""
-        # This makes the last row too wide, even if it stops inside quotes, so the parser hands it back.
-        ending = '\x1e"' + self.separator * len(self.header) + "\x1e"
-        ragged = []
+        if not text.strip():
+            return pa.table([pa.array([], "string")] * len(self.selected), [*self.selected.values()]), headers
 
         def on_ragged_row(row: Any) -> str:
             if row.text.replace(self.separator, "").strip() and not _DECORATION.fullmatch(row.text):
                 ragged.append(row)
-            return "error" if len(ragged) > 1 else "skip"
+            return "error" if ragged else "skip"
 
+        quote = self.quoting != "none" and '"'
+        parsing = pyarrow.csv.ParseOptions(
+            delimiter=self.separator, quote_char=quote, newlines_in_values=True
+        )
+        parsing.invalid_row_handler = on_ragged_row
         content = pa.BufferOutputStream()
-        content.write((text + ending).encode())
-        names = list(map(str, range(len(self.header))))
-        with suppress(pa.ArrowInvalid):
-            table = pyarrow.csv.read_csv(
-                pa.BufferReader(content.getvalue()),
-                pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=2**30),
-                pyarrow.csv.ParseOptions(
-                    delimiter=self.separator, newlines_in_values=True, invalid_row_handler=on_ragged_row
-                ),
-                pyarrow.csv.ConvertOptions(column_types=types, include_columns=list(types)),
-            )
-            return table, ragged[0].text.removesuffix(ending)
-        raise ValueError(self._ragged_message(ragged[0], text, line))
+        content.write(text.encode())
+        try:
+            cells = pyarrow.csv.read_csv(content.getvalue(), self._arrow[0], parsing, self._arrow[1])
+        except pa.ArrowInvalid:
+            raise ValueError(
+                f"{place(ragged[0].text)} has {ragged[0].actual_columns} fields under a header of "
+                f"{len(self.header)}: {ragged[0].text[:100]!r}. Correct the row, and put in quotes any cell "
+                f"that holds {self.separator!r}."
+            ) from None
+        if not self.is_sure and '"' in text and _line_breaks(text) > len(cells):
+            for whole_row in re.findall(_row(self.separator, "double"), text):
+                lines = [*filter(None, re.split("[\r\n]", whole_row))]
+                if lines[1:] and {part.count(self.separator) + 1 for part in lines} == {len(self.header)}:
+                    raise ValueError(
+                        f"{place(lines[0])} has a quote that runs on into what look like rows: "
+                        f"{whole_row[:60]!r}. {_QUOTING_ADVICE}"
+                    )
+        return cells.rename_columns(list(self.selected.values())), headers
 
-    def _ragged_message(self, row: Any, text: str, line: int) -> str:
-        found = re.search(
-            rf"(?<![^\r\n]){re.escape(row.text[:1000])}" + "[\r\n]" * (len(row.text) < 1000), text
-        )
-        return (
-            f"{self.file.name}, line {line + _line_breaks(text[: found.start() if found else 0])}, has "
-            f"{row.actual_columns} fields under a header of {row.expected_columns}: {row.text[:100]!r}. "
-            f"Correct the row, and put in quotes any cell that holds {self.separator!r}."
-        )
+    def _as_arrow_quotes(self, cell: re.Match[str]) -> str:
+        if self.quoting == "double" or "\\" not in cell[1]:
+            return cell[1]
+        return '"' + re.sub(r'\\(["\\])', r"\1", cell[1][1:-1]).replace('"', '""') + '"'
+
+    @cached_property
+    def _arrow(self) -> tuple[Any, Any]:
+        names, kept = list(map(str, range(len(self.header)))), list(map(str, self.selected))
+        reading = pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=2**30)
+        types = dict.fromkeys(kept, pa.string())
+        return reading, pyarrow.csv.ConvertOptions(column_types=types, include_columns=kept, check_utf8=False)
+
+
+def _row(separator: str, quoting: str) -> str:
+    """Return a pattern for a row in which every quote that opens a cell also closes it."""
+    mark = rf"\x{ord(separator):02x}"
+    spaces = " *" * (separator != " ")
+    cell = rf'{spaces}(?:{_QUOTED[quoting]}{spaces}|[^" {mark}\r\n][^{mark}\r\n]*)?'
+    return rf"{cell}(?:{mark}{cell})*[\r\n]"
+
+
+def _whole(text: str, separator: str, quoting: str) -> int:
+    """Return the length of the whole, well-quoted rows with which a text begins."""
+    end = max(text.rfind("\n"), text.rfind("\r", 0, -1)) + 1
+    if quoting == "none" or '"' not in text:
+        return end
+    rows = f"(?:{_row(separator, quoting)})*"
+    # Arrow's automaton is far quicker than Python's, but cannot say where the match ends.
+    if pc.match_substring_regex(pa.scalar(text[:end]), f"^{rows}$").as_py():
+        return end
+    return re.compile(f"{rows}+").match(text, 0, end).end()  # type: ignore[union-attr]
 
 
 def _line_breaks(text: str) -> int:
     return text.count("\n") or text.count("\r")
 
 
-def _first_rows(text: str, separator: str, *, skips_spaces: bool = True) -> list[tuple[int, list[str]]]:
-    """Return the first rows that hold anything, each after the number of its last line."""
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=skips_spaces)
-    rows = []
+def _first_rows(lines: list[str], separator: str, quoting: str | None) -> list[tuple[int, list[str]]]:
+    """Return the rows that hold anything, each after the number of its last line."""
+    quotes: Any = csv.QUOTE_NONE if quoting == "none" else csv.QUOTE_MINIMAL
+    escape = "\\" if quoting == "backslash" else None
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, quoting=quotes, escapechar=escape)
+    rows: list[tuple[int, list[str]]] = []
     with suppress(csv.Error):  # An overlong cell ends the sample. The parser proper judges it.
-        for cells in islice(reader, ROWS_SEARCHED):
-            if any(map(str.strip, cells)):
-                rows.append((reader.line_num, cells))
+        rows.extend((reader.line_num, cells) for cells in reader if any(map(str.strip, cells)))
     return rows
 
 

@@ -1,81 +1,165 @@
-"""A file to read, wherever it lies and however it is compressed."""
+"""The files that a path, a glob or a folder stands for, and their content, however it is compressed."""
 
-import io
+import codecs
+import json
+import logging
 import lzma
+import re
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from os import PathLike
-from pathlib import Path, PurePath
-from typing import Any, Self
+from itertools import chain
+from os.path import splitext
+from typing import Any
+from urllib.parse import unquote
 
 import pyarrow as pa
 
+from swiftdask.io.locations import Entry, Location, Url, is_remote, locate
+
+logger = logging.getLogger(__name__)
+
+PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
+TEXT_SUFFIXES = (".csv", ".tsv", ".tab")
+BLOCK_BYTES = 2**22
+
 _ARROW_CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
-_COMPRESSIONS = {*_ARROW_CODECS, ".xz", ".zip"}
 _DAMAGE = (OSError, EOFError, lzma.LZMAError, zipfile.BadZipFile, zlib.error, pa.ArrowException)
+# What Excel writes on Western systems. A few short labels cannot tell other code pages from these.
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
+_BLOCKS_SEARCHED = 16
 
 
 @dataclass(frozen=True)
 class File:
-    """A file that can be read any number of times. It is small when pickled.
+    """A file as it was listed. It is small when pickled, and can be read any number of times.
 
-    Attributes
-    ----------
-    name
-        Its path or URL.
-    size
-        Its length in bytes, as stored.
-    opener
-        Returns a seekable binary stream, given the name.
+    `root` is the folder that the user named, or in which the glob begins.
     """
 
-    name: str
-    size: int
-    opener: Callable[[str], Any] = pa.OSFile
-
-    @classmethod
-    def local(cls, path: str | PathLike[str]) -> Self:
-        """Return the file at a path."""
-        found = Path(path).expanduser()
-        if not found.is_file():
-            fault = "is not a regular file" if found.exists() else "does not exist"
-            raise ValueError(f"{path} {fault}. Give the path of a saved file.")
-        return cls(str(found), found.stat().st_size)
+    entry: Entry
+    root: str = ""
 
     @property
-    def is_compressed(self) -> bool:
-        """Whether the name ends in a compression's suffix."""
-        return PurePath(self.name.lower()).suffix in _COMPRESSIONS
+    def url(self) -> str:
+        """Its absolute path, or its URL."""
+        return self.entry.location.url
 
     @property
     def suffix(self) -> str:
         """The suffix that tells the format: ``.csv`` for ``events.CSV.gz``."""
-        path = PurePath(self.name.lower())
-        return PurePath(path.stem).suffix if self.is_compressed else path.suffix
+        stem, suffix = splitext(self.url.lower())  # noqa: PTH122
+        return splitext(stem)[1] if suffix in (*_ARROW_CODECS, ".xz", ".zip") else suffix  # noqa: PTH122
+
+    def is_parquet(self) -> bool:
+        """Say whether it is a Parquet file. Hive and Athena give theirs no suffix."""
+        if self.suffix in PARQUET_SUFFIXES + TEXT_SUFFIXES or not self.entry.size:
+            return self.suffix in PARQUET_SUFFIXES
+        return self.entry.location.read((0, 4)) == b"PAR1"
 
     @contextmanager
-    def open(self) -> Iterator[Any]:
+    def open(self, *, as_stored: bool = False) -> Iterator[Any]:
         """Yield a binary stream of the uncompressed content. Damage met while reading is a ValueError."""
-        compression = PurePath(self.name.lower()).suffix
+        packing = "" if as_stored else "." + self.url.lower().rpartition(".")[2]
         try:
             with ExitStack() as stack:
-                stream = stack.enter_context(self.opener(self.name))
-                if compression in _ARROW_CODECS:
-                    stream = pa.CompressedInputStream(stream, _ARROW_CODECS[compression])
-                elif compression == ".xz":
+                stored = self.entry.location.open(self.entry) if is_remote(self.url) else pa.OSFile(self.url)
+                stream: Any = stack.enter_context(stored)
+                if packing in _ARROW_CODECS:
+                    stream = pa.CompressedInputStream(stream, _ARROW_CODECS[packing])
+                elif packing == ".xz":
                     stream = stack.enter_context(lzma.open(stream))
-                elif compression == ".zip":
-                    stream = stack.enter_context(self._only_member(zipfile.ZipFile(stream)))
+                elif packing == ".zip":
+                    archive = zipfile.ZipFile(stream)
+                    names = [name for name in archive.namelist() if not re.search("/$|__MACOSX", name)]
+                    if len(names) != 1:
+                        raise ValueError(f"{self.url} holds {len(names)} files, not one. Unpack it first.")
+                    stream = stack.enter_context(archive.open(names[0]))
                 yield stream
         except _DAMAGE as error:
-            raise ValueError(f"Cannot read {self.name}: {error}") from error
+            raise ValueError(f"Cannot read {self.url}: {error}") from error
 
-    def _only_member(self, archive: zipfile.ZipFile) -> io.BufferedIOBase:
-        names = [name for name in archive.namelist() if not name.endswith("/") and "__MACOSX" not in name]
-        if len(names) != 1:
-            raise ValueError(f"{self.name} holds {len(names)} files, not one. Unpack it first.")
-        member: Any = archive.open(names[0])
-        return member  # type: ignore[no-any-return]
+    def text(self, encoding: str | None) -> Iterator[str]:
+        """Yield the content as text, in blocks that end anywhere. Its beginning tells the encoding."""
+        import chardet
+
+        with self.open() as stream:
+            blocks = iter(lambda: stream.read(BLOCK_BYTES), b"")
+            head = [
+                block for _, block in zip(range(0 if encoding else _BLOCKS_SEARCHED), blocks, strict=False)
+            ]
+            if encoding is None:
+                sample = b"".join(head)
+                found = chardet.detect(
+                    sample, max_bytes=len(sample) + 1, include_encodings=_ENCODINGS, compat_names=False
+                )
+                encoding = (found["encoding"] or "ascii").replace("ascii", "utf-8")
+                if encoding == "cp1252":
+                    advice = "If labels look wrong, give encoding (--encoding)."
+                    logger.warning("%s is not UTF-8, so it is read as cp1252. %s", self.url, advice)
+            try:
+                for block in codecs.iterdecode(chain(head, blocks), encoding):
+                    yield block.replace("\ufeff", "")
+            except LookupError:
+                raise ValueError(f"There is no encoding {encoding!r}. Give one such as cp1251.") from None
+            except UnicodeError:
+                raise ValueError(
+                    f"{self.url} is not text in {encoding}. Give its encoding (--encoding), or else give it "
+                    "its format's suffix, such as .xlsx or .gz."
+                ) from None
+
+
+def find_files(source: Url | Sequence[Url]) -> list[File]:
+    """Return the files that paths, URLs, globs and folders of Parquet files stand for, each once."""
+    patterns: Any = source if isinstance(source, list | tuple) else [source]
+    return list({file.url: file for pattern in patterns for file in _matches(locate(pattern))}.values())
+
+
+def _matches(location: Location) -> list[File]:
+    entries = location.entries()
+    if [entry.location for entry in entries] == [location]:
+        return [File(entries[0], location.url.rpartition("/")[0])]
+    is_folder = not entries and bool(location.names())
+    root = location.url if is_folder else re.split(r"[*?[]", location.url)[0].rpartition("/")[0]
+    # Spark and Hive hide their markers and unfinished parts, and Excel its locks, under such names.
+    marks = [mark for mark in (".", "_", "~$") if f"/{mark}" not in location.url[len(root) :]]
+    hidden = re.compile(f"/({'|'.join(map(re.escape, marks))})[^/=]*(/|$)")
+    entries = location.files() if is_folder else entries
+    files = [File(entry, root) for entry in entries if not hidden.search(entry.location.url, len(root))]
+    files = [file for file in files if file.entry.size or file.suffix in PARQUET_SUFFIXES]
+    if is_folder:
+        files, others = ([file for file in files if file.is_parquet() == wanted] for wanted in (True, False))
+        if not files:
+            raise ValueError(f"{location} is a folder. Name its tables, as in '{location}/*.csv'.")
+        if others:
+            logger.warning("Skipped %d files that are not Parquet, such as %s.", len(others), others[0].url)
+    if not files:
+        fault = "matches no file" if re.search(r"[*?[]", location.url) else "is not a file that exists"
+        raise ValueError(f"{location} {fault}. Check the path.")
+    return _live(files, locate(re.sub(r"(/[^/=]+=[^/]*)+$", "", root) or "/"))
+
+
+def _live(files: list[File], table: Location) -> list[File]:
+    """Leave out the files that a Delta table has replaced. Refuse a table whose log cannot be followed."""
+    names = table.names()
+    if "_delta_log" in names:
+        commits = [name for name in (table / "_delta_log").names() if re.fullmatch(r"\d+\.json", name)]
+        log = b"\n".join((table / "_delta_log" / name).read() for name in commits)
+        is_whole = commits and commits[-1] == f"{len(commits) - 1:020}.json"
+        if is_whole and not re.search(rb'"deletionVector": ?\{|columnMapping\.physicalName', log):
+            is_live = {
+                f"{table}/{unquote(action[kind]['path'])}": kind == "add"
+                for action in map(json.loads, filter(None, log.splitlines()))
+                for kind in ("remove", "add")
+                if action.get(kind)
+            }
+            if live := [file for file in files if is_live.get(file.url)]:
+                return live
+    elif ".hoodie" not in names and not (table / "metadata/*.metadata.json").entries():
+        return files
+    raise ValueError(
+        f"{table} is a Delta, Hudi or Iceberg table whose live rows its files alone do not show. "
+        "Read it with that format's own library, and give the DataFrame."
+    )

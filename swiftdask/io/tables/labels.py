@@ -1,167 +1,276 @@
-"""A column's distinct labels, and their order in a mode."""
+"""A column as codes and distinct labels, the type that all its parts share, and the order of a mode."""
 
 import logging
-import re
+import unicodedata
 from collections.abc import Sequence
-from contextlib import suppress
-from itertools import product
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from swiftdask.io.tables.dates import MONTHS, WEEKDAYS, all_bins, binned, date_readings, to_dates
-from swiftdask.io.tables.options import Mode, ReadOptions
-from swiftdask.native.arrays import Array, Indices
-from swiftdask.tensor.labels import comparable, locate, locate_exactly
+from swiftdask.io.tables import dates
+from swiftdask.io.tables.options import ReadOptions
+from swiftdask.native.arrays import Array, Floats, Indices
+from swiftdask.tensor.labels import as_text, listing, locate_exactly
 
 logger = logging.getLogger(__name__)
 
 _NUMBER = r"[+-]?([0-9]+([.,][0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]{1,2})?"
 _BAND = r"[0-9]{1,3} ?[-–] ?[0-9]{1,3}|[0-9]{1,3}\+|[<>]=? ?[0-9]{1,3}"
-_NAMED_CYCLES = [
-    {spelling.lower(): place for place, name in enumerate(names) for spelling in (name, name[:3])}
-    for names in (WEEKDAYS, MONTHS)
-]
+_NAMED_CYCLES = {
+    kind: {spelling.lower(): place for place, name in enumerate(names) for spelling in (name, name[:3])}
+    for kind, names in [("weekdays", dates.WEEKDAYS), ("months", dates.MONTHS)]
+}
 
 
-def encode(column: pd.Series, mode: Mode, date_format: str | None) -> tuple[Indices, pd.Index]:
-    """Return each row's position among the column's distinct labels, or -1 if it is empty, and the labels."""
-    name = f"{column.attrs.get('source', 'The DataFrame')}, column {mode.column!r},"
-    try:
-        codes, found = _factorized(column)
-    except (TypeError, NotImplementedError):
-        raise ValueError(f"{name} holds lists or records. Give each label a row of its own.") from None
-    labels = _plain(found, is_binned=bool(mode.date_bin))
-    empty = np.asarray(labels.isna())
-    if labels.dtype in ("str", "category"):
-        empty = empty | (labels.astype("str").str.strip() == "")
-    if not (mode.date_bin or empty.any() or found.dtype == object):
-        return codes.astype(np.int32), labels
-    labels, merged = labels[~empty], np.full(len(labels) + 1, -1, dtype=np.int32)
-    if mode.date_bin:
-        labels = binned(to_dates(labels, name, mode.date_bin, date_format), mode.date_bin)
-    merged[np.flatnonzero(~empty)], labels = pd.factorize(labels)
-    return merged[codes], labels
+@dataclass(frozen=True)
+class Coded:
+    """A column: its distinct cells in no order, and each row's position among them, or -1 if it is empty."""
 
+    codes: Indices
+    labels: pd.Index
 
-def _factorized(column: pd.Series) -> tuple[Array, pd.Index]:
-    if isinstance(column.dtype, pd.ArrowDtype) and pa.types.is_dictionary(column.dtype.pyarrow_dtype):
-        # pandas would encode the labels once more, through Python objects.
-        coded = pa.chunked_array(pa.array(column.array)).combine_chunks()
-        return coded.indices.fill_null(-1).to_numpy(), pd.Index(
-            pd.arrays.ArrowExtensionArray(coded.dictionary)
+    @classmethod
+    def of(cls, cells: pa.ChunkedArray, *, is_text: bool, is_value: bool = False) -> "Coded":
+        """Code Arrow's cells, with labels of pandas' default types. Those of a text file are tidied."""
+        if isinstance(cells.type, pa.BaseExtensionType):
+            codes, found = pd.factorize(cells.to_pandas())
+            return cls(
+                codes.astype(np.int32), found if found.dtype.name[:6] == "period" else found.astype("str")
+            )
+        coded = (
+            cells.dictionary_encode().combine_chunks()
+            if len(cells)
+            else pa.nulls(0, cells.type).dictionary_encode()
         )
-    return pd.factorize(column)
+        distinct = _tidied(coded.dictionary) if is_text else coded.dictionary
+        if is_value:
+            is_number = pa.types.is_decimal(distinct.type) or _series(distinct[:0]).dtype.kind in "biuf"
+            labels = pd.Index(_series(distinct).astype(np.float64 if is_number else "str"))
+        elif coded.type.ordered:
+            labels = pd.CategoricalIndex(levels := pd.Index(_series(distinct)), levels, ordered=True)
+        else:
+            labels = _plain(distinct)
+        column = cls(coded.indices.cast(pa.int32()).fill_null(-1).to_numpy(), labels)
+        is_blank = labels.str.strip() == "" if labels.dtype == "str" else np.asarray(labels.isna())
+        if is_blank.any() or (is_text and not distinct.equals(coded.dictionary)):
+            column = column.relabelled(labels.where(~is_blank))
+        return column.take(slice(None)) if pa.types.is_dictionary(cells.type) else column
 
+    @classmethod
+    def joined(cls, parts: Sequence["Coded"]) -> "Coded":
+        """Put columns end to end. Their labels have one type."""
+        parts = [part for part in parts if len(part.codes)] or parts[:1]
+        if len(parts) == 1:
+            return parts[0]
+        starts = np.cumsum([0, *(len(part.labels) for part in parts)])
+        codes = [
+            part.by_row(np.arange(*starts[at : at + 2], dtype=np.int32), -1) for at, part in enumerate(parts)
+        ]
+        labels = parts[0].labels.append([part.labels for part in parts[1:] if len(part.labels)])
+        return cls(np.concatenate(codes), labels).relabelled(labels)
 
-def _plain(labels: pd.Index, *, is_binned: bool) -> pd.Index:
-    """Return labels as text, numbers or dates in pandas' default types, which every store can hold."""
-    if isinstance(labels.dtype, pd.ArrowDtype):
-        labels = pd.Index(pa.array(labels.array).to_pandas(date_as_object=False))
-    if isinstance(labels, pd.CategoricalIndex):
-        if labels.ordered and not is_binned:
-            return labels
-        labels = labels.categories.take(labels.codes)
-    if (
-        labels.dtype.kind == "f" and getattr(labels.dtype, "itemsize", 8) < 8
-    ):  # As float64, 0.1 would be 0.10000000149.
-        return pd.Index(labels.to_numpy(np.float32).astype(str).astype(np.float64))
-    if isinstance(labels, pd.PeriodIndex) and is_binned:
-        labels = labels.to_timestamp()
-    if labels.dtype.kind == "m":
-        return labels
-    if labels.inferred_type == "bytes":
-        raw: Array = np.asarray(labels)
-        texts: list[str] = [label and label.decode(errors="backslashreplace") for label in raw]
-        return pd.Index(texts)
-    if labels.dtype.kind in "iufb":
-        kind = labels.dtype.kind
-        narrow = kind == "i" or (kind == "u" and labels.to_numpy().max(initial=0) < 2**63)
-        return pd.Index(labels.to_numpy(np.int64 if narrow else getattr(labels.dtype, "numpy_dtype", None)))
-    if labels.dtype.kind == "M" or labels.inferred_type in ("date", "datetime"):
-        with suppress(ValueError):  # Times in several zones, or in nanoseconds, stay apart as text.
-            times = pd.DatetimeIndex(labels)
-            if is_binned or not (times.nanosecond > 0).any():
-                return times.as_unit("us")
-    if labels.dtype == object and labels.inferred_type in ("integer", "floating", "boolean"):
-        inferred = labels.infer_objects()
-        return inferred if inferred.dtype != object else labels.astype("str")
-    return labels.astype("str")
+    def by_row(self, by_label: Any, empty: Any) -> Array:
+        """Return for each row what is given for its label."""
+        array = np.asarray(by_label)
+        rows: Array = np.append(array, np.array(empty, array.dtype))[self.codes]
+        return rows
+
+    def relabelled(self, labels: pd.Index) -> "Coded":
+        """Replace the labels. Those that become equal merge, and those that become NaN are empty."""
+        merged, distinct = pd.factorize(labels)
+        return Coded(self.by_row(merged.astype(np.int32), -1), distinct)
+
+    def take(self, rows: Any) -> "Coded":
+        """Select rows, and keep only their labels."""
+        taken = replace(self, codes=self.codes[rows])
+        is_used = np.zeros(len(self.labels) + 1, dtype=bool)
+        is_used[taken.codes] = True
+        if is_used[:-1].all():
+            return taken
+        return Coded(taken.by_row(np.cumsum(is_used[:-1], dtype=np.int32) - 1, -1), self.labels[is_used[:-1]])
+
+    def positions(self, labels: pd.Index) -> Indices:
+        """Return the position of each row's label among other labels, or else -1."""
+        if len(labels) <= len(self.labels) or isinstance(labels, pd.RangeIndex):
+            return self.by_row(locate_exactly(self.labels, labels), -1)
+        found = np.full(len(self.labels) + 1, -1, np.int32)  # The shorter side is the one to hash.
+        found[locate_exactly(labels, self.labels)] = np.arange(len(labels))
+        return self.by_row(found[:-1], -1)
+
+    def counts(self, weights: Array | None = None) -> pd.Series:
+        """Return the number of rows of each label, in a column with no empty cell."""
+        return pd.Series(np.bincount(self.codes, weights, len(self.labels)), self.labels)
 
 
 def added_counts(counts: Sequence[pd.Series]) -> pd.Series:
-    """Return the number of rows of each label, given those in several parts of a table."""
-    counts = [part for part in counts if len(part)] or [pd.Series([], pd.Index([], dtype="str"), np.int64)]
-    if len(counts) == 1:
-        return counts[0]
-    _check_spelling([part.index for part in counts])
-    first, *others = comparable([part.index for part in counts])
-    stacked = pd.Series(np.concatenate(counts), first.append(others))
-    return stacked.groupby(level=0, sort=False, observed=True).sum()
+    """Add up the counts of labels in several parts of a table."""
+    whole = Coded.joined([Coded(np.arange(len(part), dtype=np.int32), part.index) for part in counts])
+    return whole.counts(np.concatenate(counts))
 
 
-def _check_spelling(parts: Sequence[pd.Index]) -> None:
-    """Refuse floats and dates that other parts spell in another way: as text, each would be two labels."""
-    texts = [part for part in parts if part.dtype == "str"]
-    for typed, text in product([part for part in parts if part.dtype.kind in "fM"], texts):
-        found = locate(text, typed)
-        if (differs := found != locate_exactly(text, typed)).any():
-            raise ValueError(
-                f"One table has the text {text[differs][0]!r}, where another has the number or date "
-                f"{typed[found[differs][0]]}. Save them in one format, or bin the dates."
-            )
+def text_cells(cells: pa.ChunkedArray, *, is_text: bool) -> pd.Series:
+    """Return any cells as text, and the empty ones as ``""``."""
+    if is_text or pa.types.is_integer(cells.type):  # With gaps, pandas would make floats of integers.
+        cells = _tidied(cells.cast(pa.string()).combine_chunks())
+    return _series(cells).astype("str").fillna("")
 
 
-def mode_labels(mode: Mode, counts: Sequence[pd.Series], options: ReadOptions) -> pd.Index:
-    """Return a mode's labels in order, given the number of rows of each label in each part of the table."""
-    total = added_counts(counts)
-    if mode.date_bin:
-        return all_bins(total.index, mode).rename(mode.name)
-    least = options.least_rows()[mode]
-    if (rare := total < least).any():
-        message = "Left out %s labels of %s that are in fewer than %d rows each, and %s rows in all."
-        logger.info(message, f"{rare.sum():,}", mode.name, least, f"{total[rare].sum():,}")
-    return natural_order(total.index[~rare], options.date_format).rename(mode.name)
+def _series(cells: pa.Array) -> pd.Series:
+    series: pd.Series = cells.to_pandas(date_as_object=False)
+    return series
 
 
-def natural_order(labels: pd.Index, date_format: str | None = None) -> pd.Index:
+def _tidied(cells: pa.Array) -> pa.Array:
+    """Remove what a spreadsheet hides: odd spaces, accents' coding, and the ``="007"`` that guards zeros."""
+    if not pc.all(pc.string_is_ascii(cells), min_count=0).as_py():
+        cells = pa.array([unicodedata.normalize("NFC", cell) for cell in cells.to_pylist()], cells.type)
+        cells = pc.replace_substring_regex(pc.replace_substring(cells, "\u00a0", " "), "[\u200b\ufeff]", "")
+    if pc.any(pc.starts_with(cells, '="'), min_count=0).as_py():
+        cells = pc.replace_substring_regex(cells, '^="([^"]*)"$', r"\1")
+    return pc.utf8_trim_whitespace(cells)
+
+
+def _plain(cells: pa.Array) -> pd.Index:
+    labels = pd.Index(_series(cells))
+    kind = labels.dtype.kind
+    if kind in "iu":
+        return labels.astype(np.int64 if labels.to_numpy().max(initial=0) < 2**63 else np.uint64)
+    if kind == "f":
+        _refuse_inexact(labels)
+        # As float64, the float32 0.1 would be 0.10000000149.
+        return labels if labels.dtype == np.float64 else pd.Index(labels.to_numpy().astype(str).astype(float))
+    if isinstance(labels, pd.DatetimeIndex):
+        return labels if (labels.nanosecond > 0).any() else labels.as_unit("us")
+    if labels.inferred_type == "bytes":
+        return pd.Index([label.decode(errors="backslashreplace") for label in cells.to_pylist()])
+    if labels.inferred_type == "decimal":
+        return pd.Index([f"{label:f}" for label in cells.to_pylist()])
+    return labels if kind in "bm" or isinstance(labels, pd.PeriodIndex) else labels.astype("str")
+
+
+def _refuse_inexact(labels: pd.Index) -> None:
+    numbers = labels.to_numpy()
+    if (is_long := np.isfinite(numbers) & (np.spacing(np.abs(numbers)) > 1)).any():
+        raise ValueError(
+            f"The label {listing(labels[is_long][:1])} is a float with too few digits to tell such long "
+            "identifiers apart. Keep them as integers or text in every table, also where some are missing."
+        )
+
+
+def telling_labels(labels: pd.Index) -> pd.Index:
+    """Return a few of the labels, from which `common_type` learns as much as from all of them."""
+    return labels[[labels.argmin()]] if labels.dtype.kind == "i" and len(labels) else labels[:1]
+
+
+def common_type(parts: Sequence[pd.Index]) -> pd.Index:
+    """Return an empty index of a type that holds the labels of every part exactly, as text always does."""
+    parts = [part for part in parts if len(part)]
+    types: list[Any] = list(dict.fromkeys(part.dtype for part in parts))
+    kinds = {dtype.kind for dtype in types}
+    if len(types) == 1:
+        return parts[0][:0]
+    if kinds == {"i", "u"} and all(part[0] >= 0 for part in parts):
+        return pd.Index([], np.uint64)
+    if (kinds <= set("iuf") and "f" in kinds) or kinds in ({"M"}, {"m"}):
+        if all(isinstance(dtype, np.dtype) for dtype in types):
+            return pd.Index([], np.result_type(*types))
+    elif types and all(isinstance(dtype, pd.CategoricalDtype) for dtype in types):
+        levels = max((dtype.categories for dtype in types), key=len)
+        if all(levels[levels.isin(dtype.categories)].equals(dtype.categories) for dtype in types):
+            return pd.CategoricalIndex([], levels, ordered=True)
+    return pd.Index([], dtype="str")
+
+
+def refuse_respelling(texts: pd.Index, typed: pd.Index) -> None:
+    """Refuse text that spells another table's floats or dates in its own way: each would be two labels."""
+    is_dated = typed.dtype.kind == "M"
+    values = dates.to_dates(texts, None, ReadOptions(first_year=1969)) if is_dated else sort_keys(texts, "")
+    if (
+        differs := pd.notna(values) & (_as_text(pd.Index(values)) != texts) & texts.str.contains(r"\D")
+    ).any():
+        raise ValueError(
+            f"One table has the text {listing(texts[differs][:1])}, where another has numbers or dates such "
+            f"as {listing(typed)}. Save them in one format, or bin the dates."
+        )
+
+
+def cast(column: Coded, like: pd.Index) -> Coded:
+    """Return a column with the type of label that `common_type` has settled."""
+    if column.labels.dtype == like.dtype:
+        return column
+    labels = _as_text(column.labels) if like.dtype == "str" else column.labels.astype(like.dtype)
+    if labels.dtype.kind == "f":
+        _refuse_inexact(labels)
+    return replace(column, labels=labels)
+
+
+def _as_text(labels: pd.Index) -> pd.Index:
+    # pandas leaves out midnight only if every label has it.
+    texts = as_text(labels)
+    return texts.str.replace(r"( 00:00:00)?(\.0+)?$", "", regex=True) if labels.dtype.kind == "M" else texts
+
+
+def spelling(labels: pd.Index, date_format: str | None) -> str:
+    """Return what a mode's text spells, for `sort_keys`: a kind, a date format, or ``""`` for numbers."""
+    if labels.dtype != "str" or labels.empty or labels.str.fullmatch(_NUMBER).any():
+        return ""
+    if labels.str.fullmatch(_BAND).all():
+        return "bands"
+    for kind, places in _NAMED_CYCLES.items():
+        if len(labels) <= len(places) and all(text.lower() in places for text in labels):
+            return kind
+    if date_format and dates.to_dates(labels, date_format, ReadOptions(first_year=1969)).notna().any():
+        return date_format
+    readings = dates.day_formats(days := dates.telling_days(labels).sort_values())
+    if len({tuple(reading.argsort()) for reading in readings.values()}) > 1:
+        advice = "If that is wrong, give date_format (--date-format)."
+        logger.warning("Dates such as %r are sorted as day, then month. %s", days[0], advice)
+    return next(iter(readings), "times" if labels.str.fullmatch(f"{dates.ISO}|{dates.CLOCK}").any() else "")
+
+
+def sort_keys(labels: pd.Index, spelt: str) -> Floats:
+    """Return a number that rises with each label, or NaN for plain text, which sorts last by code point."""
+    if isinstance(labels, pd.CategoricalIndex):
+        return labels.codes.astype(np.float64)
+    if labels.dtype != "str":
+        return np.asarray(getattr(labels, "asi8", labels), np.float64)
+    if spelt == "bands":
+        starts = labels.str.extract(r"([0-9]+)", expand=False).astype(np.float64)
+        return np.asarray(starts - labels.str.startswith("<"))
+    if spelt in _NAMED_CYCLES:
+        return labels.str.lower().map(_NAMED_CYCLES[spelt]).to_numpy(np.float64)
+    if spelt:
+        times = dates.to_dates(
+            labels, spelt.replace("times", "") or None, ReadOptions(first_year=1969), or_times=True
+        )
+        return np.where(times.isna(), np.nan, times.asi8)
+    numbers, is_number = np.full(len(labels), np.nan), labels.str.fullmatch(_NUMBER)
+    numbers[is_number] = pa.array(labels[is_number].str.replace(",", ".").array).cast(pa.float64())
+    return numbers
+
+
+def natural_order(labels: pd.Index, spelt: str) -> pd.Index:
     """Sort labels. Text that spells numbers or dates sorts as they do, ahead of other text.
 
-    >>> natural_order(pd.Index(["NA", "10", "9", "250.00", "007", "250.0"])).tolist()
+    Examples
+    --------
+    >>> natural_order(pd.Index(["NA", "10", "9", "250.00", "007", "250.0"]), "").tolist()
     ['007', '9', '10', '250.0', '250.00', 'NA']
     """
     labels = labels.sort_values()
-    if labels.dtype != "str" or labels.empty:
-        return labels
-    return labels.take(np.argsort(_sort_keys(labels, date_format), kind="stable"))
+    return (
+        labels.take(np.argsort(sort_keys(labels, spelt), kind="stable")) if labels.dtype == "str" else labels
+    )
 
 
-def _sort_keys(texts: pd.Index, date_format: str | None) -> Array:
-    """Return what sorted text stands for, with NaN or NaT, which sort last, where it is only text."""
-    is_number = texts.str.fullmatch(_NUMBER)
-    if is_number.any():
-        numbers = np.full(len(texts), np.nan)
-        numbers[is_number] = pa.array(texts[is_number].str.replace(",", ".").array).cast(pa.float64())
-        return numbers
-    if re.fullmatch(_BAND, texts[0]) and texts.str.fullmatch(_BAND).all():
-        starts = texts.str.extract(r"([0-9]+)", expand=False).astype(np.float64)
-        return np.asarray(starts - texts.str.startswith("<"))
-    for places in _NAMED_CYCLES:
-        if len(texts) <= len(places) and all(text.lower() in places for text in texts):
-            return np.array([places[text.lower()] for text in texts])
-    readings = {} if not date_format else date_readings(texts, date_format)
-    if all(dates.isna().all() for dates in readings.values()):
-        readings = date_readings(texts)
-    best = min(readings.values(), key=_failures, default=None)
-    if best is None:
-        return np.zeros(len(texts))
-    for dates in readings.values():
-        if _failures(dates) == _failures(best) and (dates.argsort() != best.argsort()).any():
-            message = "Dates such as %r are sorted as day, then month. If that is wrong, give date_format."
-            logger.warning(message, texts[0])
-    return best.to_numpy()
-
-
-def _failures(dates: pd.DatetimeIndex) -> int:
-    return int(np.count_nonzero(dates.isna()))
+def alike(labels: pd.Index) -> pd.Index:
+    """Return the first labels, if any, that differ only in case or as ``101`` and ``101.0`` do."""
+    if labels.dtype != "str":
+        return labels[:0]
+    folded = labels.str.lower().str.replace(r"^(\d+)\.0$", r"\1", regex=True)
+    repeats = np.flatnonzero(np.bincount(codes := pd.factorize(folded)[0]) > 1)
+    return labels[np.isin(codes, repeats[:1])]

@@ -1,6 +1,7 @@
 """Text as numbers, with a point or a comma for the decimals."""
 
 import unicodedata
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
@@ -9,96 +10,105 @@ import pyarrow.compute as pc
 
 from swiftdask.native.arrays import Array, Floats
 
+GAPS = ("", ".", "NA", "N/A", "#N/A", "NaN", "nan", "NULL", "null", "\\N")
+"""What SAS, R, spreadsheets and databases write where they have no value."""
+
 _SPACES = " \u00a0\u202f'’"
 _GROUPING = {".": "," + _SPACES, ",": "." + _SPACES}
 
 
-def to_numbers(column: pd.Series, decimal: str | None = None, *, allow_empty: bool = False) -> Floats:
-    """Return a column as finite numbers, or raise a ValueError that names the first cell that is not one.
+def telling_numbers(texts: pd.Index) -> pd.Index:
+    """Return a few of the texts, from which `settle_decimal` learns as much as from all of them."""
+    texts = texts[texts.str.contains("[.,．，]")]
+    point, comma = (~np.isnan(_parse(texts, mark, only_check=True)) for mark in ".,")
+    has_comma = texts.str.contains("[,，]")
+    kinds = [point & ~comma, comma & ~point, point & comma & has_comma, point & comma & ~has_comma]
+    return texts[[kind.argmax() for kind in kinds if kind.any()]]
 
-    Parameters
-    ----------
-    column
-        Numbers, or text in which thousands may be grouped.
-    decimal
-        The decimal mark. By default it is the one that fits every cell. Where both do, with different
-        results, a point is taken for one, unless the file was separated by semicolons.
-    allow_empty
-        Whether an empty cell becomes NaN.
+
+def settle_decimal(texts: pd.Index, name: str, *, has_semicolons: bool) -> str | None:
+    """Return the decimal mark that a column's texts show, or None if they have no marks.
+
+    Where either would do, ``1.250`` has a decimal point, unless semicolons separate the file's cells.
+    """
+    texts = telling_numbers(texts)
+    point, comma = _parse(texts, "."), _parse(texts, ",")
+    if texts.empty:
+        return None
+    if np.isnan(point[0]) or np.isnan(comma[0]):
+        return "," if np.isnan(point[0]) else "."
+    if has_semicolons or "," in texts[0]:
+        raise ValueError(
+            f"{name} has {texts[0]!r}, which may mean {point[0]:.15g} or {comma[0]:.15g}. "
+            "Give the decimal mark: decimal='.' or decimal=',' (--decimal)."
+        )
+    return "."
+
+
+def parse_numbers(cells: pd.Index, decimal: str | None) -> tuple[Floats, Array]:
+    """Return distinct cells as numbers, with NaN for those that are none, and which of them are gaps."""
+    if cells.dtype != "str":
+        numbers = cells.to_numpy(np.float64)
+        return numbers, np.isnan(numbers)
+    texts = cells.str.strip()
+    return _parse(texts, decimal or "."), texts.isin(GAPS)
+
+
+def refuse_numbers(wrong: Array, cell: Callable[[int], tuple[str, object]], decimal: str | None) -> None:
+    """Raise for the first wrong row, if there is one. `cell` gives a row's name and content."""
+    if not wrong.any():
+        return
+    name, content = cell(int(wrong.argmax()))
+    text, remedy = str(content).strip(), "Correct it or leave out the row."
+    number, other = (_parse(pd.Index([text]), mark)[0] for mark in (",." if decimal == "," else ".,"))
+    number = content if isinstance(content, float) else number
+    if text in GAPS:
+        fault = f"is {text!r}, not a number" if isinstance(content, str) and text else "is empty or NaN"
+        remedy = "Fill it in, or give skip_empty_values (--skip-empty-values)."
+    elif not np.isnan(number):
+        fault = "is infinite" if np.isinf(number) else f"is negative ({number:g})"
+    elif np.isnan(other):
+        fault = f"is {text[:60]!r}, not a number"
+    else:
+        fault = f"is {text!r}, but the decimal mark is {decimal!r}"
+        remedy = "Write every number with one mark, or give the right decimal (--decimal)."
+    raise ValueError(f"{name} {fault}. {remedy}")
+
+
+def to_numbers(column: pd.Series, decimal: str | None = None, *, allow_empty: bool = False) -> Floats:
+    """Return a column of `read_table` as finite numbers, and its gaps as NaN if `allow_empty`.
 
     Examples
     --------
     >>> to_numbers(pd.Series(["1.234,5", "7"]))
     array([1234.5,    7. ])
     """
-    if pd.api.types.infer_dtype(column) in (
-        "integer",
-        "floating",
-        "mixed-integer-float",
-        "decimal",
-        "boolean",
-    ):
-        numbers: Floats = column.to_numpy(dtype=np.float64, na_value=np.nan)
-        empty = np.isnan(numbers)
-    else:
-        codes, texts = pd.factorize(column.astype("str").fillna(""))
-        texts = texts.str.strip()
-        distinct = _parse_distinct(pa.array(texts.array), decimal, column, codes)
-        numbers, empty = distinct[codes], np.asarray(texts == "")[codes]
-    wrong = ~np.isfinite(numbers) & ~(empty & allow_empty)
-    if wrong.any():
-        row = int(wrong.argmax())
-        if empty[row]:
-            raise EmptyCellError(f"{cell_name(column, row)} is empty or NaN, where a number is needed.")
-        fault = "infinite" if np.isinf(numbers[row]) else f"{str(column.iloc[row])[:60]!r}, not a number"
-        raise ValueError(f"{cell_name(column, row)} is {fault}. Correct it or leave out the row.")
-    return numbers
+    source, has_semicolons = column.attrs.get("source", "The table"), column.attrs.get("separator") == ";"
+    codes, texts = pd.factorize(column.astype("str").fillna("").str.strip())
+    decimal = decimal or settle_decimal(texts, f"{source}: {column.name}", has_semicolons=has_semicolons)
+    numbers, gaps = parse_numbers(texts, decimal)
+    wrong = ~np.isfinite(numbers) & ~(gaps & allow_empty)
+    refuse_numbers(
+        wrong[codes],
+        lambda row: (f"{source}, data row {column.index[row]}: {column.name}", texts[codes[row]]),
+        decimal,
+    )
+    return numbers[codes]
 
 
-class EmptyCellError(ValueError):
-    """A cell that needs a number has nothing in it."""
-
-
-def cell_name(column: pd.Series, row: int) -> str:
-    """Name a cell for a message, given its position."""
-    source = column.attrs.get("source")
-    where = f"{source}, data row {column.index[row]}" if source else f"Row {column.index[row]}"
-    return f"{where}: {column.name}"
-
-
-def _parse_distinct(texts: pa.Array, decimal: str | None, column: pd.Series, codes: Array) -> Floats:
-    if not pc.all(pc.string_is_ascii(texts), min_count=0).as_py():
-        plain = (unicodedata.normalize("NFKC", text).replace("−", "-") for text in texts.to_pylist())
-        texts = pa.array(plain, pa.string())
-    if decimal:
-        return _parse(texts, decimal)
-    with_point = _parse(texts, ".")
-    has_commas = pc.any(pc.match_substring(texts, ","), min_count=0).as_py()
-    if not has_commas and column.attrs.get("separator") != ";" and not np.isnan(with_point).any():
-        return with_point
-    with_comma = _parse(texts, ",")
-    if (surplus := np.isnan(with_point).sum() - np.isnan(with_comma).sum()) != 0:
-        return with_comma if surplus > 0 else with_point
-    differ = np.abs(with_point - with_comma) > 0
-    if differ.any() and (has_commas or column.attrs.get("separator") == ";"):
-        row = int(differ[codes].argmax())
-        raise ValueError(
-            f"{cell_name(column, row)} is {column.iloc[row]!r}, which may mean "
-            f"{with_point[codes[row]]:.15g} or {with_comma[codes[row]]:.15g}. "
-            "Give the decimal mark: decimal='.' or decimal=','."
-        )
-    return with_point
-
-
-def _parse(texts: pa.Array, decimal: str) -> Floats:
+def _parse(cells: pd.Index, decimal: str, *, only_check: bool = False) -> Floats:
     """Return NaN for whatever is not a number when written with this decimal mark."""
+    texts = pa.array(cells.array, pa.large_string())
+    if not pc.all(pc.string_is_ascii(texts), min_count=0).as_py():
+        texts = pa.array([unicodedata.normalize("NFKC", text).replace("−", "-") for text in cells])
     group = f"[{_GROUPING[decimal]}]"
     whole = rf"(\d+|[1-9]\d{{0,2}}({group}\d\d)*({group}\d{{3}})+)"
     number = rf"(?i)^[+-]?(({whole}(\{decimal}\d*)?|\{decimal}\d+)(e[+-]?\d+)?|inf|infinity)$"
-    valid = pc.if_else(pc.match_substring_regex(texts, number), texts, "nan")
+    is_number = pc.match_substring_regex(texts, number)
+    if only_check:
+        return np.where(is_number, 0, np.nan)
+    valid = pc.if_else(is_number, texts, "nan")
     if pc.any(pc.match_substring_regex(valid, group), min_count=0).as_py():
         valid = pc.replace_substring_regex(valid, group, "")
-    if decimal == ",":
-        valid = pc.replace_substring(valid, ",", ".")
-    numbers: Floats = valid.cast(pa.float64()).to_numpy()
+    numbers: Floats = pc.replace_substring(valid, ",", ".").cast(pa.float64()).to_numpy()
     return numbers

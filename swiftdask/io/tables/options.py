@@ -1,18 +1,33 @@
-"""How a source becomes a tensor."""
+"""How a source becomes a tensor, and how much of one may be read into memory."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from numbers import Integral
 from typing import Any, NamedTuple, Self
+from zoneinfo import ZoneInfo
 
 CALENDAR_BINS = ("datehour", "day", "week", "month", "quarter", "year")
 CYCLE_BINS = ("hour", "weekday", "dayofmonth", "dayofyear", "weekofyear", "monthofyear")
 AGGREGATES = ("sum", "count", "binary")
+QUOTINGS = ("double", "backslash", "none")
+
+LIMITS = {"rows": 100_000_000, "bytes": 2**32, "dense cells": 50_000_000, "periods": 1_000_000}
 
 # The rest describe one file, or choose among labels, which a model has done once and for all.
-_KEPT_FOR_NEW_DATA = ("modes", "value", "aggregate", "skip_empty_values", "on", "decimal", "date_format")
+_KEPT_FOR_NEW_DATA = (
+    *("modes", "value", "aggregate", "skip_empty_values", "totals", "split", "wide", "on", "tables"),
+    *("along", "window", "decimal", "date_format", "first_year", "timezone", "quoting"),
+)
+
+
+def check_limit(
+    count: int, unit: str, name: str, remedy: str = "Ingest it, which works out of core."
+) -> None:
+    """Refuse more of something than is held in memory."""
+    if count > LIMITS[unit]:
+        raise ValueError(f"{name} has more than {LIMITS[unit]:,} {unit}, which is the limit. {remedy}")
 
 
 class Mode(NamedTuple):
@@ -37,21 +52,31 @@ class ReadOptions:
     modes
         The columns that label the modes, the samples' first. ``"time:week"`` bins a column of dates.
         For a tensor file or an array, the modes' names.
-    value
-        The column to add up. By default rows are counted.
-    aggregate
-        What a cell holds: the ``"sum"`` of `value`, the ``"count"`` of its rows, or, if ``"binary"``,
-        one wherever the sum is positive.
+    value, aggregate
+        The column to add up, and what a cell holds: its ``"sum"``, the ``"count"`` of rows, or, if
+        ``"binary"``, one wherever the sum is positive. Without `value`, rows are counted.
     min_count
-        Labels in fewer rows than this are left out. One number spares the samples and binned dates.
+        Labels in fewer rows than this are left out. One number spares the samples and the periods.
         A dict gives a number for each mode that it names.
     skip_empty_values
         Whether to leave out rows with an empty `value`, rather than refuse them.
-    on
-        The columns on which tables are joined. By default the first mode's.
-    decimal, date_format, encoding, separator
-        How text is written, where the file does not show it. `date_format` is a ``strptime`` format, or
-        ``"unix"``, ``"unix-ms"`` or ``"excel"`` for dates that are numbers.
+    totals
+        The labels of rows that are totals of others, and so are left out, or False if there are none.
+        By default a table that seems to have such rows is refused.
+    split
+        For each column whose cells hold several codes, the text that separates them.
+    wide
+        The mode whose labels are the names of all the other columns. Their cells hold the values.
+    on, tables
+        The columns on which tables are joined, and the tables' names, for modes such as ``drugs.CODE``.
+    along, window
+        The mode that is time, by default the last, and the start and the excluded end of the part to keep.
+    decimal, date_format, first_year, encoding, separator, quoting
+        How text is written, where the files do not show it. `date_format` is a ``strptime`` format, or
+        ``"unix"``, ``"unix-ms"`` or ``"excel"``, or a dict of those by column. Years of two digits fall in
+        the hundred from `first_year`.
+    timezone
+        The zone whose clock bins the times that state a zone of their own.
     sheet, variable
         The sheet of a workbook, and the variable of a MATLAB file, where several would do.
     index_base, header
@@ -64,38 +89,58 @@ class ReadOptions:
     aggregate: str = "sum"
     min_count: int | Mapping[str, int] = 1
     skip_empty_values: bool = False
+    totals: Any = None
+    split: Mapping[str, str] = field(default_factory=dict)
+    wide: str | None = None
     on: Sequence[str] = ()
+    tables: Sequence[str] = ()
+    along: str | None = None
+    window: Sequence[Any] = ()
     decimal: str | None = None
-    date_format: str | None = None
+    date_format: str | Mapping[str, str] | None = None
+    first_year: int | None = None
+    timezone: str | None = None
     encoding: str | None = None
     separator: str | None = None
+    quoting: str | None = None
     sheet: str | None = None
     variable: str | None = None
     index_base: int | None = None
     header: bool | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "modes", _names(self.modes))
-        object.__setattr__(self, "on", _names(self.on))
-        if self.value is not None:
-            object.__setattr__(self, "value", str(self.value))
-        for name, allowed in [
-            ("aggregate", AGGREGATES),
-            ("decimal", (".", ",", None)),
-            ("index_base", (0, 1, None)),
+        vars(self).update({name: _names(getattr(self, name)) for name in ("modes", "on", "tables", "window")})
+        vars(self)["value"] = None if self.value is None else str(self.value)
+        vars(self)["totals"] = [self.totals] if isinstance(self.totals, str) else self.totals
+        columns = [mode.column for mode in self.table_modes]
+        splits = isinstance(self.split, Mapping) and all(self.split.values()) and {*self.split} <= {*columns}
+        for name, is_valid, expected in [
+            ("modes", len(set(self.modes)) == len(self.modes), "different columns"),
+            ("aggregate", self.aggregate in AGGREGATES, f"one of {AGGREGATES}"),
+            ("totals", self.totals is not True, "the labels of the totals' rows, or False"),
+            ("split", splits, "a dict of the separators within columns that label modes"),
+            (
+                "wide",
+                self.wide in (None, *columns) and not (self.wide and self.value),
+                "a mode, without value",
+            ),
+            ("along", self.along in (None, *self.names, *self.modes), "one of the modes"),
+            ("window", len(self.window) in (0, 2), "a start and an end"),
+            ("decimal", self.decimal in (".", ",", None), "'.' or ','"),
+            ("first_year", isinstance(self.first_year, Integral | None), "a year"),
+            ("timezone", _is_zone(self.timezone or "UTC"), "the name of a zone, such as Europe/Paris"),
+            ("separator", len((self.separator or ",").encode()) == 1, "one ASCII character"),
+            ("quoting", self.quoting in (*QUOTINGS, None), f"one of {QUOTINGS}"),
+            ("index_base", self.index_base in (0, 1, None), "0 or 1"),
         ]:
-            if getattr(self, name) not in allowed:
-                raise ValueError(f"{name} must be one of {allowed}, not {getattr(self, name)!r}.")
-        if self.separator is not None and len(self.separator.encode()) != 1:
-            raise ValueError(f"separator must be one ASCII character, not {self.separator!r}.")
-        if len(set(self.modes)) < len(self.modes):
-            raise ValueError(f"modes names a column twice: {', '.join(self.modes)}.")
+            if not is_valid:
+                raise ValueError(f"{name} must be {expected}, not {getattr(self, name)!r}.")
         self.least_rows()
 
     @classmethod
     def of(cls, **given: Any) -> Self:
         """Make options from keywords, where ``None`` stands for the default."""
-        known = [field.name for field in fields(cls)]
+        known = [option.name for option in fields(cls)]
         if unknown := given.keys() - known:
             raise ValueError(f"There is no option {min(unknown)!r}. The options are {', '.join(known)}.")
         return cls(**{name: value for name, value in given.items() if value is not None})
@@ -103,7 +148,7 @@ class ReadOptions:
     @cached_property
     def table_modes(self) -> tuple[Mode, ...]:
         """The modes. Each takes its column's name, unless that column labels several."""
-        parts = [_split(spec) for spec in self.modes]
+        parts = [split_bin(spec) for spec in self.modes]
         uses = Counter(column for column, _ in parts)
         return tuple(
             Mode(column if uses[column] == 1 else spec, column, date_bin)
@@ -118,8 +163,18 @@ class ReadOptions:
     @property
     def columns(self) -> list[str]:
         """The columns that a table must have."""
-        values = [] if self.value is None else [self.value]
-        return list(dict.fromkeys([mode.column for mode in self.table_modes] + values))
+        named = dict.fromkeys([*(mode.column for mode in self.table_modes), self.value])
+        return [column for column in named if column is not None and column != self.wide]
+
+    @property
+    def time_mode(self) -> Mode:
+        """The mode along which spans, origins and windows lie."""
+        modes = self.table_modes
+        return next((mode for mode in modes if self.along in (mode.name, mode.spec)), modes[-1])
+
+    def format_of(self, column: str) -> str | None:
+        """Return the format of a column's dates, if it is known."""
+        return self.date_format.get(column) if isinstance(self.date_format, Mapping) else self.date_format
 
     def least_rows(self) -> dict[Mode, int]:
         """Return, for each mode, the number of rows that a label needs in order to be kept."""
@@ -138,16 +193,24 @@ class ReadOptions:
 
     def for_new_data(self) -> dict[str, Any]:
         """Return, as JSON values, the options with which to read more data for a model of this tensor."""
-        options = asdict(self) | {"modes": list(self.modes), "on": list(self.on)}
-        return {name: options[name] for name in _KEPT_FOR_NEW_DATA}
+        kept = {name: getattr(self, name) for name in _KEPT_FOR_NEW_DATA}
+        return {name: list(value) if isinstance(value, tuple) else value for name, value in kept.items()}
 
 
-def _names(given: str | Sequence[str]) -> tuple[str, ...]:
-    if isinstance(given, str):
-        return tuple(name.strip() for name in given.split(",") if name.strip())
+def split_bin(spec: str) -> tuple[str, str | None]:
+    """Return the column and the date bin, if any, of a mode such as ``time:week``."""
+    column, _, date_bin = spec.rpartition(":")
+    return (column, date_bin) if column and date_bin in CALENDAR_BINS + CYCLE_BINS else (spec, None)
+
+
+def _names(given: Any) -> tuple[str, ...]:
+    if isinstance(given, str | Integral):
+        return tuple(name.strip() for name in str(given).split(",") if name.strip())
     return tuple(map(str, given))
 
 
-def _split(spec: str) -> tuple[str, str | None]:
-    column, _, date_bin = spec.rpartition(":")
-    return (column, date_bin) if column and date_bin in CALENDAR_BINS + CYCLE_BINS else (spec, None)
+def _is_zone(name: str) -> bool:
+    try:
+        return bool(ZoneInfo(name))
+    except (KeyError, ValueError, TypeError, OSError):
+        return False

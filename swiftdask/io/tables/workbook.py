@@ -2,18 +2,18 @@
 
 import io
 import zipfile
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from datetime import datetime, time
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 from python_calamine import CalamineError, CalamineWorkbook
 
-from swiftdask.io.tables.columns import ROWS_SEARCHED, column_positions, has_column, header_row, listed
+from swiftdask.io.tables.columns import ROWS_SEARCHED, Chunk, Selection, can_repeat, listed, matches
 from swiftdask.io.tables.files import File
-from swiftdask.io.tables.limits import MOST_WORKBOOK_BYTES
 from swiftdask.io.tables.options import ReadOptions
+
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_MOST_BYTES = 2**30
 
 
 class _Merged(NamedTuple):
@@ -22,68 +22,52 @@ class _Merged(NamedTuple):
     number: float
 
 
-@dataclass(frozen=True)
-class Sheet:
-    """A table on one sheet of a workbook."""
-
-    source: str
-    header: list[str]
-    rows: list[list[Any]]
-
-    @classmethod
-    def inspect(cls, file: File, options: ReadOptions) -> "Sheet":
-        """Load the sheet that is named, or else the only one that has the wanted columns."""
-        sheets = {}
-        for name, rows in _load(file, options.sheet).items():
-            top = [list(map(_as_text, row)) for row in rows[:ROWS_SEARCHED]]
-            if top:
-                position = header_row(top, options.columns)
-                header = [cell.strip() for cell in top[position]]
-                sheets[name] = cls(f"{file.name}, sheet {name!r},", header, rows[position + 1 :])
-        if not sheets:
-            raise ValueError(f"{file.name} is empty.")
-        # A sheet of notes has one column.
-        merits = {
-            name: (
-                sum(has_column(sheet.header, column) for column in options.columns),
-                sum(map(bool, sheet.header)) > 1,
-            )
-            for name, sheet in sheets.items()
-        }
-        best = [name for name in sheets if merits[name] == max(merits.values())]
-        if len(best) > 1:
-            raise ValueError(f"{file.name} has tables on the sheets {listed(best)}. Choose one with sheet.")
-        return sheets[best[0]]
-
-    def batches(self, columns: Sequence[str], value: str | None) -> Iterator[pa.RecordBatch]:
-        """Yield the named columns, or else all."""
-        positions = column_positions(self.header, columns, self.source) or range(len(self.header))
-        rows = [row for row in self.rows if row.count("") < len(row)]
-        names = list(columns or self.header)
-        cells = [
-            _as_array([row[position] for row in rows], name == value)
-            for position, name in zip(positions, names, strict=True)
-        ]
-        yield pa.RecordBatch.from_arrays(cells, names=names)
+def read_sheet(file: File, selection: Selection, options: ReadOptions) -> Chunk:
+    """Read the sheet that is named, or else the only one that has the wanted columns."""
+    sheets, merits = {}, {}
+    for name, rows in _load(file, options.sheet).items():
+        if top := [[_as_text(cell).strip() for cell in row] for row in rows[:ROWS_SEARCHED]]:
+            position = selection.header_row(top)
+            sheets[name] = top[position], rows[position], rows[position + 1 :]
+            found = sum(bool(matches(top[position], column)) for column in selection.columns.values())
+            merits[name] = found, sum(map(bool, top[position])) > 1  # A sheet of notes has one column.
+    if not sheets:
+        raise ValueError(f"{file.url} is empty.")
+    best = [name for name in sheets if merits[name] == max(merits.values())]
+    if len(best) > 1:
+        raise ValueError(
+            f"{file.url} has tables on the sheets {listed(best)}. Choose one with sheet (--sheet)."
+        )
+    header, header_row, rows = sheets[best[0]]
+    source, filled = f"{file.url}, sheet {best[0]!r}", [row for row in rows if row.count("") < len(row)]
+    rows = [row for row in filled if row != header_row] if can_repeat(header) else filled
+    selected, cells = selection.within(header, source), []
+    for position, name in selected.items():
+        is_value = name == selection.numeric or (bool(options.wide) and name not in selection.columns)
+        cells.append(
+            pa.array([(_as_value if is_value else _as_text)(row[position]) for row in rows], "string")
+        )
+    table = pa.Table.from_arrays(cells, list(selected.values()))
+    return Chunk(source, range(1, len(rows) + 1), table, "", len(filled) - len(rows))
 
 
 def _load(file: File, sheet: str | None) -> dict[str, list[list[Any]]]:
     with file.open() as stream:
-        content = io.BytesIO(stream.read(MOST_WORKBOOK_BYTES + 1))
+        content = io.BytesIO(stream.read(_MOST_BYTES + 1))
         size = len(content.getbuffer())
         if zipfile.is_zipfile(content):
             size = max(size, sum(member.file_size for member in zipfile.ZipFile(content).infolist()))
-    if size > MOST_WORKBOOK_BYTES:
-        raise ValueError(f"{file.name} unpacks to over 1 GiB, the limit for a workbook. Save it as CSV.")
+    if size > _MOST_BYTES:
+        raise ValueError(f"{file.url} unpacks to over 1 GiB, the limit for a workbook. Save it as CSV.")
     content.seek(0)
     try:
         workbook = CalamineWorkbook.from_filelike(content)
         if sheet is not None and sheet not in workbook.sheet_names:
-            raise ValueError(f"{file.name} has no sheet {sheet!r}, only {listed(workbook.sheet_names)}.")
+            raise ValueError(f"{file.url} has no sheet {sheet!r}, only {listed(workbook.sheet_names)}.")
         names = workbook.sheet_names if sheet is None else [sheet]
         return {name: _rows(workbook, name, file.suffix != ".ods") for name in names}
     except CalamineError as error:
-        raise ValueError(f"Cannot read {file.name} as a workbook: {error}") from error
+        raise ValueError(f"Cannot read {file.url} as a workbook: {error}") from error
 
 
 def _rows(workbook: CalamineWorkbook, name: str, knows_merges: bool) -> list[list[Any]]:
@@ -97,13 +81,12 @@ def _rows(workbook: CalamineWorkbook, name: str, knows_merges: bool) -> list[lis
     return rows
 
 
-def _as_array(cells: list[Any], is_value: bool) -> pa.Array:
-    """Return cells as text, but for values that are all numbers: no decimal mark applies to those."""
-    if is_value:
-        cells = ["" if isinstance(cell, _Merged) else cell for cell in cells]
-    if is_value and all(isinstance(cell, int | float) or cell == "" for cell in cells):
-        return pa.array([None if cell == "" else float(cell) for cell in cells], pa.float64())
-    return pa.array(list(map(_as_text, cells)), pa.string())
+def _as_value(cell: Any) -> str:
+    """Write a number without a decimal mark, so that the mark of cells of text does not apply to it."""
+    if not isinstance(cell, int | float):
+        return "" if isinstance(cell, _Merged) else str(cell)
+    digits, _, exponent = f"{cell:.16e}".partition("e")
+    return f"{digits.replace('.', '')}e{int(exponent) - 16}"
 
 
 def _as_text(cell: Any) -> str:

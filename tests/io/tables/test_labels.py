@@ -127,7 +127,7 @@ def test_dates_are_read_as_people_write_them(texts, date_format):
         (["2024-02-01", "today"], "x:day", "'today', which is not a date"),
         ([1706745600], "x:day", "'unix'"),
         ([1230, 1545], "x:hour", "not a date"),
-        (["2024-02-01", "9999-12-31"], "x:day", "limit of 1,000,000 periods"),
+        (["2024-02-01", "9999-12-31"], "x:day", "more than 1,000,000 periods"),
         (["2024-02-01"], "x:fortnight", "no column 'x:fortnight'.*week, month"),
         ([[1], [2]], "x", "holds lists"),
     ],

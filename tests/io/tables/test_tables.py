@@ -13,11 +13,9 @@ import pytest
 import xlsxwriter
 
 import swiftdask as sd
-from swiftdask.io.tables import delimited, limits
-from swiftdask.io.tables.entries import Entries, assemble
-from swiftdask.io.tables.files import File
-from swiftdask.io.tables.options import ReadOptions
-from swiftdask.io.tables.tables import read_frames, read_table
+from swiftdask import read_table
+from swiftdask.io.tables import files
+from swiftdask.io.tables.options import LIMITS
 from tests.fixtures.tables import cells
 
 CLEAN = "patient,drug,dose\n007,NA,1.5\n007,NA,2\n7,café,1250.25\n1e5,250.0,3\n1e5,250.00,4\n"
@@ -49,7 +47,6 @@ AS_SAVED = {
     "title on two lines": '"Doses\nof May",,\n' + CLEAN,
     "notes": "# Exported today\n# From ward 3\n" + CLEAN,
     "empty rows": CLEAN.replace("7,café", "\n  \n,,\n7,café") + "\n\n,,\n",
-    "total": CLEAN + "Total,All,1260.75\n",
     "spaces": CLEAN.replace(",", " , "),
     "header in capitals": CLEAN.replace("patient,drug", "Patient,DRUG"),
     "trailing separator": CLEAN.replace("\n", ",\n"),
@@ -199,20 +196,24 @@ def test_bands_of_numbers_sort_as_numbers():
 
 
 def test_a_total_is_no_event_when_rows_are_counted(saved):
-    assert sd.read(saved(CLEAN + "Total,All,1260.75\n"), modes=["patient", "drug"]).sum() == 5
+    path = saved(CLEAN + "Total,All,1260.75\n")
+    with pytest.raises(ValueError, match=r"totals=\['All', 'Total'\]"):
+        sd.read(path, "patient,drug")
+    assert sd.read(path, "patient,drug", totals="Total").sum() == 5
+    assert sd.read(path, "patient,drug", totals=False).sum() == 6
 
 
 @pytest.mark.parametrize(
-    ("rows", "first"),
+    "rows",
     [
-        ("1,a,2 1,b,3 1,Total,5 2,a,1 2,Total,1 Total,Total,6", 3),
-        ("1,Subtotal,5 1,a,2 1,b,3 2,Subtotal,1 2,a,1", 1),
-        ("Total,All,6 1,a,2 1,b,3 2,a,1", 1),
-        ("Total,All,600 1,a,2 1,b,3 2,a,1", 1),  # As in the first batch of a long table.
+        "1,a,2 1,b,3 1,Total,5 2,a,1 2,Total,1 Total,Total,6",
+        "1,Subtotal,5 1,a,2 1,b,3 2,Subtotal,1 2,a,1",
+        "Total,All,6 1,a,2 1,b,3 2,a,1",
+        "Total,All,600 1,a,2 1,b,3 2,a,1",  # As in the first batch of a long table.
     ],
 )
-def test_subtotals_never_count_twice(saved, rows, first):
-    with pytest.raises(ValueError, match=f"data row {first}: dose is a total of other rows"):
+def test_subtotals_never_count_twice(saved, rows):
+    with pytest.raises(ValueError, match="seem to be totals"):
         read(saved("\n".join(["patient,drug,dose", *rows.split()])))
 
 
@@ -231,7 +232,7 @@ def test_the_totals_of_a_rollup_never_count_twice(saved, marker, is_shuffled, se
     table = pd.concat(text.groupby(keys, as_index=False)["n"].sum() for keys in levels)
     table = table.drop(columns="everything", errors="ignore").fillna(marker)
     table = table.sample(frac=1, random_state=0) if is_shuffled else table.sort_values(levels[0])
-    with pytest.raises(ValueError, match="n is a total of other rows"):
+    with pytest.raises(ValueError, match="seem to be totals"):
         sd.read(saved(table.to_csv(index=False)), "shop,day,item", "n")
 
 
@@ -243,11 +244,8 @@ def test_unknown_labels_are_not_taken_for_a_rollup(saved, marker, share):
     assert sd.read(saved(table.to_csv(index=False)), "shop,day,item", "n").sum() == SALES["n"].sum()
 
 
-@pytest.mark.parametrize(
-    ("last", "kept"), [("Total,,3,30", 2), ("Total,,3,31", 3), ("All,leukaemia,3,30", 3)]
-)
-def test_a_side_table_loses_its_totals_and_nothing_else(saved, last, kept):
-    assert len(read_table(saved(f"code,name,x,y\na,A,1,10\nb,B,2,20\n{last}\n"))) == kept
+def test_a_side_table_keeps_every_row(saved):
+    assert read_table(saved("code,x\na,1\nb,2\nTotal,3\n"))["code"].tolist() == ["a", "b", "Total"]
 
 
 def test_a_row_may_equal_a_header_of_numbers(saved):
@@ -255,17 +253,19 @@ def test_a_row_may_equal_a_header_of_numbers(saved):
 
 
 def test_two_stray_quotes_do_not_swallow_the_rows_between(saved):
-    with pytest.raises(ValueError, match="line 3, has a quote that runs on"):
+    with pytest.raises(ValueError, match=r"line 3, has a quote.*quoting"):
         read(saved('patient\tdrug\tdose\n0\t5" nail\t1\n1\t"a\t1\n2\tb\t1\n3\t"c\t1\n'))
 
 
 @pytest.mark.parametrize("separator", [",", "\t", "|"])
 def test_any_well_quoted_text_survives_the_ends_of_blocks(saved, monkeypatch, separator):
-    monkeypatch.setattr(delimited, "_BLOCK_CHARACTERS", 61)
     rng = np.random.default_rng(0)
     labels = ["a" + "".join(rng.choice(list('"\n,\t| b'), 6)) + "z" for _ in range(300)]
     text = pd.DataFrame({"patient": range(300), "drug": labels, "dose": 1}).to_csv(sep=separator, index=False)
-    assert cells(read(saved(text))) == {(str(row), label): 1 for row, label in enumerate(labels)}
+    expected = {(str(row), label): 1 for row, label in enumerate(labels)}
+    assert cells(read(saved(text))) == expected
+    monkeypatch.setattr(files, "BLOCK_BYTES", 61)
+    assert cells(read(saved(text), quoting="double")) == expected
 
 
 def test_spaces_inside_quotes_are_kept(saved):
@@ -379,26 +379,13 @@ def test_a_partitioned_folder_gives_its_path_columns(tmp_path):
     assert cells(read(tmp_path / "events")) == {("a", "x y"): 1, ("b", "z"): 2}
 
 
-def test_reading_in_batches_gives_the_same_tensor(tmp_path):
-    rng = np.random.default_rng(0)
-    frame = pd.DataFrame(rng.integers(500, size=(450_000, 3)), columns=["patient", "drug", "dose"])
-    pa.csv.write_csv(pa.table(frame.sort_values("patient").reset_index(drop=True)), tmp_path / "events.csv")
-    options = ReadOptions(modes=["patient", "drug"], value="dose")
-    frames = list(read_frames(File.local(tmp_path / "events.csv"), options, batch_rows=1000))
-    tensor = assemble([Entries.from_frame(part, options) for part in frames], options)
-    assert len(frames) > 1
-    expected = np.zeros((500, 500))
-    np.add.at(expected, (frame["patient"], frame["drug"]), frame["dose"])
-    np.testing.assert_array_equal(tensor.to_dense(), expected)
-
-
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 def test_a_block_may_end_anywhere_in_a_row(saved, monkeypatch, newline):
     text = "patient,dose,drug\n" + '"a\nb",1,"x,""y""\né"\n\n5" disk,2,z\n' * 9
     path = saved(text.replace("\n", newline))
     faulty = saved((text + "1,2\n").replace("\n", newline), "faulty.csv")
     for size in range(24, 48):
-        monkeypatch.setattr(delimited, "_BLOCK_CHARACTERS", size)
+        monkeypatch.setattr(files, "BLOCK_BYTES", size)
         assert cells(read(path)) == {(f"a{newline}b", f'x,"y"{newline}é'): 9, ('5" disk', "z"): 18}
         with pytest.raises(ValueError, match="line 47, has 2 fields"):
             read(faulty)
@@ -407,10 +394,10 @@ def test_a_block_may_end_anywhere_in_a_row(saved, monkeypatch, newline):
 def test_input_past_the_limits_is_refused(saved, tmp_path, monkeypatch):
     huge = saved(CLEAN, "huge.csv")
     with huge.open("ab") as file:
-        file.truncate(limits.MOST_BYTES + 1)
-    with pytest.raises(ValueError, match=r"larger than 4 GiB.*Ingest"):
+        file.truncate(LIMITS["bytes"] + 1)
+    with pytest.raises(ValueError, match=r"more than 4,294,967,296 bytes.*Ingest"):
         read(huge)
-    monkeypatch.setattr(limits, "MOST_ROWS", 4)
+    monkeypatch.setitem(LIMITS, "rows", 4)
     with pytest.raises(ValueError, match="more than 4 rows"):
         read(saved(CLEAN))
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import swiftdask as sd
-from swiftdask.io.tables import limits
+from swiftdask.io.tables.options import LIMITS
 from tests.fixtures.tables import cells
 
 DOSES = pd.DataFrame({"patient": list("aaabc"), "drug": list("xxyxz"), "dose": [2, 3, 0, 4, 5]})
@@ -54,7 +54,7 @@ def test_a_frame_is_left_alone_and_its_index_counts_as_columns():
     ("options", "message"),
     [
         ({"modes": None}, "needs modes.*'patient', 'drug', 'dose'"),
-        ({"modes": ["drug", "drug"]}, "names a column twice"),
+        ({"modes": ["drug", "drug"]}, "must be different columns"),
         ({"aggregate": "mean"}, "aggregate must be one of"),
         ({"min_count": {"dose": 2}}, "min_count names 'dose'"),
         ({"min_count": 0.5}, "min_count must be"),
@@ -98,13 +98,13 @@ def test_a_join_reports_rows_without_a_match(caplog):
     diagnoses = pd.DataFrame({"patient": list("abd"), "diagnosis": list("uvw")})
     tensor = sd.read(diagnoses, ["patient", "diagnosis", "drug"], join=DOSES)
     assert tensor.shape == (2, 2, 2)
-    assert "1 before it, and 1 in it" in caplog.text
+    assert "2 of 8 rows for no match" in caplog.text
 
 
 def test_a_join_that_is_empty_or_too_large_is_refused(monkeypatch):
     modes = ["patient", "diagnosis", "drug"]
     with pytest.raises(ValueError, match="no patient in common"):
         sd.read(pd.DataFrame({"patient": ["A"], "diagnosis": ["u"]}), modes, join=DOSES)
-    monkeypatch.setattr(limits, "MOST_ROWS", 5)
+    monkeypatch.setitem(LIMITS, "rows", 5)
     with pytest.raises(ValueError, match="The join on patient has more than 5 rows"):
         sd.read(pd.DataFrame({"patient": "a", "diagnosis": list("uvw")}), modes, join=DOSES)

@@ -1,0 +1,297 @@
+"""Files and data frames of any kind as batches of coded columns."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from itertools import chain, groupby
+from typing import Any, Self, TypeVar
+from urllib.parse import unquote
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet
+
+from swiftdask.io.tables.columns import Chunk, Selection, matches
+from swiftdask.io.tables.delimited import Layout
+from swiftdask.io.tables.files import BLOCK_BYTES, File, find_files
+from swiftdask.io.tables.labels import Coded, cast, common_type, telling_labels
+from swiftdask.io.tables.options import ReadOptions, check_limit
+from swiftdask.io.tables.workbook import WORKBOOK_SUFFIXES, read_sheet
+from swiftdask.native.arrays import Array
+from swiftdask.tensor.exposure import expand_ranges
+
+Item = TypeVar("Item")
+
+BATCH_ROWS = 2**21
+VALUES = ""
+"""The name of a batch's column of values. The same column may label a mode too, under its own name."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Rows of a table, as they were written.
+
+    Attributes
+    ----------
+    places, positions
+        Each source's name and the names of its rows, and each row's position among all of those.
+    headers, unmatched
+        The number of copies of the header that were among the rows, and the rows that a lookup missed.
+    """
+
+    columns: dict[str, Coded]
+    places: list[tuple[str, Any]]
+    positions: pd.Index
+    headers: int
+    unmatched: Array
+
+    def take(self, rows: Array) -> "Batch":
+        """Select rows, or repeat them."""
+        columns = {name: column.take(rows) for name, column in self.columns.items()}
+        return Batch(columns, self.places, self.positions[rows], self.headers, self.unmatched[rows])
+
+    def sources(self) -> Array:
+        """Return the position of each row's source in `places`."""
+        return np.repeat(np.arange(len(self.places)), [len(rows) for _, rows in self.places])[self.positions]
+
+    def row_name(self, row: int) -> str:
+        """Return what a message calls a row."""
+        source = self.sources()[row]
+        name, rows = self.places[source]
+        own = rows[self.positions[row] - sum(len(rows) for _, rows in self.places[:source])]
+        return f"{name}, data row {own}" if name else f"Row {own}"
+
+
+@dataclass(frozen=True)
+class Table:
+    """Files and data frames whose rows are put together."""
+
+    files: Sequence[File] = ()
+    frames: Sequence[Any] = field(default=(), repr=False)
+
+    @classmethod
+    def of(cls, source: Any) -> Self:
+        """Find the files of a path, a URL or a glob, or of a list that may hold data frames too."""
+        items = source if isinstance(source, list | tuple) else [source]
+        frames = [item.collect() if hasattr(item, "collect") else item for item in items if is_frame(item)]
+        return cls(find_files([item for item in items if not is_frame(item)]), frames)
+
+    def header(self, options: ReadOptions) -> list[str]:
+        """Return the names of the first file's or frame's columns."""
+        frames = [frame.iloc[:0] if isinstance(frame, pd.DataFrame) else frame for frame in self.frames]
+        first = next(Table(self.files, frames).chunks(Selection(rest=True), options))
+        return list(first.cells.column_names)
+
+    def chunks(self, selection: Selection, options: ReadOptions, rows: int = BATCH_ROWS) -> Iterator[Chunk]:
+        """Yield the selected columns of every source, in at least one chunk for each."""
+        layout = None
+        for file in self.files:
+            if file.is_parquet():
+                yield from _parquet_chunks(file, selection, rows)
+            elif file.suffix in WORKBOOK_SUFFIXES:
+                yield read_sheet(file, selection, options)
+            else:
+                layout, blocks = _text_blocks(file, layout, selection, options)
+                yield from layout.chunks(blocks, file.url)
+        for frame in self.frames:
+            yield from _frame_chunks(frame, selection, rows)
+
+    def batches(
+        self, selection: Selection, options: ReadOptions, rows: int = BATCH_ROWS
+    ) -> Iterator[tuple[Batch, bool]]:
+        """Yield batches of about `rows` rows, each with whether semicolons separated its cells."""
+        for (separator, *_), alike in groupby(self.chunks(selection, options, rows), _kind):
+            for chunks in in_groups(alike, lambda chunk: _size(chunk.cells, selection), rows):
+                yield _batch(chunks, selection, options), separator == ";"
+
+    def columns(self, selection: Selection, options: ReadOptions) -> Batch:
+        """Read a table that is small beside the data, such as one of spans, as one batch."""
+        check_limit(sum(file.entry.size for file in self.files), "bytes", "The table", "Leave out columns.")
+        batches = [batch for batch, _ in self.batches(selection, options)]
+        columns, places = {}, [place for batch in batches for place in batch.places]
+        for name in batches[0].columns:
+            like = common_type([telling_labels(batch.columns[name].labels) for batch in batches])
+            columns[name] = Coded.joined([cast(batch.columns[name], like) for batch in batches])
+        count = sum(len(rows) for _, rows in places)
+        return Batch(columns, places, pd.RangeIndex(count), 0, np.zeros(count, bool))
+
+
+def is_frame(item: Any) -> bool:
+    """Say whether something is a data frame of pandas, polars or Arrow, or a lazy one of polars."""
+    has_rows = hasattr(type(item), "__arrow_c_stream__") or hasattr(type(item), "collect_schema")
+    return has_rows and hasattr(type(item), "columns")
+
+
+def in_groups(items: Iterable[Item], size: Callable[[Item], int], least: int) -> Iterator[list[Item]]:
+    """Yield items in lists whose sizes add up to about `least`."""
+    group, held = [], 0
+    for item in items:
+        group.append(item)
+        if (held := held + size(item)) >= 0.9 * least:
+            yield group
+            group, held = [], 0
+    if group:
+        yield group
+
+
+def split_cells(batch: Batch, name: str, separator: str) -> Batch:
+    """Repeat each row for every code in one of its cells."""
+    column = cast(batch.columns[name], pd.Index([], dtype="str"))
+    lists = pc.split_pattern(pa.concat_arrays([_array(column.labels), _array(pd.Index([""]))]), separator)
+    owners, codes = lists.value_parent_indices().to_numpy(), pc.utf8_trim_whitespace(lists.flatten())
+    # A cell with no code keeps one empty one, so that its row is counted.
+    is_kept = np.array(pc.not_equal(codes, ""))
+    is_kept[lists.offsets[:-1].to_numpy()] |= np.bincount(owners, is_kept) == 0
+    counts = np.bincount(owners[is_kept])
+    rows, found = expand_ranges((np.cumsum(counts) - counts)[column.codes], np.cumsum(counts)[column.codes])
+    batch = batch.take(rows)
+    coded = Coded.of(pa.chunked_array([codes.filter(is_kept)]), is_text=False).take(found)
+    return replace(batch, columns=batch.columns | {name: coded})
+
+
+def _array(texts: pd.Index) -> pa.Array:
+    return pa.chunked_array(pa.array(texts.array, pa.large_string())).combine_chunks()
+
+
+def _kind(chunk: Chunk) -> tuple[Any, ...]:
+    """Return what chunks must share in order to be coded together."""
+    schema = chunk.cells.schema
+    ordered = [at for at, kind in enumerate(schema.types) if getattr(kind, "ordered", False)]
+    return chunk.separator, schema, [part.dictionary for at in ordered for part in chunk.cells[at].chunks[:1]]
+
+
+def _size(cells: pa.Table, selection: Selection) -> int:
+    return int(len(cells) * max(cells.num_columns - len(selection.columns), 1))
+
+
+def _batch(chunks: Sequence[Chunk], selection: Selection, options: ReadOptions) -> Batch:
+    cells, is_text = pa.concat_tables(chunk.cells for chunk in chunks), chunks[0].separator is not None
+    columns = {}
+    for name, column in zip(selection.columns, cells.columns, strict=False):
+        if pa.types.is_nested(column.type):
+            if name not in options.split or pa.types.is_struct(column.type):
+                raise ValueError(f"{name} holds lists or records. Give each a row, or give split (--split).")
+            column = pc.binary_join(column.cast(pa.list_(pa.string())), options.split[name])
+        if name == selection.numeric:
+            columns[VALUES] = Coded.of(column, is_text=is_text, is_value=True)
+        if name != selection.numeric or any(name == mode.column for mode in options.table_modes):
+            columns[name] = Coded.of(column, is_text=is_text)
+    places, headers = [chunk[:2] for chunk in chunks], sum(chunk.headers for chunk in chunks)
+    batch = Batch(columns, places, pd.RangeIndex(len(cells)), headers, np.zeros(len(cells), bool))
+    if not selection.rest:
+        return batch
+    rest = cells.select([at for at, name in enumerate(cells.column_names) if name and at >= len(columns)])
+    is_numeric = not any(str(kind).endswith(("string", "string_view")) for kind in rest.schema.types)
+    try:
+        values = [
+            part.cast("double" if is_numeric else "string") for each in rest.columns for part in each.chunks
+        ]
+    except pa.ArrowException as error:
+        raise ValueError(f"Every column of a wide table must be a mode or hold numbers. {error}") from None
+    batch = batch.take(np.tile(np.arange(len(cells)), rest.num_columns))
+    names = Coded.of(pa.chunked_array([rest.column_names], "string"), is_text=is_text)
+    melted = {
+        str(options.wide): names.take(np.repeat(np.arange(rest.num_columns), len(cells))),
+        VALUES: Coded.of(pa.chunked_array(values or [[]]), is_text=is_text, is_value=True),
+    }
+    return replace(batch, columns=batch.columns | melted)
+
+
+def _text_blocks(
+    file: File, earlier: Layout | None, selection: Selection, options: ReadOptions
+) -> tuple[Layout, Iterator[str]]:
+    """Return a file's layout, and its text below the header. Small files that begin alike share one."""
+    if earlier and file.entry.size < BLOCK_BYTES // 16:
+        with suppress(ValueError):
+            blocks = file.text(options.encoding or "utf-8")
+            head, more = next(blocks, ""), next(blocks, None)
+            if more is None and head.startswith(earlier.preamble) and '\\"' not in head:
+                return earlier, iter([head[len(earlier.preamble) :]])
+    blocks = file.text(options.encoding)
+    head = next(blocks, "")
+    layout = Layout.of(head, file.url, selection, options)
+    return layout, chain([head[len(layout.preamble) :]], blocks)
+
+
+def _parquet_chunks(file: File, selection: Selection, rows: int) -> Iterator[Chunk]:
+    pa.array(pd.array([], "period[D]"))  # This teaches Arrow pandas' periods and intervals.
+    with file.open(as_stored=True) as stream:
+        opened = pyarrow.parquet.ParquetFile(stream, pre_buffer=False, coerce_int96_timestamp_unit="us")
+        schema, count = opened.schema_arrow, opened.metadata.num_rows
+        stored, made = schema.names, {}
+        # Hive writes columns into the path. Those above the source count only if they are asked for.
+        for found in re.finditer(r"([^/=]+)=([^/]*)/", file.url):
+            if found.start() > len(file.root) or matches([*selection.columns.values()], found[1]):
+                made[found[1]] = None if found[2] == "__HIVE_DEFAULT_PARTITION__" else unquote(found[2])
+        if selection.rest or not {*selection.columns.values()} <= {*stored, *made}:
+            for index in (schema.pandas_metadata or {}).get("index_columns", ()):
+                if isinstance(index, dict) and index["name"] is not None:
+                    made[str(index["name"])] = range(index["start"], index["stop"], index["step"])
+        header = [*stored, *(name for name in made if name not in stored)]
+        selected = selection.within([re.sub(r"^__index_level_\d+__$", "", name) for name in header], file.url)
+        wanted, start = [header[at] for at in selected if at < len(stored)], 0
+        step = max(rows // (len(header) if selection.rest else 1), 1)
+        if count > step // 16:
+            coded = [name for name in wanted if str(schema.field(name).type).endswith("string")]
+            opened = pyarrow.parquet.ParquetFile(
+                stream, read_dictionary=coded, pre_buffer=False, coerce_int96_timestamp_unit="us"
+            )
+        for part in (
+            opened.iter_batches(step, columns=wanted, use_threads=False) if count else [schema.empty_table()]
+        ):
+            cells = [
+                part[header[at]] if at < len(stored) else _made(made[header[at]], start, part.num_rows)
+                for at in selected
+            ]
+            table = pa.Table.from_arrays(cells, list(selected.values()))
+            yield Chunk(file.url, range(start + 1, start + 1 + len(table)), table)
+            start += len(table)
+
+
+def _made(content: range | str | None, start: int, count: int) -> pa.Array:
+    if isinstance(content, range):
+        return pa.array(content.start + content.step * np.arange(start, start + count))
+    return pa.repeat(pa.scalar(content, pa.string()), count)
+
+
+def _frame_chunks(frame: Any, selection: Selection, rows: int) -> Iterator[Chunk]:
+    if isinstance(frame, pd.DataFrame):
+        # An index without a name is a wide table's corner.
+        levels = [(level, name) for level, name in enumerate(frame.index.names) if name not in frame.columns]
+        header = [*("" if name is None else str(name) for _, name in levels), *map(str, frame.columns)]
+        selected = selection.within(header, "The DataFrame")
+        cells = [
+            _as_arrow(
+                frame.index.get_level_values(levels[at][0])
+                if at < len(levels)
+                else frame.iloc[:, at - len(levels)]
+            )
+            for at in selected
+        ]
+        names = frame.index if frame.index.dtype.kind == "i" else range(len(frame))
+    else:
+        whole = pa.table(frame)
+        selected = selection.within(whole.column_names, "The DataFrame")
+        cells, names = [_without_views(whole[at]) for at in selected], range(len(whole))
+    table = pa.Table.from_arrays(cells, list(selected.values()))
+    step = max(rows * len(table) // max(_size(table, selection), 1), 1)
+    for start in range(0, max(len(table), 1), step):
+        yield Chunk("", names[start : start + step], table.slice(start, step))
+
+
+def _without_views(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Return polars' text in a type that Arrow's functions take."""
+    return cells.cast(pa.large_string()) if pa.types.is_string_view(cells.type) else cells
+
+
+def _as_arrow(column: Any) -> Any:
+    if isinstance(column.dtype, pd.SparseDtype):
+        column = pd.Series(np.asarray(column))
+    # Arrow would put times in several zones into the first one's.
+    if column.dtype != object or pd.api.types.infer_dtype(column := column.infer_objects()) != "datetime":
+        with suppress(pa.ArrowException, OverflowError):
+            return pa.array(column, from_pandas=True)
+    return pa.array(column.astype("str"))
