@@ -1,18 +1,10 @@
-"""Large tables with planted components, written as Parquet files beside their true factors.
-
-python -m benchmarks.synthetic claims FOLDER --parts 100
-python -m benchmarks.synthetic planted FOLDER --events 10000000
-"""
-
-import argparse
-from pathlib import Path
+"""Large tables with planted components, written as Parquet files beside their true factors."""
 
 import numpy as np
 import pandas as pd
 
 RANK = 16
-PATIENTS_A_PART = 10_000
-CODES_A_PATIENT = 10
+ROWS_A_FILE = 1_000_000
 
 
 def zipf_factor(size, rng):
@@ -21,25 +13,38 @@ def zipf_factor(size, rng):
     return rng.permuted(np.tile(law / law.sum(), (RANK, 1)), axis=1).T
 
 
-def write_claims(folder, parts, seed=0):
-    """Write a million rows a part. A patient draws ten diagnoses and ten drugs from one of the profiles."""
+def distinct_draws(profiles, kinds, count, rng):
+    """Return `count` different labels for each patient, from the profile of that patient's kind."""
+    ends = np.cumsum(profiles.T)  # Each profile sums to one, so that of kind k runs from k to k + 1.
+    labels = np.zeros((len(kinds), count), np.int64)
+    for column in range(count):
+        repeated = np.arange(len(kinds))
+        while len(repeated):
+            drawn = np.searchsorted(ends, kinds[repeated] + rng.random(len(repeated))) % len(profiles)
+            labels[repeated, column] = drawn
+            repeated = repeated[(labels[repeated, :column] == drawn[:, None]).any(axis=1)]
+    return labels
+
+
+def write_claims(folder, patients, codes=(4, 5), seed=0):
+    """Write a row for each pair of a patient's diagnoses and drugs, which come from one of the profiles."""
     rng = np.random.default_rng(seed)
     profiles = {"diagnosis": zipf_factor(1000, rng), "drug": zipf_factor(500, rng)}
     np.savez(folder / "truth.npz", **profiles)
-    for part in range(parts):
-        kinds = rng.integers(RANK, size=PATIENTS_A_PART)
-        # The largest of Gumbel-perturbed logarithms are a draw without replacement.
-        scores = [np.log(p.T)[kinds] + rng.gumbel(size=(len(kinds), len(p))) for p in profiles.values()]
-        diagnoses, drugs = (np.argsort(-score)[:, :CODES_A_PATIENT] for score in scores)
-        patients = part * PATIENTS_A_PART + np.arange(PATIENTS_A_PART)
-        cells = np.broadcast_arrays(patients[:, None, None], diagnoses[:, :, None], drugs[:, None, :])
+    step = ROWS_A_FILE // (codes[0] * codes[1])
+    for first in range(0, patients, step):
+        numbers = np.arange(first, min(first + step, patients))
+        kinds = rng.integers(RANK, size=len(numbers))
+        laws = zip(profiles.values(), codes, strict=True)
+        diagnoses, drugs = (distinct_draws(law, kinds, count, rng) for law, count in laws)
+        cells = np.broadcast_arrays(numbers[:, None, None], diagnoses[:, :, None], drugs[:, None, :])
         table = pd.DataFrame(np.reshape(cells, (3, -1)).T, columns=["patient", *profiles])
-        table.to_parquet(folder / f"part-{part:03}.parquet", index=False)
+        table.to_parquet(folder / f"part-{first // step:03}.parquet", index=False)
 
 
-def write_planted(folder, events, seed=0):
-    """Write events that are drawn from a CP model with equal weights and two long modes."""
-    rng, size = np.random.default_rng(seed), events // 50
+def write_planted(folder, size, seed=0):
+    """Write 50 events a sample, drawn from a CP model with equal weights and two modes of this size."""
+    rng, events = np.random.default_rng(seed), 50 * size
     factors = {
         "sample": zipf_factor(size, rng),
         "item": zipf_factor(size, rng),
@@ -52,21 +57,3 @@ def write_planted(folder, events, seed=0):
     }
     cells = pd.DataFrame(columns).value_counts(sort=False).reset_index()
     cells.to_parquet(folder / "part-000.parquet", index=False)
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("workload", choices=["claims", "planted"])
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--parts", type=int, default=100)
-    parser.add_argument("--events", type=int, default=10_000_000)
-    given = parser.parse_args()
-    given.folder.mkdir(parents=True, exist_ok=True)
-    if given.workload == "claims":
-        write_claims(given.folder, given.parts)
-    else:
-        write_planted(given.folder, given.events)
-
-
-if __name__ == "__main__":
-    main()

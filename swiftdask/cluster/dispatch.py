@@ -114,11 +114,12 @@ class Dispatcher:
         common, *own = self._send(name, sent, workers)
         keys = [self._new_key(name) for _ in calls]
         graph, places = {}, {}
+        able = list(self._threads) if self._stalled else []  # Dask balances best where it has a free hand.
         for key, call, args in zip(keys, calls, own, strict=True):
             earlier = [] if call.after is None else [TaskRef(keys[call.after])]
             refs = [TaskRef(arg.key) if isinstance(arg, Future) else arg for arg in (*common, *args)]
             graph[key] = Task(key, _run, len(refs), *refs, *earlier)
-            places[key] = [call.worker] if is_pinned else list(self._threads)
+            places[key] = [call.worker] if is_pinned else able
         inner = {call.after for call in calls}
         # The client sends messages in batches, 10 ms apart. So all the tasks are one message, and those of
         # the last round are released only now, where that message cannot hold this one up.

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 from swiftdask.cluster.cost_model import CostModel, Machines, ModeWork
 from swiftdask.cluster.memory import BASE_BYTES, driver_limit
 from swiftdask.costs.base import Form
-from swiftdask.costs.forms import cost_forms
 from swiftdask.costs.learned import MOST_GATHERED
 from swiftdask.costs.recipe import LONGEST_DENSE, NEIGHBOURS
+from swiftdask.costs.resolve import cost_forms
 from swiftdask.runners.base import Runner, partition_spans
 from swiftdask.runners.threads import ThreadRunner
 from swiftdask.tensor.base import Tensor
@@ -122,7 +122,7 @@ def _mode_work(tensor: Tensor, mode: int, form: Form) -> ModeWork:
         blocks, fibres = len(tensor.blocks(1)), min(tensor.nnz, math.prod(tensor.shape[1:]))
     entries = form.reach * tensor.shape[mode]
     table = min(entries, LONGEST_DENSE**2) if form.kind == "formula" else entries
-    searched = min(tensor.nnz, MOST_GATHERED) * form.is_searched
+    searched = min(tensor.nnz, MOST_GATHERED) * (form.is_searched and form.kind == "graph")
     return ModeWork(form.kind, form.reach, blocks, fibres, tensor.nnz, table, searched)
 
 

@@ -116,7 +116,7 @@ class Layout(ABC):
         How many partitions' rows are fetched at once, and whether any stay in memory between rounds.
     held
         The keys that every partition is known to hold.
-    companions
+    sliced
         What `sliced_like` has made, which is kept so that it travels only once.
     """
 
@@ -126,7 +126,7 @@ class Layout(ABC):
         self.spans = spans
         self.held: frozenset[int] = frozenset()
         self.arrays: weakref.WeakValueDictionary[int, Partitioned] = weakref.WeakValueDictionary()
-        self.companions: dict[Hashable, Partitioned] = {}
+        self.sliced: dict[Hashable, Partitioned] = {}
 
     @abstractmethod
     def fold(self, target: Node, combine: Callable[[Any, Any], Any], spans: Sequence[range]) -> Any:
@@ -134,7 +134,7 @@ class Layout(ABC):
 
     def close(self) -> None:
         """Drop the references that would keep the rows in memory until the next garbage collection."""
-        self.companions.clear()
+        self.sliced.clear()
 
     def kept_nodes(self) -> list[Node]:
         """Return the nodes that arrays in use need: their own, or those that they are views of."""
@@ -249,9 +249,9 @@ def span_of(matrix: Matrix) -> Any:
 def sliced_like(matrix: Partitioned, source: Any) -> Partitioned:
     """Return ``source[span]`` beside each of the partitions of `matrix`, for a source that can be hashed."""
     layout = matrix.layout
-    if source not in layout.companions:
-        layout.companions[source] = Partitioned(layout, Node(source=source, is_kept=layout.keeps_rows))
-    return layout.companions[source]
+    if source not in layout.sliced:
+        layout.sliced[source] = Partitioned(layout, Node(source=source, is_kept=layout.keeps_rows))
+    return layout.sliced[source]
 
 
 def parts(matrix: Matrix) -> Iterator[tuple[slice, Array]]:

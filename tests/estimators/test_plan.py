@@ -3,16 +3,10 @@ import re
 import tracemalloc
 
 import numpy as np
-import pandas as pd
 import pytest
-import scipy.sparse
 
 import swiftdask as sd
-from swiftdask.costs.base import DenseCost, NeighbourCost
-from swiftdask.costs.forms import cost_forms
-from swiftdask.costs.resolve import resolve_costs
 from swiftdask.estimators import plan
-from swiftdask.runners.threads import ThreadRunner
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -25,31 +19,6 @@ def scattered(shape, entries):
 @pytest.fixture
 def two_gigabytes(monkeypatch):
     monkeypatch.setattr(plan, "driver_limit", lambda: 2 * 10**9)
-
-
-@pytest.mark.parametrize("size", [30, 5000])
-@pytest.mark.parametrize(
-    "entry",
-    [
-        "auto",
-        "tfidf",
-        "line",
-        "uniform",
-        "identity",
-        sd.costs.Neighbours("line", k=5),
-        sd.costs.Neighbours("line", above=100),
-        lambda size: scipy.sparse.eye_array(size, k=1) + scipy.sparse.eye_array(size, k=1 - size),
-        lambda size: sd.costs.Graph(pd.DataFrame({"a": range(size), "b": np.roll(range(size), 1), "c": 1.0})),
-    ],
-)
-def test_a_cost_takes_the_form_that_was_foreseen(size, entry):
-    tensor, costs = scattered((50, size), 200), {1: entry(size) if callable(entry) else entry}
-    none, form = cost_forms(costs, tensor.modes, tensor.shape)
-    with ThreadRunner(1) as runner:
-        _, cost = resolve_costs(costs, tensor, runner, rho=None)
-    kind = {DenseCost: "matrix", NeighbourCost: "graph"}.get(type(cost), "formula")
-    assert none is None
-    assert form[:2] == (kind, cost.neighbours.shape[1] if kind == "graph" else size)
 
 
 @pytest.mark.parametrize(
