@@ -191,8 +191,11 @@ class _Misfits(NamedTuple):
             np.maximum.at(lack, due["sample"], -due["surprise"].to_numpy())
             worst.append(_labelled(_most_surprising(table), samples, other))
         found = _most_surprising(pd.concat(worst, ignore_index=True)).set_index("sample")
-        deviance = own_logs - np.log(rates) - logs
-        return cls(np.log(sizes), np.log(rates), -logs - expected, deviance, lack[has_data], found)
+        # Data without any usable label are as surprising as any can be.
+        held = samples.coverage[has_data]
+        surprise = -held * logs - (1 - held) * np.log(least)
+        excess, deviance = surprise - expected, surprise + own_logs - np.log(rates)
+        return cls(np.log(sizes), np.log(rates / held), excess, deviance, lack[has_data], found)
 
 
 def _most_surprising(table: pd.DataFrame) -> pd.DataFrame:

@@ -8,7 +8,7 @@ from matplotlib.ticker import MaxNLocator
 from swiftdask.cp.summary import ModeSummary, shortened
 from swiftdask.native.arrays import Floats
 
-_WIDTH, _MARGIN, _LARGEST_RADIUS = 400, 24, 30
+_WIDTH, _MARGIN, _LARGEST_RADIUS = 400, 20, 26
 
 
 class Curve(NamedTuple):
@@ -66,8 +66,10 @@ def map_of(mode: ModeSummary, component: int, places: Floats) -> Map:
     degrees = np.column_stack([(longitudes - middle + 180) % 360 - 180 + middle, latitudes])
 
     # A few remote places would shrink the rest, so the frame takes them in only if this component does.
-    bulk = np.quantile(degrees, [0.005, 0.995], axis=0, weights=weights, method="inverted_cdf")
-    framed = np.vstack([bulk, degrees[loadings >= min(0.02, loadings.max())]])
+    bulk = np.quantile(degrees, [0.03, 0.97], axis=0, weights=weights, method="inverted_cdf")
+    slack = 0.15 * (bulk[1] - bulk[0])
+    is_near = ((degrees >= bulk[0] - slack) & (degrees <= bulk[1] + slack)).all(axis=1)
+    framed = degrees[is_near | (loadings >= min(0.02, loadings.max()))]
     centre = (framed.min(axis=0) + framed.max(axis=0)) / 2
     stretch = np.array([max(np.cos(np.radians(centre[1])), 0.1), -1])
     spans = np.maximum(np.ptp(framed, axis=0) * np.abs(stretch), 1e-4)

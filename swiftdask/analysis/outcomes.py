@@ -8,8 +8,7 @@ import pandas as pd
 from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
 from swiftdask.native.arrays import Array
-from swiftdask.tensor.base import is_labelled
-from swiftdask.tensor.labels import as_numbers, as_times, listing, locate
+from swiftdask.tensor.labels import as_numbers, as_times, is_labelled, listing, locate
 
 logger = logging.getLogger(__name__)
 

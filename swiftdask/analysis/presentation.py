@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 from scipy.special import softmax
 
 from swiftdask.analysis.scores import congruences
-from swiftdask.costs.base import Cost
+from swiftdask.costs.base import Categories, Cost
 from swiftdask.cp.summary import ModeSummary, Summary, is_time
 from swiftdask.estimators.base import CPEstimator
 from swiftdask.native.arrays import Floats
@@ -64,14 +64,16 @@ def ticks(mode: ModeSummary) -> list[int]:
 
 def rolled_up(mode: ModeSummary, cost: Cost | None) -> list[ModeSummary]:
     """Add a mode's labels up by their cost's categories, or else by the start of paths such as ``a|b|c``."""
-    levels = getattr(cost, "categories", list)() if cost else []
+    levels = cost.categories() if cost else []
     if (
         not levels
         and mode.labels.inferred_type == "string"
         and mode.labels.str.contains("|", regex=False).all()
     ):
         codes, tops = mode.labels.str.split("|").str[0].factorize()
-        levels = [("level 1", tops, csr_array((np.ones(len(codes)), (np.arange(len(codes)), codes))))]
+        levels = [
+            Categories("level 1", tops, csr_array((np.ones(len(codes)), (np.arange(len(codes)), codes))))
+        ]
     return [
         ModeSummary(title, labels, members.T @ mode.loadings, members.T @ mode.overall, mode.nonzeros)
         for title, labels, members in levels

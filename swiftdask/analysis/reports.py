@@ -16,6 +16,7 @@ from swiftdask.analysis import drawings, plots
 from swiftdask.analysis.presentation import Tables, presented, rolled_up, similarities, spread_by, ticks
 from swiftdask.analysis.resampling import Bootstrap
 from swiftdask.analysis.selection import STABLE
+from swiftdask.costs import features
 from swiftdask.cp.summary import ModeSummary, Summary
 from swiftdask.estimators.base import CPEstimator
 from swiftdask.estimators.swift import SWIFT
@@ -152,15 +153,15 @@ class _Panel(NamedTuple):
 
 
 def _panel(
-    model: CPEstimator, number: int, mode: ModeSummary, coordinates: Any, resampled: pd.DataFrame | None
+    model: CPEstimator, number: int, mode: ModeSummary, table: Any, resampled: pd.DataFrame | None
 ) -> _Panel:
     cost = model.costs_[number]
-    places = (
-        getattr(cost, "places", None)
-        if coordinates is None
-        else labels.rows_for(coordinates, mode.labels).to_numpy()
-    )
     intervals = None if resampled is None or number == 0 else _intervals(resampled, mode)
+    places = (
+        (cost and cost.places)
+        if table is None
+        else features.coordinates(table, mode.labels.rename(mode.mode))
+    )
     return _Panel(mode, rolled_up(mode, cost), places, intervals)
 
 
@@ -203,7 +204,7 @@ def _components(summary: Summary, alike: Floats, resampled: pd.DataFrame | None)
             "number": number,
             **overview,
             "description": summary.description(number) if number in summary.names else None,
-            "members": members[number] if len(rows) else None,
+            "members": members[number],
             "stability": None if resampled is None else float(stabilities[number]),
             "nearest": (nearest, alike[number, nearest]) if alike[number, nearest] >= _ALIKE else None,
         }

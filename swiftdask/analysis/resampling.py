@@ -13,7 +13,7 @@ from sklearn.base import clone
 
 from swiftdask.analysis.outcomes import by_sample, group_numbers
 from swiftdask.analysis.residuals import quantum
-from swiftdask.analysis.scores import paired
+from swiftdask.analysis.scores import paired, with_observed_rows
 from swiftdask.analysis.selection import STABLE, side_by_side
 from swiftdask.cp.summary import ModeSummary
 from swiftdask.estimators.base import CPEstimator
@@ -119,7 +119,7 @@ def bootstrap(
     if "costs" in template.get_params() and any(model.costs_):
         template.set_params(costs=[None, *model.costs_[1:]])  # A drawn sample has no place among the others.
     rows = np.asarray(model.transform(tensor, client=client))
-    original = [rows, *(mode.loadings for mode in summary.modes[1:])]
+    original = with_observed_rows([rows, *(mode.loadings for mode in summary.modes[1:])], tensor.exposure)
     outcomes = None if y is None else by_sample(y, labels, "outcomes").infer_objects().to_numpy()
     refit = partial(_refit, template, tensor, outcomes, numbers, original, model.factors_[1:])
     seeds = np.random.default_rng(random_state).choice(2**31, n, replace=False).tolist()
@@ -176,11 +176,12 @@ def _refit(
     model = clone(template).set_params(random_state=seed)
     if not isinstance(model.init, str):
         model.set_params(init=[original[0][drawn], *factors])
-    model.fit(tensor[drawn], None if outcomes is None else outcomes[drawn])
+    resample = tensor[drawn]
+    model.fit(resample, None if outcomes is None else outcomes[drawn])
 
     # Halves of one component have the same labels. Only the samples show that the split is arbitrary.
-    loadings = model.calibrated().factors[1:]
-    _, order, congruences = paired([original[0][drawn], *original[1:]], [model.factors_[0], *loadings])
+    rows, *loadings = with_observed_rows(model.calibrated().factors, resample.exposure)
+    _, order, congruences = paired([original[0][drawn], *original[1:]], [rows, *loadings])
     own = [factor[:, order] for factor in model.factors_[1:]]
     # A least-squares factor is known only up to its sign.
     own = [

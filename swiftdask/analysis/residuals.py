@@ -39,8 +39,10 @@ class Samples:
         The data in the model's indices, followed by those of unseen labels, and the samples' mode.
     factors
         The calibrated factors, with the samples' rows at `mode`. A label that no cost can price has zeros.
-    lengths
-        The number of the model's own labels in each mode.
+    lengths, with_mass
+        In each mode, the number of the model's own labels, and of the rows that hold the model's mass.
+    coverage
+        The share of each sample's data that `tensor` holds. The rest had no usable label.
     marginals
         For each other mode, the (samples, labels) sums of the data.
     """
@@ -49,19 +51,26 @@ class Samples:
     mode: int
     factors: list[Floats]
     lengths: Sequence[int]
+    with_mass: Sequence[int]
+    coverage: Floats
     marginals: dict[int, csr_array]
 
     @classmethod
     def of(cls, model: CPEstimator, X: Any, mode: int, runner: Runner) -> Self:
         """Match `X` to the model by label, and fit each of its slices along `mode`."""
-        tensor = model.match(X, runner, mode, capped=False).tensor
-        calibrated = model.calibrated()
-        factors = list(calibrated.factors)
-        factors[mode] = project_poisson(calibrated, tensor, mode, runner)
-        marginals = {
-            other: _marginal(tensor, mode, other, runner) for other in range(tensor.ndim) if other != mode
-        }
-        return cls(tensor, mode, factors, [len(f) for f in factors], marginals)
+        matched, (weights, own) = (
+            model.match(X, runner, mode, capped=False),
+            model.calibrated(samples=mode != 0),
+        )
+        tensor, factors = matched.tensor, [factor.copy() for factor in matched.extend(own)]
+        rows = np.zeros((tensor.shape[mode], len(weights)))
+        if tensor.nnz:
+            rows = project_poisson(CPModel(weights, factors), tensor, mode, runner, matched.sizes)
+        factors[mode] = rows
+        for other, index in matched.unknown.items():
+            factors[other][index] = 0
+        marginals = {m: _marginal(tensor, mode, m, runner) for m in range(tensor.ndim) if m != mode}
+        return cls(tensor, mode, factors, model.shape_, matched.sizes, matched.coverage(runner), marginals)
 
     @property
     def labels(self) -> pd.Index:
@@ -70,14 +79,13 @@ class Samples:
 
     @cached_property
     def sizes(self) -> Floats:
-        """Each sample's sum."""
+        """Each sample's sum in `tensor`."""
         return np.asarray(next(iter(self.marginals.values())).sum(axis=1))
 
     @cached_property
     def has_data(self) -> Array:
         """Whether each sample has any data at a label that the model knows, or can price."""
-        known = [sums @ self.factors[mode].any(axis=1) for mode, sums in self.marginals.items()]
-        return np.any(known, axis=0) & self.factors[self.mode].any(axis=1)
+        return np.asarray(self.factors[self.mode].any(axis=1))
 
     @cached_property
     def mixtures(self) -> Floats:
@@ -132,7 +140,7 @@ class Samples:
         """The factors without the rows of unseen labels, which repeat the model's mass and add none."""
         return [
             factor * (np.arange(len(factor)) < length)[:, None]
-            for factor, length in zip(self.factors, self.lengths, strict=True)
+            for factor, length in zip(self.factors, self.with_mass, strict=True)
         ]
 
 
@@ -183,7 +191,11 @@ class Norms:
         by_label = CPModel(np.ones(rows.shape[1]), [samples.mixtures, factor])
         shares = values_at(by_label, {0: numbers, 1: labels})
         expected *= np.maximum(least[labels] / np.where(shares > 0, shares, 1), 1)
-        residuals = (np.sqrt(found) - np.sqrt(expected)) / np.sqrt(samples.sizes[numbers])
+        # A label that the cost prices may be another spelling of any that seems to be missing.
+        unseen = slice(samples.lengths[mode], None)
+        spare = observed[:, unseen] @ factor[unseen].any(axis=1)
+        credited = np.clip(expected, found, found + spare[numbers])
+        residuals = (np.sqrt(credited) - np.sqrt(expected)) / np.sqrt(samples.sizes[numbers])
         columns = {"sample": numbers, "label": labels, "observed": found, "expected": expected}
         return pd.DataFrame(columns | {"residual": residuals})
 

@@ -13,11 +13,12 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
+from tqdm.auto import tqdm
 
-from swiftdask import costs
-from swiftdask.analysis.scores import paired
+from swiftdask.analysis.scores import paired, with_observed_rows
 from swiftdask.cluster.choice import open_runner
-from swiftdask.costs.resolve import entries_by_mode
+from swiftdask.costs import Scaled
+from swiftdask.costs.resolve import _recipes as recipes_by_mode
 from swiftdask.estimators.base import CPEstimator
 from swiftdask.estimators.baselines import CPAPR
 from swiftdask.estimators.swift import SWIFT
@@ -99,8 +100,8 @@ def select(
     ranks, rhos, lams
         The values to try, in every combination. By default ρ and λ are the estimator's.
     strengths
-        The numbers to divide the costs by, so that 2 makes moves twice as easy: a list for all the costs that
-        the estimator names, or a dict of lists by mode. Zero, which is no cost, is always tried too.
+        The numbers to divide the costs by, so that 2 makes moves twice as easy: a list for all of the
+        estimator's costs, or a dict of lists by mode. Zero, which is no cost, is always tried too.
     y
         The samples' outcomes, for an estimator that needs them. They play no part in the scores.
     estimator
@@ -166,6 +167,15 @@ def recommend(grid: Sequence[dict[str, Any]], gains: Floats, stabilities: Floats
     return chosen, f"Recommended: {named}. {reason}"
 
 
+class _Source(NamedTuple):
+    """A job in the form in which a runner streams its work."""
+
+    job: Any
+
+    def load(self) -> Any:
+        return self.job
+
+
 def side_by_side(
     fit: Callable[[Any], Result], jobs: Sequence[Any], client: Any, n_jobs: int | None
 ) -> list[Result]:
@@ -175,7 +185,8 @@ def side_by_side(
         open_runner(client, n_jobs) as runner,
     ):
         warnings.simplefilter("ignore", ConvergenceWarning)
-        results = runner.map(fit, jobs)
+        finished = runner.stream(fit, [_Source(job) for job in jobs])
+        results = list(tqdm(finished, "Fits", len(jobs), leave=False, disable=None, unit="fit"))
     for found in {str(warning.message).partition(":")[0]: warning for warning in caught}.values():
         warnings.warn_explicit(found.message, found.category, found.filename, found.lineno)
     return results
@@ -224,7 +235,8 @@ def _trial(
         model = clone(estimators[number]).set_params(random_state=seed, n_jobs=1).fit(kept, y)
         calibrated = model.calibrated()
         gain = information_gain(calibrated, held_out, runner)
-    return _Trial(gain, [f[:: 1 + len(f) // _MOST_COMPARED_ROWS].copy() for f in calibrated.factors])
+    factors = with_observed_rows(calibrated.factors, tensor.exposure)
+    return _Trial(gain, [f[:: 1 + len(f) // _MOST_COMPARED_ROWS].copy() for f in factors])
 
 
 def _grid(
@@ -244,7 +256,7 @@ def _grid(
     if strengths is not None:
         if not isinstance(template, SWIFT):
             raise ValueError(f"{type(template).__name__} moves no mass. Leave out strengths (--strength).")
-        entries = entries_by_mode(template.costs, modes)
+        entries = recipes_by_mode(template.costs, modes)
         for name, (numbers, values) in _scaled_modes(strengths, entries, modes).items():
             scaled[name], given[name] = numbers, sorted({0, *values})
 
@@ -256,7 +268,7 @@ def _grid(
         if scaled:
             by_mode = {number: shown[name] for name, numbers in scaled.items() for number in numbers}
             parameters["costs"] = [
-                costs.Scaled(entry, by_mode[number]) if number in by_mode else entry
+                Scaled(entry, by_mode[number]) if number in by_mode else entry
                 for number, entry in enumerate(entries)
             ]
         settings.append((shown, parameters))
@@ -267,8 +279,7 @@ def _grid(
 def _scaled_modes(strengths: Any, entries: list[Any], modes: tuple[str, ...]) -> dict[str, Any]:
     """Return, by its column in the table, the modes that a list of strengths is for, and that list."""
     with_cost = [number for number, entry in enumerate(entries) if entry is not None]
-    named = [n for n in with_cost if not (isinstance(entries[n], str) and entries[n] == "auto")]
-    found = {"strength": (named or with_cost, strengths)}
+    found = {"strength": (with_cost, strengths)}
     if isinstance(strengths, Mapping):
         numbered = {mode_number(modes, mode): values for mode, values in strengths.items()}
         found = {f"{modes[number]} strength": ([number], values) for number, values in numbered.items()}

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy.stats import spearmanr
@@ -145,3 +146,37 @@ def test_nothing_is_expected_of_unobserved_cells(kind):
     means = (dense * reconstruct(model.factors_, model.weights_))[sample]
     table = sd.explain(model, X[sample], 0).sort_values(["mode", "label"])
     assert_allclose(table["expected"], [*means.sum(axis=1), *means.sum(axis=0)], rtol=0.02, atol=0.05)
+
+
+@pytest.mark.filterwarnings("ignore::swiftdask.UnseenLabelsWarning")
+@pytest.mark.parametrize("order", [2, 3])
+def test_an_unseen_sibling_is_ordinary_and_a_sample_that_matches_nothing_has_no_score(order):
+    rng = np.random.default_rng(0)
+    patients = np.repeat(np.arange(60), 30)
+    codes = [
+        f"{'heart' if patient % 2 else 'lung'}|{rng.choice(4, p=[0.25, 0.4, 0.25, 0.1])}"
+        for patient in patients
+    ]
+    events = pd.DataFrame({"patient": patients, "code": codes, "ward": rng.integers(3, size=1800)}).iloc[
+        :, :order
+    ]
+    X = sd.read(events, list(events))
+    model = sd.SWIFT(2, costs={"code": sd.costs.Hierarchy(separator="|")}, n_jobs=1).fit(X)
+    one = events[events["patient"] == 1]
+    new = pd.concat(
+        [
+            one.replace("heart|0", "heart|new"),
+            one.replace("heart|0", "skin|new").assign(patient=2),
+            one.assign(patient=3, code="skin|new", ward=9),
+        ]
+    )
+    new = sd.read(new, list(events))
+    sibling, stranger, nothing = sd.anomaly_scores(model, new, reference=X)
+    assert sibling < 4 < stranger
+    assert np.isnan(nothing)
+    explained = sd.explain(model, new, 1).set_index("label")
+    assert explained.loc["heart|new", "component"] == explained.loc["heart|1", "component"]
+    with pytest.raises(ValueError, match="nothing to explain"):
+        sd.explain(model, new, 3)
+    moves = sd.transfers(model, new, "code", sample=1).query("target == 'heart|new'")
+    assert moves.loc[moves["source"].str.startswith("heart"), "share"].sum() > 0.95

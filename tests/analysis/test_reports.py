@@ -6,10 +6,13 @@ import shutil
 import subprocess
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import swiftdask as sd
+from tests import reference
 from tests.fixtures.clinic import labelled
+from tests.fixtures.exposures import random_exposure
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -115,3 +118,64 @@ def test_a_component_is_titled_by_what_sets_it_apart_and_not_by_what_is_everywhe
     page = sd.report(sd.CPAPR(2, init=start, max_iter=0).fit(tensor), top=1)
     assert re.findall(r"</span> drug: (\w+)</h3>", page) == ["insulin", "heparin"]
     assert re.search(r"Also distinctive:\s*<bdi>heparin</bdi> \(33.3%, ×2.7\)\.", page)
+
+
+def test_stability_intervals_names_and_a_unit_are_shown(clinic, tmp_path):
+    model = sd.CPAPR(3, n_jobs=1).fit(clinic).rename({0: MARKUP})
+    found = sd.bootstrap(model, clinic, 3)
+    page = sd.report(model, bootstrap=found, unit="orders")
+    first = found.intervals.query("component == 0 and mode == 'drug'").nlargest(1, "loading").iloc[0]
+    assert f"{100 * first['low']:.1f}–{100 * first['high']:.1f}%" in page
+    assert f'Stability <span class="stable">{found.stability[0]:.2f}' in page
+    assert f"{clinic.sum():,.0f} orders" in page
+    assert html.unescape(page).count(MARKUP) == 2
+    assert "<img src=x" not in page
+
+    found.table.sample(frac=1, random_state=0).to_csv(tmp_path / "table.csv")
+    saved = sd.report(model, bootstrap=pd.read_csv(tmp_path / "table.csv"), unit="orders")
+    assert saved.partition("<h2>The fit")[0] == page.partition("<h2>The fit")[0]
+    with pytest.raises(ValueError, match="not this model's"):
+        sd.report(sd.CPAPR(2).fit(clinic), bootstrap=found)
+
+
+@pytest.mark.parametrize("has_cost", [False, True])
+def test_a_map_has_north_up_across_the_date_line_and_shows_no_sample(has_cost):
+    places = pd.DataFrame({"lat": [-18, -14, -37], "lon": [178, -172, 175]}, ["Suva", "Apia", "AKL"])
+    homes = pd.DataFrame({"lat": [1, 2], "lon": [3, 4]}, ["secret-1", "secret-2"])
+    tables = {"home": homes, "port": places}
+    tensor = labelled(np.array([[9, 4, 1], [9, 4, 1]]), home=homes.index, port=places.index)
+    costs = {mode: sd.costs.Haversine(table) for mode, table in tables.items()} if has_cost else "auto"
+    page = sd.report(sd.SWIFT(1, costs=costs).fit(tensor), coordinates=None if has_cost else tables)
+    discs = re.findall(r'<circle cx="(\S+)" cy="(\S+)" r="(\S+)"><title>(\w+)', page)
+    x, y, radius = (pd.Series({disc[3]: float(disc[place]) for disc in discs}) for place in range(3))
+    assert x["AKL"] < x["Suva"] < x["Apia"]
+    assert y["Apia"] < y["Suva"] < y["AKL"]
+    assert (radius / radius["AKL"]).tolist() == pytest.approx([3, 2, 1], rel=0.03)
+    assert "secret" not in page
+
+
+@pytest.mark.parametrize("cost", ["auto", sd.costs.Hierarchy(separator="|")])
+def test_a_hierarchy_is_rolled_up(cost):
+    tensor = labelled(np.array([[5, 3, 2], [5, 3, 2]]), patient=[1, 2], code=["heart|a", "heart|b", "lung|c"])
+    page = sd.report(sd.SWIFT(1, costs={"code": cost}).fit(tensor))
+    assert re.search(r"By level 1:</b>\s*<bdi>heart</bdi> \(80.0%, ×1.0\), <bdi>lung</bdi> \(20.0%", page)
+
+
+def test_the_effect_of_a_cost_is_that_of_the_plan_of_a_lone_entry():
+    cost = np.array([[0, 0.5, 9], [0.5, 0, 9], [9, 9, 0]])
+    tensor = labelled(np.array([[50, 30, 20], [50, 30, 20]]), patient=[1, 2], drug=["a", "b", "c"])
+    model = sd.SWIFT(1, costs={"drug": cost}, rho=10).fit(tensor)
+    plan = reference.optimal_plan(model.factors_[1][:, 0], np.eye(3)[0], cost, 10, model.lam_)
+    assert f"From <bdi>a</bdi> to <bdi>b</bdi>: {plan[1, 0] / plan.sum():.1%}" in sd.report(model)
+
+
+def test_curves_are_rates_under_an_exposure():
+    exposure, dense = random_exposure("spans", (40, 3, 12), np.random.default_rng(0))
+    X = sd.SparseTensor(
+        np.argwhere(dense), dense[dense > 0], dense.shape, modes=["id", "code", "month"], exposure=exposure
+    )
+    model = sd.CPAPR(1).fit(X)
+    for each in model, model.without_samples():
+        page = sd.report(each)
+        assert re.search(r"The rate peaks at <bdi>\d+</bdi> \(8.3%, ×1.0\)", page)
+        assert f"about {dense.sum():,.0f} units" in page

@@ -5,6 +5,7 @@ import pytest
 import swiftdask as sd
 from swiftdask.analysis.selection import recommend
 from tests.fixtures.clinic import planted_counts
+from tests.fixtures.exposures import random_exposure
 
 SERIAL = sd.SWIFT(n_jobs=1)
 
@@ -39,11 +40,9 @@ def test_noise_gets_the_smallest_rank():
 
 
 @pytest.mark.filterwarnings("ignore::swiftdask.costs.CostWarning")
-def test_settings_are_ranked_by_prediction_and_not_by_objective(clinic):
-    moving = sd.SWIFT(3, costs=[None, "auto", "auto"], n_jobs=1)
-    blurred, sharp = (moving.set_params(rho=rho).fit(clinic).objective_ for rho in (1, 30))
-    found = sd.select(clinic, np.array([3]), rhos=[1, 30], lams=[(1, 10)], estimator=moving, restarts=2)
-    assert blurred < sharp
+def test_a_sharp_rho_predicts_planted_counts_better_than_a_blurring_one(clinic):
+    moving = sd.SWIFT(3, costs=[None, "cosine", "cosine"], n_jobs=1)
+    found = sd.select(clinic, np.array([3]), rhos=[0.3, 30], lams=[(1, 10)], estimator=moving, restarts=2)
     assert found.best_params == {"rank": 3, "rho": 30, "lam": (1, 10)}
     assert len(found.plot().axes[1].lines) == 3
     assert "rho 30" in repr(found)
@@ -89,6 +88,9 @@ def test_the_recommendation_says_why(gains, stabilities, chosen, reason):
         ({"ranks": 5}, "a list"),
         ({"ranks": [2, 0]}, "rank"),
         ({"ranks": [2], "rhos": [10, -1]}, "rho must be"),
+        ({"ranks": [2], "strengths": [0]}, "not all zero"),
+        ({"ranks": [2], "strengths": [1], "estimator": sd.CPAPR()}, "moves no mass"),
+        ({"ranks": [2], "strengths": {"drug": [1]}, "estimator": sd.SWIFT(costs={"drug": None})}, "no cost"),
         ({"ranks": [2], "restarts": 1}, "at least 2"),
         ({"ranks": [2], "lams": [1], "estimator": sd.CPAPR()}, "CPAPR has no lam"),
         ({"ranks": [2], "estimator": sd.SWIFT(init=[np.eye(2)])}, "starts of their own"),
@@ -108,3 +110,43 @@ def test_outcomes_reach_a_supervised_estimator():
         for omega in (0, 1e4)
     ]
     assert gains[0] > gains[1]
+
+
+def test_one_unstable_component_rules_a_rank_out(clinic):
+    table = sd.select(clinic, [3, 4], estimator=sd.CPAPR(n_jobs=1)).table.set_index("rank")
+    assert table.loc[4, "weakest"] < 0.7 < table.loc[4, "stability"]
+    assert table.loc[3, "recommended"]
+
+
+@pytest.mark.parametrize("is_shuffled", [False, True])
+def test_the_worth_of_a_cost_is_its_gain_over_none(is_shuffled):
+    rng = np.random.default_rng(0)
+    kinds = np.arange(400) // 100  # Each word is too rare to show its kind, but its features do.
+    counts = rng.poisson(0.04 * (np.arange(200)[:, None] % 4 == kinds))
+    features = np.eye(4)[rng.permutation(kinds) if is_shuffled else kinds] + rng.normal(0, 0.1, (400, 4))
+    estimator = sd.SWIFT(costs={1: sd.costs.Features(features)}, n_jobs=1)
+    found = sd.select(counts, [4], strengths=[1], estimator=estimator)
+    assert found.table["strength"].tolist() == [0, 1]
+    assert f"worth {np.diff(found.table['gain'])[0]:+.3f}" in found.recommendation
+    assert ("cost helps" in found.recommendation) != is_shuffled
+    assert sd.SWIFT(**found.best_params).fit(counts).costs_[1].size == 400
+
+
+def test_each_mode_can_have_its_own_strengths(clinic):
+    found = sd.select(clinic, [3], strengths={"drug": [1], 2: [0.5]}, estimator=SERIAL, restarts=2)
+    assert found.table[["drug strength", "week strength"]].to_numpy().tolist() == [
+        [0, 0],
+        [0, 0.5],
+        [1, 0],
+        [1, 0.5],
+    ]
+    assert "The week cost" in found.recommendation
+    assert len(found.plot().axes[1].lines) == 5
+
+
+def test_a_rank_is_selected_under_an_exposure():
+    exposure, dense = random_exposure("spans", (150, 20, 12), np.random.default_rng(0))
+    counts = planted_counts(dense.shape, 3, 20_000) * dense
+    X = sd.SparseTensor(np.argwhere(counts), counts[counts > 0], counts.shape, exposure=exposure)
+    assert sd.select(X, [2, 3, 5], estimator=sd.CPAPR(n_jobs=1)).best_params == {"rank": 3}
+    assert sd.bootstrap(sd.CPAPR(3, n_jobs=1).fit(X), X, 3).stability.min() > 0.95
