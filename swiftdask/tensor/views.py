@@ -23,7 +23,6 @@ from swiftdask.tensor.blocks import BlockSource, FibreBlock, group_blocks, singl
 from swiftdask.tensor.exposure import Exposure, expand_ranges
 from swiftdask.tensor.labels import is_labelled
 from swiftdask.tensor.ordering import lexical_order, run_starts
-from swiftdask.tensor.packing import pack_block
 from swiftdask.tensor.shards import LazyDict, Sharded, stored
 from swiftdask.tensor.sparse_tensor import SparseTensor, canonical_entries, fingerprint_with, in_memory
 
@@ -60,13 +59,6 @@ def renumbered(
     """
     view = TensorView(tensor, {mode: IndexMap.of(new) for mode, new in positions.items()}, labels)
     return view.load() if isinstance(tensor, SparseTensor) else view.measured(fold)
-
-
-def edited(tensor: Tensor, edit: Any, labels: Mapping[str, pd.Index], runner: Any) -> Tensor:
-    """Return a tensor with these `labels`, of the entries that `edit` makes of `tensor`'s."""
-    columns, values = edit(tensor.coords.T.copy(), tensor.values)
-    shape = [len(index) for index in labels.values()]
-    return SparseTensor(columns.T, values, shape, modes=tensor.modes, labels=labels)
 
 
 class IndexMap(NamedTuple):
@@ -370,7 +362,8 @@ class TensorView(LazyTensor):
 
 
 def _measures_of(block: FibreBlock) -> list[_Measures]:
-    return [_Measures(block.nnz, float(block.values.sum()), hashlib.sha256(pack_block(block)).hexdigest())]
+    digest = hashlib.sha256(block.columns().tobytes() + block.values.tobytes())
+    return [_Measures(block.nnz, float(block.values.sum()), digest.hexdigest())]
 
 
 def _kept_entries(block: FibreBlock) -> tuple[Indices, Floats]:

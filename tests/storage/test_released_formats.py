@@ -14,6 +14,7 @@ import pandas as pd
 import pytest
 
 import swiftdask as sd
+from swiftdask.costs.catalogue import STORED
 from swiftdask.costs.resolve import resolve_costs
 from swiftdask.io.stores.archive import FORMAT_VERSION
 from swiftdask.io.stores.encoding import decode, encode
@@ -63,7 +64,11 @@ def write_formats(folder):
         "objective": model.objective_,
         "factors": [factor.tolist() for factor in model.factors_],
         "loadings": model.transform(TENSOR).to_numpy().tolist(),
-        "costs": encode([[recipe, (cost := drug_cost(recipe)), cost.to_dense()] for recipe in recipes], "c"),
+        "costs": encode(
+            [[recipe, (cost := drug_cost(recipe)), cost.to_dense()] for recipe in recipes],
+            "c",
+            classes=STORED,
+        ),
     }
     (folder / "expected.json").write_text(json.dumps(expected))
 
@@ -129,7 +134,7 @@ def test_the_checkpoint_resumes(folder, tmp_path, is_stored):
 
 
 def test_every_kind_of_cost_is_still_understood(expected):
-    for recipe, cost, matrix in decode(expected["costs"]):
+    for recipe, cost, matrix in decode(expected["costs"], classes=STORED):
         np.testing.assert_allclose(cost.to_dense(), matrix, atol=1e-6)
         assert drug_cost(recipe).size == 4
 

@@ -10,7 +10,7 @@ import contextlib
 import json
 import re
 import uuid
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal, Self, TypeAlias
@@ -122,7 +122,7 @@ class Draft:
         write = partial(self._write_once, self._paths)
         return encode(value, name, write, classes=classes, put_shards=self._write_shards)
 
-    def commit(self, contents: Json, *, keep: Collection[str] = ()) -> None:
+    def commit(self, contents: Json) -> None:
         """Publish the archive, then delete the earlier generations that `contents` do not use."""
         finished = {"generation": self.generation, "contents": contents, "sha256": _json_digest(contents)}
         manifest, earlier = self.root / arrays.METADATA, _generations(self.root)

@@ -10,9 +10,7 @@ import dataclasses
 import datetime
 import decimal
 import functools
-import importlib
 import math
-import pkgutil
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
@@ -21,7 +19,6 @@ import pandas as pd
 import pyarrow as pa
 import scipy.sparse
 
-import swiftdask.costs
 from swiftdask.io.errors import StoreError
 from swiftdask.io.stores.arrays import raw_bytes
 from swiftdask.native.arrays import Array
@@ -276,17 +273,4 @@ def split(value: Any, name: str, *, classes: Classes | None = None) -> tuple[str
 
 
 def _known(classes: Classes | None) -> Classes:
-    return {"Exposure": Exposure, **(_cost_types() if classes is None else classes)}
-
-
-@functools.cache
-def _cost_types() -> dict[str, Any]:
-    """Return the only classes that stored data may name, whichever module they are in by now."""
-    names = [found.name for found in pkgutil.iter_modules(swiftdask.costs.__path__, "swiftdask.costs.")]
-    return {
-        member.__name__: member
-        for name in names
-        if not name.endswith("_kernels")
-        for member in vars(importlib.import_module(name)).values()
-        if isinstance(member, type) and dataclasses.is_dataclass(member) and member.__module__ == name
-    }
+    return {"Exposure": Exposure, **(classes or {})}

@@ -11,6 +11,7 @@ from swiftdask.costs.base import NeighbourCost
 from swiftdask.io.errors import StoreError
 from swiftdask.io.stores.encoding import decode, encode
 
+CLASSES = {"NeighbourCost": NeighbourCost}
 DAYS = pd.to_datetime(["2024-03-30", "2024-03-31", "2024-04-09"])
 
 INDEXES = {
@@ -44,7 +45,9 @@ INDEXES = {
 
 
 def round_trip(value):
-    return decode(json.loads(json.dumps(encode(value, "value"), allow_nan=False)))
+    return decode(
+        json.loads(json.dumps(encode(value, "value", classes=CLASSES), allow_nan=False)), classes=CLASSES
+    )
 
 
 @pytest.mark.parametrize("index", INDEXES.values(), ids=INDEXES)
@@ -107,4 +110,6 @@ def test_what_would_need_a_pickle_is_refused_by_name():
 
 def test_stored_data_cannot_name_an_arbitrary_class():
     with pytest.raises(StoreError, match="'Path'"):
-        decode({"type": "Path"})
+        decode({"type": "Path"}, classes=CLASSES)
+    with pytest.raises(StoreError, match="'NeighbourCost'"):
+        decode({"type": "NeighbourCost"})
