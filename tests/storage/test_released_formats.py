@@ -20,6 +20,7 @@ from swiftdask.io.stores.archive import FORMAT_VERSION
 from swiftdask.io.stores.encoding import decode, encode
 from swiftdask.io.stores.tensor_store import open_tensor, write_tensor
 from swiftdask.runners.threads import ThreadRunner
+from swiftdask.tensor.exposure import Exposure
 
 RELEASED = sorted((Path(__file__).parent / "released").glob("version*"))
 
@@ -32,11 +33,13 @@ LABELS = {
 TENSOR = sd.SparseTensor(
     np.argwhere(DENSE), DENSE[DENSE > 0], DENSE.shape, modes=list(LABELS), labels=LABELS, attrs={"note": 1}
 )
+SPANS = Exposure.of(DENSE.shape, modes=(0, 2), starts=[[0, 1, 2, 3], [0, 1, 0, 0]], lengths=[3, 2, 2, 3])
+PANEL = TENSOR.with_values(TENSOR.values * SPANS.at(TENSOR.coords.T)).with_exposure(SPANS)
 
 
 def drug_cost(recipe):
     with ThreadRunner(1) as runner:
-        return resolve_costs([None, recipe, None], TENSOR, runner, rho=None)[1]
+        return resolve_costs([None, recipe, None], TENSOR, runner)[1]
 
 
 def write_formats(folder):
@@ -47,6 +50,11 @@ def write_formats(folder):
     smoothed = sd.SWIFT(2, smoothing=200, max_iter=20, tol=0).fit(TENSOR)
     smoothed.save(folder / "smoothed")
     (folder / "smoothed.json").write_text(json.dumps(smoothed.transform(TENSOR).to_numpy().tolist()))
+
+    write_tensor(PANEL[:2], folder / "panel")
+    panel = write_tensor(PANEL[2:].sel(drug=LABELS["drug"][::-1]), folder / "panel", append=True)
+    named = sd.SWIFT(2, costs={"drug": "names"}, max_iter=2, tol=0).fit(panel, output=folder / "panel-model")
+    (folder / "panel.json").write_text(json.dumps(named.transform(PANEL).to_numpy().tolist()))
 
     costs = sd.costs
     places = pd.DataFrame({"lat": [1.0, 2, 3, 5], "lon": [4.0, 3, 1, 1]}, LABELS["drug"])
@@ -59,6 +67,8 @@ def write_formats(folder):
         costs.Sets(pd.Series(["a|b", "b", "c", "a|c"], LABELS["drug"])),
         costs.Neighbours(costs.Cosine(), k=2),
         costs.Uniform(),
+        costs.Names(),
+        costs.Scaled(costs.Hierarchy(separator="."), 2),
     ]
     expected = {
         "objective": model.objective_,
@@ -101,6 +111,14 @@ def test_the_model_loads_and_transforms_as_it_did(folder, expected):
     assert [factor.tolist() for factor in model.factors_] == expected["factors"]
     assert set(model.components()["mode"]) == set(LABELS)
     np.testing.assert_allclose(model.transform(TENSOR), expected["loadings"], rtol=0.02, atol=0.02)
+
+
+@pytest.mark.parametrize("later", RELEASED[2:], ids=lambda folder: folder.name)
+def test_an_appended_store_with_an_exposure_opens_and_so_does_its_model(later):
+    assert open_tensor(later / "panel").load().fingerprint() == PANEL.fingerprint()
+    model, loadings = sd.load_model(later / "panel-model"), json.loads((later / "panel.json").read_text())
+    assert list(model.factor("patient").index) == list(LABELS["patient"])
+    np.testing.assert_allclose(model.transform(PANEL), loadings, rtol=0.02, atol=0.02)
 
 
 def test_a_smoothed_model_gives_the_same_embeddings_even_if_saved_again(folder, tmp_path):
