@@ -99,7 +99,7 @@ class Draft:
 
     def is_open(self) -> bool:
         """Say whether this process sees the draft: it shares the storage, and nobody has deleted it."""
-        return (self.root / self.generation.partition("/")[0] / arrays.METADATA).is_file()
+        return (self.root / self.generation / arrays.METADATA).is_file()
 
     def write_array(self, name: str, array: Array) -> str:
         """Write an array under a name of its own, and return the path of its chunk."""

@@ -7,10 +7,8 @@ A store is a list of *segments*: its first writing, and each batch of samples ap
 blocks keep the indices with which they were written, and the manifest says where those now lie.
 """
 
-import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -18,75 +16,22 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from swiftdask.io.errors import StoreError
-from swiftdask.io.locations import Location, Url
+from swiftdask.io.locations import Url
 from swiftdask.io.stores.appending import joined_exposure, joined_labels, joined_samples
 from swiftdask.io.stores.archive import Draft, begin_archive, open_archive
-from swiftdask.io.stores.arrays import digest, read_checked
+from swiftdask.io.stores.arrays import digest
+from swiftdask.io.stores.blocks import BlockRecord, StoredBlock, write_blocks
 from swiftdask.io.stores.encoding import Json
+from swiftdask.io.tables.ledger import appended_attrs
 from swiftdask.native.arrays import Array, Floats, Indices
 from swiftdask.tensor import checks
-from swiftdask.tensor.blocks import BLOCKS_A_MODE, BlockSource, FibreBlock, Partition, cut_blocks
+from swiftdask.tensor.blocks import BLOCKS_A_MODE, BlockSource, Partition, cut_blocks
 from swiftdask.tensor.conversion import as_tensor
 from swiftdask.tensor.exposure import Exposure
 from swiftdask.tensor.labels import is_labelled
-from swiftdask.tensor.packing import is_within_bounds, pack_block, unpack_block
 from swiftdask.tensor.shards import LazyDict, Sharded, stored
 from swiftdask.tensor.sparse_tensor import SparseTensor, fingerprint_with
 from swiftdask.tensor.views import IndexMap, LazyTensor, batches, edited_blocks
-
-# Blocks share an array until it has this size, so that a small tensor is a few files.
-_ARRAY_BYTES = 2**25
-
-
-class BlockRecord(NamedTuple):
-    """What the manifest says of a block: its size, its sum, and the span of a chunk that holds it.
-
-    `samples` are its first, and the one after its last. Formats before version 3 did not record them.
-    """
-
-    mode: int
-    n_fibres: int
-    nnz: int
-    total: float
-    chunk: str
-    start: int
-    stop: int
-    sha256: str
-    samples: tuple[int, int] | None = None
-
-
-@dataclass(frozen=True)
-class StoredBlock:
-    """A block in the store at `root`, of a tensor with the given `shape`."""
-
-    root: Location
-    shape: tuple[int, ...]
-    record: BlockRecord
-
-    @property
-    def mode(self) -> int:
-        return self.record.mode
-
-    @property
-    def n_fibres(self) -> int:
-        return self.record.n_fibres
-
-    @property
-    def nnz(self) -> int:
-        return self.record.nnz
-
-    @cached_property
-    def span(self) -> range:
-        return range(*self.record.samples) if self.record.samples else self.load().span
-
-    def load(self) -> FibreBlock:
-        """Read the block. Raise `StoreError` unless it is the one that was written."""
-        record = self.record
-        packed = read_checked(self.root, record.chunk, record.sha256, (record.start, record.stop))
-        block = unpack_block(packed, self.mode, len(self.shape))
-        if not is_within_bounds(block, self.shape):
-            raise StoreError(f"{self.root} is damaged: a block in {record.chunk} has indices out of range.")
-        return block
 
 
 class _Segment(NamedTuple):
@@ -218,12 +163,11 @@ def write_tensor(tensor: Any, url: Url, *, overwrite: bool = False, append: bool
                 columns, values = batch.entries()
                 most = math.ceil(BLOCKS_A_MODE / len(divided))
                 records += write_entries(draft, f"batch{number}", columns, values, source.shape, most)
-        attrs = StoredTensor(draft.root).attrs if draft.appends else source.attrs
         return commit_tensor(
             draft,
             records,
             source.labels,
-            attrs=attrs,
+            attrs=source.attrs,
             exposure=source.exposure,
             fingerprint=source.fingerprint(),
         )
@@ -253,20 +197,6 @@ def write_entries(
     return write_blocks(draft, name, blocks)
 
 
-def write_blocks(draft: Draft, name: str, blocks: Iterable[BlockSource]) -> list[BlockRecord]:
-    """Write blocks, from any process, under a name that no other blocks have. It may be repeated."""
-    records = []
-    remaining = iter(blocks)
-    for number in itertools.count():
-        packed = bytearray()
-        spans = list(_pack_some(remaining, packed))
-        if not spans:
-            break
-        chunk = draft.write_array(f"{name}-{number}", np.frombuffer(packed, np.uint8))
-        records += [span._replace(chunk=chunk) for span in spans]
-    return records
-
-
 def commit_tensor(
     draft: Draft,
     records: Sequence[BlockRecord],
@@ -285,22 +215,20 @@ def commit_tensor(
     labels
         An index for every mode, by name and in order. A ``RangeIndex`` stands for no labels, and the samples'
         may be in shards. When appending, these and the blocks describe the new samples alone.
-    attrs
-        Those of the whole store.
-    exposure, fingerprint
+    attrs, exposure, fingerprint
         Those of the tensor that was written. The fingerprint is by default a digest of the blocks.
     """
     indexes = {mode: stored(labels, mode) for mode in labels}
     shape = checks.checked_shape([len(index) for index in indexes.values()])
-    records = [record for record in records if record.mode > 0]
     _check_written(draft, records, len(shape))
     exposure = checks.checked_exposure(exposure, shape)
     blocks_digest = digest(repr([shape, *(r.sha256 for r in records if r.mode == len(shape) - 1)]).encode())
     fingerprint = fingerprint or fingerprint_with(blocks_digest, exposure)
-    segments = [_Segment(shape, records, [*map(range, shape[1:])])]
+    segments = [_Segment(shape, list(records), [*map(range, shape[1:])])]
     if draft.appends:
         earlier = StoredTensor(draft.root)
         indexes, segments, exposure = _appended(earlier, indexes, segments[0], exposure)
+        attrs = appended_attrs(earlier.attrs, attrs)
         placed = [p if isinstance(p, range) else p.tolist() for p in segments[-1].positions]
         fingerprint = digest(repr([earlier.fingerprint(), fingerprint, placed]).encode())
 
@@ -365,17 +293,3 @@ def _segment_json(draft: Draft, segment: _Segment) -> Json:
     positions = [range(len(moved)) if _is_in_place(moved) else moved for moved in segment.positions]
     blocks = [record._asdict() for record in segment.records]
     return {"shape": segment.shape, "positions": draft.encode(positions, "positions"), "blocks": blocks}
-
-
-def _pack_some(blocks: Iterator[BlockSource], packed: bytearray) -> Iterator[BlockRecord]:
-    """Append blocks to `packed` until it is full, and yield their records, which name no chunk yet."""
-    for source in blocks:
-        block = source.load()
-        start, content = len(packed), pack_block(block)
-        packed += content
-        sizes = block.mode, block.n_fibres, block.nnz, float(block.values.sum())
-        yield BlockRecord(
-            *sizes, "", start, len(packed), digest(content), (block.span.start, block.span.stop)
-        )
-        if len(packed) >= _ARRAY_BYTES:
-            return

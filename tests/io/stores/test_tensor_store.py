@@ -11,12 +11,12 @@ import zarr
 
 from swiftdask.io.errors import OutputExistsError, StoreError
 from swiftdask.io.locations import locate
-from swiftdask.io.stores import tensor_store
+from swiftdask.io.stores import blocks
+from swiftdask.io.stores.blocks import write_blocks
 from swiftdask.io.stores.tensor_store import (
     begin_tensor,
     commit_tensor,
     open_tensor,
-    write_blocks,
     write_tensor,
 )
 from swiftdask.tensor.sparse_tensor import SparseTensor
@@ -79,7 +79,7 @@ def test_a_small_store_is_a_few_files_that_zarr_reads(tensor, tmp_path):
 
 
 def test_blocks_may_be_written_apart_and_across_many_arrays(tensor, tmp_path, monkeypatch):
-    monkeypatch.setattr(tensor_store, "_ARRAY_BYTES", 3000)
+    monkeypatch.setattr(blocks, "_ARRAY_BYTES", 3000)
     with begin_tensor(tmp_path / "x") as draft, ThreadPoolExecutor(2) as pool:
 
         def write(mode):
