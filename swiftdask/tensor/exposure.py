@@ -8,29 +8,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from swiftdask.native.arrays import Array, Floats, Indices, Offsets
-from swiftdask.tensor.blocks import FibreBlock
 from swiftdask.tensor.ordering import lexical_order, run_starts
-
-
-class FibreExposure(NamedTuple):
-    """The exposure along each fibre of a block.
-
-    Fibre f has the weight ``base[f]``, except in the runs from ``first[f]`` up to ``last[f]``. Run k has
-    ``weights[k]`` at the indices from ``starts[k]`` up to ``stops[k]``.
-    """
-
-    base: Floats
-    first: Offsets
-    last: Offsets
-    starts: Indices
-    stops: Indices
-    weights: Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,22 +99,15 @@ class Exposure:
         *keys, along = (columns[mode] for mode in self.modes)
         if len(self.weights) == 0:
             return np.full(len(along), self.fill)
-        first, last, rows = self._runs_of(keys, len(along))
-        runs = np.searchsorted(self._levels[-1], self._place(rows, along, -1), side="right") - 1
-        is_inside = (first <= runs) & (runs < last) & (along < self.stops[runs])
+        rows = np.zeros(len(along), np.int64)
+        for column, (level, indices) in enumerate(zip(self._levels, keys, strict=False)):
+            places = self._place(rows, indices, column)
+            found = np.searchsorted(level, places)
+            rows = np.where(level.take(found, mode="clip") == places, found, -1)
+        places = self._place(rows, along, -1)
+        runs = np.searchsorted(self._levels[-1], places, side="right") - 1
+        is_inside = (runs >= 0) & (places < self._levels[-1][runs] + self.lengths[runs])
         return np.where(is_inside, self.weights[runs], self.fill)
-
-    def along_fibres(self, block: FibreBlock) -> FibreExposure:
-        """Return the weights along each of a block's fibres."""
-        keys = [block.rows[mode][key] for mode, key in zip(block.other_modes, block.keys.T, strict=True)]
-        keys.insert(block.mode, np.zeros(block.n_fibres, np.int32))
-        if block.mode not in self.modes:
-            none = np.zeros(block.n_fibres, np.int64)
-            return FibreExposure(self.at(keys), none, none, self.starts[-1], self.stops, self.weights)
-        runs = self.along(block.mode)
-        first, last, _ = runs._runs_of([keys[mode] for mode in runs.modes[:-1]], block.n_fibres)
-        base = np.full(block.n_fibres, self.fill)
-        return FibreExposure(base, first, last, runs.starts[-1], runs.stops, runs.weights)
 
     def along(self, mode: int) -> "Exposure":
         """Return the same weights, with their runs along another of `modes`."""
@@ -190,19 +167,9 @@ class Exposure:
             rows = np.cumsum(is_new) - 1
         return levels
 
-    def _place(self, rows: Offsets, indices: Array | int, column: int) -> Offsets:
+    def _place(self, rows: Offsets, indices: Array, column: int) -> Offsets:
         places: Offsets = rows * self.shape[self.modes[column]] + indices
         return places
-
-    def _runs_of(self, keys: Sequence[Indices], count: int) -> tuple[Offsets, Offsets, Offsets]:
-        """Return the range of the runs that have each of some keys, and the key's row, or else -1."""
-        rows = np.zeros(count, np.int64)
-        for column, (level, indices) in enumerate(zip(self._levels, keys, strict=False)):
-            places = self._place(rows, indices, column)
-            found = np.searchsorted(level, places)
-            rows = np.where(found < np.searchsorted(level, places, side="right"), found, -1)
-        first, last = (np.searchsorted(self._levels[-1], self._place(rows + n, 0, -1)) for n in (0, 1))
-        return first, last, rows
 
     def _merged(self) -> Self:
         order = lexical_order(list(self.starts))

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from swiftdask.cp.observed import denominator, observed_parts
-from swiftdask.tensor.conversion import as_tensor
 from swiftdask.tensor.exposure import Exposure
 from tests.fixtures.exposures import KINDS, random_exposure
 
@@ -28,18 +27,6 @@ def test_every_cell_has_its_weight(pair):
     for same in [exposure, pickle.loads(pickle.dumps(exposure)), *map(exposure.along, exposure.modes)]:
         assert np.array_equal(densified(same), dense)
     assert exposure.mean() == pytest.approx(dense.mean())
-
-
-def test_fibres_have_their_weights(pair, shape):
-    exposure, dense = pair
-    for mode in range(len(shape)):
-        [block] = as_tensor(np.ones(shape)).blocks(mode)
-        base, first, last, starts, stops, weights = exposure.along_fibres(block)
-        fibres = np.repeat(base[:, None], shape[mode], axis=1)
-        for fibre, runs in zip(fibres, map(range, first, last), strict=True):
-            for run in runs:
-                fibre[starts[run] : stops[run]] = weights[run]
-        assert np.array_equal(fibres, np.moveaxis(dense, mode, -1).reshape(-1, shape[mode]))
 
 
 def test_labels_are_taken_in_any_order_with_repeats_and_new_ones(pair, shape):
