@@ -1,10 +1,19 @@
-"""How often `select` recovers a planted rank, and how well `anomaly_scores` finds planted anomalies."""
+"""How well, and how fast, the analyses do what docs/analysis.md says."""
+
+import argparse
+import time
+import tracemalloc
+import warnings
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from scipy.stats import spearmanr
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import roc_auc_score
 
 import swiftdask as sd
+from swiftdask.analysis.scores import paired
 
 SEEDS = range(8)
 ANOMALIES = ["shuffled", "piled", "blended"]
@@ -61,6 +70,89 @@ def anomaly_detection():
         print(f"{name:<14}", np.mean(rows, axis=0).round(2))
 
 
+def resampling():
+    """Bootstrap four planted components at the right rank, and with two to spare."""
+    for events in 15, 150:
+        covered, right, spare = [], [], []
+        for seed in SEEDS[:5]:
+            rng = np.random.default_rng(seed)
+            truth = [profiles(40, 4, rng), profiles(30, 4, rng)]
+            counts = rng.poisson(
+                events * np.einsum("ir,jr,kr->ijk", rng.dirichlet(np.full(4, 0.4), 300), *truth)
+            )
+            model = sd.SWIFT(4).fit(counts)
+            found = sd.bootstrap(model, counts)
+            true = np.vstack(truth)[:, paired(model.calibrated().factors[1:], truth)[1]].T.ravel()
+            is_inside = (found.intervals["low"] <= true) & (true <= found.intervals["high"])
+            covered.append([is_inside.mean(), is_inside[true > 0.02].mean()])
+            right.append(found.stability.min())
+            spare.append(np.sort(sd.bootstrap(sd.SWIFT(6).fit(counts), counts, 5).stability)[:2])
+        every, large = np.mean(covered, axis=0)
+        print(
+            f"{events} events a sample: 95% intervals cover {every:.1%} of the loadings, and {large:.1%} of "
+            f"those over 2%. Stability is at least {min(right):.2f}; that of the two weakest of six is "
+            f"{np.min(spare):.2f} to {np.max(spare):.2f}.",
+            flush=True,
+        )
+
+
+def storms(data):
+    """Score the days of flights, of which one ordinary day has lost its flights from 10:00 on."""
+    flights = pd.read_parquet(data / "flights_us/flights.parquet")
+    cut = flights[(flights["date"].astype(str) != "2001-05-16") | (flights["hour"] < 10)]
+    for modes, table in (["origin", "destination", "date"], flights), (["date", "origin", "hour"], cut):
+        model = sd.SWIFT(10).fit(sd.read(flights, modes, value="count"))
+        found = sd.anomalies(model, sd.read(table, modes, value="count"), mode="date").query("score > 4")
+        print(f"{' x '.join(modes)}: {len(found)} of 182 days score over 4")
+        print(found.sort_values("score", ascending=False).round(1).to_string(), flush=True)
+
+
+def waits(data):
+    """Time each analysis on eICU, and measure the memory of transfers."""
+
+    def timed(name, function, *args, **options):
+        start = time.perf_counter()
+        result = function(*args, **options)
+        print(f"{name:<32} {time.perf_counter() - start:6.2f} s", flush=True)
+        return result
+
+    X = sd.read(data / "eicu/events.csv.gz", ["patient", "diagnosis", "medication"])
+    sd.SWIFT(2, max_iter=2).fit(X).transform(X)
+    model = timed("fit at rank 10", sd.SWIFT(10).fit, X)
+    timed("select, ranks 5 and 10", sd.select, X, [5, 10])
+    found = timed("bootstrap, 20 refits", sd.bootstrap, model, X)
+    timed("anomalies", sd.anomalies, model, X)
+    timed("report", sd.report, model, bootstrap=found)
+    for nonzeros in 10_000, 100_000:
+        shape = nonzeros // 20, 2000
+        X = sd.SparseTensor(
+            np.random.default_rng(0).integers(shape, size=(nonzeros, 2)), np.ones(nonzeros), shape
+        )
+        model = sd.SWIFT(5, costs={1: "cosine"}, max_iter=2).fit(X)
+        tracemalloc.start()
+        moves = timed(f"transfers, {nonzeros:,} nonzeros", sd.transfers, model, X, 1)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        print(
+            f"    {len(moves):,} moves in {moves.memory_usage().sum() / 1e6:.0f} MB; peak {peak / 1e6:.0f} MB"
+        )
+
+
 if __name__ == "__main__":
-    rank_recovery()
-    anomaly_detection()
+    planted_parts = {"select": rank_recovery, "anomalies": anomaly_detection, "bootstrap": resampling}
+    real_parts = {"storms": storms, "waits": waits}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "part", nargs="?", choices=[*planted_parts, *real_parts], help="by default, all that can run"
+    )
+    parser.add_argument("--data", type=Path, help="the folder of eicu/ and flights_us/, for storms and waits")
+    options = parser.parse_args()
+    if options.part in real_parts and options.data is None:
+        parser.error(f"{options.part} needs --data")
+    warnings.simplefilter("ignore", ConvergenceWarning)
+    for name, part in planted_parts.items():
+        if options.part in (None, name):
+            part()
+    for name, part in real_parts.items():
+        if options.data and options.part in (None, name):
+            part(options.data)

@@ -40,8 +40,9 @@ def show_progress(fit):
 
 model = sd.SWIFT(rank=8, costs=costs).fit(X, observers=[show_progress])
 
-for component, top in model.components(top=5).query("loading >= 0.02").groupby("component"):
-    print(f"\nComponent {component}: {model.weights_[component] / model.weights_.sum():.0%} of the weight")
-    for mode in ["carrier", "dest", "hour"]:
-        rows = top[top["mode"] == mode].itertuples()
-        print(f"  {mode:<8}", ", ".join(f"{row.label} ({row.loading:.0%})" for row in rows))
+summary = model.summary()
+for component, share in enumerate(summary.shares):
+    print(f"\nComponent {component}, {share:.0%} of the flights: {summary.title(component)}")
+    for mode in summary.modes[1:]:
+        leaders = [leader for leader in mode.leaders(component, 5) if leader.loading >= 0.02]
+        print(f"  {mode.mode:<8}", ", ".join(f"{leader.name} ({leader.loading:.0%})" for leader in leaders))

@@ -90,7 +90,7 @@ def transfers(
         logger.info("Solving the plans of %s nonzeros along %s", f"{tensor.nnz:,}", model.modes_[number])
         factors = [model.project(matched, runner), *matched.model.factors[1:]]
         transport = TransportWork(
-            [cost if m == number else None for m in range(tensor.ndim)], model.relaxations_
+            [cost if m == number else None for m in range(tensor.ndim)], model.relaxations_, tensor.exposure
         )
         chosen = slice(None) if component is None else slice(component, component + 1)
         plans = _Plans(transport, cost, relaxation, tensor.exposure, factors, chosen)

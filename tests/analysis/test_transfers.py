@@ -5,23 +5,27 @@ from numpy.testing import assert_allclose
 
 import swiftdask as sd
 from swiftdask.analysis import transfers as module
+from swiftdask.tensor.conversion import as_tensor
 from tests import reference
 from tests.fixtures.clinic import labelled
+from tests.fixtures.exposures import random_exposure
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
 
-def dense_transfers(model, data, mode, component):
+def dense_transfers(model, X, mode, component, exposure=1):
     """Add up every fibre's plan, with its columns scaled to the data."""
-    factors = [model.transform(data), *model.factors_[1:]]
+    factors = [model.transform(X), *model.factors_[1:]]
+    data = as_tensor(X).to_dense()
     whole = reference.reconstruct(factors)
     part = whole if component is None else reference.reconstruct([f[:, [component]] for f in factors])
     cost = model.costs_[mode].to_dense()
     moved = np.zeros(cost.shape)
-    for a, own, b in zip(*(reference.fibres(array, mode) for array in (whole, part, data)), strict=True):
+    arrays = np.maximum(whole * exposure, 1e-30), part / whole, data
+    for a, own, b in zip(*(reference.fibres(array, mode) for array in arrays), strict=True):
         if b.any():
             plan = reference.optimal_plan(a, b, cost, model.rho, model.lam_)
-            moved += (own / a)[:, None] * plan * b / np.where(b > 0, plan.sum(axis=0), 1)
+            moved += own[:, None] * plan * b / np.where(b > 0, plan.sum(axis=0), 1)
     return moved
 
 
@@ -42,6 +46,17 @@ def test_transfers_are_those_of_the_dense_plans(monkeypatch, rho, is_graph, comp
     assert_allclose(moves["share"], moves["mass"] / expected.sum(axis=0)[moves["target"]], rtol=1e-3)
     assert_allclose(moves["cost"], costs[1][moves["source"], moves["target"]])
     assert moves["mass"].is_monotonic_decreasing
+
+
+@pytest.mark.parametrize("kind", ["labels", "table"])
+def test_transfers_follow_the_exposure(kind):
+    data, costs, _ = reference.random_problem((5, 6, 3))
+    exposure, dense = random_exposure(kind, data.shape, np.random.default_rng(1))
+    X = as_tensor(data * dense).with_exposure(exposure)
+    model = sd.SWIFT(2, rho=5, costs=[None, *costs[1:]], max_iter=2, n_jobs=1).fit(X)
+    moves, expected = sd.transfers(model, X, 1), dense_transfers(model, X, 1, None, dense)
+    assert len(moves) > 3
+    assert_allclose(moves["mass"], expected[moves["source"], moves["target"]], atol=2e-3)
 
 
 def test_a_substituted_label_is_the_largest_transfer_of_its_sample():
