@@ -1,190 +1,138 @@
-"""Costs written as text, as the command line takes them: ``KIND:FILE:COLUMNS:option=value``."""
+"""Costs written as text: ``KIND:FILE:COLUMNS:option=value``.
 
+This is only the grammar. The kinds are those of `swiftdask.costs.catalogue.NAMED`, and each one's options are
+the parameters of its function, so a new cost needs nothing here.
+"""
+
+import ast
+import contextlib
+import inspect
 import re
 from collections.abc import Callable
-from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
 
-import numpy as np
-import pandas as pd
-
-from swiftdask.costs.features import Cycle, Features, Haversine, Line, coordinate_columns
-from swiftdask.costs.given import Graph, Identity, Uniform
-from swiftdask.costs.learned import Cosine, Embedding
-from swiftdask.costs.recipe import LONGEST_DENSE, Recipe
-from swiftdask.costs.resolve import Neighbours
-from swiftdask.costs.sets import Hierarchy, Sets
-from swiftdask.native.arrays import Floats
-from swiftdask.tensor.labels import key_column, locate
-
-TableReader: TypeAlias = Callable[[str], pd.DataFrame]
-NumberReader: TypeAlias = Callable[[pd.Series], Floats]
-
-SPEC_HELP = (
-    "SPEC is KIND[:FILE[:COLUMN,...]][:OPTION=VALUE]... Without a file: auto, none, cosine, tfidf, fibres, "
-    "embedding, line, cycle, hierarchy, uniform, identity. From a table whose first column holds the labels: "
-    "matrix, graph, haversine, sets, cosine, euclidean, line, cycle, hierarchy. A matrix, coordinates or A|B "
-    "sets need only the FILE. Put neighbours: before any of them to allow only the nearest moves. Examples: "
-    "origin=airports.csv, movie=movies.csv:genres, hour=cycle:period=24, date=line:scale=7."
-)
+if TYPE_CHECKING:
+    import pandas as pd
 
 # A colon in a URL, after a drive letter or as an option's value does not part two fields.
 _FIELDS = re.compile(r"(?<!=):(?!//)(?<!\b[A-Za-z]:(?=[\\/]))")
-_OPTION = re.compile(r"([a-z]+)=([^/\\]*|.)")
-_GAP = r"(?i)\\N|null|none|nan|#?n/?a|[-.?]"
+# A path may hold an equals sign too, as in year=2024/films.csv, but it ends in a suffix.
+_OPTION = re.compile(r"([a-z_]+)=((?!.*[/\\].*\.(?:csv|tsv|txt|gz|parquet|xlsx)$).*)")
 
 
-class _Kind(NamedTuple):
-    """How a kind is made without a file and from one, and the options that it takes."""
+@dataclass(frozen=True)
+class CostSpec:
+    """A cost as the user wrote it: its kinds, file and columns as `words`, and its `options`."""
 
-    alone: Callable[..., Any] | None
-    from_table: Callable[..., Any] | None = None
-    options: tuple[str, ...] = ()
+    text: str
+    words: tuple[str, ...]
+    options: dict[str, str]
 
+    @classmethod
+    def of(cls, text: str) -> Self:
+        """Split a cost's text into its fields.
 
-_KINDS = {
-    "auto": _Kind(lambda: "auto"),
-    "none": _Kind(lambda: None),
-    "cosine": _Kind(Cosine, Features),
-    "presence": _Kind(Cosine),
-    "tfidf": _Kind(lambda: Cosine("tfidf")),
-    "fibres": _Kind(lambda: Cosine("fibres")),
-    "embedding": _Kind(Embedding, None, ("dimensions",)),
-    "uniform": _Kind(Uniform, None, ("cost",)),
-    "identity": _Kind(Identity),
-    "line": _Kind(Line, Line, ("scale",)),
-    "cycle": _Kind(Cycle, Cycle, ("period", "scale")),
-    "hierarchy": _Kind(Hierarchy, Hierarchy, ("separator", "prefixes")),
-    "euclidean": _Kind(None, lambda table, **given: Features(table, "euclidean", **given), ("scale",)),
-    "haversine": _Kind(None, Haversine, ("scale",)),
-    "sets": _Kind(None, Sets, ("separator",)),
-    "graph": _Kind(None, lambda table: Graph(table.reset_index(allow_duplicates=True))),
-    "matrix": _Kind(None, lambda table: table),
-}
-_READERS: dict[str, Callable[[str], Any]] = {
-    "dimensions": int,
-    "k": int,
-    "prefixes": lambda text: tuple(map(int, text.split(","))),
-    "separator": str,
-}
+        >>> spec = CostSpec.of("sets:s3://bucket/films.csv:genres:separator=:")
+        >>> spec.words, spec.options
+        (('sets', 's3://bucket/films.csv', 'genres'), {'separator': ':'})
+        """
+        fields = _FIELDS.split(text)
+        options = {match[1]: match[2] for field in fields if (match := _OPTION.fullmatch(field))}
+        return cls(text, tuple(field for field in fields if not _OPTION.fullmatch(field)), options)
 
-
-def parse_cost(spec: str, read_table: TableReader, to_numbers: NumberReader, mode: str = "") -> Any:
-    """Return the entry of ``costs`` that `spec` describes, as `SPEC_HELP` explains.
-
-    Parameters
-    ----------
-    read_table
-        Reads a file as a frame of text.
-    to_numbers
-        Reads a column of that frame as numbers, with NaN for an empty cell.
-    mode
-        The mode's name. A column of that name holds the labels, unless the spec names another.
-    """
-    make = partial(_make, read_table=read_table, to_numbers=to_numbers, mode=mode)
-    fields = _FIELDS.split(spec)
-    options = {match[1]: match[2] for field in fields if (match := _OPTION.fullmatch(field))}
-    words = [field for field in fields if not _OPTION.fullmatch(field)]
-    try:
-        if words[:1] == ["neighbours"]:
-            count = _read({"k": options.pop("k")}) if "k" in options else {}
-            return Neighbours(make(words[1:] or ["cosine"], options), **count)
-        made = make(list(words), options)
-        # A bare file leaves the choice to us, and on a long mode the full cost takes minutes, not seconds.
-        is_open = words[0] not in _KINDS and isinstance(made, Recipe)
-        return Neighbours(made, above=LONGEST_DENSE) if is_open else made
-    except ValueError as error:
-        raise ValueError(f"The cost {spec!r}: {error}") from None
+    def cost(self, read_table: Callable[[str], "pd.DataFrame"], mode: str = "") -> Any:
+        """Return the entry of ``costs`` for `mode`. `read_table` gives a file as a frame of text."""
+        if self.text in ("auto", "none"):
+            return "auto" if self.text == "auto" else None
+        try:
+            return _make(list(self.words), dict(self.options), read_table, mode)
+        except ValueError as error:
+            raise ValueError(f"The cost {self.text!r}: {error}") from None
 
 
 def _make(
-    words: list[str], options: dict[str, str], read_table: TableReader, to_numbers: NumberReader, mode: str
+    words: list[str], options: dict[str, str], read_table: Callable[[str], "pd.DataFrame"], mode: str
 ) -> Any:
-    name = words.pop(0) if words and words[0] in _KINDS else None
-    if len(words) > 2 or (name is None and not (words and "." in words[0])):
-        raise ValueError(f"that is neither a kind of cost nor a file. {SPEC_HELP}")
-    table = None
-    if words:
-        table = read_table(words[0])
-        key = options.pop("key", None if name == "graph" else key_column(table, mode))
-        labels, table = _chosen(table, key, words[1] if words[1:] else None)
-        name, table = _recognise(name, labels, table, options.get("separator", "|"))
-        table = _with_numbers(name, table, to_numbers).set_axis(labels)
+    from swiftdask.costs.catalogue import NAMED, recognise
+    from swiftdask.tensor.labels import key_column
 
-    kind = _KINDS[str(name)]
-    if unknown := set(options) - set(kind.options):
-        raise ValueError(
-            f"{name} has no option {min(unknown)}. It takes {', '.join(kind.options) or 'none'}."
+    kind = words.pop(0) if words and words[0] in NAMED else ""
+    if kind and "of" in (parameters := inspect.signature(NAMED[kind]).parameters):  # It wraps another cost.
+        own = {name: options.pop(name) for name in parameters if name in options}
+        return _call(
+            kind, own, **({"of": _make(words, options, read_table, mode)} if words or options else {})
         )
-    if table is None and kind.alone is not None:
-        return kind.alone(**_read(options))
-    if table is not None and kind.from_table is not None:
-        return kind.from_table(table, **_read(options))
-    raise ValueError(
-        f"{name} needs a file: write {name}:FILE." if table is None else f"{name} takes no file."
+    if len(words) > 2 or not (kind or (words and "." in words[0])):
+        raise ValueError(
+            "that is neither a kind of cost nor a file. Write KIND[:FILE[:COLUMN,...]][:OPTION=VALUE], as in "
+            f"line:scale=7 or sets:movies.csv:genres. The kinds are auto, none, {', '.join(NAMED)}."
+        )
+    if not words:
+        return _call(kind, options)
+    table = read_table(words[0])
+    key = options.pop("key", None) or key_column(table, mode) or table.columns[0]
+    columns = words[1].split(",") if words[1:] else []
+    table = chosen_columns(table, key, columns, may_hold_numbers=options.get("separator") != ",")
+    kind, table = recognise(table, kind or None, options.get("separator", "|"))
+    return _call(kind, options, table=table)
+
+
+def _call(kind: str, options: dict[str, str], **parts: Any) -> Any:
+    """Make a cost of its `parts`, which are a table or another cost, and of its options."""
+    from swiftdask.costs.catalogue import NAMED
+
+    parameters = inspect.signature(NAMED[kind]).parameters
+    if parts.keys() - parameters.keys():
+        raise ValueError(f"{kind} takes no file.")
+    known = [name for name in parameters if name not in ("table", "of")]
+    if unknown := options.keys() - known:
+        raise ValueError(f"{kind} has no option {min(unknown)}. It takes {', '.join(known) or 'none'}.")
+    given = parts | {name: _value(text, parameters[name]) for name, text in options.items()}
+    for name, parameter in parameters.items():
+        if parameter.default is parameter.empty and name not in given:
+            needed, form = {"table": ("a file", "FILE"), "of": ("a cost", "KIND")}.get(
+                name, (name, f"{name}=X")
+            )
+            raise ValueError(f"{kind} needs {needed}: write {kind}:{form}.")
+    return NAMED[kind](**given)
+
+
+def _value(text: str, parameter: inspect.Parameter) -> Any:
+    """Read an option as a number, several numbers, true or false, if it is one. The recipe checks it."""
+    if "str" not in str(parameter.annotation):
+        with contextlib.suppress(ValueError, SyntaxError):
+            return ast.literal_eval(text.capitalize())
+    return text
+
+
+def chosen_columns(
+    table: "pd.DataFrame", key: str, columns: list[str], *, may_hold_numbers: bool = True
+) -> "pd.DataFrame":
+    """Return the `columns` of a table of text, or all, indexed by `key`. Numbers get decimal points."""
+    names = list(table.columns)
+    for name in (key, *columns):
+        if name not in names:
+            shown = ", ".join([*names[:12], *["..."] * (len(names) > 12)])
+            raise ValueError(f"the table has no column {name!r}. It has {shown}.")
+    place = names.index(key)
+    # pandas and R save their row numbers as a first column without a name.
+    others = [number for number, name in enumerate(names) if number != place and (name or number)]
+    chosen = table[columns] if columns else table.iloc[:, others]
+    return (chosen.apply(_with_decimal_points) if may_hold_numbers else chosen).set_index(
+        table.iloc[:, place]
     )
 
 
-def _read(options: dict[str, str]) -> dict[str, Any]:
-    values = {}
-    for name, text in options.items():
-        try:
-            values[name] = _READERS.get(name, float)(text)
-        except ValueError:
-            expected = "whole numbers" if name in _READERS else "a number"
-            raise ValueError(f"{name} takes {expected}, not {text!r}.") from None
-    return values
+def _with_decimal_points(cells: "pd.Series") -> "pd.Series":
+    """Respell a column of numbers that has commas, and leave any other as it is."""
+    from swiftdask.io.tables.numbers import to_numbers
 
-
-def _chosen(table: pd.DataFrame, key: str | None, columns: str | None) -> tuple[pd.Index, pd.DataFrame]:
-    """Return the labels in the column `key`, or the first, and the columns named, or all the others."""
-    chosen = [] if columns is None else columns.split(",")
-    for name in chosen if key is None else [key, *chosen]:
-        if name not in table.columns:
-            raise ValueError(f"the table has no column {name!r}. It has {_names(table)}.")
-    is_key = np.arange(table.shape[1]) == (0 if key is None else list(table.columns).index(key))
-    # pandas and R save their row numbers as a first column without a name.
-    others = table.loc[:, ~is_key & ((table.columns != "") | (np.arange(table.shape[1]) > 0))]
-    return pd.Index(table.loc[:, is_key].iloc[:, 0]), table[chosen] if chosen else others
-
-
-def _with_numbers(name: str, table: pd.DataFrame, to_numbers: NumberReader) -> pd.DataFrame:
-    """Convert the columns that hold numbers in a table of this kind."""
-    if name in ("sets", "hierarchy"):
-        return table
-    columns = {}
-    for number, (_, given) in enumerate(table.items()):
-        # A gap such as NULL or \N is refused later, and only if the data have that row's label.
-        is_gap = given.str.fullmatch(_GAP) & (name != "graph" or number > 0)
-        cells = given.mask(is_gap, "")
-        dates = name in ("line", "cycle") and cells.str.match(r"\d{4}-\d\d").any()
-        columns[number] = (
-            cells.to_numpy() if dates or (name == "graph" and number == 0) else to_numbers(cells)
-        )
-    return pd.DataFrame(columns, table.index).set_axis(table.columns, axis=1)
-
-
-def _recognise(
-    name: str | None, labels: pd.Index, table: pd.DataFrame, separator: str
-) -> tuple[str, pd.DataFrame]:
-    """Return the kind of cost, where the table leaves no doubt of it, and the columns that it uses."""
-    if name is None and (locate(labels, table.columns) >= 0).all():
-        return "matrix", table
-    if name in (None, "haversine") and (coordinates := coordinate_columns(table)):
-        return "haversine", table[coordinates]
-    if name in (None, "sets"):
-        listing = table.apply(lambda cells: cells.astype(str).str.contains(separator, regex=False).mean())
-        # A stray separator in a title does not make a column of sets.
-        if (sets := listing > 0.01).sum() == 1:
-            return "sets", table.loc[:, sets]
-    if name is None:
-        raise ValueError(
-            f"say what kind of cost the columns {_names(table)} make, as in cosine:FILE or "
-            "sets:FILE:COLUMN. The kinds for a table are "
-            f"{', '.join(name for name, kind in _KINDS.items() if kind.from_table)}."
-        )
-    return name, table
-
-
-def _names(table: pd.DataFrame) -> str:
-    return ", ".join([*map(str, table.columns[:12]), *["..."] * (table.shape[1] > 12)])
+    if not cells.str.contains(",", regex=False).any():
+        return cells
+    is_filled = cells.str.contains(r"\d").to_numpy()  # Gaps such as NULL matter only in rows that are used.
+    if not cells[is_filled].str.fullmatch(r"[\d\s.,eE+\-−]+").all():
+        return cells
+    respelt = cells.copy()
+    respelt[is_filled] = to_numbers(cells[is_filled]).astype(str)
+    return respelt

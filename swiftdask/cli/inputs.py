@@ -1,13 +1,13 @@
-"""The INPUT argument, and the options that say how to read it."""
+"""The INPUT argument, the options that say how to read it, and tables of the samples' outcomes."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from swiftdask.cli.groups import Decorator, by_mode, option_group
-from swiftdask.io.tables.options import AGGREGATES, CALENDAR_BINS, CYCLE_BINS
+import swiftdask as sd
+from swiftdask.cli.options import Decorator, assignment, by_mode, input_path, listed, option_group
+from swiftdask.io.tables.options import AGGREGATES, CALENDAR_BINS, CYCLE_BINS, QUOTINGS
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -17,42 +17,47 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Source:
-    """A command's input: its paths, and the keywords for `swiftdask.read` that the user gave."""
+    """A command's input. Each side table is read once, however many options name it.
+
+    Attributes
+    ----------
+    options
+        The keywords for `swiftdask.read` that the user gave.
+    selection
+        Pairs of a mode, and the labels to keep or the table that lists them.
+    """
 
     paths: list[str]
     options: dict[str, Any]
+    selection: tuple[tuple[str, list[str] | str], ...] = ()
+    _tables: dict[str, "pd.DataFrame"] = field(default_factory=dict)
 
-    @property
-    def all_paths(self) -> list[str]:
-        """The paths, and those of the joined tables."""
-        return [*self.paths, *self.options.get("join", ())]
+    def read(self, like: Any = None) -> "Tensor":
+        """Return the input as a tensor. A table is read as that of the fitted model `like` was."""
+        tensor = sd.read(self.paths, like=like, **self.options)
+        kept: dict[str, list[Any]] = {}
+        for mode, labels in self.selection:
+            kept.setdefault(mode, []).extend(
+                self.keyed_table(labels, mode).index.unique() if isinstance(labels, str) else labels
+            )
+        return tensor.sel(**kept) if kept else tensor
 
-    def read(self) -> "Tensor":
-        """Return the input as a tensor. It is read once."""
-        return self._tensor
+    def table(self, path: str) -> "pd.DataFrame":
+        """Return another of the user's tables, such as one of costs or outcomes, as text."""
+        if path not in self._tables:
+            self._tables[path] = sd.read_table(path, encoding=self.options.get("encoding"))
+        return self._tables[path]
 
-    @cached_property
-    def _tensor(self) -> "Tensor":
-        from swiftdask.io.reading import read
+    def keyed_table(self, path: str, mode: str) -> "pd.DataFrame":
+        """Return a table indexed by its column that is named as `mode`, or else by its first."""
+        from swiftdask.tensor.labels import key_column
 
-        return read(self.paths, **self.options)
+        table = self.table(path)
+        return table.set_index(key_column(table, mode) or table.columns[0])
 
-    def read_for(self, model: Any) -> "Tensor":
-        """Return the input as a tensor, with a table read as a fitted model's own was."""
-        from swiftdask.io.reading import holds_tables
 
-        if not holds_tables(self.paths, encoding=self.options.get("encoding")):
-            return self.read()
-        recorded = {"modes": model.modes_} | model.attrs_.get("read", {})
-        if "join" not in self.options:
-            recorded.pop("on", None)
-        return Source(self.paths, recorded | self.options).read()
-
-    def read_table(self, path: str) -> "pd.DataFrame":
-        """Read another of the user's tables, such as one of costs or outcomes, as text."""
-        from swiftdask.io.reading import read_table
-
-        return read_table(path, encoding=self.options.get("encoding"))
+def _labels(text: str) -> list[str] | str:
+    return input_path(text[1:]) if text.startswith("@") else listed()(text)
 
 
 def _separator(ctx: click.Context, parameter: click.Parameter, text: str | None) -> str | None:
@@ -60,7 +65,7 @@ def _separator(ctx: click.Context, parameter: click.Parameter, text: str | None)
 
 
 _OPTIONS: dict[str, Decorator] = {
-    "paths": click.argument("paths", metavar="INPUT...", nargs=-1, required=True),
+    "paths": click.argument("paths", metavar="INPUT...", nargs=-1, required=True, type=input_path),
     "modes": click.option(
         "--modes",
         metavar="A,B,C",
@@ -80,13 +85,73 @@ _OPTIONS: dict[str, Decorator] = {
     "skip_empty_values": click.option(
         "--skip-empty-values", is_flag=True, default=None, help="Leave out rows with an empty value."
     ),
-    "join": click.option("--join", metavar="TABLE", multiple=True, help="Join another table. Repeatable."),
-    "on": click.option("--on", metavar="A,B", help="The keys of the join. By default, the samples' column."),
+    "join": click.option(
+        "--join", metavar="TABLE", type=input_path, multiple=True, help="Join another table. Repeatable."
+    ),
+    "on": click.option(
+        "--on", metavar="A,B", help="The keys of a join: columns, or A=B. By default, the samples'."
+    ),
+    "lookup": click.option(
+        "--lookup",
+        metavar="TABLE",
+        type=input_path,
+        multiple=True,
+        help="Add the columns of a table with one row for each key. Repeatable.",
+    ),
+    "tables": click.option(
+        "--tables", metavar="A,B", help="Names for the tables in TABLE.COLUMN. By default, their files'."
+    ),
+    "split": click.option(
+        "--split",
+        metavar="COLUMN=SEPARATOR",
+        type=assignment(str, "COLUMN=SEPARATOR"),
+        multiple=True,
+        callback=lambda ctx, parameter, pairs: dict(pairs) or None,
+        help="This column's cells hold several labels. Repeatable.",
+    ),
+    "wide": click.option("--wide", metavar="MODE", help="The other columns' names are this mode's labels."),
+    "totals": click.option(
+        "--totals", metavar="LABEL", multiple=True, help="Leave out the rows with this label. Repeatable."
+    ),
+    "no_totals": click.option(
+        "--no-totals", is_flag=True, default=None, help="Rows that look like totals are data."
+    ),
+    "observed": click.option(
+        "--observed",
+        metavar="TABLE",
+        type=input_path,
+        help="What was observed: spans (sample, start, end), or some modes' labels and perhaps an exposure.",
+    ),
+    "missing": click.option("--missing", metavar="TABLE", type=input_path, help="What was not observed."),
+    "along": click.option("--along", metavar="MODE", help="The mode of the spans. By default, the last."),
+    "origin": click.option(
+        "--origin", metavar="TABLE", type=input_path, help="Count time from each sample's date in this table."
+    ),
+    "window": click.option(
+        "--window", metavar="START,STOP", help="The periods to keep, without STOP: dates, or such as -12,0."
+    ),
+    "selection": click.option(
+        "--sel",
+        "selection",
+        metavar="MODE=A,B|MODE=@FILE",
+        type=assignment(_labels, "MODE=LABEL,LABEL or MODE=@FILE"),
+        multiple=True,
+        help="Keep only these labels, or those in a table. Repeatable.",
+    ),
     "decimal": click.option(
         "--decimal", type=click.Choice([".", ","]), help="The decimal mark, if in doubt."
     ),
     "date_format": click.option(
         "--date-format", metavar="FORMAT", help="Such as %d/%m/%Y; or unix, unix-ms or excel for numbers."
+    ),
+    "timezone": click.option("--timezone", metavar="NAME", help="In which to bin times, such as Asia/Tokyo."),
+    "first_year": click.option(
+        "--first-year", metavar="YYYY", type=int, help="Two-digit years fall in the century from this one."
+    ),
+    "quoting": click.option(
+        "--quoting",
+        type=click.Choice(QUOTINGS),
+        help="How quotes in text are escaped.",
     ),
     "encoding": click.option("--encoding", metavar="NAME", help="If not UTF-8, UTF-16 or Windows-1252."),
     "separator": click.option(
@@ -102,5 +167,99 @@ _OPTIONS: dict[str, Decorator] = {
     ),
 }
 
-input_options = option_group("source", lambda given: Source(list(given.pop("paths")), given), _OPTIONS)
+
+def _source(given: dict[str, Any]) -> Source:
+    paths, selection = list(given.pop("paths")), given.pop("selection", ())
+    if given.pop("no_totals", False):
+        if "totals" in given:
+            raise click.UsageError("Give --totals or --no-totals, not both.")
+        given["totals"] = False
+    return Source(paths, given, selection)
+
+
+input_options = option_group("source", _source, _OPTIONS)
 """Adds INPUT and the reading options to a command, which takes them as ``source: Source``."""
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """A file with a row for each sample, and the columns of it that the user named."""
+
+    path: str | None = None
+    outcome: str | None = None
+    group: str | None = None
+    time: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.path is None and (self.outcome or self.group):
+            raise ValueError("--outcome and --group name columns of a table. Give that with --labels.")
+
+    def column(self, name: str | None, source: Source, tensor: "Tensor") -> "pd.Series | None":
+        """Return a column by sample, or None if none was named. An empty cell is missing."""
+        if name is None:
+            return None
+        table = self._table(source, tensor)
+        if name not in table:
+            raise ValueError(f"{self.path} has no column {name!r}. {_columns(table)}")
+        return table[name].str.strip().replace("", None)
+
+    def y(self, source: Source, tensor: "Tensor") -> "pd.Series":
+        """Return the outcomes by sample. One is missing if it is empty, NA or NaN."""
+        table = self._table(source, tensor)
+        others = [name for name in table.columns if name and name not in (self.group, self.time)]
+        column = self.column(self.outcome or (others[0] if len(others) == 1 else None), source, tensor)
+        if column is None:
+            raise ValueError(f"Name the column of {self.path} to predict with --outcome. {_columns(table)}")
+        return column.replace(["NA", "NaN"], None)
+
+    def y_for(self, estimator: Any, source: Source, tensor: "Tensor") -> "pd.Series | None":
+        """Return the `y` with which to fit an estimator, which must be given just where it is needed."""
+        is_supervised = estimator.__sklearn_tags__().target_tags.required
+        if is_supervised != (self.path is not None) and not self.group:
+            raise ValueError("--model supervised-cp and --labels go together. Give both or neither.")
+        return self.y(source, tensor) if is_supervised else None
+
+    def _table(self, source: Source, tensor: "Tensor") -> "pd.DataFrame":
+        from swiftdask.tensor.labels import as_numbers, is_labelled
+
+        table = source.keyed_table(str(self.path), tensor.modes[0])
+        if is_labelled(tensor.labels[tensor.modes[0]]):
+            return table
+        # Only a full table shows whether it counts from 0 or from 1.
+        table, size = (
+            table.set_axis(as_numbers(table.index).rename(table.index.name)).sort_index(),
+            len(tensor),
+        )
+        if table.index.tolist() not in (list(range(size)), list(range(1, size + 1))):
+            raise ValueError(
+                f"The samples have no labels, so the first column of {self.path} must number all {size:,} of "
+                "them, from 0 or from 1. Leave a sample's outcome empty to leave it out."
+            )
+        return table
+
+
+def _columns(table: "pd.DataFrame") -> str:
+    return f"Beside the samples' {table.index.name!r}, it has the columns {table.columns.tolist()}."
+
+
+def outcome_options(description: str, *, required: bool = False, **columns: str) -> Decorator:
+    """Return a decorator that adds ``--labels`` and its columns, taken as ``outcomes: Outcomes``.
+
+    `columns` gives the help of ``--group`` and ``--time``, for a command that has them.
+    """
+    described = {"outcome": "The column to predict, if in doubt."} | columns
+    path = click.option(
+        "--labels",
+        "path",
+        metavar="FILE",
+        type=input_path,
+        required=required,
+        help=f"{description} Its key is the column named as their mode, or the first.",
+    )
+    options = {
+        name: click.option(f"--{name}", metavar="COLUMN", help=text) for name, text in described.items()
+    }
+    return option_group("outcomes", lambda given: Outcomes(**given), {"path": path} | options)
+
+
+supervision_options = outcome_options("The samples' outcomes, for supervised-cp.")

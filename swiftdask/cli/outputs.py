@@ -1,44 +1,50 @@
-"""The options that name a command's output, and the check made before any work."""
+"""The options that name a command's outputs, and the checks that are made on them before any work."""
 
+import io
+import logging
 import os
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from swiftdask.cli.groups import Command, Decorator
+import swiftdask as sd
+from swiftdask.cli.options import Command, Decorator, input_paths, option_group
 
 if TYPE_CHECKING:
+    from swiftdask.io.locations import Url
     from swiftdask.io.stores.archive import Kind
 
+logger = logging.getLogger(__name__)
 
-def output_options(metavar: str, description: str) -> Decorator:
+_PICTURES = (".png", ".svg", ".pdf")
+_TABLES = ".csv, .tsv, .parquet or .xlsx"
+_FORCE = click.option("--force", is_flag=True, help="Replace an output that exists.")
+
+
+def output_options(metavar: str, description: str, *, required: bool = True) -> Decorator:
     """Return a decorator that adds ``-o`` and ``--force``, taken as ``output: str`` and ``force: bool``."""
-    output = click.option("-o", "--output", metavar=metavar, required=True, help=description)
-    force = click.option("--force", is_flag=True, help="Replace the output if it exists.")
+    output = click.option("-o", "--output", metavar=metavar, required=required, help=description)
 
     def decorate(command: Command) -> Command:
-        return output(force(command))
+        return output(_FORCE(command))
 
     return decorate
 
 
-def check_output(output: str, force: bool, inputs: Sequence[str] = (), kind: "Kind | None" = None) -> None:
-    """Refuse an output that exists, that is or lies in one of the inputs, or that cannot be written.
+def check_output(output: str, force: bool, kind: "Kind | None" = None) -> None:
+    """Refuse an output that the command reads, that exists, or that cannot be written.
 
     `kind` is that of a Zarr output, which only ever replaces one of its own kind.
     """
     from swiftdask.io.locations import is_remote, locate
     from swiftdask.io.stores import archive
 
+    check_not_read(output)
     location = locate(output)
-    read = [locate(source) for source in inputs]
-    if location.is_file():  # Only then is it worth listing what the patterns match.
-        read += [match for pattern in read for match in pattern.glob()]
-    if any(f"{_real(location.url)}/".startswith(f"{_real(found.url)}/") for found in read):
-        raise ValueError(f"{output} is also an input, or lies in one. Give another output.")
     if kind is not None:
         archive.check_output(location, kind, overwrite=force)
     elif not force and (location.is_file() or location.names()):
@@ -58,5 +64,65 @@ def check_output(output: str, force: bool, inputs: Sequence[str] = (), kind: "Ki
         raise ValueError(f"Cannot write {output}: {folder} is not a folder that you may write to.")
 
 
-def _real(url: str) -> str:
-    return url if "://" in url else os.path.realpath(url)
+def check_not_read(output: "Url") -> None:
+    """Refuse an output that is one of the running command's inputs, by any name, or that lies in one."""
+    from swiftdask.io.locations import locate
+
+    location, read = locate(output), list(map(locate, input_paths()))
+    if location.is_file():  # Only then is it worth listing what the patterns and the folders hold.
+        read += [match for given in read for pattern in (given, given / "**/*") for match in pattern.glob()]
+    if not _identities(location.url, with_folders=True).isdisjoint(
+        identity for found in read for identity in _identities(found.url)
+    ):
+        raise ValueError(f"{output} is also an input, or lies in one. Give another output.")
+
+
+def _identities(url: str, *, with_folders: bool = False) -> set[Any]:
+    """Return what a place is, whatever links, letter case or spelling of the scheme lead to it."""
+    scheme, is_remote, key = url.partition("://")
+    path = Path(key) if is_remote else Path(url).resolve()
+    places = [path, *path.parents] if with_folders else [path]
+    if is_remote:
+        return {(scheme[0], place) for place in places}
+    return {(status.st_dev, status.st_ino) for status in map(os.stat, filter(Path.exists, places))}
+
+
+@dataclass(frozen=True)
+class Results:
+    """The files to which a command writes what it prints: each a table or a plot, by its suffix."""
+
+    pictures: tuple[str, ...]
+    files: Sequence[str] = ()
+    force: bool = False
+
+    def __post_init__(self) -> None:
+        for file in self.files:
+            self._suffix(file)
+            check_output(file, self.force)
+
+    def write(self, table: Any, plot: Callable[[], Any] | None = None) -> None:
+        """Write `table`, or the figure that `plot` returns, to each file."""
+        from swiftdask.io.locations import locate
+
+        for file in self.files:
+            if plot is not None and (suffix := self._suffix(file)) in self.pictures:
+                picture = io.BytesIO()
+                plot().savefig(picture, format=suffix[1:], dpi=150)
+                locate(file).write(picture.getvalue())
+            else:
+                sd.export(table, file, overwrite=self.force)
+            logger.info("Wrote %s", file)
+
+    def _suffix(self, file: str) -> str:
+        from swiftdask.io.exchange import TABLE_SUFFIXES, checked_suffix
+
+        return checked_suffix(file, self.pictures + TABLE_SUFFIXES)
+
+
+def result_options(table: str = "the table", *, plot: bool = False) -> Decorator:
+    """Return a decorator that adds a repeatable ``-o`` and ``--force``, taken as ``results: Results``."""
+    description = f"Write {table} ({_TABLES})" + f", or a plot ({', '.join(_PICTURES)}). Repeatable" * plot
+    files = click.option("-o", "--output", "files", metavar="FILE", multiple=True, help=f"{description}.")
+    return option_group(
+        "results", lambda given: Results(_PICTURES * plot, **given), {"files": files, "force": _FORCE}
+    )

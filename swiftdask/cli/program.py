@@ -1,19 +1,26 @@
-"""The ``swiftdask`` program: it finds the commands, and reports their messages and errors."""
+"""The ``swiftdask`` program: it gathers the commands, and reports their messages and errors."""
 
 import atexit
 import gc
-import importlib
-import pkgutil
-import re
 from typing import Any
 
 import click
 
-from swiftdask.cli import commands
-from swiftdask.cli.messages import messages_on_stderr, printable
+from swiftdask.cli.commands import data, fitting, jobs, reading, validation
+from swiftdask.cli.console import messages_on_stderr, printable
 from swiftdask.cluster.errors import ClusterError
+from swiftdask.io.termination import interrupt_on_termination
 
-_INTERRUPTED = 130
+_SECTIONS = {
+    title: [command for command in vars(module).values() if isinstance(command, click.Command)]
+    for title, module in {
+        "Data": data,
+        "Fitting and scoring": fitting,
+        "Reading a model": reading,
+        "Testing a model": validation,
+        "Jobs on a cluster": jobs,
+    }.items()
+}
 
 
 class Mistake(click.ClickException):
@@ -23,61 +30,32 @@ class Mistake(click.ClickException):
 
 
 class _Program(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return sorted(module.name for module in pkgutil.iter_modules(commands.__path__))
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in self.list_commands(ctx):
-            return None
-        command: click.Command = getattr(importlib.import_module(f"{commands.__name__}.{cmd_name}"), cmd_name)
-        return command
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, commands in _SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(f"{each.name:<10}", each.get_short_help_str(96)) for each in commands])
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with interrupt_on_termination():
+                return super().invoke(ctx)
         except BrokenPipeError:  # click ends quietly when a pager or head has had enough.
             raise
-        except (ValueError, OSError, MemoryError) as error:
+        except (ValueError, OSError, MemoryError, ClusterError) as error:
             if ctx.params["debug"]:
                 raise
-            raise Mistake(with_flags(printable(str(error)) or "There is not enough memory.")) from error
-        except ClusterError as error:
-            raise click.ClickException(with_flags(str(error))) from error
+            kind = click.ClickException if isinstance(error, ClusterError) else Mistake
+            raise kind(printable(str(error)) or "There is not enough memory.") from error
         except KeyboardInterrupt:
             click.echo("Interrupted.", err=True)
-            ctx.exit(_INTERRUPTED)
+            ctx.exit(130)
 
 
-def with_flags(message: str) -> str:
-    """Spell the library's options, where a message advises one, as the command line's.
-
-    >>> with_flags("Give index_base=1, or give date_format. Pass overwrite=True to replace it.")
-    'Give --index-base 1, or give --date-format. Pass --force to replace it.'
-    """
-    message = re.sub(r"\w+=True \((--\w+) on the command line\)", r"\1", message)
-    for keyword, flag in _FLAGS.items():
-        message = message.replace(keyword, flag)
-    return _OPTION.sub(lambda found: f"--{found[1].replace('_', '-')}{' ' if found[2] else ''}", message)
-
-
-_FLAGS = {
-    "overwrite=True": "--force",
-    "resume=True": "--resume",
-    "header=True": "--header",
-    "header=False": "--no-header",
-    "needs modes": "needs --modes",
-    "Leave out modes": "Leave out --modes",
-    "with sheet": "with --sheet",
-    "with variable": "with --variable",
-    "with join": "with --join",
-    "give encoding": "give --encoding",
-}
-_OPTION = re.compile(
-    r"(?<=\s)(index_base|date_format|skip_empty_values|min_count|max_iter|decimal(?==))\b(=)?"
+@click.group(
+    cls=_Program,
+    commands=[command for commands in _SECTIONS.values() for command in commands],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-
-
-@click.group(cls=_Program, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(package_name="swiftdask")
 @click.option("-q", "--quiet", is_flag=True, help="Show warnings and errors, but no progress.")
 @click.option("--debug", is_flag=True, help="Show every message, and the traceback of an error.")
@@ -90,4 +68,4 @@ def main(ctx: click.Context, quiet: bool, debug: bool) -> None:
     # Imports make a million lasting objects, and by default the collector looks them over many times.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
-    ctx.with_resource(messages_on_stderr("DEBUG" if debug else "WARNING" if quiet else "INFO", with_flags))
+    ctx.with_resource(messages_on_stderr("DEBUG" if debug else "WARNING" if quiet else "INFO"))

@@ -2,15 +2,21 @@
 
 import contextlib
 import io
+import logging
+import threading
 from collections.abc import Iterator
 from typing import IO, Any
 
+import dask.config
+from dask.utils import parse_timedelta
 from distributed import Client
 from tenacity import RetryError, Retrying, retry_if_result, stop_after_attempt, wait_fixed
 
 from swiftdask.cluster.choice import current_client, is_client
 from swiftdask.cluster.errors import ClusterError
 from swiftdask.service import plugin, versions
+
+logger = logging.getLogger(__name__)
 
 # The scheduler copies each message on its event loop, which takes milliseconds at this size.
 _CHUNK_BYTES = 2**22
@@ -41,20 +47,32 @@ class Connection:
         TimeoutError
             If it has not answered after `timeout` seconds.
         ClusterError
-            If the scheduler is gone.
+            If the scheduler is gone, or, without a `timeout`, is silent for as long as a fit would wait.
         """
         retrying = Retrying(
             retry=retry_if_result(lambda reply: reply is None),
             stop=stop_after_attempt(5),
             wait=wait_fixed(0.2),
         )
+        patience = timeout or parse_timedelta(dask.config.get("swiftdask.worker-timeout", "10 minutes"))
+        warning = threading.Timer(
+            15, logger.warning, ["No answer from the scheduler yet. Waiting up to %g s.", patience]
+        )
+        warning.start()
         try:
-            reply = retrying(self._ask, action, arguments, timeout)
+            reply = retrying(self._ask, action, arguments, patience)
+        except TimeoutError:
+            kind = ClusterError if timeout is None else TimeoutError
+            raise kind(
+                f"The scheduler has not answered for {patience:g} seconds. Its jobs may go on."
+            ) from None
         except RetryError:
             raise ClusterError(
                 "The Dask client was closed, or has lost its scheduler. Submitted jobs do not depend on it: "
                 "connect a new client, and find them with swiftdask.jobs(client)."
             ) from None
+        finally:
+            warning.cancel()
         if "refusal" in reply:
             raise ValueError(reply["refusal"])
         return reply["value"]
@@ -81,7 +99,7 @@ class Connection:
                 return
             offset += len(piece)
 
-    def _ask(self, action: str, arguments: dict[str, Any], timeout: float | None) -> Any:
+    def _ask(self, action: str, arguments: dict[str, Any], timeout: float) -> Any:
         """Return the service's reply, or None if it is not there."""
         reply = None
         if (scheduler := self.client.scheduler) is not None:
@@ -92,7 +110,7 @@ class Connection:
                     handler, callback_timeout=timeout, action=action, arguments=arguments
                 )
             except TimeoutError:
-                raise TimeoutError("The scheduler has not answered in time.") from None
+                raise
             except (OSError, RuntimeError):  # Dask raises the latter once the client has given up and closed.
                 pass
         self._is_installed = reply is not None

@@ -59,13 +59,18 @@ def run_job(folder: JobFolder, client: Client, formatter: PrivateFormatter) -> N
     versions.check_workers(client)
     model, tensor, y = submission.read_request(folder.request, folder.scratch)
     formatter.public = frozenset([*tensor.modes, *model.get_params()])
-    history, checkpoint = _History(folder.history), folder.scratch / "checkpoint"
-    model.fit(tensor, y, client=client, checkpoint=checkpoint, resume=True, observers=[history])
+    history, saved = _History(folder.history), folder.scratch / "model"
+    keeping: dict[str, Any] = {
+        "checkpoint": folder.scratch / "checkpoint",
+        "resume": True,
+        "output": saved,
+        "overwrite": True,
+    }
+    model.fit(tensor, y, client=client, observers=[history], **keeping)
     history.replace(model.history_[["objective", "seconds"]].to_numpy())
 
-    model.save(folder.scratch / "model", overwrite=True)
     with folder.model.open("wb") as file:
-        submission.pack(folder.scratch / "model", file)
+        submission.pack(saved, file)
         file.flush()
         os.fsync(file.fileno())
     _write_output(model, folder.read_record(), folder.scratch / "output-begun")

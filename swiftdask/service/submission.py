@@ -18,7 +18,8 @@ import numpy as np
 import pandas as pd
 
 from swiftdask.estimators.base import CPEstimator
-from swiftdask.estimators.persistence import class_name, estimator_from_json, estimator_to_json
+from swiftdask.estimators.persistence import estimator_from_json, estimator_to_json
+from swiftdask.estimators.storing import class_name
 from swiftdask.io.locations import Location, Url, is_remote, locate
 from swiftdask.io.reading import read
 from swiftdask.io.stores.archive import Kind, archive_files

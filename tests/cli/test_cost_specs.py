@@ -1,13 +1,13 @@
-from functools import partial
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from swiftdask import costs
-from swiftdask.cli.cost_specs import parse_cost
-from swiftdask.io.tables.tables import read_table, to_numbers
+from swiftdask import costs, read_table
+from swiftdask.cli.cost_specs import CostSpec
+from swiftdask.costs.catalogue import NAMED
 
 LABELS = [1, 2, 10]
 FILES = {
@@ -20,7 +20,9 @@ FILES = {
 PLACES = [[51.5, -0.1], [52.5, 13.4], [48.9, 2.4]]
 GENRES = costs.Sets(["Comedy|Family", "Crime", "Comedy|Crime"])
 
-parse = partial(parse_cost, read_table=read_table, to_numbers=partial(to_numbers, allow_empty=True))
+
+def parse(spec, read_table=read_table, mode=""):
+    return CostSpec.of(spec).cost(read_table, mode)
 
 
 @pytest.fixture(autouse=True)
@@ -50,6 +52,10 @@ def files(tmp_path, monkeypatch):
         ("line:scale=7", costs.Line(scale=7)),
         ("uniform:cost=0.5", costs.Uniform(0.5)),
         ("neighbours:tfidf", costs.Neighbours("tfidf")),
+        ("names", costs.Names()),
+        ("names:films.csv:title", costs.Names(["Up", "Heat, 1995", "Fargo"])),
+        ("scaled:line:scale=7:strength=2", costs.Scaled(costs.Line(scale=7), 2)),
+        ("line:shaped=false", costs.Line(shaped=False)),
         ("embedding:dimensions=2", costs.Embedding(2)),
     ],
 )
@@ -81,12 +87,11 @@ def test_a_path_keeps_its_colons(path):
         ("haversine", "needs a file"),
         ("uniform:matrix.csv", "takes no file"),
         ("line:period=7", "no option period. It takes scale"),
-        ("cycle:period=day", "period takes a number"),
+        ("uniform:cost=high", "cost must be a positive number"),
         ("neighbours:k=0", "k must be"),
-        ("neighbours:none", "need a cost"),
+        ("neighbours:none", "neither a kind"),
         ("films.csv:genre", "no column 'genre'. It has film, title, genres"),
         ("edges.csv", "say what kind"),
-        ("cosine:places.csv", "name is 'Paris', not a number"),
     ],
 )
 def test_a_bad_spec_is_named(spec, message):
@@ -94,21 +99,31 @@ def test_a_bad_spec_is_named(spec, message):
         parse(spec)
 
 
-def test_on_a_long_mode_a_bare_file_gives_neighbours_and_a_named_kind_the_full_cost(cost_for):
-    Path("long.csv").write_text("film,genres\n" + "".join(f"{film},a|{film % 7}\n" for film in range(5000)))
-    bare, named = (
-        cost_for(parse(spec), 5000).columns(np.array([0])) for spec in ("long.csv", "sets:long.csv")
-    )
-    assert (np.isfinite(bare).sum(), np.isfinite(named).sum()) == (16, 5000)
+def test_a_new_kind_needs_only_its_place_in_the_catalogue(monkeypatch):
+    @dataclass
+    class Mine:
+        table: pd.DataFrame
+        depth: int
+        model: str | None = None
+
+    monkeypatch.setitem(NAMED, "mine", Mine)
+    made = parse("mine:films.csv:title:depth=3:model=org/name-v1.5")
+    assert (made.table["title"]["10"], made.depth, made.model) == ("Fargo", 3, "org/name-v1.5")
+    with pytest.raises(ValueError, match="mine needs depth"):
+        parse("mine:films.csv")
 
 
 def test_the_column_that_is_named_as_the_mode_holds_the_labels_and_not_the_row_numbers():
     Path("frame.csv").write_text(",x,Film\n0,5,2\n1,7,0\n2,9,1\n")
     table = parse("euclidean:frame.csv", mode="film").table
-    assert table.to_dict() == {"x": {"2": 5, "0": 7, "1": 9}}
+    assert table.to_dict() == {"x": {"2": "5", "0": "7", "1": "9"}}
 
 
-def test_a_gap_matters_only_in_a_row_that_the_data_have():
-    Path("gaps.csv").write_text("id,lat,lon\n1,51,0\n2,52,13\n10,48,2\n7,\\N,NULL\n")
-    table = parse("haversine:gaps.csv").table
-    assert table.isna().all(axis=1).to_dict() == {"1": False, "2": False, "10": False, "7": True}
+def test_a_gap_matters_only_in_a_row_that_the_data_have(cost_for):
+    Path("gaps.csv").write_text("id;lat;lon\n1;51,5;-0,1\n2;52,5;13,4\n10;48,9;2,4\n7;\\N;NULL\n")
+    found, same = (
+        cost_for(entry, LABELS).to_dense() for entry in (parse("gaps.csv"), costs.Haversine(PLACES))
+    )
+    np.testing.assert_allclose(found, same)
+    with pytest.warns(costs.CostWarning, match="'7'"):
+        cost_for(parse("gaps.csv"), [1, 2, 7])

@@ -18,6 +18,7 @@ import swiftdask as sd
 from swiftdask.cli import main
 from swiftdask.service import connection, versions
 from swiftdask.service.client import JobError
+from tests.fixtures.cluster import count_sessions
 from tests.fixtures.daemons import Cluster, environment, until
 
 ENDLESS = {"rank": 2, "max_iter": 10**6, "tol": 0}
@@ -103,14 +104,9 @@ def test_three_jobs_share_the_cluster_and_one_is_cancelled(cluster, client, visi
     with pytest.raises(ValueError, match="Cancel it first"):
         endless.delete()
 
-    def held():
-        from swiftdask.cluster.residents import _residents
-
-        return len(_residents)
-
-    assert any(client.run(held).values())
+    assert count_sessions(client)
     assert command(cluster, "cancel", endless.id).stdout == f"{endless.id} is now cancelled\n"
-    until(lambda: not any(client.run(held).values()) and not any(client.has_what().values()))
+    until(lambda: not count_sessions(client) and not any(client.has_what().values()))
     with pytest.raises(JobError, match="cancelled"):
         endless.result()
     assert not [*cluster.state.glob("jobs/*/request.zip"), *cluster.state.glob("jobs/*/scratch")]

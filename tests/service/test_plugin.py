@@ -52,6 +52,11 @@ def test_a_slow_store_does_not_hold_up_the_scheduler(monkeypatch):
         slow.start()
         assert entered.wait(60)
         assert call("describe_all", 30) == ()
+        with (
+            dask.config.set({"swiftdask.worker-timeout": 0.1}),
+            pytest.raises(sd.ClusterError, match="answered"),
+        ):
+            call("store_digest", url="")
         may_leave.set()
         slow.join()
 

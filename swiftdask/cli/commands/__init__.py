@@ -1,1 +1,1 @@
-"""The commands. Each module defines a click command of its own name, and needs no registering."""
+"""The commands, by subject. Every click command in these modules is one of the program's."""

@@ -1,24 +1,61 @@
-"""``swiftdask jobs``."""
+"""Commands for fits that run beside a Dask scheduler."""
 
 import datetime
 import json
 import logging
 import math
 import time
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from swiftdask.cli.clusters import connect, scheduler_option
-from swiftdask.cli.messages import printable
-from swiftdask.cli.outputs import check_output
-
-if TYPE_CHECKING:
-    from swiftdask.service.client import Job
+import swiftdask as sd
+from swiftdask.cli.console import SECONDS_BETWEEN_LINES, printable, show
+from swiftdask.cli.inputs import Outcomes, Source, input_options, supervision_options
+from swiftdask.cli.options import connect, scheduler_option
+from swiftdask.cli.outputs import check_not_read, check_output, output_options
+from swiftdask.cli.settings import Settings, estimator_options
 
 logger = logging.getLogger(__name__)
 
-_SECONDS_BETWEEN_LINES = 5
+_QUIET_MINUTES = 5
+
+
+@click.command()
+@output_options(
+    "MODEL", "Where to save it: an object-store URL, or a path on the scheduler's machine.", required=False
+)
+@estimator_options()
+@supervision_options
+@input_options
+@scheduler_option(required=True)
+@click.option("--wait", is_flag=True, help="Follow the job to its end. Ctrl-C leaves it running.")
+def submit(
+    source: Source,
+    settings: Settings,
+    outcomes: Outcomes,
+    output: str | None,
+    force: bool,
+    scheduler: str,
+    wait: bool,
+) -> None:
+    """Start a fit beside a Dask scheduler, and print the job's id.
+
+    The job goes on without this machine. Fetch its model with: swiftdask jobs ID -o MODEL
+    """
+    if output is not None:
+        check_not_read(output)
+    estimator, (X, *others) = settings.estimator(source), source.paths
+    # A store stays unopened if it can, for it may be one that only the cluster reaches.
+    needs_data = others or source.options or source.selection or outcomes.path or settings.starts_from_file
+    with connect(scheduler) as client:
+        data: Any = source.read() if needs_data or not X.rstrip("/").endswith(".zarr") else X
+        settings.start(estimator, data)
+        y = outcomes.y_for(estimator, source, data)
+        job = sd.submit(estimator, data, y, output=output, overwrite=force, client=client)
+        click.echo(job.id)
+        if wait:
+            _wait(job)
 
 
 @click.command()
@@ -28,8 +65,7 @@ _SECONDS_BETWEEN_LINES = 5
 @click.option("--log", is_flag=True, help="Print the job's log.")
 @click.option("--retry", is_flag=True, help="Queue the failed job again, from its checkpoint.")
 @click.option("--wait", is_flag=True, help="Follow the job to its end. The status is 1 unless it finishes.")
-@click.option("-o", "--output", metavar="MODEL", help="Wait for the job, and save its model from here.")
-@click.option("--force", is_flag=True, help="Replace the output if it exists.")
+@output_options("MODEL", "Wait for the job, and save its model from here.", required=False)
 @click.option(
     "--clear",
     "days",
@@ -41,12 +77,12 @@ def jobs(
     job_id: str | None, scheduler: str, as_json: bool, log: bool, days: float | None, **acts: Any
 ) -> None:
     """List a scheduler's jobs, or follow one and fetch its model."""
-    from swiftdask.service import client as service
+    from swiftdask.service.client import Jobs
 
     if job_id is None and (log or any(acts.values())):
         raise click.UsageError("--log, --retry, --wait and --output need a job's ID.")
     with connect(scheduler) as client:
-        listed = service.jobs(client) if job_id is None else service.Jobs([service.Job(job_id, client)])
+        listed = sd.jobs(client) if job_id is None else Jobs([sd.Job(job_id, client)])
         if job_id is not None:
             _act(listed[0], **acts)
         if log:
@@ -55,38 +91,49 @@ def jobs(
             click.echo(f"Deleted {_clear(listed, listed.facts(), days)} of {len(listed)} jobs.")
         else:
             facts = listed.facts()
-            click.echo(json.dumps(facts, default=datetime.datetime.isoformat) if as_json else _table(facts))
+            show(json.dumps(facts, default=datetime.datetime.isoformat) if as_json else _table(facts))
 
 
-def wait_for_model(job: "Job") -> Any:
-    """Report a job's progress until it ends, and return its model."""
-    from swiftdask.service.client import JobError
-
-    said, next_line = None, -math.inf
-    for facts in job.follow():
-        if facts["status"] != said or time.monotonic() >= next_line:
-            logger.info("Job %s: %s%s", job.id, facts["status"], _progress(facts))
-            said, next_line = facts["status"], time.monotonic() + _SECONDS_BETWEEN_LINES
-    try:
-        return job.result()
-    except JobError as error:
-        raise click.ClickException(printable(str(error))) from error
+@click.command()
+@click.argument("ids", metavar="ID...", nargs=-1, required=True)
+@scheduler_option(required=True)
+def cancel(ids: tuple[str, ...], scheduler: str) -> None:
+    """Stop jobs, and free their workers."""
+    with connect(scheduler) as client:
+        for job in [sd.Job(job_id, client) for job_id in ids]:
+            click.echo(f"{job.id} {'is now' if job.cancel() else 'had ended as'} {job.status()}")
 
 
-def _act(job: "Job", retry: bool, wait: bool, output: str | None, force: bool) -> None:
+def _act(job: "sd.Job", retry: bool, wait: bool, output: str | None, force: bool) -> None:
     if output is not None:
-        check_output(output, force, kind="model")
+        check_output(output, force, "model")
     if retry:
         job.retry()
         job.status()
     if wait or output is not None:
-        model = wait_for_model(job)
-        if output is not None:
-            model.save(output, overwrite=force)
-            logger.info("Saved %s", output)
+        _wait(job)
+    if output is not None:
+        job.save(output, overwrite=force)
+        logger.info("Saved %s", output)
 
 
-def _clear(listed: list["Job"], facts: list[dict[str, Any]], days: float) -> int:
+def _wait(job: "sd.Job") -> None:
+    """Pass on a job's log and progress until it ends, and raise unless it has finished."""
+    said, next_line, shown = None, -math.inf, 0
+    for facts in job.follow():
+        if facts["status"] != said or time.monotonic() >= next_line:
+            lines = job.log().splitlines()
+            if facts["status"] == "running" and lines[shown:]:
+                logger.info("%s", lines[-1])
+            logger.info("Job %s: %s%s", job.id, facts["status"], _progress(facts))
+            said, next_line, shown = facts["status"], time.monotonic() + SECONDS_BETWEEN_LINES, len(lines)
+    try:
+        job.wait()
+    except sd.JobError as error:
+        raise click.ClickException(printable(str(error))) from error
+
+
+def _clear(listed: list["sd.Job"], facts: list[dict[str, Any]], days: float) -> int:
     ages = [fact["ended"] and (time.time() - fact["ended"].timestamp()) / 86400 for fact in facts]
     old = [job for job, age in zip(listed, ages, strict=True) if age is not None and (age > days or not days)]
     for job in old:
@@ -114,4 +161,8 @@ def _table(listed: list[dict[str, Any]]) -> str:
         )
         if facts["error"]:
             lines.append(f"    {facts['error']}")
-    return printable("\n".join(lines))
+        elif facts["status"] == "running" and facts["active"]:
+            minutes = (time.time() - facts["active"].timestamp()) / 60
+            if minutes >= _QUIET_MINUTES:
+                lines.append(f"    No progress for {minutes:,.0f} minutes. See its --log, or cancel it.")
+    return "\n".join(lines)

@@ -49,11 +49,12 @@ def test_fit_saves_the_model_that_python_fits_and_lists_it(run):
 def test_options_reach_the_estimator(run):
     Path("drugs.csv").write_text("drug;x\nNA;3,5\ninsulin;3\n007;0\naspirin;0,5\n")
     costs = "--cost drug=line:drugs.csv:scale=2 --cost time:weekday=cycle"
-    result = run(
-        f"-q {FIT} -o model.zarr {costs} --rho 5 --lam 2,3 --seed 4 -j 1 --show-samples --no-samples"
-    )
+    others = "--rho drug=5,time=2 --lam 2,3 --seed 4 -j 1 --show-samples --no-samples"
+    result = run(f"-q {FIT} -o model.zarr {costs} {others}")
     line = sd.costs.Line(pd.Series([0, 0.5, 3, 3.5], ["007", "aspirin", "insulin", "NA"]), scale=2)
-    expected = fitted(costs={"drug": line, "time": sd.costs.Cycle()}, rho=5, lam=(2, 3), random_state=4)
+    expected = fitted(
+        costs={"drug": line, "time": sd.costs.Cycle()}, rho={"drug": 5, "time": 2}, lam=(2, 3), random_state=4
+    )
     model = sd.load_model("model.zarr")
     assert model.objective_ == expected.objective_
     assert model.factors_[0].size == 0
@@ -91,7 +92,6 @@ def test_outputs_are_checked_before_the_input_is_read(run):
         ("model.zarr --resume", "--force"),
         ("papers --force", "never replaced"),
         ("events.csv/model.zarr", "Cannot write"),
-        ("absent.csv --force", "also an input"),
     ]:
         assert message in run(f"fit absent.csv --rank 2 -o {output}", status=2).stderr
     run(f"{FIT} -o model.zarr --force --model cp-apr")
@@ -105,7 +105,7 @@ def test_ctrl_c_saves_a_model_and_the_fit_can_be_finished(run, monkeypatch, opti
         yield lambda progress: progress.iteration == 3 and signal.raise_signal(signal.SIGINT)
 
     with monkeypatch.context() as patch:
-        patch.setattr("swiftdask.cli.commands.fit.progress_bar", interrupting)
+        patch.setattr("swiftdask.cli.commands.fitting.progress_bar", interrupting)
         assert "--resume" in run(f"{FIT} -o model.zarr", status=130).stderr
     assert sd.load_model("model.zarr").n_iter_ == 3
     assert "--resume" in run(f"{FIT} -o model.zarr", status=2).stderr
@@ -167,13 +167,35 @@ def test_the_commands_work_on_a_cluster_and_an_object_store(run, events, bucket,
     assert len(sd.read(f"{bucket}/loadings.csv", "patient,component_0")) == 20
 
 
-@pytest.mark.parametrize(
-    "rest",
-    ["'ev*.csv' -o events.csv", "new.csv --join events.csv -o events.csv", "new.csv -o m.zarr/zarr.json"],
-)
-def test_force_never_replaces_what_is_read(run, rest):
-    fitted().save("m.zarr")
-    assert "is also an input" in run(f"transform m.zarr {rest} --force", status=2).stderr
+def test_update_takes_in_new_data_and_keeps_the_names(run, events):
+    events[events["patient"] < "p016"].to_csv("earlier.csv", index=False)
+    run(f"{FIT.replace('events', 'earlier')} -o earlier.zarr")
+    run("rename earlier.zarr '1=Type 2, treated'")
+    expected = sd.load_model("earlier.zarr").update(sd.read("events.csv", MODES, "dose"))
+    assert "Type 2, treated" in run("update earlier.zarr events.csv -o later.zarr").stdout
+    later = sd.load_model("later.zarr")
+    assert later.shape_[0] == 20
+    np.testing.assert_allclose(later.factors_[1], expected.factors_[1], atol=1e-9)
+
+    run("align earlier.zarr later.zarr -o pairs.csv")
+    pairs = pd.read_csv("pairs.csv")
+    assert sorted(pairs.iloc[:, :2].to_numpy().tolist()) == [[0, 0], [1, 1]]
+
+
+def test_new_periods_and_new_spellings_are_scored(run, events):
+    run(f"{FIT.replace('weekday', 'week')} --cost drug=names -o model.zarr")
+    later = events.assign(time=events["time"] + pd.Timedelta(weeks=9)).replace("insulin", "INSULIN 10 ML")
+    later.to_csv("later.csv", index=False)
+    model, X = sd.load_model("model.zarr"), sd.read(later, "patient,drug,time:week", "dose")
+
+    run("transform model.zarr later.csv --over time -o rows.csv")
+    rows = pd.read_csv("rows.csv", index_col=0)
+    np.testing.assert_allclose(rows, model.transform(X, over="time"), rtol=1e-6, atol=1e-9)
+    assert rows.sum(axis=1).min() > 0
+    assert "p0" not in run("coverage model.zarr later.csv --over time -o used.csv").output
+    np.testing.assert_allclose(pd.read_csv("used.csv")["coverage"], model.coverage(X, over="time"))
+    score = model.score(sd.read(events, "patient,drug,time:week", "dose"))
+    assert float(run("score model.zarr events.csv").stdout) == pytest.approx(score, abs=1e-4)
 
 
 @pytest.mark.parametrize("name", [n for n in ESTIMATORS if n != "supervised-cp"])

@@ -1,38 +1,72 @@
-"""What the command line says on standard error: log records, warnings and progress."""
+"""What the command line prints: components and tables, and on standard error messages and progress."""
 
 import logging
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+import click
+
 if TYPE_CHECKING:
+    import pandas as pd
+
+    from swiftdask.cp.summary import Summary
     from swiftdask.solver.driver import Observer, Progress
 
 logger = logging.getLogger("swiftdask")
 
-_SECONDS_BETWEEN_LINES = 5
+SECONDS_BETWEEN_LINES = 5
+
+
+def show(text: str) -> None:
+    """Print a result."""
+    click.echo(printable(text))
+
+
+def show_table(table: "pd.DataFrame", most: int | None = None) -> None:
+    """Print a table's first rows, with its index if that has a name."""
+    shown = table[:most].reset_index(drop=table.index.name is None, allow_duplicates=True)
+    numbers = {"float_format": "{:,.3f}".format, "na_rep": ""}
+    show(shown.to_string(index=False, **numbers) if len(shown) else "  ".join(map(str, shown.columns)))
+    if len(shown) < len(table):
+        logger.info("These are the first %d of %s rows. -o writes them all.", len(shown), f"{len(table):,}")
+
+
+def show_components(summary: "Summary", top: int = 5, by: str = "loading") -> None:
+    """Print each component's share, size and title, and its top labels in each mode that has rows."""
+    modes = [mode for mode in summary.modes if len(mode.loadings)]
+    width = max(len(mode.mode) for mode in modes)
+    for component, (size, share) in enumerate(zip(summary.sizes, summary.shares, strict=True)):
+        amount = f"{size:,.0f}" if abs(size) >= 100 else f"{size:.3g}"
+        show(f"Component {component}: {share:.1%} of the data ({amount}). {_line(summary.title(component))}")
+        for mode in modes:
+            leaders = (
+                f"{_line(leader.name)} ({leader.loading:.1%}, {leader.lift:.1f}x)"
+                for leader in mode.leaders(component, top, by)
+            )
+            show(f"  {mode.mode:<{width}}  {', '.join(leaders)}")
+
+
+def _line(text: str) -> str:
+    return text.replace("\n", " ")
 
 
 class _Handler(logging.Handler):
     """Writes above the progress bar, if there is one."""
 
-    def __init__(self, reword: Callable[[str], str]) -> None:
-        super().__init__()
-        self._reword = reword
-
     def emit(self, record: logging.LogRecord) -> None:
         from tqdm import tqdm
 
         prefix = "Warning: " if record.levelno == logging.WARNING else ""
-        tqdm.write(prefix + self._reword(printable(self.format(record))), file=sys.stderr)
+        tqdm.write(prefix + printable(self.format(record)), file=sys.stderr)
 
 
 @contextmanager
-def messages_on_stderr(level: str, reword: Callable[[str], str]) -> Iterator[None]:
+def messages_on_stderr(level: str) -> Iterator[None]:
     """Show the library's log records, and each Python warning as one line."""
-    handler, earlier_level = _Handler(reword), logger.level
+    handler, earlier_level = _Handler(), logger.level
     logger.addHandler(handler)
     logger.setLevel(level)
     try:
@@ -45,8 +79,9 @@ def messages_on_stderr(level: str, reword: Callable[[str], str]) -> Iterator[Non
 
 
 @contextmanager
-def quietened(*names: str) -> Iterator[None]:
-    """Show only warnings from the named loggers, which would repeat themselves for each of many fits."""
+def quietened() -> Iterator[None]:
+    """Show only warnings from the parts of a fit, which would repeat themselves for each of many."""
+    names = [f"swiftdask.{package}" for package in ("estimators", "costs", "solver")]
     loggers = [logging.getLogger(name) for name in names if not logger.isEnabledFor(logging.DEBUG)]
     for quiet in loggers:
         quiet.setLevel(logging.WARNING)
@@ -76,7 +111,7 @@ def progress_bar(max_iter: int) -> Iterator["Observer"]:
             bar.update(progress.iteration - bar.n)
         elif progress.seconds[-1] >= next_line:
             logger.info("Iteration %d of at most %d: %s", progress.iteration, max_iter, objective)
-            next_line = progress.seconds[-1] + _SECONDS_BETWEEN_LINES
+            next_line = progress.seconds[-1] + SECONDS_BETWEEN_LINES
 
     try:
         yield observe

@@ -55,8 +55,17 @@ def test_samples_without_labels_are_matched_by_number(run, cohort):
 def test_phenotypes_are_listed_for_a_saved_model(run):
     run("fit events.csv --modes patient,diagnosis,drug --rank 3 -o model.zarr")
     lines = run(
-        "phenotypes model.zarr events.csv --labels labels.csv --outcome kind -o t.csv"
+        "phenotypes model.zarr events.csv --labels labels.csv --outcome kind --group ward -o t.csv"
     ).stdout.splitlines()
-    assert lines[0].endswith("for kind = cardiac")
-    assert lines[1].startswith("  diagnosis  cardiac diagnosis")
-    assert len(pd.read_csv("t.csv")) == 9
+    table = pd.read_csv("t.csv")
+    assert len(table) == 9
+    assert f"odds ratio {table['odds_ratio'][0]:.2f} ({table['low'][0]:.2f} to " in lines[0]
+    assert lines[2].startswith(f"  diagnosis  {table['outcome'][0]} diagnosis")
+
+
+def test_compare_splits_by_time(run, cohort):
+    days = pd.Series(pd.date_range("2024-01-01", periods=90), cohort.kinds.index, name="day")
+    cohort.kinds.to_frame().join(days).to_csv("labels.csv")
+    result = run(f"{COMPARE} --time day --models marginals")
+    found = sd.compare(cohort.tensor, cohort.kinds, [3], models=["marginals"], times=days, folds=3)
+    assert result.stdout.strip() == repr(found).strip()

@@ -1,0 +1,138 @@
+"""Commands that describe and convert data."""
+
+import json
+import math
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import swiftdask as sd
+from swiftdask.cli.console import show, show_components
+from swiftdask.cli.inputs import Source, input_options
+from swiftdask.cli.options import connect, scheduler_option
+from swiftdask.cli.outputs import check_not_read, check_output, output_options
+
+if TYPE_CHECKING:
+    from swiftdask.tensor.base import Tensor
+
+
+@click.command()
+@input_options
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def info(source: Source, as_json: bool) -> None:
+    """Describe a tensor and account for its rows, or describe a model.
+
+    INPUT is a table, a tensor file, a store or a model.
+    """
+    if (model := _model(source)) is None:
+        tensor = source.read()
+        facts = {"shape": tensor.shape, "nnz": tensor.nnz, "sum": tensor.sum(), "modes": tensor.modes}
+        show(_json(facts | tensor.attrs) if as_json else _describe(tensor))
+        return
+    summary = model.summary()
+    facts = {"shape": model.shape_, "nnz": model.nnz_, "sum": summary.sizes.sum(), "modes": model.modes_}
+    facts |= {"estimator": type(model).__name__, "iterations": model.n_iter_, "objective": model.objective_}
+    if as_json:
+        show(
+            _json(facts | model.attrs_ | {"components": summary.overview().reset_index().to_dict("records")})
+        )
+        return
+    show(
+        "{estimator} after {iterations} iterations, with objective {objective:.7g}, of ".format_map(facts)
+        + _size(model.shape_, model.nnz_, facts["sum"])
+    )
+    for mode, cost in zip(model.modes_, model.costs_, strict=True):
+        show(f"  Cost of {mode}: {'none' if cost is None else cost.description}")
+    show_components(summary)
+
+
+@click.command()
+@output_options("STORE", "The Zarr store to write: a path or an object-store URL.")
+@click.option("--append", is_flag=True, help="Add new samples to the store, without rewriting it.")
+@input_options
+@scheduler_option()
+def ingest(source: Source, output: str, force: bool, append: bool, scheduler: str | None) -> None:
+    """Turn tables or a tensor file into a store, out of core."""
+    if force and append:
+        raise click.UsageError("--force replaces the store, and --append adds to it. Give one of them.")
+    check_output(output, force or append, "tensor store")
+    if source.selection:
+        tensor = sd.write_tensor(source.read(), output, overwrite=force, append=append)
+    else:
+        with connect(scheduler) as client:
+            tensor = sd.ingest(
+                source.paths, output, client=client, overwrite=force, append=append, **source.options
+            )
+    show(_describe(tensor))
+
+
+@click.command()
+@output_options("PATH", "What to write. Its suffix names the format.")
+@input_options
+def export(source: Source, output: str, force: bool) -> None:
+    """Write a model or a tensor for other programs.
+
+    If INPUT is a model, PATH may end in .csv, .tsv, .parquet or .xlsx for one table, in .nc for xarray, in
+    .tns for a Tensor Toolbox ktensor, or in no suffix for a folder with a CSV file for each mode.
+    Any other INPUT is written as a .tns tensor, with its labels beside it.
+    """
+    from swiftdask.io import exchange
+
+    check_output(output, force)
+    model = _model(source)
+    exchange.checked_suffix(output, (".tns",) if model is None else exchange.MODEL_SUFFIXES)
+    exported = source.read() if model is None else model
+    for file in exchange.export_paths(exported, output):
+        check_not_read(file)
+    for written in sd.export(exported, output, overwrite=force):
+        click.echo(written)
+
+
+def _model(source: Source) -> Any:
+    """Return the model that the input names, if it is one."""
+    from swiftdask.io.reading import is_store
+    from swiftdask.io.stores.archive import stored_kind
+
+    if not (is_store(source.paths) and stored_kind(source.paths[0]) == "model"):
+        return None
+    if source.options or source.selection:
+        raise ValueError(f"{source.paths[0]} is a model, so it takes no options for reading. Leave them out.")
+    return sd.load_model(source.paths[0])
+
+
+def _json(facts: dict[str, Any]) -> str:
+    return json.dumps(facts, default=lambda value: value.tolist() if hasattr(value, "tolist") else str(value))
+
+
+def _size(shape: tuple[int, ...], nnz: int, total: float) -> str:
+    return (
+        f"{' x '.join(f'{size:,}' for size in shape)}, with {nnz:,} nonzeros "
+        f"({100 * nnz / max(math.prod(shape), 1):.3g}% of the cells) that sum to {total:,.12g}"
+    )
+
+
+def _describe(tensor: "Tensor") -> str:
+    """Return a tensor's size, a line for each mode, its exposure, and what became of its table's rows."""
+    from swiftdask.io.tables.ledger import ledger_lines
+
+    lines, width = [_size(tensor.shape, tensor.nnz, tensor.sum())], max(map(len, tensor.modes))
+    for mode, size in zip(tensor.modes, tensor.shape, strict=True):
+        lines.append(f"  {mode:<{width}} {size:>11,}  {_first_and_last(tensor, mode, size)}")
+    if tensor.exposure is not None:
+        over = ", ".join(tensor.modes[mode] for mode in tensor.exposure.modes)
+        lines.append(
+            f"The exposure is by {over}, and its mean over all cells is {tensor.exposure.mean():.3g}"
+        )
+    for text, rows, total in ledger_lines(tensor.attrs):
+        lines.append(f"Rows {text}: {rows:,}" + ("" if total is None else f", with a sum of {total:,.12g}"))
+    return "\n".join(lines)
+
+
+def _first_and_last(tensor: "Tensor", mode: str, size: int) -> str:
+    import numpy as np
+
+    from swiftdask.tensor.shards import sharded
+
+    places = np.arange(size) if size <= 4 else np.array([0, 1, size - 1])
+    shown = list(sharded(tensor.labels, mode).take(places).astype("str"))
+    return ", ".join(shown if size <= 4 else [*shown[:2], "...", shown[2]])

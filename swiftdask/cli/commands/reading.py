@@ -1,0 +1,210 @@
+"""Commands that show what a model has found."""
+
+import logging
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import swiftdask as sd
+from swiftdask.cli.console import show, show_components, show_table
+from swiftdask.cli.cost_specs import chosen_columns
+from swiftdask.cli.inputs import Outcomes, Source, input_options, outcome_options
+from swiftdask.cli.options import assignment, given_only, input_path, model_argument
+from swiftdask.cli.outputs import Results, check_output, output_options, result_options
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+logger = logging.getLogger(__name__)
+
+
+def _file_and_columns(text: str) -> tuple[str, list[str]]:
+    """Split FILE[:COLUMN,...]. The colon of a URL or of a drive comes before a slash."""
+    path, colon, columns = text.rpartition(":")
+    has_columns = colon and not {"/", "\\"} & set(columns)
+    return (input_path(path), columns.split(",")) if has_columns else (input_path(text), [])
+
+
+_MODE_TABLE: dict[str, Any] = {
+    "type": assignment(_file_and_columns, "MODE=FILE, such as movie=movies.csv"),
+    "multiple": True,
+}
+_by_option = click.option("--by", type=click.Choice(["loading", "lift"]), help="What ranks the labels.")
+_samples_option = click.option("--show-samples", is_flag=True, help="List the samples' labels too.")
+_mode_option = click.option("--mode", help="The mode whose slices are judged. By default, the samples'.")
+_reference_option = click.option(
+    "--reference", metavar="INPUT", type=input_path, help="Ordinary data to judge by. By default, INPUT."
+)
+
+
+@click.command()
+@model_argument
+@click.option("--top", type=click.IntRange(1), default=5, help="The number of labels to list from each mode.")
+@_by_option
+@_samples_option
+@result_options()
+def components(model_path: str, top: int, by: str | None, show_samples: bool, results: Results) -> None:
+    """List each component's top labels, with their shares of it and their lifts."""
+    summary = sd.load_model(model_path).summary(samples=show_samples)
+    show_components(summary, top, by or "loading")
+    results.write(summary.table(top, by or "loading"))
+
+
+@click.command()
+@model_argument
+@click.argument("names", metavar="NUMBER=NAME...", nargs=-1, required=True, type=assignment(str, "3=Sepsis"))
+def rename(model_path: str, names: tuple[tuple[str, str], ...]) -> None:
+    """Name a model's components. The names are saved in it, and used wherever it is shown.
+
+    An empty NAME removes one.
+    """
+    if wrong := [number for number, _ in names if not number.isdecimal()]:
+        raise ValueError(f"{wrong[0]!r} is not a component's number. Write NUMBER=NAME, such as 3=Sepsis.")
+    model = sd.load_model(model_path)
+    model.rename({int(number): name or None for number, name in names})
+    model.save(model_path, overwrite=True)
+    show_table(model.summary().overview())
+
+
+@click.command()
+@model_argument
+@output_options("FILE.html", "The page to write.")
+@click.option(
+    "--bootstrap",
+    metavar="FILE",
+    type=input_path,
+    help="Show the stability and the intervals in this table, which swiftdask bootstrap wrote.",
+)
+@click.option(
+    "--names",
+    metavar="MODE=FILE[:COLUMN]",
+    help="A table of display names for a mode's labels. Repeatable. For example movie=movies.csv, or "
+    "origin,dest=airports.csv:city.",
+    **_MODE_TABLE,
+)
+@click.option(
+    "--coordinates",
+    metavar="MODE=FILE[:LAT,LON]",
+    help="Draw a map of a mode whose cost has no coordinates. Repeatable.",
+    **_MODE_TABLE,
+)
+@click.option("--unit", help="What the data count, such as flights.")
+@click.option("--top", type=click.IntRange(1), help="The most labels to list for a component in each mode.")
+@_by_option
+@click.option("--ordered", metavar="MODE", multiple=True, help="Draw this mode as a curve. Repeatable.")
+@_samples_option
+@click.option("--title", help="The page's heading.")
+@click.option("--encoding", metavar="NAME", help="Of the tables, if not UTF-8, UTF-16 or Windows-1252.")
+def report(model_path: str, output: str, force: bool, encoding: str | None, **options: Any) -> None:
+    """Explain a model's components in one self-contained HTML page.
+
+    The page names no sample unless --show-samples is given.
+    """
+    from swiftdask.io.exchange import checked_suffix
+
+    check_output(output, force)
+    checked_suffix(output, (".html", ".htm"))
+    model, source, options = (
+        sd.load_model(model_path),
+        Source([], {"encoding": encoding}),
+        given_only(options),
+    )
+    for name in options.keys() & {"names", "coordinates"}:
+        options[name] = {
+            mode: _side_table(source, path, [mode, *modes.split(",")], columns)
+            for modes, (path, columns) in options[name]
+            for mode in modes.split(",")
+        }
+    if "bootstrap" in options:
+        options["bootstrap"] = source.table(options["bootstrap"])
+    sd.report(model, output, overwrite=force, **options)
+    logger.info("Wrote %s", output)
+
+
+def _side_table(source: Source, path: str, modes: list[str], columns: list[str]) -> Any:
+    """Return the columns named, or all, indexed by the first column that is named as one of `modes`."""
+    from swiftdask.tensor.labels import key_column
+
+    table = source.table(path)
+    key = next((key for mode in modes if (key := key_column(table, mode)) and key not in columns), None)
+    try:
+        chosen = chosen_columns(table, key or table.columns[0], columns)
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
+    return chosen[columns[0]] if len(columns) == 1 else chosen
+
+
+@click.command()
+@model_argument
+@click.option("--top", type=click.IntRange(1), default=20, help="The number of samples to list.")
+@_mode_option
+@_reference_option
+@result_options("every sample's row")
+@input_options
+def anomalies(model_path: str, source: Source, top: int, results: Results, **options: Any) -> None:
+    """List the samples that the components explain worst, each with its most surprising label.
+
+    The score is for a sample's pattern, and the volume for its size. Above 4, either is unusual.
+    """
+    model = sd.load_model(model_path)
+    table = sd.anomalies(model, source.read(like=model), **_judged_by(source, model, options))
+    show_table(table.sort_values("score", ascending=False), top)
+    results.write(table)
+
+
+@click.command()
+@model_argument
+@click.option("--sample", metavar="LABEL", required=True, help="The sample to explain.")
+@click.option("--top", type=click.IntRange(1), default=20, help="The number of labels to list.")
+@_mode_option
+@_reference_option
+@result_options()
+@input_options
+def explain(model_path: str, source: Source, sample: str, top: int, results: Results, **options: Any) -> None:
+    """Show one sample's components, and its observed and expected amounts by label."""
+    model = sd.load_model(model_path)
+    table = sd.explain(model, source.read(like=model), sample, **_judged_by(source, model, options))
+    summary = model.summary()
+    for component, share in table.attrs["shares"].items():
+        show(f"{share:.0%} is component {component}. {summary.title(component)}")
+    show_table(table.iloc[:, :6], top)
+    results.write(table)
+
+
+def _judged_by(source: Source, model: Any, options: dict[str, Any]) -> dict[str, Any]:
+    path = options["reference"]
+    return given_only(options | {"reference": path and Source([path], source.options).read(like=model)})
+
+
+@click.command()
+@model_argument
+@outcome_options(
+    "A table of the samples' outcomes.", required=True, group="Samples that share it are not independent."
+)
+@click.option("--top", type=click.IntRange(1), default=5, help="The number of labels to list from each mode.")
+@result_options()
+@input_options
+def phenotypes(model_path: str, source: Source, outcomes: Outcomes, top: int, results: Results) -> None:
+    """Give each component's rate of an outcome and its odds ratio, with 95% intervals.
+
+    A table is read as the model's own was, so it needs no --modes or --value.
+    """
+    model = sd.load_model(model_path)
+    tensor = source.read(like=model)
+    y, groups = outcomes.y(source, tensor), outcomes.column(outcomes.group, source, tensor)
+    table = sd.phenotypes(model, tensor, y, groups=groups, top=top)
+    _show_phenotypes(table, y.name, model.modes_[1:])
+    results.write(table)
+
+
+def _show_phenotypes(table: "pd.DataFrame", name: Any, modes: tuple[str, ...]) -> None:
+    measures, labels = table.iloc[:, : -len(modes)], table.iloc[:, -len(modes) :]
+    for row, held in zip(measures.itertuples(), labels.to_numpy(), strict=True):
+        show(
+            f"Component {row.component}: odds ratio {row.odds_ratio:.2f} ({row.low:.2f} to {row.high:.2f}) "
+            f"for {name} = {row.outcome}. {row.title}\n"
+            f"  The rate is {row.rate:.1%} ({row.rate_low:.1%} to {row.rate_high:.1%}) in its "
+            f"{row.samples:,.0f} samples, and {row.overall_rate:.1%} in all."
+        )
+        for mode, text in zip(modes, held, strict=True):
+            show(f"  {mode:<{max(map(len, modes))}}  {text}")

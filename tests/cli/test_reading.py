@@ -1,0 +1,134 @@
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import swiftdask as sd
+
+READ = "events.csv --value doses"
+
+
+@pytest.fixture(autouse=True)
+def files(run, clinic, clinic_model):
+    columns = {
+        mode: clinic.labels[mode][column] for mode, column in zip(clinic.modes, clinic.coords.T, strict=True)
+    }
+    pd.DataFrame(columns | {"doses": clinic.values}).to_csv("events.csv", index=False)
+    drugs = clinic.labels["drug"][::-1]
+    pd.DataFrame({"code": drugs, "brand": drugs + "™", "name": drugs.str.upper()}).to_csv(
+        "drugs.csv", index=False
+    )
+    clinic_model.save("model.zarr")
+
+
+def test_select_recommends_the_planted_rank_and_writes_its_plot_and_table(run):
+    result = run(
+        "select events.csv --modes patient,drug,week --value doses --ranks 2-3,6 --lam 1,10 --rho 10 "
+        "--restarts 2 -o sweep.png -o sweep.csv"
+    )
+    assert "Recommended: rank 3, rho 10.0, lam (1.0, 10.0)." in result.stdout
+    assert "Cost of" not in result.stderr
+    assert pd.read_csv("sweep.csv").query("recommended")["rank"].tolist() == [3]
+    assert Path("sweep.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_report_takes_names_from_a_table_and_shows_no_path(run, tmp_path):
+    run(f"report {tmp_path}/model.zarr -o report.html --names drug={tmp_path}/drugs.csv")
+    page = Path("report.html").read_text("utf-8")
+    assert "DRUG " in page
+    assert not any(private in page for private in ("secret", "model.zarr", "drugs.csv", tmp_path.name))
+
+    run("report model.zarr -o report.html --names drug=drugs.csv:brand --show-samples --force")
+    page = Path("report.html").read_text("utf-8")
+    assert "™" in page
+    assert "secret" in page
+
+
+def test_every_listing_gives_the_model_s_own_numbers(run, clinic_model):
+    summary = clinic_model.summary()
+    listing = run("components model.zarr --top 2 --by lift -o top.csv").stdout
+    expected = clinic_model.components(2, by="lift").query("mode != 'patient'")
+    np.testing.assert_allclose(pd.read_csv("top.csv")[["loading", "lift"]], expected[["loading", "lift"]])
+    first = expected.iloc[0]
+    assert f"{first['label']} ({first['loading']:.1%}, {first['lift']:.1f}x)" in listing
+    for text in (listing, run("info model.zarr").stdout):
+        assert f"Component 1: {summary.shares[1]:.1%} of the data ({summary.sizes[1]:,.0f})" in text
+        assert "secret" not in text
+    described = json.loads(run("info model.zarr --json").stdout)["components"]
+    assert [component["share"] for component in described] == pytest.approx(summary.shares)
+
+
+def test_names_are_saved_and_used(run, clinic_model):
+    run("rename model.zarr 0=Winter 2=a=b")
+    run("rename model.zarr 0= 1=Summer")
+    model = sd.load_model("model.zarr")
+    assert model.names_ == {1: "Summer", 2: "a=b"}
+    np.testing.assert_array_equal(model.factors_[0], clinic_model.factors_[0])
+    run(f"transform model.zarr {READ} -o rows.csv")
+    assert pd.read_csv("rows.csv").columns.tolist() == ["patient", "component_0", "Summer", "a=b"]
+
+
+def test_a_bootstrap_reaches_the_report(run, clinic, clinic_model, clinic_store):
+    wards = pd.Series(np.arange(80) // 2, clinic.labels["patient"], name="ward")
+    wards.astype(str).to_csv("wards.csv")
+    options = "-n 3 --seed 1 --labels wards.csv --group ward -j 1"
+    run(f"bootstrap model.zarr {clinic_store.url} {options} -o found.csv --consensus agreed.zarr")
+    found = sd.bootstrap(clinic_model, clinic, n=3, groups=wards.astype(str), random_state=1)
+    np.testing.assert_allclose(pd.read_csv("found.csv")["high"], found.table["high"], atol=1e-6)
+    assert sd.load_model("agreed.zarr").rank == 3
+
+    run("report model.zarr --bootstrap found.csv --unit doses -o report.html")
+    sd.report(sd.load_model("model.zarr"), "same.html", bootstrap=found, unit="doses")
+    ours, same = (
+        re.sub(r"base64,[^\"]*", "", Path(f"{name}.html").read_text("utf-8")) for name in ("report", "same")
+    )
+    assert ours == same
+
+
+def test_an_odd_sample_is_found_and_explained(run):
+    events = pd.read_csv("events.csv")
+    rare = events.groupby("drug")["doses"].sum().idxmin()
+    events.loc[len(events)] = ["secret-07", rare, "2024-01-01", 200]
+    events.to_csv("events.csv", index=False)
+    header, first = run(f"anomalies model.zarr {READ} --top 1 -o scores.csv").stdout.splitlines()
+    assert header.split()[:3] == ["patient", "score", "volume"]
+    assert first.split()[0] == "secret-07"
+    assert len(pd.read_csv("scores.csv")) == 80
+
+    alone = "--sel patient=secret-07 --reference events.csv"
+    run(f"explain model.zarr {READ} --sample secret-07 {alone} -o why.csv")
+    assert rare in pd.read_csv("why.csv")["label"][:2].tolist()
+
+
+def test_select_says_what_a_cost_is_worth(run):
+    options = "--ranks 3 --cost week=line --strengths week=0,1 --restarts 2 --max-iter 3"
+    run(f"select {READ} --modes patient,drug,week {options} -o sweep.csv")
+    assert len(pd.read_csv("sweep.csv")) == 2
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("report model.zarr -o drugs.csv", "exists"),
+        ("report model.zarr -o report.pdf", ".html"),
+        ("rename model.zarr first=Flu", "NUMBER=NAME"),
+        ("rename model.zarr 3=Flu", "3"),
+        (f"explain model.zarr {READ} --sample nobody", "nobody"),
+        (f"bootstrap model.zarr {READ} --group ward", "--labels"),
+        ("report missing.zarr -o report.html", "missing.zarr"),
+        ("report model.zarr -o report.html --names drugs.csv", "MODE=FILE"),
+        ("report model.zarr -o report.html --names drug=drugs.csv:price", "no column 'price'"),
+        ("report model.zarr -o report.html --ordered dose", "no mode 'dose'"),
+        ("select events.csv --modes patient,drug --ranks 2,x", "--ranks"),
+        ("select events.csv --modes patient,drug --ranks 5-2,7", "--ranks"),
+        ("select events.csv --modes patient,drug --ranks 2 -o sweep.doc", ".png"),
+        ("select events.csv --modes patient,drug --ranks 2 -o drugs.csv", "exists"),
+    ],
+)
+def test_a_mistake_gets_a_message_and_writes_nothing(run, line, message):
+    before = sorted(Path().iterdir())
+    assert message in run(line, status=2).stderr
+    assert sorted(Path().iterdir()) == before
