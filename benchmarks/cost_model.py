@@ -56,7 +56,7 @@ def time_rounds(client, labels):
 
 
 def planned_round(workers, labels):
-    modes = {1: ModeWork("matrix", labels, blocks=workers, fibres=0, nnz=0, table=labels**2)}
+    modes = {1: ModeWork("matrix", labels, blocks=workers, fibres=0, nnz=0, table_bytes=1)}
     seconds = CostModel((workers, labels), RANK, modes, Machines(workers, workers, 10**12)).seconds()
     return seconds["scheduling"] + seconds["the network"]
 
@@ -65,7 +65,9 @@ def print_large_fit():
     """Print the plan for patients who each have every pair of 10 diagnoses and 10 drugs."""
     patients, shape = 10**8, (10**8, 1000, 500)
     nnz = 100 * patients
-    modes = {m: ModeWork("matrix", shape[m], nnz // 2**19, nnz // 10, nnz, shape[m] ** 2) for m in (1, 2)}
+    modes = {
+        m: ModeWork("matrix", shape[m], nnz // 2**19, nnz // 10, nnz, 12 * shape[m] ** 2) for m in (1, 2)
+    }
     machines = Machines(threads=1000, workers=125, memory_limit=16 * 10**9, bandwidth=1.25e9)
     for is_partitioned in (True, False):
         fit = CostModel(shape, RANK, modes, machines, is_partitioned, returns_samples=False)

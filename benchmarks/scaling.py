@@ -54,9 +54,9 @@ def run(given, client, folder):
         model.transform(tensor, client=client, output=folder / "rows.parquet")
         meter.lap(f"Transform: {pyarrow.dataset.dataset(folder / 'rows.parquet').count_rows():,} rows")
 
-    wall, driver, worker = np.diff(clocks, axis=0).T
-    print("Seconds of each iteration:", *wall.round(1))
-    print(f"An iteration: {wall.mean():.2f} s, and {plan.seconds:.2f} s planned")
+    print("Seconds of each iteration:", *np.diff(clocks, axis=0)[:, 0].round(1))
+    wall, driver, worker = np.diff(clocks[1:], axis=0).T  # The first also descends the Poisson loss.
+    print(f"A later iteration: {wall.mean():.2f} s, and {plan.seconds:.2f} s planned")
     print(f"CPU time in it: {worker.mean():.2f} s on a worker, and {driver.mean():.3f} s on the driver")
     print(f"The driver's share: {driver.sum() / wall.sum():.2%}")
     print(f"Factor match score: {match_score(model, dict(np.load(folder / 'truth.npz'))):.4f}")

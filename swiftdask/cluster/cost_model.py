@@ -1,35 +1,46 @@
 """The cost model: the memory and the time that a fit takes. docs/scaling.md checks it against real runs."""
 
+import functools
 import math
+import timeit
 from dataclasses import dataclass
 from typing import NamedTuple
+
+import numpy as np
 
 from swiftdask.cluster.memory import BASE_BYTES, SENT_ROW_COPIES, cache_limit
 from swiftdask.native.simd import padded
 
 # Nanoseconds on one core of the machine in docs/scaling.md.
-_A_FIBRE = 100.0
-_A_CELL_AND_COMPONENT = 0.06
-_A_CELL_AND_NONZERO = 0.12
-_A_MADE_CELL = 3.5
-_A_GRAPH_MOVE = 27.0
-_A_SINKHORN_CELL = 5.0
-_A_BLOCK_FACTOR_ENTRY = 4.0
-_AN_UPDATED_ENTRY = 40.0
-_A_MERGED_ENTRY = 4.0
-_A_STREAMED_NONZERO = 20.0
+_A_TRIAL_PRODUCT = 14_500.0
+_A_FIBRE = 300.0
+_A_CELL_AND_COMPONENT = 0.08
+_A_CELL_AND_NONZERO = 0.28
+_A_MADE_CELL = 7.0
+_A_GRAPH_MOVE, _A_CACHE_MISS = 45.0, 60.0
+_A_GROUPED_NONZERO = 1400.0
+_A_SINKHORN_CELL = 10.0
+_A_BLOCK_FACTOR_ENTRY = 8.0
+_AN_UPDATED_ENTRY = 30.0
+_A_MERGED_ENTRY = 2.0
+_A_STREAMED_NONZERO = 40.0
 _A_SPILLED_BYTE = 1.0
 _A_ROUND, _A_WORKER_IN_A_ROUND = 15e6, 2e6
 _A_SENT_BYTE = 1.0
 # A fibre without a warm start takes about this many times as long.
 _COLD_SLOWDOWN = 2.0
+# A leap that fails costs a second sweep.
+_SWEEPS_AN_ITERATION = 1.2
 _PARTITIONED_ROUNDS = 3
+_CORE_CACHE_BYTES = 2**21
 
 # The model, its update, their acceleration and the next of each. The driver also has the sums on their way.
 _PARTITIONED_COPIES, _DRIVER_COPIES = 6, 9
 _BLOCK_FACTOR_COPIES = 4
-# Bytes for each entry of a kernel: its tables in both precisions, and a temporary to make one.
-_TABLE_BYTES = 20
+# A cost, and the temporaries in which it is made or checked.
+_DRIVER_COST_COPIES = 2.5
+# A thread's scratch arrays for each label of a mode that is not a graph: so many, and so many by component.
+_SCRATCH_BYTES, _SCRATCH_BYTES_A_COMPONENT = 136, 28
 _SEARCH_BYTES_AN_ENTRY = 40
 _PASS_BYTES_A_NONZERO = 40
 
@@ -40,11 +51,11 @@ class ModeWork(NamedTuple):
     Attributes
     ----------
     kind, reach
-        Whether its cost is a "matrix", a "formula" or a "graph", and how many labels each label can reach.
+        Its cost's form ("matrix", "formula", "groups" or "graph"), and how many labels each can reach.
     blocks, fibres, nnz
         The numbers of the mode's blocks, nonzero fibres and nonzeros.
-    table
-        The entries of the kernel that are kept. The others are made again in each sweep.
+    table_bytes
+        The size of the kernel's table. A formula without one makes its columns again in each sweep.
     searched
         The nonzeros that the driver gathers in order to find the graph.
     """
@@ -54,20 +65,28 @@ class ModeWork(NamedTuple):
     blocks: int
     fibres: int
     nnz: int
-    table: int
+    table_bytes: int
     searched: int = 0
 
 
 class Machines(NamedTuple):
     """Where a fit runs: on `threads` in all, which are the driver's own if there are no `workers`.
 
-    `bandwidth` is that of the driver's link, in bytes a second.
+    `bandwidth` is that of the driver's link, in bytes a second. `slowness` is from `core_slowness`.
     """
 
     threads: int
     workers: int = 0
     memory_limit: int = 0
     bandwidth: float = math.inf
+    slowness: float = 1.0
+
+
+@functools.cache
+def core_slowness() -> float:
+    """Return this machine's time for a small matrix product, over that of the machine that was measured."""
+    square = np.ones((96, 96), np.float32)
+    return 1e9 * min(timeit.repeat(lambda: square @ square, number=1, repeat=30)) / _A_TRIAL_PRODUCT
 
 
 @dataclass(frozen=True)
@@ -108,7 +127,7 @@ class CostModel:
             # The process keeps much of what the search frees, so this adds to the factors.
             "the neighbour search": _SEARCH_BYTES_AN_ENTRY
             * max([0, *(w.searched for w in self.modes.values())]),
-            "the costs": self._cost_bytes(),
+            "the costs": _DRIVER_COST_COPIES * self._cost_bytes(),
             "the Δ blocks": self._delta_bytes() * (2 if self.machines.workers else 1),
         }
         if self.machines.workers:
@@ -134,7 +153,7 @@ class CostModel:
 
     def seconds(self) -> dict[str, float]:
         """Return the time of an iteration, by what it is spent on."""
-        threads, workers, _, bandwidth = self.machines
+        threads, workers, _, bandwidth, slowness = self.machines
         busy = max(min(threads, sum(work.blocks for work in self.modes.values())), 1)
         solving = sum(map(self._solving_time, self.modes))
         solving *= 1 + (_COLD_SLOWDOWN - 1) * self.share_outside("warm starts")
@@ -142,6 +161,7 @@ class CostModel:
         streamed = self.share_outside("blocks") * sum(work.nnz for work in self.modes.values())
         spilled = self.share_outside("the samples' rows") * self._partitioned_bytes()
         sent = self.rank * workers * self._sent_rows()
+        traffic = 2 * 8 * sent + self._delta_bytes() * (workers > 0)  # Rows go out, and their sums come back.
         rounds = _PARTITIONED_ROUNDS if self.is_partitioned else 1
         nanoseconds = {
             "transport": (solving + _A_BLOCK_FACTOR_ENTRY * self.rank * block_rows) / busy,
@@ -149,11 +169,11 @@ class CostModel:
             "the disk": (_A_STREAMED_NONZERO * streamed + _A_SPILLED_BYTE * spilled) / busy,
             "the driver": _AN_UPDATED_ENTRY * self.rank * self._driver_rows + _A_MERGED_ENTRY * sent,
             "scheduling": rounds * (_A_ROUND + _A_WORKER_IN_A_ROUND * workers) * (workers > 0),
-            # Factor rows go out, and their sums come back.
-            "the network": (2 * 8 * sent + self._delta_bytes() * (workers > 0))
-            * (_A_SENT_BYTE + 1e9 / bandwidth),
+            "the network": _A_SENT_BYTE * traffic,
         }
-        return {purpose: time / 1e9 for purpose, time in nanoseconds.items()}
+        seconds = {purpose: slowness * time / 1e9 for purpose, time in nanoseconds.items()}
+        seconds["the network"] += traffic / bandwidth
+        return {purpose: _SWEEPS_AN_ITERATION * time for purpose, time in seconds.items()}
 
     @property
     def _partitioned_rows(self) -> int:
@@ -164,12 +184,16 @@ class CostModel:
         return sum(self.shape) - self._partitioned_rows
 
     def _solving_time(self, mode: int) -> float:
-        kind, reach, _, fibres, nnz, table, _ = self.modes[mode]
+        kind, reach, _, fibres, nnz, table_bytes, _ = self.modes[mode]
         time = _A_FIBRE * fibres + self.sinkhorn_steps * self.shape[mode] * (_A_SINKHORN_CELL * fibres + nnz)
         if kind == "graph":
-            return time + _A_GRAPH_MOVE * reach * nnz
-        made = _A_MADE_CELL * nnz * (table < reach * self.shape[mode])
-        return time + reach * (_A_CELL_AND_COMPONENT * self.rank * fibres + _A_CELL_AND_NONZERO * nnz + made)
+            # Moves read factor rows at random, so a long mode's are seldom in the core's cache.
+            misses = max(1 - _CORE_CACHE_BYTES / (8 * self.rank * self.shape[mode]), 0)
+            return time + (_A_GRAPH_MOVE + _A_CACHE_MISS * misses) * reach * nnz
+        time += _A_CELL_AND_COMPONENT * self.rank * reach * fibres
+        if kind == "groups":
+            return time + _A_GROUPED_NONZERO * nnz
+        return time + reach * nnz * (_A_CELL_AND_NONZERO + _A_MADE_CELL * (table_bytes == 0))
 
     def _cached(self) -> dict[str, tuple[float, float]]:
         """Return the bytes that a worker holds, and would like to, for each use in the order of priority."""
@@ -209,9 +233,10 @@ class CostModel:
         for mode, work in self.modes.items():
             rows = _BLOCK_FACTOR_COPIES * 8 * padded(self.rank) * self._block_rows(mode)
             deltas = 3 * 8 * self.shape[mode] * work.fibres * bool(self.sinkhorn_steps)
+            rows += (_SCRATCH_BYTES + _SCRATCH_BYTES_A_COMPONENT * self.rank) * work.reach
             largest = max(largest, rows + (_PASS_BYTES_A_NONZERO * work.nnz + deltas) / work.blocks)
         busy = min(threads, sum(work.blocks for work in self.modes.values()))
-        tables = _TABLE_BYTES * sum(work.table for work in self.modes.values())
+        tables = sum(work.table_bytes for work in self.modes.values())
         return {"the kernels": tables, "the blocks in hand": busy * largest}
 
     def _block_rows(self, mode: int) -> float:

@@ -19,7 +19,7 @@ import tenacity
 from dask.utils import parse_bytes
 from distributed import Client, KilledWorker
 
-from swiftdask.cluster.cost_model import Machines
+from swiftdask.cluster.cost_model import Machines, core_slowness
 from swiftdask.cluster.dispatch import Call, Dispatcher
 from swiftdask.cluster.errors import ClusterError, UnreadableError
 from swiftdask.cluster.memory import array_bytes, driver_limit
@@ -74,10 +74,10 @@ class DaskRunner:
 
     def machines(self) -> Machines:
         """Describe the cluster. A worker without a memory limit is taken to be on a machine like this one."""
-        workers = self._dispatcher.await_workers()
+        slowness, workers = max(self.everywhere(core_slowness)), self._dispatcher.await_workers()
         limit = min(limit or driver_limit() for limit in self._dispatcher.memory_limits.values())
         bandwidth = parse_bytes(dask.config.get("swiftdask.bandwidth", "1.25 GB"))
-        return Machines(sum(workers.values()), len(workers), limit, bandwidth)
+        return Machines(sum(workers.values()), len(workers), limit, bandwidth, slowness)
 
     def fold(
         self,

@@ -7,16 +7,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from swiftdask.cluster.cost_model import CostModel, Machines, ModeWork
+from swiftdask.cluster.cost_model import CostModel, Machines, ModeWork, core_slowness
 from swiftdask.cluster.memory import BASE_BYTES, driver_limit
 from swiftdask.costs.base import Form
 from swiftdask.costs.learned import MOST_GATHERED
-from swiftdask.costs.recipe import LONGEST_DENSE, NEIGHBOURS
+from swiftdask.costs.recipe import NEIGHBOURS
 from swiftdask.costs.resolve import cost_forms
 from swiftdask.runners.base import Runner, partition_spans
 from swiftdask.runners.threads import ThreadRunner
 from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.sparse_tensor import SparseTensor
+from swiftdask.transport.gibbs import MOST_TABLE_ENTRIES, SHORT_TABLE_ENTRIES
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +38,7 @@ class Plan:
     Attributes
     ----------
     seconds
-        The time of an iteration, to within about a factor of two on cores like those of docs/scaling.md.
+        The time of an iteration. The first takes longer, as it also descends the Poisson loss.
     driver_bytes, worker_bytes
         The peak memory of the driver and of each Dask worker, by what it is for. Without a client, the
         driver does the workers' part.
@@ -120,15 +121,22 @@ def _mode_work(tensor: Tensor, mode: int, form: Form) -> ModeWork:
         blocks, fibres = len(tensor.blocks(mode)), sum(block.n_fibres for block in tensor.blocks(mode))
     else:  # Counting them would read the store.
         blocks, fibres = len(tensor.blocks(1)), min(tensor.nnz, math.prod(tensor.shape[1:]))
-    entries = form.reach * tensor.shape[mode]
-    table = min(entries, LONGEST_DENSE**2) if form.kind == "formula" else entries
     searched = min(tensor.nnz, MOST_GATHERED) * (form.is_searched and form.kind == "graph")
-    return ModeWork(form.kind, form.reach, blocks, fibres, tensor.nnz, table, searched)
+    return ModeWork(
+        form.kind, form.reach, blocks, fibres, tensor.nnz, _table_bytes(form, tensor.shape[mode]), searched
+    )
+
+
+def _table_bytes(form: Form, size: int) -> int:
+    entries = form.reach * size
+    if form.kind == "groups" or entries > MOST_TABLE_ENTRIES:
+        return 0
+    return entries * (12 if entries <= SHORT_TABLE_ENTRIES else 4)  # A short table is in both precisions.
 
 
 def _machines(runner: Any) -> Machines:
     if isinstance(runner, ThreadRunner):
-        return Machines(runner.threads)
+        return Machines(runner.threads, slowness=core_slowness())
     machines: Machines = runner.machines()
     return machines
 
@@ -173,7 +181,8 @@ def _alternatives(fit: CostModel, modes: Sequence[str]) -> Iterator[tuple[str, C
     for mode, work in fit.modes.items():
         others = {other: its_work for other, its_work in fit.modes.items() if other != mode}
         if work.reach > NEIGHBOURS:
-            graph = {mode: work._replace(kind="graph", reach=NEIGHBOURS, table=NEIGHBOURS * fit.shape[mode])}
+            table_bytes = _table_bytes(Form("graph", NEIGHBOURS), fit.shape[mode])
+            graph = {mode: work._replace(kind="graph", reach=NEIGHBOURS, table_bytes=table_bytes)}
             yield (
                 f"costs.Neighbours as the cost of {modes[mode]!r}",
                 replace(fit, modes=others | graph),
@@ -183,7 +192,7 @@ def _alternatives(fit: CostModel, modes: Sequence[str]) -> Iterator[tuple[str, C
     ranks = range(1, fit.rank)
     if rank := bisect.bisect(ranks, False, key=lambda rank: bool(_shortage(replace(fit, rank=rank)))):
         yield f"rank={rank}", replace(fit, rank=rank)
-    if fit.is_in_memory:
+    if fit.is_in_memory and 0 not in fit.modes:
         yield "the tensor in a store, from swiftdask.ingest", replace(fit, is_in_memory=False)
     if fit.machines.workers:
 

@@ -2,7 +2,7 @@ from swiftdask.cluster.cost_model import CostModel, Machines, ModeWork
 
 
 def claims(samples, nnz, machines, **options):
-    modes = {1: ModeWork("matrix", 1000, nnz // 500_000, nnz // 10, nnz, table=1000**2)}
+    modes = {1: ModeWork("matrix", 1000, nnz // 500_000, nnz // 10, nnz, table_bytes=12 * 1000**2)}
     return CostModel((samples, 1000, 500), 16, modes, machines, **options)
 
 

@@ -87,8 +87,8 @@ def test_a_wrong_cost_is_reported_as_wrong_and_not_as_too_large():
 
 def test_workers_are_held_to_their_own_limit(client, monkeypatch):
     monkeypatch.setattr(plan, "driver_limit", lambda: 10**12)
-    tensor, huge = scattered((12, 10_000), 100), np.broadcast_to(1.0, (10_000, 10_000))
+    tensor, huge = scattered((12, 15_000), 100), np.broadcast_to(1.0, (15_000, 15_000))
     assert sd.SWIFT(2).plan(tensor, client=client).worker_bytes
     assert sd.SWIFT(2, costs={"code": huge}).plan(tensor).refusal is None
-    with pytest.raises(plan.TooLargeError, match=r"each worker would need 3\.2 GB.*limit of 4 GB"):
+    with pytest.raises(plan.TooLargeError, match=r"each worker would need 3\.1 GB.*limit of 4 GB"):
         sd.SWIFT(2, costs={"code": huge}).fit(tensor, client=client)
