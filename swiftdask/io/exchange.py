@@ -203,9 +203,8 @@ def _files(source: Any, location: Location) -> dict[Location, _Writer]:
         source = iter([source])
     if not isinstance(source, Iterator):
         return _model_files(source, location)
-    return {
-        location: partial(writing.TABLE_WRITERS[checked_suffix(location, TABLE_SUFFIXES)], _tables(source))
-    }
+    write = writing.TABLE_WRITERS[checked_suffix(location, TABLE_SUFFIXES)]
+    return {location: partial(write, _tables(source))}
 
 
 def _tables(parts: Iterator[Any]) -> Iterator[pd.DataFrame]:
@@ -221,7 +220,8 @@ def _tensor_files(tensor: Tensor, location: Location) -> dict[Location, _Writer]
     checked_suffix(location, (".tns",))
     stem = location.url[: -len(".tns")]
     files: dict[Location, _Writer] = {location: partial(writing.write_tns, tensor)}
-    labels = {mode: index for mode in tensor.modes if is_labelled(index := stored(tensor.labels, mode))}
+    indexes = {mode: stored(tensor.labels, mode) for mode in tensor.modes}
+    labels = {mode: index for mode, index in indexes.items() if is_labelled(index)}
     if labels:
         files[locate(f"{stem}.labels.csv")] = partial(writing.write_csv, _label_parts(labels))
     if tensor.exposure is not None:
@@ -234,7 +234,8 @@ def _label_parts(labels: dict[str, Any]) -> Iterator[pd.DataFrame]:
     for mode, index in labels.items():
         start = 1
         for part in Sharded.of(index).parts():
-            indices = range(start, start := start + len(part))
+            indices = range(start, start + len(part))
+            start = indices.stop
             yield pd.DataFrame({"mode": mode, "index": indices, "label": part.astype("str")})
 
 

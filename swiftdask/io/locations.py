@@ -138,16 +138,12 @@ class Location(ABC):
 
     def glob(self) -> list["Location"]:
         """Return the files that match this location as a shell's pattern: wildcards skip hidden names."""
-        hidden = [part for part in self.url.split("/") if part.startswith(".")]
-        return [
-            location
-            for location, *_ in self.entries()
-            if all(
-                any(_is_match(name, part) for part in hidden)
-                for name in location.url.split("/")
-                if name.startswith(".")
-            )
-        ]
+        dotted = [part for part in self.url.split("/") if part.startswith(".")]
+
+        def is_shown(name: str) -> bool:
+            return not name.startswith(".") or any(_is_match(name, part) for part in dotted)
+
+        return [file for file, *_ in self.entries() if all(map(is_shown, file.url.split("/")))]
 
     def _matches(self, parts: Sequence[str]) -> list[Entry]:
         first, *rest = parts

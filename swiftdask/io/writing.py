@@ -34,7 +34,8 @@ def write_csv(parts: Iterable[pd.DataFrame], stream: IO[bytes], separator: str =
             for _, column in table.items()
         ]
         texts = [pd.Series(names), *(column for column in columns if column.dtype == "str")]
-        if not is_marked and (is_marked := not all(text.str.isascii().all() for text in texts)):
+        if not is_marked and not all(text.str.isascii().all() for text in texts):
+            is_marked = True
             _prepend(codecs.BOM_UTF8, stream)  # Without it, Excel reads the local code page.
         options = pyarrow.csv.WriteOptions(include_header=number == 0, delimiter=separator)
         pyarrow.csv.write_csv(pa.Table.from_arrays(list(map(pa.array, columns)), names), stream, options)

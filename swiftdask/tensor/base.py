@@ -13,8 +13,7 @@ import pandas as pd
 from swiftdask.native.arrays import Array, Floats, Indices
 from swiftdask.tensor.blocks import BlockSource, Partition, group_blocks
 from swiftdask.tensor.exposure import Exposure
-from swiftdask.tensor.labels import find_labels
-from swiftdask.tensor.labels import is_labelled as is_labelled
+from swiftdask.tensor.labels import find_labels, is_labelled
 from swiftdask.tensor.shards import Sharded, sharded, stored
 
 logger = logging.getLogger(__name__)

@@ -144,7 +144,8 @@ def in_memory(tensor: Tensor) -> SparseTensor:
     columns, values, count = np.empty((tensor.ndim, most), np.int32), np.empty(most), 0
     for source in sources:
         block = source.load()
-        entries = slice(count, count := count + block.nnz)
+        entries = slice(count, count + block.nnz)
+        count = entries.stop
         columns[:, entries], values[entries] = block.columns(), block.values
     return _like(tensor, columns.T[:count], values[:count], tensor.exposure)
 

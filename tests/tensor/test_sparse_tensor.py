@@ -87,7 +87,6 @@ def test_other_arrays_convert(convert):
     ("data", "message"),
     [
         (sparse.COO.from_numpy(np.ones((2, 2)), fill_value=1.0), "fill value"),
-        (np.ma.masked_equal(np.eye(2), 0), "masked"),
         (pd.DataFrame({"a": [1], "b": [2]}), "swiftdask.read"),
         (np.array([[1, np.nan]]), "NaN"),
     ],

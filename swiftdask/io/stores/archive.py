@@ -83,8 +83,6 @@ class Draft:
     ----------
     base
         A digest of the manifest from which the writing began.
-    inherited
-        The generations that that manifest uses, which the new one may use too.
     appends
         Whether the writing adds to the archive, rather than replacing it.
     """
@@ -93,7 +91,6 @@ class Draft:
     kind: Kind
     generation: str
     base: str
-    inherited: frozenset[str]
     appends: bool = False
     _paths: dict[tuple[Any, ...], str] = field(default_factory=dict, compare=False, repr=False)
 
@@ -123,7 +120,7 @@ class Draft:
         return encode(value, name, write, classes=classes, put_shards=self._write_shards)
 
     def commit(self, contents: Json) -> None:
-        """Publish the archive, then delete the earlier generations that `contents` do not use."""
+        """Publish the archive, then delete the earlier arrays that `contents` do not use."""
         finished = {"generation": self.generation, "contents": contents, "sha256": _json_digest(contents)}
         manifest, earlier = self.root / arrays.METADATA, _generations(self.root)
         current, written = manifest.content(), _manifest_bytes(self.kind, finished)
@@ -131,23 +128,19 @@ class Draft:
             raise self._conflict()
         with contextlib.suppress(OSError):  # The archive is whole, and the next commit tidies again.
             # Some object stores ignore a swap's condition. A writer that lost in one must still not delete.
-            unused = earlier - {self.generation} - _used_generations(contents)
-            for name in unused if manifest.content() == written else ():
-                with contextlib.suppress(OSError):  # A rival may still be writing there, and then tidies it.
-                    (self.root / name).remove()
+            if manifest.content() == written:
+                self._remove_unused(earlier - {self.generation}, set(_array_paths(contents)))
 
     def discard(self) -> None:
         """Delete what was written, unless it has been committed."""
         current = (self.root / arrays.METADATA).content()
-        manifest = _parsed(self.root, current) or {"generation": None}
-        is_latest = manifest["generation"] == self.generation
-        if "contents" in manifest and (
-            is_latest or self.generation in _used_generations(manifest["contents"])
-        ):
-            return
-        (self.root / self.generation).remove()
-        if "contents" not in manifest and self._began_from(current) and not _generations(self.root):
-            _remove(self.root, self.kind, current)
+        manifest = _parsed(self.root, current) or {}
+        if "contents" not in manifest:
+            (self.root / self.generation).remove()
+            if self._began_from(current) and not _generations(self.root):
+                _remove(self.root, self.kind, current)
+        elif self.generation not in {manifest["generation"], *_used_generations(manifest["contents"])}:
+            (self.root / self.generation).remove()
 
     def __enter__(self) -> Self:
         return self
@@ -160,6 +153,18 @@ class Draft:
             self.discard()
         if is_overtaken:
             raise self._conflict() from error
+
+    def _remove_unused(self, generations: set[str], used: set[str]) -> None:
+        kept = set(map(_generation_of, used))
+        for generation in generations - kept:
+            with contextlib.suppress(OSError):  # A rival may still be writing there, and then tidies it.
+                (self.root / generation).remove()
+        if self.appends:  # Whoever has the store open may yet read its earlier labels and exposure.
+            return
+        for generation in generations & kept:
+            for name in (self.root / generation).names():
+                if name != arrays.METADATA and f"{generation}/{name}" not in used:
+                    (self.root / generation / name).remove()
 
     def _began_from(self, manifest: bytes | None) -> bool:
         return manifest is not None and arrays.digest(manifest) == self.base
@@ -179,10 +184,14 @@ class Draft:
         return {"path": paths[key], "sha256": sha256}
 
     def _write_shards(self, name: str, sharded: Sharded) -> Json:
+        # No other writer deletes these without first changing the manifest, which fails this one's commit.
+        published = set(_array_paths((_read_manifest(self.root) or {}).get("contents")))
+
         def record(shard: Shard) -> Json:
-            value = shard.value if isinstance(shard, StoredShard) and shard.root == self.root else None
-            if value is not None and _used_generations(value) <= {self.generation, *self.inherited}:
-                return value
+            if isinstance(shard, StoredShard) and shard.root == self.root:
+                unpublished = set(_array_paths(shard.value)) - published
+                if all(_generation_of(path) == self.generation for path in unpublished):
+                    return shard.value
             return self.encode(shard.load(), name)
 
         return [{"length": len(shard), "value": record(shard)} for shard in sharded.shards]
@@ -202,11 +211,10 @@ def check_output(url: Url, kind: Kind, *, overwrite: bool) -> None:
 
 def _check_replaceable(root: Location, manifest: Json, kind: Kind, *, overwrite: bool) -> None:
     if manifest is None:
-        # A rival may have written its manifest since this one was looked for.
-        is_empty = all(
-            _is_ours(name) or (name == arrays.METADATA and _read_manifest(root)) for name in root.names()
-        )
-        if root.is_file() or not is_empty:
+        foreign = {name for name in root.names() if not _is_ours(name)}
+        if _read_manifest(root) is not None:  # A rival has written it since it was looked for.
+            foreign = set()
+        if foreign or root.is_file():
             raise StoreError(
                 f"{root} exists and is not a swiftdask {kind}, so it is never replaced. "
                 "Choose another location, or delete it yourself."
@@ -234,13 +242,13 @@ def begin_archive(url: Url, kind: Kind, *, overwrite: bool, append: bool = False
         if file.swap(base, claim):  # An unfinished manifest tells later writers that the place is taken.
             base = claim
             break
-    inherited = _used_generations(manifest["contents"] if is_finished else None)
-    draft = Draft(root, kind, generation, arrays.digest(base), inherited, append and is_finished)
+    draft = Draft(root, kind, generation, arrays.digest(base), append and is_finished)
     with contextlib.ExitStack() as on_failure:
         on_failure.enter_context(draft)
         if isinstance(file, LocalLocation):  # The new arrays are open to nobody to whom the manifest is not.
-            mode = file.path.stat().st_mode & 0o666
-            make_folder(file.path.with_name(generation), mode | (mode & 0o444) >> 2 | 0o700)
+            read_and_write = file.path.stat().st_mode & 0o666
+            search = (read_and_write & 0o444) >> 2
+            make_folder(file.path.with_name(generation), 0o700 | read_and_write | search)
         (root / generation / arrays.METADATA).write(arrays.group_metadata({}))
         on_failure.pop_all()
     return draft
@@ -276,13 +284,13 @@ def archive_files(url: Url, kind: Kind) -> list[str]:
     """Return the paths, from the root, of the files that make up an archive, and of no others there."""
     archive = open_archive(url, kind)
     folders = {*_used_generations(archive.contents), *_array_paths(archive.contents)}
-    found = (entry.location.url[len(archive.root.url) + 1 :] for entry in archive.root.files())
-    return [
-        path
-        for path in found
-        for folder, _, name in [path.rpartition("/")]
-        if path == arrays.METADATA or (folder in folders and arrays.is_zarr_file(name))
-    ]
+    files = [arrays.METADATA]
+    for entry in archive.root.files():
+        path = entry.location.url.removeprefix(f"{archive.root}/")
+        folder, _, name = path.rpartition("/")
+        if folder in folders and arrays.is_zarr_file(name):
+            files.append(path)
+    return files
 
 
 def remove_archive(url: Url, kind: Kind) -> None:
@@ -328,8 +336,12 @@ def _array_paths(contents: Json) -> Iterator[str]:
             yield from _array_paths(part)
 
 
-def _used_generations(contents: Json) -> frozenset[str]:
-    return frozenset(path.partition("/")[0] for path in _array_paths(contents))
+def _generation_of(path: str) -> str:
+    return path.partition("/")[0]
+
+
+def _used_generations(contents: Json) -> set[str]:
+    return set(map(_generation_of, _array_paths(contents)))
 
 
 def _json_digest(contents: Json) -> str:

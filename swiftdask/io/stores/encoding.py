@@ -248,9 +248,11 @@ def decode(
         return content.view(np.dtype(encoded["dtype"]).newbyteorder("<")).reshape(encoded["shape"])
     if kind == "shards" and get_shards:
         return get_shards(encoded["shards"])
+    known = _known(classes)
+    join: Any
     if kind in _CODECS:
         join = _CODECS[kind].join
-    elif kind in (known := _known(classes)):
+    elif kind in known:
         join = getattr(known[kind], "from_stored", known[kind])
     else:
         raise StoreError(f"A stored value has the type {kind!r}, which this swiftdask lacks. Upgrade it.")

@@ -35,7 +35,7 @@ from swiftdask.tensor.views import IndexMap, LazyTensor, batches, edited_blocks
 
 
 class _Segment(NamedTuple):
-    """Samples that were written together: their shape then, and their blocks, of all modes.
+    """Samples that were written together: their shape then, and the records of their blocks.
 
     `positions` has, for each mode but the first, where their indices lie in the store's.
     """
@@ -102,7 +102,8 @@ class StoredTensor(LazyTensor):
             start = 0
             for shape, records, positions in self._segments:
                 own = [StoredBlock(self._archive.root, shape, r) for r in records if r.mode == mode]
-                maps = _index_maps(range(start, start := start + shape[0]), positions)
+                maps = _index_maps(range(start, start + shape[0]), positions)
+                start += shape[0]
                 moved = {m: to for m, to in maps.items() if not _is_in_place(to.new)}
                 blocks += edited_blocks(own, moved) if moved else own
             self._blocks[mode] = blocks
@@ -111,7 +112,8 @@ class StoredTensor(LazyTensor):
     def _segment(self, listed: Json) -> _Segment:
         shape, positions = tuple(listed["shape"]), self._archive.decode(listed["positions"])
         for moved, old, new in zip(positions, shape[1:], self.shape[1:], strict=True):
-            if len(moved) != old or (old and IndexMap(range(old), moved).span().stop > new):
+            needed = IndexMap(range(old), moved).span().stop if len(moved) else 0
+            if len(moved) != old or needed > new:
                 raise StoreError(f"{self.url} is damaged: a segment has indices out of range.")
         records = [BlockRecord(**r | {"samples": tuple(r["samples"])}) for r in listed["blocks"]]
         return _Segment(shape, records, positions)
@@ -124,10 +126,8 @@ class StoredTensor(LazyTensor):
         for shape, records, old in self._segments:
             blocks = [StoredBlock(self._archive.root, shape, record) for record in records if record.mode > 0]
             records = [block.record._replace(samples=(block.span.start, block.span.stop)) for block in blocks]
-            moved = [
-                own if _is_in_place(new) else np.take(new, own)
-                for new, own in zip(positions, old, strict=True)
-            ]
+            pairs = zip(positions, old, strict=True)
+            moved = [own if _is_in_place(new) else np.take(new, own) for new, own in pairs]
             yield _Segment(shape, records, moved)
 
 
@@ -218,7 +218,7 @@ def commit_tensor(
     attrs, exposure, fingerprint
         Those of the tensor that was written. The fingerprint is by default a digest of the blocks.
     """
-    indexes = {mode: stored(labels, mode) for mode in labels}
+    indexes = {mode: _named(stored(labels, mode), mode) for mode in labels}
     shape = checks.checked_shape([len(index) for index in indexes.values()])
     _check_written(draft, records, len(shape))
     exposure = checks.checked_exposure(exposure, shape)
@@ -232,7 +232,7 @@ def commit_tensor(
         placed = [p if isinstance(p, range) else p.tolist() for p in segments[-1].positions]
         fingerprint = digest(repr([earlier.fingerprint(), fingerprint, placed]).encode())
 
-    samples, *others = (i if isinstance(i, Sharded) else i.rename(mode) for mode, i in indexes.items())
+    samples, *others = indexes.values()
     contents = {
         "shape": checks.checked_shape([len(index) for index in indexes.values()]),
         "modes": list(indexes),
@@ -244,6 +244,10 @@ def commit_tensor(
     }
     draft.commit(contents)
     return StoredTensor(draft.root)
+
+
+def _named(labels: Any, mode: str) -> Any:
+    return labels if isinstance(labels, Sharded) else labels.rename(mode)
 
 
 def _check_written(draft: Draft, records: Sequence[BlockRecord], ndim: int) -> None:

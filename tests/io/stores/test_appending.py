@@ -111,6 +111,16 @@ def test_of_two_appends_at_once_neither_is_lost_in_silence(tmp_path):
     assert list(sd.read(tmp_path).load().labels["patient"]) == [1, 2]
 
 
+def test_a_store_that_is_replaced_by_a_part_of_itself_keeps_nothing_else(tmp_path):
+    sd.write_tensor(pair([1], ["x"]), tmp_path)
+    earlier = sd.read(tmp_path)
+    both = sd.write_tensor(pair([2], ["y"]), tmp_path, append=True)
+    assert earlier.to_dense().tolist() == [[1]]
+    assert list(sd.write_tensor(both[:1], tmp_path, overwrite=True).load().labels["patient"]) == [1]
+    on_disk = {str(path.relative_to(tmp_path)) for path in tmp_path.rglob("*") if path.is_file()}
+    assert on_disk == set(archive_files(tmp_path, "tensor store"))
+
+
 def test_a_released_store_takes_new_samples_and_is_recut_by_a_copy(tmp_path):
     url = shutil.copytree(Path(__file__).parents[2] / "storage/released/version2/tensor", tmp_path / "old")
     old = sd.read(url).load()
