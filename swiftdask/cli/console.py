@@ -28,7 +28,7 @@ def show(text: str) -> None:
 def show_table(table: "pd.DataFrame", most: int | None = None) -> None:
     """Print a table's first rows, with its index if that has a name."""
     shown = table[:most].reset_index(drop=table.index.name is None, allow_duplicates=True)
-    numbers = {"float_format": "{:,.3f}".format, "na_rep": ""}
+    numbers: dict[str, Any] = {"float_format": "{:,.3f}".format, "na_rep": ""}
     show(shown.to_string(index=False, **numbers) if len(shown) else "  ".join(map(str, shown.columns)))
     if len(shown) < len(table):
         logger.info("These are the first %d of %s rows. -o writes them all.", len(shown), f"{len(table):,}")
@@ -36,21 +36,20 @@ def show_table(table: "pd.DataFrame", most: int | None = None) -> None:
 
 def show_components(summary: "Summary", top: int = 5, by: str = "loading") -> None:
     """Print each component's share, size and title, and its top labels in each mode that has rows."""
+    from swiftdask.cp.summary import shortened
+
     modes = [mode for mode in summary.modes if len(mode.loadings)]
     width = max(len(mode.mode) for mode in modes)
     for component, (size, share) in enumerate(zip(summary.sizes, summary.shares, strict=True)):
+        title = " ".join(summary.title(component).split())
         amount = f"{size:,.0f}" if abs(size) >= 100 else f"{size:.3g}"
-        show(f"Component {component}: {share:.1%} of the data ({amount}). {_line(summary.title(component))}")
+        show(f"Component {component}: {share:.1%} of the data ({amount}). {title}")
         for mode in modes:
             leaders = (
-                f"{_line(leader.name)} ({leader.loading:.1%}, {leader.lift:.1f}x)"
+                f"{shortened(leader.name, 48)} ({leader.loading:.1%}, {leader.lift:.1f}x)"
                 for leader in mode.leaders(component, top, by)
             )
             show(f"  {mode.mode:<{width}}  {', '.join(leaders)}")
-
-
-def _line(text: str) -> str:
-    return text.replace("\n", " ")
 
 
 class _Handler(logging.Handler):

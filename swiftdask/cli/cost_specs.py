@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 _FIELDS = re.compile(r"(?<!=):(?!//)(?<!\b[A-Za-z]:(?=[\\/]))")
 # A path may hold an equals sign too, as in year=2024/films.csv, but it ends in a suffix.
 _OPTION = re.compile(r"([a-z_]+)=((?!.*[/\\].*\.(?:csv|tsv|txt|gz|parquet|xlsx)$).*)")
+# The parameters that are not options, with what they are and how they are written.
+_PARTS = {"table": ("a file", "FILE"), "of": ("a cost", "KIND")}
 
 
 @dataclass(frozen=True)
@@ -60,9 +62,8 @@ def _make(
     kind = words.pop(0) if words and words[0] in NAMED else ""
     if kind and "of" in (parameters := inspect.signature(NAMED[kind]).parameters):  # It wraps another cost.
         own = {name: options.pop(name) for name in parameters if name in options}
-        return _call(
-            kind, own, **({"of": _make(words, options, read_table, mode)} if words or options else {})
-        )
+        parts = {"of": _make(words, options, read_table, mode)} if words or options else {}
+        return _call(kind, own, **parts)
     if len(words) > 2 or not (kind or (words and "." in words[0])):
         raise ValueError(
             "that is neither a kind of cost nor a file. Write KIND[:FILE[:COLUMN,...]][:OPTION=VALUE], as in "
@@ -85,15 +86,13 @@ def _call(kind: str, options: dict[str, str], **parts: Any) -> Any:
     parameters = inspect.signature(NAMED[kind]).parameters
     if parts.keys() - parameters.keys():
         raise ValueError(f"{kind} takes no file.")
-    known = [name for name in parameters if name not in ("table", "of")]
+    known = [name for name in parameters if name not in _PARTS]
     if unknown := options.keys() - known:
         raise ValueError(f"{kind} has no option {min(unknown)}. It takes {', '.join(known) or 'none'}.")
     given = parts | {name: _value(text, parameters[name]) for name, text in options.items()}
     for name, parameter in parameters.items():
         if parameter.default is parameter.empty and name not in given:
-            needed, form = {"table": ("a file", "FILE"), "of": ("a cost", "KIND")}.get(
-                name, (name, f"{name}=X")
-            )
+            needed, form = _PARTS.get(name, (name, f"{name}=VALUE"))
             raise ValueError(f"{kind} needs {needed}: write {kind}:{form}.")
     return NAMED[kind](**given)
 
@@ -119,9 +118,9 @@ def chosen_columns(
     # pandas and R save their row numbers as a first column without a name.
     others = [number for number, name in enumerate(names) if number != place and (name or number)]
     chosen = table[columns] if columns else table.iloc[:, others]
-    return (chosen.apply(_with_decimal_points) if may_hold_numbers else chosen).set_index(
-        table.iloc[:, place]
-    )
+    if may_hold_numbers:
+        chosen = chosen.apply(_with_decimal_points)
+    return chosen.set_index(table.iloc[:, place])
 
 
 def _with_decimal_points(cells: "pd.Series") -> "pd.Series":

@@ -259,7 +259,7 @@ def outcome_options(description: str, *, required: bool = False, **columns: str)
     options = {
         name: click.option(f"--{name}", metavar="COLUMN", help=text) for name, text in described.items()
     }
-    return option_group("outcomes", lambda given: Outcomes(**given), {"path": path} | options)
+    return option_group("outcomes", lambda given: Outcomes(**given), {"path": path, **options})
 
 
 supervision_options = outcome_options("The samples' outcomes, for supervised-cp.")

@@ -107,7 +107,11 @@ def rank_list(text: str) -> list[int]:
 
 def given_only(options: dict[str, Any]) -> dict[str, Any]:
     """Leave out the options that the user did not set, so that the library's defaults stay the only ones."""
-    return {name: value for name, value in options.items() if value is not None and value != ()}
+    return {name: value for name, value in options.items() if not _is_unset(value)}
+
+
+def _is_unset(value: Any) -> bool:
+    return value is None or (isinstance(value, tuple) and not value)
 
 
 model_argument = click.argument("model_path", metavar="MODEL", type=input_path)

@@ -5,6 +5,7 @@ import io
 import logging
 import threading
 from collections.abc import Iterator
+from functools import partial
 from typing import IO, Any
 
 import dask.config
@@ -55,17 +56,14 @@ class Connection:
             wait=wait_fixed(0.2),
         )
         patience = timeout or parse_timedelta(dask.config.get("swiftdask.worker-timeout", "10 minutes"))
-        warning = threading.Timer(
-            15, logger.warning, ["No answer from the scheduler yet. Waiting up to %g s.", patience]
-        )
+        notice = "The scheduler has not answered yet. Waiting up to %g seconds."
+        warning = threading.Timer(15, logger.warning, [notice, patience])
         warning.start()
         try:
             reply = retrying(self._ask, action, arguments, patience)
         except TimeoutError:
-            kind = ClusterError if timeout is None else TimeoutError
-            raise kind(
-                f"The scheduler has not answered for {patience:g} seconds. Its jobs may go on."
-            ) from None
+            message = f"The scheduler has not answered for {patience:g} seconds. Its jobs may go on."
+            raise (ClusterError if timeout is None else TimeoutError)(message) from None
         except RetryError:
             raise ClusterError(
                 "The Dask client was closed, or has lost its scheduler. Submitted jobs do not depend on it: "
@@ -101,25 +99,19 @@ class Connection:
 
     def _ask(self, action: str, arguments: dict[str, Any], timeout: float) -> Any:
         """Return the service's reply, or None if it is not there."""
-        reply = None
+        reply, ask = None, partial(self.client.sync, callback_timeout=timeout)
         if (scheduler := self.client.scheduler) is not None:
             try:
-                self._install()
-                handler = getattr(scheduler, plugin.NAME)
-                reply = self.client.sync(
-                    handler, callback_timeout=timeout, action=action, arguments=arguments
-                )
+                if not (self._is_installed or ask(scheduler.get_metadata, keys=[plugin.NAME], default=False)):
+                    versions.scheduler_version(self.client)  # This has the scheduler import us, in a thread.
+                    self.client.run_on_scheduler(plugin.install)
+                reply = ask(getattr(scheduler, plugin.NAME), action=action, arguments=arguments)
             except TimeoutError:
                 raise
             except (OSError, RuntimeError):  # Dask raises the latter once the client has given up and closed.
                 pass
         self._is_installed = reply is not None
         return reply
-
-    def _install(self) -> None:
-        if not self._is_installed and not self.client.get_metadata([plugin.NAME], default=False):
-            versions.scheduler_version(self.client)  # This has the scheduler import us, in a thread.
-            self.client.run_on_scheduler(plugin.install)
 
 
 class _Upload(io.RawIOBase):

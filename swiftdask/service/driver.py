@@ -1,7 +1,7 @@
 """The process that runs one job: ``python -m swiftdask.service.driver FOLDER``.
 
-It may be killed at any moment, and another then goes on from the job's checkpoint. `process` describes its
-pipes to the scheduler.
+It may be killed at any moment, and another then goes on from the job's checkpoint. `queue.DriverProcess`
+describes its pipes to the scheduler.
 """
 
 import contextlib
@@ -9,11 +9,14 @@ import faulthandler
 import json
 import logging
 import os
+import re
 import select
 import sys
 import threading
+import traceback
 import warnings
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -21,19 +24,65 @@ import dask.config
 from distributed import Client, Security
 
 from swiftdask.estimators.base import CPEstimator
+from swiftdask.estimators.persistence import load_model
+from swiftdask.io.errors import StoreError, UnfinishedStoreError
 from swiftdask.io.locations import locate
-from swiftdask.io.stores.archive import check_output
 from swiftdask.service import submission, versions
-from swiftdask.service.lease import is_superseded
-from swiftdask.service.privacy import WITHHELD, PrivateFormatter
-from swiftdask.service.process import HEARTBEAT_SECONDS
-from swiftdask.service.records import HISTORY_ROW, LOG_TIME, JobFolder, Record
+from swiftdask.service.queue import HEARTBEAT_SECONDS
+from swiftdask.service.records import HISTORY_ROW, LOG_TIME, JobFolder, Record, is_superseded
 from swiftdask.solver.driver import Progress
 
 logger = logging.getLogger("swiftdask.service.driver")
 
 # Nobody waits at a keyboard, and a batch system may take days to grant workers.
 _DEFAULTS = {"swiftdask": {"worker-timeout": "7 days"}}
+
+# Neither an apostrophe in a word nor the value in advice such as costs="auto" begins a quotation.
+_QUOTED = re.compile(r"""(?<![\w=])(['"])((?:\\.|(?!\1)[^\\\n])*)\1(?!\w)""")
+_WITHHELD = "<withheld>"
+
+
+class PrivateFormatter(logging.Formatter):
+    """Formats messages and errors without their labels, as every user of a scheduler can read them.
+
+    Samples are often people, and other modes and tables may share their labels. swiftdask's own messages put
+    every label in quotes, so quoted text is withheld. Other libraries follow no such rule, so the text of
+    their errors is withheld whole.
+
+    Attributes
+    ----------
+    public
+        The quoted words that may be shown, such as the names of modes and parameters.
+    """
+
+    public: frozenset[str] = frozenset()
+
+    def text(self, message: str) -> str:
+        """Return one of swiftdask's own messages without its labels.
+
+        >>> PrivateFormatter().text("The table's rows lack 'P1', '7'. Give costs='auto'.")
+        "The table's rows lack <withheld>, <withheld>. Give costs='auto'."
+        """
+        return _QUOTED.sub(lambda quoted: quoted[0] if quoted[2] in self.public else _WITHHELD, message)
+
+    def error(self, error: BaseException) -> str:
+        """Return an error's class, and as much of its text as is safe."""
+        frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+        origin = frames[-1].f_globals.get("__name__", "") if frames else ""
+        if isinstance(error, OSError | MemoryError):  # They name files and sizes.
+            said = str(error)
+        elif isinstance(error, ValueError | RuntimeError) and origin.startswith("swiftdask."):
+            said = self.text(str(error))
+        else:
+            said = _WITHHELD
+        return f"{type(error).__name__}: {said}"
+
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        return self.text(super().formatMessage(record))
+
+    def formatException(self, ei: Any) -> str:
+        frames = "".join(traceback.format_tb(ei[2]))
+        return f"Traceback (most recent call last):\n{frames}{self.error(ei[1])}"
 
 
 class _History:
@@ -59,14 +108,10 @@ def run_job(folder: JobFolder, client: Client, formatter: PrivateFormatter) -> N
     versions.check_workers(client)
     model, tensor, y = submission.read_request(folder.request, folder.scratch)
     formatter.public = frozenset([*tensor.modes, *model.get_params()])
-    history, saved = _History(folder.history), folder.scratch / "model"
-    keeping: dict[str, Any] = {
-        "checkpoint": folder.scratch / "checkpoint",
-        "resume": True,
-        "output": saved,
-        "overwrite": True,
-    }
-    model.fit(tensor, y, client=client, observers=[history], **keeping)
+    checkpoint, saved = folder.scratch / "checkpoint", folder.scratch / "model"
+    history = _History(folder.history)
+    fit = partial(model.fit, client=client, observers=[history], checkpoint=checkpoint, resume=True)
+    fit(tensor, y, output=saved, overwrite=True)
     history.replace(model.history_[["objective", "seconds"]].to_numpy())
 
     with folder.model.open("wb") as file:
@@ -80,10 +125,18 @@ def run_job(folder: JobFolder, client: Client, formatter: PrivateFormatter) -> N
 def _write_output(model: CPEstimator, record: Record, marker: Path) -> None:
     """Save the model where the job says, over what an earlier driver of this job left there if need be."""
     if record.output is not None:
-        check_output(record.output, "model", overwrite=record.overwrite or marker.exists())
+        is_ours = marker.exists() and _holds_this_fit(record.output, model)
         marker.touch()
-        model.save(record.output, overwrite=True)
+        model.save(record.output, overwrite=record.overwrite or is_ours)
         logger.info("Saved %s", record.output)
+
+
+def _holds_this_fit(url: str, model: CPEstimator) -> bool:
+    """Say whether `url` is unfinished or has this fit's model. No two fits take exactly as long to start."""
+    try:
+        return bool(load_model(url).history_["seconds"].iloc[0] == model.history_["seconds"].iloc[0])
+    except StoreError as error:
+        return isinstance(error, UnfinishedStoreError)
 
 
 def _outcome(folder: JobFolder, settings: dict[str, Any], formatter: PrivateFormatter) -> dict[str, Any]:
@@ -101,8 +154,9 @@ def _outcome(folder: JobFolder, settings: dict[str, Any], formatter: PrivateForm
     except Exception as error:
         logger.exception("The job failed.")
         cause = formatter.error(error)
-        advice = " A job's records hold no labels. To see the whole message, call fit on the same data."
-        return {"error": cause + advice * (WITHHELD in cause)}
+        if _WITHHELD in cause:
+            cause += " A job's records hold no labels. To see the whole message, call fit on the same data."
+        return {"error": cause}
     for_users = [warning for warning in caught if issubclass(warning.category, UserWarning)]
     return {"warnings": [(each.category.__name__, formatter.text(str(each.message))) for each in for_users]}
 

@@ -57,6 +57,7 @@ def test_every_listing_gives_the_model_s_own_numbers(run, clinic_model):
     for text in (listing, run("info model.zarr").stdout):
         assert f"Component 1: {summary.shares[1]:.1%} of the data ({summary.sizes[1]:,.0f})" in text
         assert "secret" not in text
+    assert first["label"].upper() in run("components model.zarr --by lift --names drug=drugs.csv:name").stdout
     described = json.loads(run("info model.zarr --json").stdout)["components"]
     assert [component["share"] for component in described] == pytest.approx(summary.shares)
 

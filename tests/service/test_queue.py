@@ -8,9 +8,8 @@ import stat
 import pytest
 
 from swiftdask.service import queue as queue_module
-from swiftdask.service.lease import Lease
 from swiftdask.service.queue import JobQueue, Limits
-from swiftdask.service.records import HISTORY_ROW, JobFolder
+from swiftdask.service.records import HISTORY_ROW, JobFolder, Lease
 from tests.fixtures.daemons import until
 
 FINISHED = {"warnings": []}

@@ -39,7 +39,7 @@ def info(source: Source, as_json: bool) -> None:
         return
     show(
         "{estimator} after {iterations} iterations, with objective {objective:.7g}, of ".format_map(facts)
-        + _size(model.shape_, model.nnz_, facts["sum"])
+        + _size(model.shape_, model.nnz_, summary.sizes.sum())
     )
     for mode, cost in zip(model.modes_, model.costs_, strict=True):
         show(f"  Cost of {mode}: {'none' if cost is None else cost.description}")
@@ -57,7 +57,8 @@ def ingest(source: Source, output: str, force: bool, append: bool, scheduler: st
         raise click.UsageError("--force replaces the store, and --append adds to it. Give one of them.")
     check_output(output, force or append, "tensor store")
     if source.selection:
-        tensor = sd.write_tensor(source.read(), output, overwrite=force, append=append)
+        selected = source.read(like=sd.StoredTensor(output) if append else None)
+        tensor = sd.write_tensor(selected, output, overwrite=force, append=append)
     else:
         with connect(scheduler) as client:
             tensor = sd.ingest(

@@ -1,7 +1,8 @@
 """Commands that show what a model has found."""
 
 import logging
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import click
 
@@ -25,11 +26,24 @@ def _file_and_columns(text: str) -> tuple[str, list[str]]:
     return (input_path(path), columns.split(",")) if has_columns else (input_path(text), [])
 
 
+_ModeTables: TypeAlias = tuple[tuple[str, tuple[str, list[str]]], ...]
 _MODE_TABLE: dict[str, Any] = {
     "type": assignment(_file_and_columns, "MODE=FILE, such as movie=movies.csv"),
     "multiple": True,
 }
-_by_option = click.option("--by", type=click.Choice(["loading", "lift"]), help="What ranks the labels.")
+_names_option = click.option(
+    "--names",
+    metavar="MODE=FILE[:COLUMN]",
+    help="A table of display names for a mode's labels. Repeatable. For example movie=movies.csv, or "
+    "origin,dest=airports.csv:city.",
+    **_MODE_TABLE,
+)
+_encoding_option = click.option(
+    "--encoding", metavar="NAME", help="Of the tables, if not UTF-8, UTF-16 or Windows-1252."
+)
+_by_option = click.option(
+    "--by", type=click.Choice(["loading", "lift"]), default="loading", help="What ranks the labels."
+)
 _samples_option = click.option("--show-samples", is_flag=True, help="List the samples' labels too.")
 _mode_option = click.option("--mode", help="The mode whose slices are judged. By default, the samples'.")
 _reference_option = click.option(
@@ -41,13 +55,28 @@ _reference_option = click.option(
 @model_argument
 @click.option("--top", type=click.IntRange(1), default=5, help="The number of labels to list from each mode.")
 @_by_option
+@_names_option
 @_samples_option
+@_encoding_option
 @result_options()
-def components(model_path: str, top: int, by: str | None, show_samples: bool, results: Results) -> None:
+def components(
+    model_path: str,
+    top: int,
+    by: str,
+    names: _ModeTables,
+    show_samples: bool,
+    encoding: str | None,
+    results: Results,
+) -> None:
     """List each component's top labels, with their shares of it and their lifts."""
-    summary = sd.load_model(model_path).summary(samples=show_samples)
-    show_components(summary, top, by or "loading")
-    results.write(summary.table(top, by or "loading"))
+    from swiftdask.analysis.presentation import presented
+
+    model, source = sd.load_model(model_path), Source([], {"encoding": encoding})
+    summary, _ = presented(model, _tables_by_mode(source, names), (), show_samples)
+    if not show_samples:
+        summary = replace(summary, modes=(model.summary().modes[0], *summary.modes[1:]))
+    show_components(summary, top, by)
+    results.write(summary.table(top, by))
 
 
 @click.command()
@@ -75,13 +104,7 @@ def rename(model_path: str, names: tuple[tuple[str, str], ...]) -> None:
     type=input_path,
     help="Show the stability and the intervals in this table, which swiftdask bootstrap wrote.",
 )
-@click.option(
-    "--names",
-    metavar="MODE=FILE[:COLUMN]",
-    help="A table of display names for a mode's labels. Repeatable. For example movie=movies.csv, or "
-    "origin,dest=airports.csv:city.",
-    **_MODE_TABLE,
-)
+@_names_option
 @click.option(
     "--coordinates",
     metavar="MODE=FILE[:LAT,LON]",
@@ -94,7 +117,7 @@ def rename(model_path: str, names: tuple[tuple[str, str], ...]) -> None:
 @click.option("--ordered", metavar="MODE", multiple=True, help="Draw this mode as a curve. Repeatable.")
 @_samples_option
 @click.option("--title", help="The page's heading.")
-@click.option("--encoding", metavar="NAME", help="Of the tables, if not UTF-8, UTF-16 or Windows-1252.")
+@_encoding_option
 def report(model_path: str, output: str, force: bool, encoding: str | None, **options: Any) -> None:
     """Explain a model's components in one self-contained HTML page.
 
@@ -104,34 +127,29 @@ def report(model_path: str, output: str, force: bool, encoding: str | None, **op
 
     check_output(output, force)
     checked_suffix(output, (".html", ".htm"))
-    model, source, options = (
-        sd.load_model(model_path),
-        Source([], {"encoding": encoding}),
-        given_only(options),
-    )
-    for name in options.keys() & {"names", "coordinates"}:
-        options[name] = {
-            mode: _side_table(source, path, [mode, *modes.split(",")], columns)
-            for modes, (path, columns) in options[name]
-            for mode in modes.split(",")
-        }
-    if "bootstrap" in options:
-        options["bootstrap"] = source.table(options["bootstrap"])
-    sd.report(model, output, overwrite=force, **options)
+    model, source = sd.load_model(model_path), Source([], {"encoding": encoding})
+    options["names"] = _tables_by_mode(source, options["names"])
+    options["coordinates"] = _tables_by_mode(source, options["coordinates"], may_hold_numbers=True)
+    options["bootstrap"] = options["bootstrap"] and source.table(options["bootstrap"])
+    sd.report(model, output, overwrite=force, **given_only(options))
     logger.info("Wrote %s", output)
 
 
-def _side_table(source: Source, path: str, modes: list[str], columns: list[str]) -> Any:
-    """Return the columns named, or all, indexed by the first column that is named as one of `modes`."""
+def _tables_by_mode(source: Source, given: _ModeTables, *, may_hold_numbers: bool = False) -> dict[str, Any]:
+    """Return each mode's columns, indexed by the column that is named as a mode, or else by the first."""
     from swiftdask.tensor.labels import key_column
 
-    table = source.table(path)
-    key = next((key for mode in modes if (key := key_column(table, mode)) and key not in columns), None)
-    try:
-        chosen = chosen_columns(table, key or table.columns[0], columns)
-    except ValueError as error:
-        raise ValueError(f"{path}: {error}") from None
-    return chosen[columns[0]] if len(columns) == 1 else chosen
+    tables = {}
+    for written, (path, columns) in given:
+        table, modes = source.table(path), written.split(",")
+        named = (key_column(table, mode) for mode in modes)
+        key = next((name for name in named if name and name not in columns), table.columns[0])
+        try:
+            chosen = chosen_columns(table, key, columns, may_hold_numbers=may_hold_numbers)
+        except ValueError as error:
+            raise ValueError(f"{path}: {error}") from None
+        tables |= dict.fromkeys(modes, chosen[columns[0]] if len(columns) == 1 else chosen)
+    return tables
 
 
 @click.command()

@@ -4,7 +4,10 @@ import sys
 import pandas as pd
 import pytest
 
-from swiftdask.service.privacy import PrivateFormatter
+import swiftdask as sd
+from swiftdask.service import driver
+from swiftdask.service.driver import PrivateFormatter
+from swiftdask.service.records import Record
 from swiftdask.tensor.labels import listing, positions_in
 
 LABELS = [216951, "O'Brien", 'say "when"', "a'b\"c", "two\nlines", "end\\", pd.Timestamp("1970-03-04")]
@@ -37,3 +40,14 @@ def test_a_traceback_keeps_its_frames_and_no_label():
     assert "ValueError: the rows lack 1 of" in ours
     assert foreign.endswith("KeyError: <withheld>")
     assert "216951" not in ours + foreign
+
+
+def test_a_second_driver_replaces_its_own_job_s_output_and_no_other(visits, tmp_path):
+    ours, theirs = (sd.CPAPR(rank, max_iter=1, tol=0).fit(visits) for rank in (2, 3))
+    record = Record("a1", "a fit", 1, str(tmp_path / "run.zarr"), overwrite=False, submitted=0)
+    for _ in range(2):
+        driver._write_output(ours, record, tmp_path / "marker")
+    theirs.save(record.output, overwrite=True)
+    with pytest.raises(sd.StoreError, match="already exists"):
+        driver._write_output(ours, record, tmp_path / "marker")
+    assert sd.load_model(record.output).rank == 3

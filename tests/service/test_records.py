@@ -2,7 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from swiftdask.service.lease import Lease, is_superseded
+from swiftdask.service.records import Lease, is_superseded
 
 
 @pytest.mark.parametrize("is_released", [True, False])
