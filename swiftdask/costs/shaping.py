@@ -21,7 +21,7 @@ from swiftdask.runners.base import Runner
 _ANCHORS = 2048
 CATEGORY_RHO = 2.0
 SYN = {"height": 5.0, "near": 0.75, "rho": 2 / 3}
-PLACE = {"height": 8.0, "power": 1, "rho": 3.0, "near": 1.0}
+PLACE = {"height": 8.0, "power": 1, "rho": 2.5, "near": 1.0}
 CAT = {"alpha": 2.0}
 
 

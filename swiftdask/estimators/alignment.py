@@ -139,6 +139,11 @@ class Matched:
         """
         return [self._extensions.get(mode, np.asarray)(factor) for mode, factor in enumerate(factors)]
 
+    def without_data(self) -> Self:
+        """Return a copy with an empty tensor, which is small enough to send to workers."""
+        empty = SparseTensor(np.empty((0, self.tensor.ndim), np.int32), [], [0] * self.tensor.ndim)
+        return replace(self, tensor=empty, _given=empty)
+
     def coverage(self, runner: Runner) -> Floats:
         """Return the share of each slice's data that is used, which is zero for a slice without any."""
         used, given = (label_totals(tensor, runner)[self._free_mode] for tensor in (self.tensor, self._given))
@@ -170,7 +175,7 @@ def match(
     extensions: dict[int, _Extension] = {}
     for other in matching:
         new, known = tensor.labels[tensor.modes[other]], model.labels_[model.modes_[other]]
-        if (positions := _positions(new, known, model.modes_[other])) is None:
+        if (positions := _positions(new, known, model, other)) is None:
             continue
         found = _Extension.of(new, positions, model, other)
         # Where an exposure says that a new label was observed, the model expects an average label's data.
@@ -251,17 +256,17 @@ def _with_modes_in_order(tensor: Tensor, modes: tuple[str, ...]) -> Tensor:
     )
 
 
-def _positions(given: pd.Index, target: pd.Index, name: str) -> Indices | None:
+def _positions(given: pd.Index, target: pd.Index, model: Fitted, mode: int) -> Indices | None:
     """Return the model's index for each of the data's, -1 for an unseen label, or None if all are alike."""
     if is_labelled(given) and not given.equals(target):
         positions = locate(given, target).astype(np.int32)
         if is_labelled(target) or (positions >= 0).any():
             return positions
     if len(given) != len(target):
-        raise ValueError(
-            f"Mode {name!r} has size {len(given):,} in the data but {len(target):,} in the model. "
-            "Without labels to match by, the sizes must be equal."
-        )
+        sizes = f"Mode {model.modes_[mode]!r} has size {len(given):,} in the data but {len(target):,} in the model"
+        if (mode, len(model.modes_)) == (1, 2):  # In scikit-learn's words, for a matrix.
+            sizes = f"X has {len(given)} features, but {type(model).__name__} is expecting {len(target)} features as input"
+        raise ValueError(f"{sizes}. Without labels to match by, the sizes must be equal.")
     return None
 
 
