@@ -18,7 +18,7 @@ from tqdm.auto import tqdm
 from swiftdask.analysis.scores import paired, with_observed_rows
 from swiftdask.cluster.choice import open_runner
 from swiftdask.costs import Scaled
-from swiftdask.costs.resolve import _recipes as recipes_by_mode
+from swiftdask.costs.resolve import recipes_by_mode
 from swiftdask.estimators.base import CPEstimator
 from swiftdask.estimators.baselines import CPAPR
 from swiftdask.estimators.swift import SWIFT

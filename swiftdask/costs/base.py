@@ -30,14 +30,15 @@ class Form(NamedTuple):
     Attributes
     ----------
     kind
-        A whole ``"matrix"``, a ``"formula"`` that makes columns when they are needed, or a ``"graph"``.
+        A whole ``"matrix"``, a ``"formula"`` that makes columns when they are needed, a formula for
+        ``"groups"`` of indices, or a ``"graph"``.
     reach
         The number of model indices that a data index can exchange mass with.
     is_searched
-        Whether it is a graph whose neighbours are searched for among vectors from the data.
+        Whether its graph is, or would be, searched for among vectors gathered from the data.
     """
 
-    kind: Literal["matrix", "formula", "graph"]
+    kind: Literal["matrix", "formula", "groups", "graph"]
     reach: int
     is_searched: bool = False
 
@@ -152,7 +153,7 @@ class Cost(ABC):
             # Each column is read from its own index on, so that ties favour no index.
             rotated = (indices[:, None] + np.arange(self.size)) % self.size
             columns = np.take_along_axis(self.columns(indices), rotated, axis=1)
-            best = 1 + np.argsort(columns[:, 1:], axis=1, kind="stable")[:, : k - 1]
+            best = 1 + cheapest(columns[:, 1:], k - 1)
             found.append([np.take_along_axis(part, best, axis=1) for part in (rotated, columns)])
             found[-1].append(columns[:, 0].copy())
         others, costs, stays = map(np.concatenate, zip(*found, strict=True))
@@ -294,13 +295,18 @@ class NeighbourCost(Cost):
         return entries
 
     def nearest(self, k: int, runner: Runner) -> "NeighbourCost":
-        places = np.pad(
-            1 + np.argsort(self.costs[:, 1:], axis=1, kind="stable")[:, : k - 1], [(0, 0), (1, 0)]
-        )
+        places = np.pad(1 + cheapest(self.costs[:, 1:], k - 1), [(0, 0), (1, 0)])
         neighbours, costs = (
             np.take_along_axis(part, places, axis=1) for part in (self.neighbours, self.costs)
         )
         return replace(self, neighbours=neighbours, costs=costs)
+
+
+def cheapest(costs: Floats, k: int) -> Array:
+    """Return the places of each row's `k` least costs, in rising order."""
+    places = np.argpartition(costs, k, axis=1)[:, :k] if k < costs.shape[1] else np.indices(costs.shape)[1]
+    order = np.argsort(np.take_along_axis(costs, places, axis=1), axis=1, kind="stable")
+    return np.take_along_axis(places, order, axis=1)
 
 
 def identity(size: int) -> NeighbourCost:

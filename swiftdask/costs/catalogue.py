@@ -1,6 +1,6 @@
 """Every kind of cost, by the name that stands for it in arguments, on the command line and in files.
 
-A new recipe is added to `NAMED` and `STORED`. The recipes that take another recipe are here too.
+A new recipe gets one entry in `_RECIPES`. The recipes that take another recipe are here too.
 """
 
 import inspect
@@ -18,7 +18,7 @@ from swiftdask.costs.derived import PrunedCost, ScaledCost
 from swiftdask.costs.distances import ArcCost, CosineCost, PointCost, SetCost, TreeCost, UniformCost
 from swiftdask.costs.features import Cycle, Features, Haversine, Line, coordinate_columns
 from swiftdask.costs.given import Graph, Identity, Matrix, Uniform
-from swiftdask.costs.learned import Cosine, Embedding
+from swiftdask.costs.learned import BeyondChance, Cosine, Embedding
 from swiftdask.costs.names import Names
 from swiftdask.costs.recipe import NEIGHBOURS, LabelCost, Mode, Recipe, check_count
 from swiftdask.costs.sets import Hierarchy, Sets
@@ -117,38 +117,50 @@ class _Built(Recipe):
         return self.cost
 
 
-NAMED: dict[str, Callable[..., Recipe]] = {
-    "names": lambda table=None, model=None, shaped=True: Names(table, model, shaped=shaped),
-    "cosine": lambda table=None, shaped=True: Cosine() if table is None else Features(table, shaped=shaped),
-    "euclidean": lambda table, scale=None, shaped=True: Features(table, "euclidean", scale, shaped=shaped),
-    "haversine": Haversine,
-    "line": lambda table=None, scale=None, shaped=True: Line(table, scale, shaped=shaped),
-    "cycle": lambda table=None, period=None, scale=None, shaped=True: Cycle(
-        table, period, scale, shaped=shaped
-    ),
-    "hierarchy": Hierarchy,
-    "sets": Sets,
-    "matrix": lambda table: Matrix(table),
-    "graph": lambda table: Graph(table.reset_index(allow_duplicates=True)),
-    "presence": lambda: Cosine("presence"),
-    "tfidf": lambda: Cosine("tfidf"),
-    "fibres": lambda: Cosine("fibres"),
-    "embedding": Embedding,
-    "neighbours": Neighbours,
-    "uniform": Uniform,
-    "identity": Identity,
+# Each recipe, with the names that make it. A `table` is indexed by label, and other parameters are options.
+_RECIPES: dict[type[Recipe], dict[str, Callable[..., Recipe]]] = {
+    Names: {"names": lambda table=None, model=None, shaped=True: Names(table, model, shaped=shaped)},
+    Features: {
+        "features": Features,
+        "euclidean": lambda table, scale=None, shaped=True: Features(
+            table, "euclidean", scale, shaped=shaped
+        ),
+    },
+    Haversine: {"haversine": Haversine},
+    Line: {"line": lambda table=None, scale=None, shaped=True: Line(table, scale, shaped=shaped)},
+    Cycle: {
+        "cycle": lambda table=None, period=None, scale=None, shaped=True: Cycle(
+            table, period, scale, shaped=shaped
+        )
+    },
+    Hierarchy: {"hierarchy": Hierarchy},
+    Sets: {"sets": Sets},
+    Matrix: {"matrix": lambda table: Matrix(table)},
+    Graph: {"graph": lambda table: Graph(table.reset_index(allow_duplicates=True))},
+    Cosine: {
+        "cosine": lambda table=None, shaped=True: (
+            Cosine() if table is None else Features(table, shaped=shaped)
+        ),
+        "presence": lambda: Cosine("presence"),
+        "tfidf": lambda: Cosine("tfidf"),
+        "fibres": lambda: Cosine("fibres"),
+    },
+    Embedding: {"embedding": Embedding},
+    BeyondChance: {},
+    Neighbours: {"neighbours": Neighbours},
+    Scaled: {"scaled": Scaled},
+    Uniform: {"uniform": Uniform},
+    Identity: {"identity": Identity},
 }
-"""What makes each kind of recipe. A `table` is indexed by label, and other parameters are options."""
+_COSTS = (
+    *(DenseCost, NeighbourCost, UniformCost, PointCost, ArcCost, CosineCost, SetCost, TreeCost),
+    *(LabelCost, ShapedCost, ScaledCost, PrunedCost),
+)
 
-STORED: dict[str, type] = {
-    kind.__name__: kind
-    for kind in (
-        *(Names, Features, Haversine, Line, Cycle, Hierarchy, Sets, Matrix, Graph, Cosine, Embedding),
-        *(Neighbours, Scaled, Uniform, Identity),
-        *(DenseCost, NeighbourCost, UniformCost, PointCost, ArcCost, CosineCost, SetCost, TreeCost),
-        *(LabelCost, ShapedCost, ScaledCost, PrunedCost),
-    )
-}
+NAMED = {name: make for names in _RECIPES.values() for name, make in names.items()}
+"""What makes a recipe, by the name that stands for it in ``costs`` and on the command line."""
+
+STORED: dict[str, type] = {kind.__name__: kind for kind in (*_RECIPES, *_COSTS)}
 """The only classes that a file may name. Their names and fields are the format: add, but never change."""
 
 
@@ -156,10 +168,10 @@ def as_recipe(entry: Any) -> Recipe:
     """Return the recipe that one mode's entry in ``costs`` stands for."""
     if isinstance(entry, str):
         if entry not in NAMED:
-            names = ", ".join(name for name in NAMED if not _needs_table(name))
+            names = ", ".join(name for name in NAMED if not _needs_arguments(name))
             raise ValueError(f"{entry!r} names no cost. The names are auto, none, {names}.")
-        if _needs_table(entry):
-            raise ValueError(f"{entry!r} needs a table. Give it to a recipe from swiftdask.costs.")
+        if _needs_arguments(entry):
+            raise ValueError(f"{entry!r} needs a table or another cost. Use its recipe in swiftdask.costs.")
         return NAMED[entry]()
     if isinstance(entry, Recipe):
         return entry
@@ -190,9 +202,8 @@ def recognise(table: pd.DataFrame, kind: str | None = None, separator: str = "|"
     return kind, table
 
 
-def _needs_table(name: str) -> bool:
-    table = inspect.signature(NAMED[name]).parameters.get("table")
-    return table is not None and table.default is table.empty
+def _needs_arguments(name: str) -> bool:
+    return any(each.default is each.empty for each in inspect.signature(NAMED[name]).parameters.values())
 
 
 def _check_of(of: Any) -> None:

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from swiftdask.costs.base import Categories, Cost, Form, Groups, NeighbourCost
+from swiftdask.costs.base import Categories, Cost, Form, Groups, NeighbourCost, cheapest
 from swiftdask.native.arrays import Array, Floats, Indices
 from swiftdask.runners.base import Runner
 
@@ -135,7 +135,7 @@ class PrunedCost(DerivedCost):
         neighbours, costs = [self.moves.neighbours], [self.moves.costs]
         for indices in full.in_parts(full.size, full.n_columns):
             columns = full.columns(indices)
-            best = np.argsort(columns, axis=1, kind="stable")[:, : self.moves.form.reach].astype(np.int32)
+            best = cheapest(columns, self.moves.form.reach).astype(np.int32)
             costs.append(np.take_along_axis(columns, best, axis=1))
             neighbours.append(np.where(np.isinf(costs[-1]), best[:, :1], best))
         moves = NeighbourCost(np.vstack(neighbours), np.vstack(costs), self.description, int(is_priced.sum()))
@@ -159,7 +159,7 @@ class RectangularCost(DerivedCost):
 
     @property
     def form(self) -> Form:
-        return Form("formula", self.length)
+        return self.inner.form._replace(reach=self.length)
 
     def columns(self, indices: Indices) -> Floats:
         return self.inner.columns(self.chosen[indices])[:, : self.length]
@@ -172,8 +172,11 @@ class RectangularCost(DerivedCost):
         return groups and groups._replace(of=groups.of[self.chosen])
 
 
+@dataclass(frozen=True, eq=False)
 class _UnknownCost(DerivedCost):
-    """A cost with one more data index, which is as far from every model index as any can be."""
+    """A cost with one more data index, which is equally `far` from every model index."""
+
+    far: float
 
     @property
     def n_columns(self) -> int:
@@ -181,12 +184,12 @@ class _UnknownCost(DerivedCost):
 
     def columns(self, indices: Indices) -> Floats:
         columns = self.inner.columns(indices % self.inner.n_columns)
-        columns[indices == self.inner.n_columns] = self.ceiling
+        columns[indices == self.inner.n_columns] = self.far
         return columns
 
     def between(self, model: Indices, data: Indices) -> Floats:
         costs = self.inner.between(model, data % self.inner.n_columns)
-        return np.where(data == self.inner.n_columns, self.ceiling, costs)
+        return np.where(data == self.inner.n_columns, self.far, costs)
 
     def groups(self) -> Groups | None:
         if (groups := self.inner.groups()) is None:
@@ -196,18 +199,18 @@ class _UnknownCost(DerivedCost):
         new, columns = groups.count, groups.columns
         return groups._replace(
             of=np.append(groups.of, np.int32(new)),
-            columns=lambda chosen: np.where(chosen[:, None] == new, self.ceiling, columns(chosen % new)),
+            columns=lambda chosen: np.where(chosen[:, None] == new, self.far, columns(chosen % new)),
         )
 
 
-def with_unknown(cost: Cost) -> Cost:
-    """Return `cost` with a last data index for labels of which nothing is known, so that it favours no label.
+def with_unknown(cost: Cost, far: float) -> Cost:
+    """Return `cost` with a last data index for labels of which nothing is known, equally `far` from all.
 
     A graph cannot reach every label from there. It gets a model index of its own instead, which is to hold
     the sum of the others.
     """
     if (graph := cost.graph) is None:
-        return _UnknownCost(cost, cost.description)
+        return _UnknownCost(cost, cost.description, far)
     width = graph.form.reach
     neighbours = np.vstack([graph.neighbours, np.full(width, graph.n_columns, np.int32)])
     return NeighbourCost(neighbours, np.vstack([graph.costs, [0, *[np.inf] * (width - 1)]]), cost.description)

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from swiftdask.costs.base import Cost, Groups, NeighbourCost
+from swiftdask.costs.base import Cost, Form, Groups, NeighbourCost
 from swiftdask.costs.marginals import Sparse
 from swiftdask.costs.neighbours import nearest_points, nearest_rows
 from swiftdask.native.arrays import Array, Floats, Indices, Offsets
@@ -48,6 +48,10 @@ class UniformCost(_Distance):
     @property
     def ceiling(self) -> float:
         return self.cost
+
+    @property
+    def form(self) -> Form:
+        return Form("groups", self.size)
 
     def groups(self) -> Groups:
         return Groups(np.zeros(self.length, np.int32), 1, lambda groups: np.full((len(groups), 1), self.cost))
@@ -175,13 +179,16 @@ class SetCost(_Distance):
     def ceiling(self) -> float:
         return 1.0
 
+    @property
+    def form(self) -> Form:
+        return Form("groups" if self.weights is None else "formula", self.size)
+
     def groups(self) -> Groups | None:
         if self.weights is not None:
             return None
         # A member that only one index has, such as a leaf of a hierarchy, counts only towards a set's size.
-        shared = self._vectors[:, np.bincount(self.members, minlength=self.n_members) > 1].sorted_indices()
-        sets = zip(np.diff(self.offsets).tolist(), np.split(shared.indices, shared.indptr[1:-1]), strict=True)
-        of = pd.factorize(pd.Series([(count, members.tobytes()) for count, members in sets]))[0]
+        shared = self._vectors[:, np.bincount(self.members, minlength=self.n_members) > 1]
+        of = pd.factorize(row_kinds(shared) * (self.n_members + 1) + np.diff(self.offsets))[0]
         rows = shared[np.unique(of, return_index=True)[1]]
         by_member = rows.T.tocsr()
         return Groups(
@@ -232,6 +239,10 @@ class TreeCost(_Distance):
     def proposed_rho(self) -> float:
         return self.rho
 
+    @property
+    def form(self) -> Form:
+        return Form("groups", self.size)
+
     def groups(self) -> Groups:
         every = np.arange(len(self.parents))
         return Groups(
@@ -271,6 +282,12 @@ class TreeCost(_Distance):
 
     def _moves(self, first: Indices, second: Indices | slice) -> Floats:
         return self._meet(self.nodes[first][:, None], self.nodes[second])
+
+
+def row_kinds(rows: Sparse) -> Array:
+    """Return one number for all the rows of a CSR array that have entries in the same columns."""
+    members = np.split(rows.sorted_indices().indices, rows.indptr[1:-1])
+    return pd.factorize(pd.Series([row.tobytes() for row in members]))[0]
 
 
 def _of_cosines(cosines: Floats) -> Floats:

@@ -197,7 +197,7 @@ def cosine_cost(vectors: Floats, size: int, what: str, *, shaped: bool) -> Cost:
     # What all the vectors share, which in some embeddings is most of each, tells no labels apart.
     is_placed = cost.points.any(axis=1, keepdims=True)
     centre = cost.points[:size].sum(axis=0) / max(is_placed[:size].sum(), 1)
-    return shaping.as_synonyms(CosineCost.of((cost.points - centre) * is_placed, cost.description), size)
+    return shaping.as_meanings(CosineCost.of((cost.points - centre) * is_placed, cost.description), size)
 
 
 def coordinate_columns(frame: pd.DataFrame) -> list[Any]:

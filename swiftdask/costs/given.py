@@ -132,6 +132,9 @@ class Uniform(Recipe):
     def __post_init__(self) -> None:
         check_positive("cost", self.cost)
 
+    def form(self, size: int) -> Form:
+        return Form("groups", size)
+
     def build(self, mode: Mode) -> UniformCost:
         return UniformCost(mode.size, float(self.cost), f"uniform, {self.cost:g} a move")
 

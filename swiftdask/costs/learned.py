@@ -9,6 +9,7 @@ from functools import partial
 from typing import ClassVar, Literal
 
 import numpy as np
+import pandas as pd
 import scipy.sparse
 
 from swiftdask.costs import marginals
@@ -108,6 +109,9 @@ class Embedding(_Learned):
     def graph(self, mode: Mode, k: int) -> NeighbourCost:
         return self._whole(mode).nearest(k, mode.runner)
 
+    def form(self, size: int) -> Form:
+        return super().form(size) if size > self.longest_whole else Form("formula", size, True)
+
     def _whole(self, mode: Mode) -> CosineCost:
         from sklearn.utils.extmath import randomized_svd
 
@@ -127,10 +131,21 @@ class BeyondChance(_Learned):
 
     longest_whole: ClassVar[int] = 512
 
+    def form(self, size: int) -> Form:
+        return super().form(size)._replace(is_searched=size > LONGEST_DENSE)
+
     def graph(self, mode: Mode, k: int) -> NeighbourCost:
-        graph = Cosine().graph(mode, k)
-        costs = np.where(np.isinf(graph.costs), np.inf, self._priced(mode, graph.costs, graph.neighbours))
-        return replace(graph, costs=costs, description=f"{graph.description}, priced against chance")
+        if mode.size > LONGEST_DENSE:
+            graph = Cosine().graph(mode, k)
+            costs = self._priced(mode, graph.costs, graph.neighbours)
+            graph = replace(graph, costs=costs, description=f"{graph.description}, priced against chance")
+        else:  # The matrix is summed where the blocks are, so nothing as large as the data is gathered.
+            graph = self._whole(mode).nearest(k, mode.runner)
+        # Moves that are no nearer than chance carry next to nothing, and would take as long as the others.
+        is_kept = graph.costs < _BY_CHANCE
+        neighbours = np.where(is_kept, graph.neighbours, graph.neighbours[:, :1])
+        graph = replace(graph, neighbours=neighbours, costs=np.where(is_kept, graph.costs, np.inf))
+        return graph.nearest(int(is_kept.sum(axis=1).max(initial=2)), mode.runner)
 
     def _whole(self, mode: Mode) -> DenseCost:
         whole = Cosine()._whole(mode)
@@ -183,13 +198,17 @@ def _gather(mode: Mode, vectors: str) -> Sparse:
     entries = tensor.nnz * len(sources)
     if entries > MOST_GATHERED:
         entries = sum(int(marginals.holder_counts(tensor, source, runner).sum()) for source in sources)
-    share, rng = _kept_share(mode, entries), np.random.default_rng(0)
-    parts = []
-    for source in sources:
-        kept = rng.random(tensor.shape[0 if mode.number else source]) < share
-        select = partial(_weigh_and_thin, _weighing(mode, source, vectors), kept, mode.number > 0)
-        parts.append(marginals.sample_marginal(tensor, source, runner, select))
-    return parts[0].T.tocsr() if mode.number else scipy.sparse.hstack(parts, format="csr")
+    share = _kept_share(mode, entries)
+    if mode.number:
+        function = partial(_sampled_samples, _weighing(mode, mode.number, vectors), share)
+        parts = marginals.fold_samples(tensor, mode.number, runner, function, operator.iadd)
+        return scipy.sparse.vstack(parts, format="csr").T.tocsr()
+    selections = (partial(_sampled_labels, _weighing(mode, source, vectors), share) for source in sources)
+    parts = [
+        marginals.sample_marginal(tensor, source, runner, select)
+        for source, select in enumerate(selections, 1)
+    ]
+    return scipy.sparse.hstack(parts, format="csr")
 
 
 def _kept_share(mode: Mode, entries: int) -> float:
@@ -199,11 +218,22 @@ def _kept_share(mode: Mode, entries: int) -> float:
     return share
 
 
-def _weigh_and_thin(
-    weigh: Callable[[Sparse], Sparse], kept: Array, by_sample: bool, samples: Indices, rows: Sparse
+def _is_drawn(indices: Indices, share: float) -> Array:
+    """Draw a share of any indices, the same in every process, without a table of them."""
+    return pd.util.hash_array(indices) < share * 2.0**64
+
+
+def _sampled_samples(
+    weigh: Callable[[Sparse], Sparse], share: float, samples: Indices, rows: Sparse
+) -> list[Sparse]:
+    return [weigh(rows[_is_drawn(samples, share)])]
+
+
+def _sampled_labels(
+    weigh: Callable[[Sparse], Sparse], share: float, samples: Indices, rows: Sparse
 ) -> Sparse:
     rows = weigh(rows).copy()
-    rows.data *= np.repeat(kept[samples], np.diff(rows.indptr)) if by_sample else kept[rows.indices]
+    rows.data *= _is_drawn(rows.indices, share)
     rows.eliminate_zeros()
     return rows
 

@@ -54,7 +54,7 @@ def fold_samples(
 
 
 def sample_marginal(
-    tensor: Tensor, mode: int, runner: Runner, select: Callable[[Indices, Sparse], Sparse] | None = None
+    tensor: Tensor, mode: int, runner: Runner, select: Callable[[Indices, Sparse], Sparse]
 ) -> Sparse:
     """Gather a mode's (samples, size) marginal.
 
@@ -166,9 +166,9 @@ def _sum_runs(rows: Sparse, starts: Array) -> Sparse:
 
 
 def _listed(
-    select: Callable[[Indices, Sparse], Sparse] | None, samples: Indices, rows: Sparse
+    select: Callable[[Indices, Sparse], Sparse], samples: Indices, rows: Sparse
 ) -> list[tuple[Indices, Sparse]]:
-    return [(samples, rows if select is None else select(samples, rows))]
+    return [(samples, select(samples, rows))]
 
 
 def _mapped(

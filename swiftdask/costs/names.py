@@ -1,5 +1,6 @@
 """A cost from the labels' names or descriptions, by their spelling or by their meaning."""
 
+import re
 import unicodedata
 from dataclasses import dataclass
 from functools import lru_cache
@@ -17,8 +18,6 @@ from swiftdask.costs.features import cosine_cost
 from swiftdask.costs.marginals import Sparse, unit_rows
 from swiftdask.costs.recipe import LabelRecipe
 from swiftdask.tensor.labels import as_text
-
-TUNE = {"grams": (3, 5), "pos": 0.5, "one": 1, "keep": 1}
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +64,7 @@ class Names(LabelRecipe):
             return cosine_cost(features.to_numpy(np.float64), size, "meanings", shaped=self.shaped)
         vectors = _spelling_vectors(features["text"].fillna("").tolist(), size)
         cost = SetCost.of(vectors, "cosine distance between spellings", is_weighted=True)
-        return shaping.as_synonyms(cost, size) if self.shaped else cost
+        return shaping.as_spellings(cost) if self.shaped else cost
 
 
 @lru_cache(maxsize=1)
@@ -88,45 +87,32 @@ def _spelling_vectors(texts: list[str], size: int) -> Sparse:
     """Return the TF-IDF of the pieces of each text's words, by their rarity in the first `size`."""
     from sklearn.feature_extraction.text import CountVectorizer
 
-    words = [_words(text) or [" "] for text in texts]
-    counts = np.array([len(some) for some in words])
-    numbers, distinct = pd.factorize(pd.Series([word for some in words for word in some]))
-    # A name tends to say first what the thing is, and then its strength, form or maker.
-    weights = (1.0 + np.arange(len(numbers)) - np.repeat(np.cumsum(counts) - counts, counts)) ** -TUNE["pos"]
-    held = scipy.sparse.csr_array((weights, numbers, np.append(0, np.cumsum(counts))))
-    vectors = scipy.sparse.csr_array(
-        held @ CountVectorizer(analyzer=_pieces, binary=True).fit_transform(distinct)
-    )
+    words = CountVectorizer(analyzer=_words, binary=True)
+    held, distinct = words.fit_transform(texts), words.get_feature_names_out()
+    # Short words are mostly units and forms, such as "mg" and "tab", and long ones say what the thing is.
+    weights = scipy.sparse.diags_array(np.sqrt([len(word) for word in distinct]))
+    pieces = CountVectorizer(analyzer=_pieces, binary=True).fit_transform(distinct)
+    vectors = scipy.sparse.csr_array(held @ weights @ pieces)
     holders = np.bincount(vectors[:size].indices, minlength=vectors.shape[1])
-    vectors.data *= (np.log((1 + size) / (1 + holders)) + TUNE["one"])[vectors.indices]
-    if not TUNE["keep"]:
-        vectors = vectors[:, holders > 0]
+    vectors.data *= np.log((1 + size) / (0.5 + holders))[vectors.indices]
     return unit_rows(vectors)
 
 
 def _words(text: str) -> list[str]:
-    """Return a text's runs of letters, without case or accents. Without letters, those of digits."""
-    decomposed = unicodedata.normalize("NFKD", text.casefold())
-    # Marks above this block are parts of letters, such as the vowels of Indic scripts, and not accents.
-    plain = unicodedata.normalize(
-        "NFC", "".join(c for c in decomposed if not "\u0300" <= c <= "\u036f")
-    ).casefold()
-    kinds = groupby(plain, lambda character: unicodedata.category(character)[0].replace("M", "L"))
-    runs = [(kind, "".join(run)) for kind, run in kinds]
-    return [run for kind, run in runs if kind == "L"] or [run for kind, run in runs if kind == "N"]
+    """Return a text's runs of letters, without case or accents. Failing those, its digits or its symbols."""
+    # Marks beyond this block are parts of letters, such as the vowels of Indic scripts, and not accents.
+    bare = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text))
+    plain = unicodedata.normalize("NFC", bare).casefold()
+    runs: dict[str, list[str]] = {}
+    for kind, run in groupby(plain, lambda character: unicodedata.category(character)[0].replace("M", "L")):
+        runs.setdefault(kind, []).append("".join(run))
+    return runs.get("L") or runs.get("N") or plain.split()
 
 
 def _pieces(word: str) -> list[str]:
     """Return a word's runs of 3 to 5 characters, its edges included."""
-    if word == " ":
-        return []
-    lengths = list(range(TUNE["grams"][0], TUNE["grams"][1] + 1))
+    edged, lengths = f" {word} ", (3, 4, 5)
     # A wide character, as in Chinese, Japanese and Korean, says as much as several letters do.
     if any(unicodedata.east_asian_width(character) == "W" for character in word):
-        return [*word, *(word[start : start + 2] for start in range(len(word) - 1))]
-    edged = f" {word} "
-    return [
-        edged[start : start + length]
-        for length in lengths
-        for start in range(max(len(edged) - length, 0) + 1)
-    ]
+        edged, lengths = word, (1, 2, 3)
+    return [edged[start : start + length] for length in lengths for start in range(len(edged) - length + 1)]

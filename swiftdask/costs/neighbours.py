@@ -179,8 +179,3 @@ def _in_rounds(search: Callable[[Any], Result], tasks: Sequence[Any], runner: Ru
             logger.info("Searching for neighbours: %d%%", 100 * start // len(tasks))
         parts += runner.map(search, tasks[start : start + step])
     return parts
-
-
-def nearest(cost: Any, k: int, runner: Runner) -> Any:
-    """Call `Cost.nearest`."""
-    return cost.nearest(k, runner)

@@ -184,9 +184,11 @@ class LabelCost(DerivedCost):
             return self, is_priced
         features = pd.concat([self.features, new.set_axis(size + np.searchsorted(found, new.index))])
         square = self.recipe.measure(features, size, size + len(found))
-        # A label that is as far from all the model's as any can be has nothing in common with them.
-        least = [square.columns(part)[:, :size].min(axis=1) for part in square.in_parts(size, square.size)]
-        is_priced[found] = np.concatenate(least) < square.ceiling * (1 - 1e-9)
+        # A label that is equally far from all the model's says nothing of any.
+        columns = (square.columns(part)[:, :size] for part in square.in_parts(size, square.size))
+        is_priced[found] = np.concatenate(
+            [np.ptp(part, axis=1) > 1e-9 * part.max(axis=1) for part in columns]
+        )
         chosen = np.flatnonzero(np.append(np.ones(size, dtype=bool), is_priced[found])).astype(np.int32)
         return RectangularCost(square, self.description, size, chosen), is_priced
 

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from swiftdask.costs.base import Cost, CostWarning, Form
-from swiftdask.costs.catalogue import Neighbours as Neighbours
 from swiftdask.costs.catalogue import as_recipe
 from swiftdask.costs.learned import BeyondChance, Cosine
 from swiftdask.costs.recipe import Mode, Recipe
@@ -19,9 +18,7 @@ from swiftdask.tensor.base import Tensor, mode_number
 logger = logging.getLogger(__name__)
 
 
-def resolve_costs(
-    costs: Any, tensor: Tensor, runner: Runner, *, shaped: bool = True, **_: Any
-) -> list[Cost | None]:
+def resolve_costs(costs: Any, tensor: Tensor, runner: Runner, *, shaped: bool = True) -> list[Cost | None]:
     """Return the cost of each mode of `tensor`, and log what each got.
 
     Parameters
@@ -33,7 +30,7 @@ def resolve_costs(
         Whether the costs are for a fit. If not, recipes give plain distances, and ``"auto"`` is the cosine.
     """
     resolved = []
-    for number, recipe in enumerate(_recipes(costs, tensor.modes, shaped=shaped)):
+    for number, recipe in enumerate(recipes_by_mode(costs, tensor.modes, shaped=shaped)):
         with _naming(tensor.modes[number]):
             cost = recipe and recipe.build(Mode(tensor, number, runner, shaped))
         logger.info("Cost of %s: %s", tensor.modes[number], cost.description if cost else "none")
@@ -45,7 +42,10 @@ def resolve_costs(
 
 def cost_forms(costs: Any, modes: Sequence[str], shape: Sequence[int]) -> list[Form | None]:
     """Return the form that each mode's cost will take, or None, without computing any."""
-    return [recipe and recipe.form(size) for recipe, size in zip(_recipes(costs, modes), shape, strict=True)]
+    return [
+        recipe and recipe.form(size)
+        for recipe, size in zip(recipes_by_mode(costs, modes), shape, strict=True)
+    ]
 
 
 def entries_by_mode(costs: Any, modes: Sequence[str]) -> list[Any]:
@@ -94,7 +94,7 @@ def warn_of_scale(cost: Cost, mode: str, rho: float, lam: float) -> None:
     warnings.warn(note, CostWarning, stacklevel=2)
 
 
-def _recipes(costs: Any, modes: Sequence[str], *, shaped: bool = True) -> list[Recipe | None]:
+def recipes_by_mode(costs: Any, modes: Sequence[str], *, shaped: bool = True) -> list[Recipe | None]:
     """Return each mode's recipe, or None.
 
     The samples get no automatic cost. Nor does any mode beside a cost from outside the data: the fibres of a

@@ -10,8 +10,8 @@ import pandas as pd
 import scipy.sparse
 
 from swiftdask.costs import shaping
-from swiftdask.costs.base import Categories, Cost
-from swiftdask.costs.distances import SetCost, TreeCost
+from swiftdask.costs.base import Categories, Cost, Form
+from swiftdask.costs.distances import SetCost, TreeCost, row_kinds
 from swiftdask.costs.marginals import Sparse
 from swiftdask.costs.recipe import LabelRecipe, check_count
 from swiftdask.native.arrays import Array
@@ -38,6 +38,9 @@ class Sets(LabelRecipe):
 
     has_many_rows: ClassVar[bool] = True
 
+    def form(self, size: int) -> Form:
+        return Form("groups", size)
+
     def features(self, rows: pd.DataFrame, known: pd.DataFrame | None) -> pd.DataFrame:
         cells = rows.set_axis(range(rows.shape[1]), axis=1).reset_index(drop=True).unstack()
         listed = cells.explode().fillna("").astype(str).str.split(self.separator, regex=False).explode()
@@ -50,14 +53,13 @@ class Sets(LabelRecipe):
         cost = SetCost.of(sets, f"cosine distance between sets, from {len(names):,} members")
         if not self.shaped:
             return cost
-        kinds = pd.factorize(pd.Series([row.tobytes() for row in np.split(sets.indices, sets.indptr[1:-1])]))[
-            0
-        ]
+        kinds = row_kinds(sets)
         return shaping.as_categories(cost, np.bincount(kinds[:size], minlength=total)[kinds], size)
 
     def categories(self, features: pd.DataFrame, size: int) -> list[Categories]:
         sets, names = _incidence(features[features["member"] != ""], size)
-        return [Categories("members", names.get_level_values(1), sets)]
+        title = " and ".join(name for name in self.table.columns if isinstance(name, str)) or "tag"
+        return [Categories(title, names.get_level_values(1), sets)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,6 +96,9 @@ class Hierarchy(LabelRecipe):
     def _lengths(self) -> list[int]:
         return [] if self.prefixes is None else np.unique(self.prefixes).tolist()
 
+    def form(self, size: int) -> Form:
+        return Form("groups", size)
+
     def features(self, rows: pd.DataFrame, known: pd.DataFrame | None) -> pd.DataFrame:
         """Return each label's path from the top, with NaN after its end."""
         cells = np.column_stack([as_text(pd.Index(column)).fillna("") for _, column in rows.items()]).tolist()
@@ -114,7 +119,7 @@ class Hierarchy(LabelRecipe):
 
     def measure(self, features: pd.DataFrame, size: int, total: int) -> Cost:
         paths = _node_paths(features, total)
-        # In a table's tree, and unlike in a code's, the label itself is not on its path yet.
+        # A table's paths do not end in the label itself, as a code's do.
         description = f"hierarchy of up to {features.shape[1] + (self.table is not None)} levels"
         if self.shaped:
             return _tree(paths, size, f"{description}, shaped for categories")
@@ -125,11 +130,14 @@ class Hierarchy(LabelRecipe):
 
     def categories(self, features: pd.DataFrame, size: int) -> list[Categories]:
         is_spelt = self.table is None and self.separator is None and self.prefixes is None
+        titles = [] if self.table is None else [name for name in self.table.columns if isinstance(name, str)]
         levels = []
         for level in range(features.shape[1] - (self.table is None)):
             members, paths = _incidence(features.iloc[:, : level + 1].dropna(), size)
             names = pd.Index(map("".join, paths)) if is_spelt else paths.get_level_values(level)
-            levels.append(Categories(f"level {level + 1}", names, members))
+            levels.append(
+                Categories(titles[level] if titles[level:] else f"level {level + 1}", names, members)
+            )
         return levels
 
 

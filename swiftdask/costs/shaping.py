@@ -19,10 +19,9 @@ from swiftdask.runners.base import Runner
 
 # Distances to near labels are estimated from this many of them.
 _ANCHORS = 2048
-CATEGORY_RHO = 2.0
-SYN = {"height": 5.0, "near": 0.75, "rho": 2 / 3}
-PLACE = {"height": 8.0, "power": 1, "rho": 2.5, "near": 1.0}
-CAT = {"alpha": 2.0}
+
+CATEGORY_RHO = 5.0
+"""Labels of one kind are not the same thing, so the fit undoes most of the blur between them: Φ is 0.83."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,20 +65,30 @@ class ShapedCost(RepricedCost):
         return costs
 
 
-def as_synonyms(cosines: Cost, size: int) -> Cost:
-    """Let near labels stand in for each other almost freely, as spellings of one drug or like words do.
+def as_spellings(cosines: Cost) -> Cost:
+    """Let labels that are spelt alike stand in for each other almost freely.
 
-    A label in a crowd reaches less far, so that it does not blur into all of it.
+    The fourth power keeps the kernel flat among them. With a sharper one, or a Φ well above this 0.6, the
+    components would divide by spelling. An unrelated label has e^−3.8 of the weight of a label itself.
     """
-    reaches = np.minimum(_near_distances(cosines, size) / SYN["near"], 1)
-    rho = SYN["rho"]
-    return _shaped(cosines, "synonyms", reaches, SYN["height"] * (1 + 1 / rho), 4, rho)
+    rho = 1.5
+    return _shaped(cosines, "synonyms", reaches=1.0, height=3.8 * _width(rho), power=4, rho=rho)
+
+
+def as_meanings(cosines: Cost, size: int) -> Cost:
+    """Let labels with near vectors stand in for each other, with Φ = 0.4 and e^−6 for unrelated ones.
+
+    A label in a crowd, as every label is in a few dimensions, reaches less far and does not become a hub.
+    """
+    rho, reaches = 2 / 3, np.minimum(_near_distances(cosines, size) / 0.75, 1)
+    return _shaped(cosines, "synonyms", reaches=reaches, height=6 * _width(rho), power=4, rho=rho)
 
 
 def as_surroundings(distances: Cost, size: int) -> Cost:
-    """Let a label borrow from those around it, as places do: the few nearest cost up to 1."""
-    reaches = (PLACE["height"] / PLACE["near"]) ** (1 / PLACE["power"]) * _near_distances(distances, size)
-    return _shaped(distances, "surroundings", reaches, PLACE["height"], PLACE["power"], PLACE["rho"])
+    """Let a label borrow from those around it, as places do. The few nearest cost up to 1, however dense."""
+    height = 8.0
+    reaches = height * _near_distances(distances, size)
+    return _shaped(distances, "surroundings", reaches=reaches, height=height, power=1, rho=2.5)
 
 
 def as_shifts(distances: Cost, step: float, steps: float) -> Cost:
@@ -89,36 +98,41 @@ def as_shifts(distances: Cost, step: float, steps: float) -> Cost:
     longer shifts, and its ρ rises to match, so that the entropy always blurs by under one step.
     """
     steps = min(steps, 500)
-    return _shaped(distances, "shifts", step * np.sqrt(6 * steps), 2.0, 2, 2.0 * steps)
+    return _shaped(distances, "shifts", reaches=step * np.sqrt(6 * steps), height=2.0, power=2, rho=2 * steps)
 
 
 def as_categories(cosines: Cost, twins: Array, size: int) -> Cost:
-    """Let a label borrow a little from those of its kind. Each has so many `twins` in the model."""
-    floors = crowd_cost(np.maximum(twins, 2))
-    return _shaped(cosines, "categories", 1.0, float(crowd_cost(max(size, 2))), 1, CATEGORY_RHO, floors)
+    """Let a label borrow a little from those of its kind. Each has so many exact `twins` in the model."""
+    floors, height = crowd_cost(np.maximum(twins, 2)), float(crowd_cost(max(size, 2)))
+    return _shaped(
+        cosines, "categories", reaches=1.0, height=height, power=1, rho=CATEGORY_RHO, floors=floors
+    )
 
 
 def crowd_cost(count: Array | int) -> Floats:
-    """Return the cost of a move within a group of `count` labels, at which it weighs 1 / count².
-
-    The whole group then weighs less than the label itself, and a wider group less again.
-    """
-    costs: Floats = CAT["alpha"] * (1 + 1 / CATEGORY_RHO) * np.log(count)
+    """Return the cost of a move within a group of `count` labels, which together weigh as much as staying."""
+    costs: Floats = _width(CATEGORY_RHO) * np.log(count)
     return costs
+
+
+def _width(rho: float) -> float:
+    """Return λ₁ + ε, the cost at which the kernel falls to 1/e."""
+    return 1 + 1 / rho
 
 
 def _shaped(
     distances: Cost,
     meaning: str,
+    *,
     reaches: Floats | float,
     height: float,
     power: int,
     rho: float,
     floors: Floats | float = 0.0,
 ) -> ShapedCost:
-    floors, reaches = (np.full(distances.size, part) for part in (floors, reaches))
+    by_label = np.full(distances.size, floors), np.full(distances.size, reaches)
     description = f"{distances.description}, shaped for {meaning}"
-    return ShapedCost(distances, description, floors, reaches, float(height), power, float(rho))
+    return ShapedCost(distances, description, *by_label, float(height), power, float(rho))
 
 
 def _near_distances(distances: Cost, size: int) -> Floats:

@@ -182,7 +182,8 @@ def match(
         is_exposed, costs[other] = tensor.exposure is not None and other in tensor.exposure.modes, found.cost
         if len(found.unpriced) and len(matching) > 1 and not drops_unpriced:
             found = found.with_unknown(len(found.unpriced) / len(known) if is_exposed else 1.0)
-            costs[other] = found.cost and with_unknown(found.cost)
+            if found.cost is not None and (fitted := model.costs_[other]) is not None:
+                costs[other] = with_unknown(found.cost, fitted.ceiling)
         extensions[other], sizes[other] = found, len(found.labels if is_exposed else known)
 
     unknown = {other: len(found.labels) - 1 for other, found in extensions.items() if found.unknown}
@@ -203,15 +204,6 @@ def match(
     for other in over:
         extended[other], costs[other] = np.full((sizes[other], len(weights)), 1 / max(sizes[other], 1)), None
     return Matched(tensor, costs, CPModel(weights, extended), tuple(sizes), unknown, given, mode, extensions)
-
-
-def aligned(tensor: Tensor, model: Any, free_mode: int, runner: Runner) -> Tensor:
-    """Return `tensor` in the model's own indices. `match` replaces it."""
-    from types import SimpleNamespace
-
-    names = {name: getattr(model, name) for name in ("modes_", "attrs_", "labels_", "cp_")}
-    bare: Any = SimpleNamespace(costs_=[None] * len(model.modes_), **names)
-    return match(tensor, bare, runner, free_mode, drops_unpriced=True).tensor
 
 
 def _check_matchable(tensor: Tensor, model: Fitted, matching: Sequence[int]) -> None:
@@ -263,9 +255,10 @@ def _positions(given: pd.Index, target: pd.Index, model: Fitted, mode: int) -> I
         if is_labelled(target) or (positions >= 0).any():
             return positions
     if len(given) != len(target):
-        sizes = f"Mode {model.modes_[mode]!r} has size {len(given):,} in the data but {len(target):,} in the model"
+        name, new, known = model.modes_[mode], len(given), len(target)
+        sizes = f"Mode {name!r} has size {new:,} in the data but {known:,} in the model"
         if (mode, len(model.modes_)) == (1, 2):  # In scikit-learn's words, for a matrix.
-            sizes = f"X has {len(given)} features, but {type(model).__name__} is expecting {len(target)} features as input"
+            sizes = f"X has {new} features, but {type(model).__name__} is expecting {known} features as input"
         raise ValueError(f"{sizes}. Without labels to match by, the sizes must be equal.")
     return None
 

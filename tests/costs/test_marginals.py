@@ -12,7 +12,9 @@ def test_marginals_count_a_sample_once_though_it_spans_blocks(straddling, mode):
     expected = straddling.to_dense().sum(axis=tuple({1, 2, 3} - {mode}))
     held = (expected > 0).astype(float)
     with ThreadRunner(2) as runner:
-        np.testing.assert_array_equal(marginals.sample_marginal(straddling, mode, runner).toarray(), expected)
+        np.testing.assert_array_equal(
+            marginals.sample_marginal(straddling, mode, runner, lambda _, rows: rows).toarray(), expected
+        )
         np.testing.assert_array_equal(marginals.holder_counts(straddling, mode, runner), held.sum(axis=0))
         gram = marginals.sample_gram(straddling, mode, runner, marginals.presence)
     np.testing.assert_array_equal(gram, held.T @ held)

@@ -78,7 +78,7 @@ def test_unseen_labels_get_columns_that_depend_on_no_other(cost_for, name):
     np.testing.assert_allclose(cost.extended(UNSEEN[2:])[0].to_dense()[:, -1], matrix[:, -1], atol=1e-9)
 
     model, data = np.array([4, 0, 32]), np.array([35, 4, 33, 36])
-    for each in (cost, extended, with_unknown(extended)):
+    for each in (cost, extended, with_unknown(extended, cost.ceiling)):
         for described in from_groups(each) if each.groups() else ():
             np.testing.assert_allclose(described, each.to_dense(), atol=1e-9)
     np.testing.assert_allclose(each.between(model, data), each.to_dense()[np.ix_(model, data)], atol=1e-9)
@@ -153,7 +153,7 @@ def test_a_given_scale_keeps_its_meaning(cost_for):
 def test_a_hierarchy_weighs_a_move_by_the_size_of_the_group(cost_for):
     cost = cost_for(Hierarchy(separator="|"), ["a|x|1", "a|x|2", "a|y|1", "b|x|1"], shaped=True)
     kernel = np.exp(-cost.to_dense()[0] / (1 + 1 / cost.proposed_rho))
-    np.testing.assert_allclose(kernel, [1, 1 / 2**2, 1 / 3**2, 1 / 4**2])
+    np.testing.assert_allclose(kernel, [1, 1 / 2, 1 / 3, 1 / 4])
     top, middle = cost.categories()
     assert (list(top.names), list(middle.names)) == (["a", "b"], ["x", "y", "x"])
     np.testing.assert_array_equal(middle.members.toarray(), np.eye(3)[[0, 0, 1, 2]])

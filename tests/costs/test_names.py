@@ -1,0 +1,70 @@
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics.pairwise import cosine_distances
+
+from swiftdask.costs import Names
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["furosemide", "insulin", "FUROSEMIDE 40 MG PO TABS", "INSULIN 100 UNIT/ML INJ"],
+        ["paracétamol", "ibuprofène", "PARACETAMOL 500", "Ibuprofen"],
+        ["парацетамол", "ибупрофен", "ПАРАЦЕТАМОЛА таблетки", "Ибупрофен 200"],
+        ["阿司匹林", "胰岛素", "阿司匹林肠溶片", "甘精胰岛素注射液"],
+        ["아스피린", "인슐린", "아스피린정", "인슐린주사"],
+        ["पैरासिटामोल", "इंसुलिन", "पैरासिटामोल गोली", "इंसुलिन सुई"],
+        ["أسبرين", "إنسولين", "أقراص الأسبرين", "حقن الإنسولين"],
+        ["42801", "25000", "42809", "25002"],
+    ],
+)
+def test_spellings_of_one_name_are_near_in_any_script(cost_for, labels):
+    matrix = cost_for("names", labels).to_dense()
+    assert max(matrix[0, 2], matrix[1, 3]) < 0.9
+    assert min(matrix[0, 1], matrix[0, 3], matrix[1, 2]) > 0.95
+    extended, is_priced = cost_for("names", labels[:2], shaped=True).extended(pd.Index(labels[2:]))
+    assert is_priced.all()
+    assert extended.to_dense()[:, 2:].argmin(axis=0).tolist() == [0, 1]
+
+
+def test_case_accents_and_strengths_make_no_difference(cost_for):
+    matrix = cost_for("names", ["Caféine 5", "CAFEINE-10", "other"], shaped=True).to_dense()
+    assert matrix[0, 1] == pytest.approx(0, abs=1e-12)
+
+
+def test_a_labels_rows_and_columns_are_one_description(cost_for):
+    table = pd.DataFrame(
+        {
+            "item": [1, 1, 2, 3],
+            "a": ["heart", "heart", "renal", "heart"],
+            "b": ["failure", "acute", "failure", None],
+        }
+    )
+    joined = ["heart failure acute", "renal failure", "heart"]
+    for given in (table, dict(zip([1, 2, 3], joined, strict=True))):
+        np.testing.assert_allclose(
+            cost_for(Names(given), [1, 2, 3]).to_dense(), cost_for("names", joined).to_dense()
+        )
+
+
+def test_meanings_come_from_a_model_in_a_folder(cost_for, tmp_path):
+    library = pytest.importorskip("sentence_transformers")
+    words, vectors = (
+        ["car", "auto", "fish", "trout"],
+        np.array([[1, 0], [1, 0.1], [0, 1], [0.1, 1]], np.float32),
+    )
+    tokenizer = library.models.tokenizer.WhitespaceTokenizer(words, stop_words=[])
+    modules = [library.models.WordEmbeddings(tokenizer, vectors), library.models.Pooling(2)]
+    library.SentenceTransformer(modules=modules).save(str(tmp_path))
+
+    extended, _ = cost_for(Names(model=str(tmp_path)), words[:3]).extended(pd.Index(words[3:]))
+    np.testing.assert_allclose(extended.to_dense(), cosine_distances(vectors)[:3], atol=1e-6)
+
+
+def test_a_missing_extra_is_named(cost_for, monkeypatch):
+    monkeypatch.setitem(sys.modules, "sentence_transformers", None)
+    with pytest.raises(ValueError, match='extra "meaning"'):
+        cost_for(Names(model="any"), ["a", "b"])
