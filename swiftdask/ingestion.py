@@ -15,6 +15,7 @@ from swiftdask.cluster.errors import ClusterError
 from swiftdask.io.ingest import Ingest
 from swiftdask.io.locations import Url
 from swiftdask.io.reading import Request
+from swiftdask.io.shuffle import Workspace
 from swiftdask.io.stores.tensor_store import StoredTensor, begin_tensor, open_tensor
 from swiftdask.io.tables.sources import BATCH_ROWS
 from swiftdask.io.termination import interrupt_on_termination
@@ -77,11 +78,11 @@ def ingest(
         begin_tensor(store, overwrite=overwrite, append=append) as draft,
     ):
         here = runner if client is None else local
-        return Ingest(draft, rows, runner, here, partial(_on_partitions, client))(request)
+        return Ingest(Workspace(draft, rows), runner, here, partial(_on_partitions, client))(request)
 
 
-def _on_partitions(client: Any, function: Callable[[Any, int], Any], frame: Any) -> list[Any]:
-    tasks = [delayed(function)(partition, number) for number, partition in enumerate(frame.to_delayed())]
+def _on_partitions(client: Any, function: Callable[[int, Any], Any], frame: Any) -> list[Any]:
+    tasks = [delayed(function)(number, partition) for number, partition in enumerate(frame.to_delayed())]
     try:
         return list(compute(*tasks, scheduler=client or "threads"))
     except CancelledError as error:

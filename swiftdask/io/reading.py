@@ -6,7 +6,7 @@ import os
 import re
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -22,8 +22,8 @@ from swiftdask.io.tables.files import TEXT_SUFFIXES, File
 from swiftdask.io.tables.files import find_files as find_files
 from swiftdask.io.tables.labels import text_cells
 from swiftdask.io.tables.ledger import Ledger
-from swiftdask.io.tables.observation import Observation
 from swiftdask.io.tables.options import ReadOptions, check_limit
+from swiftdask.io.tables.side_tables import read_observation
 from swiftdask.io.tables.sources import Table, is_frame
 from swiftdask.io.tables.workbook import WORKBOOK_SUFFIXES
 from swiftdask.tensor.base import Tensor
@@ -97,16 +97,15 @@ class Request:
     def of(cls, source: Any, *, join: Any = None, lookup: Any = None, like: Any = None, **given: Any) -> Self:
         """Find what the source is, and the options with which to read it."""
         given = {name: option for name, option in given.items() if option is not None}
-        side_tables = {name: given.pop(name) for name in ("observed", "missing", "origin") if name in given}
+        names = given.keys() & {"observed", "missing", "origin"}
+        side_tables = {name: given.pop(name) for name in names}
         joined, lookups = ([Table.of(table) for table in _listed(tables)] for tables in (join, lookup))
         source = _opened(source, given.get("encoding"))
         if like is not None and not isinstance(source, File | Tensor):
             given = _recorded(like, side_tables) | ({} if joined or lookups else {"on": None}) | given
         options = ReadOptions.of(**given)
         if options.on and not (joined or lookups):
-            raise ValueError(
-                "on names the keys of a join, but there is no table to join. Give join (--join)."
-            )
+            raise ValueError("on names keys, but there is no table to join. Give join or lookup (--join).")
         if isinstance(source, File | Tensor) and (joined or lookups or "origin" in side_tables):
             raise ValueError("The input is a tensor already, and join, lookup and origin apply to tables.")
         return cls(source, options, joined, lookups, side_tables)
@@ -126,9 +125,8 @@ class Request:
             return self._observed(self.checked(toolbox.read_tensor_file(self.source, self.options)))
         if isinstance(self.source, Tensor):
             is_renamed = isinstance(self.source, SparseTensor) and self.options.modes
-            return self._observed(
-                self.checked(toolbox.renamed(self.source, self.options) if is_renamed else self.source)
-            )
+            tensor = toolbox.renamed(self.source, self.options) if is_renamed else self.source
+            return self._observed(self.checked(tensor))
         if not isinstance(self.source, Table):
             raise ValueError("A Dask DataFrame is for ingest, without join. Or else compute it first.")
         scanners = self.scanners(self.source)
@@ -161,14 +159,13 @@ class Request:
             raise ValueError(
                 "The input says already which cells were observed. Leave out observed and missing."
             )
-        held, options, ledger = (
-            in_memory(tensor),
-            ReadOptions(tensor.modes, along=self.options.along),
-            Ledger(),
-        )
+        held, ledger = in_memory(tensor), Ledger()
+        is_dated = "origin" not in held.attrs.get("side_tables", ())
+        specs = held.attrs.get("read", {}).get("modes") if is_dated else None
+        options = replace(self.options, modes=specs or held.modes)
         labels = [held.labels[mode] for mode in held.modes]
         types = {mode.column: index[:0] for mode, index in zip(options.table_modes, labels, strict=True)}
-        exposure: Any = Observation.of(self.side_tables, options, types).exposure(labels)
+        exposure: Any = read_observation(self.side_tables, options, types).exposure(labels)
         is_kept = np.ones(held.nnz, bool)
         ledger.enter("read", held.values)
         ledger.leave_out("unobserved", exposure.at(held.coords.T) == 0, is_kept, held.values)
@@ -201,11 +198,10 @@ def read_table(source: Url, **options: Any) -> pd.DataFrame:
     text.columns, is_filled = pd.Index(cells.column_names), (text != "").to_numpy()
     if not is_filled.any():
         raise ValueError(f"{source} has no rows below its header.")
-    text = text.loc[is_filled.any(axis=1), is_filled.any(axis=0) | (text.columns != "")]
-    text.index, text.attrs = (
-        pd.RangeIndex(1, len(text) + 1),
-        {"source": table.files[0].url, "separator": separator},
-    )
+    is_column = is_filled.any(axis=0) | (text.columns != "")
+    text = text.iloc[np.flatnonzero(is_filled.any(axis=1)), np.flatnonzero(is_column)]
+    text.index = pd.RangeIndex(1, len(text) + 1)
+    text.attrs = {"source": table.files[0].url, "separator": separator}
     return text
 
 
@@ -215,17 +211,15 @@ def is_store(source: Any) -> bool:
     if others or is_frame(first):
         return False
     location = locate(first)
-    return location.url.endswith(".zarr") or any(
-        re.fullmatch(r"zarr\.json|data-[0-9a-f]{12}", name) for name in location.names()
-    )
+    marks = (re.fullmatch(r"zarr\.json|data-[0-9a-f]{12}", name) for name in location.names())
+    return location.url.endswith(".zarr") or any(marks)
 
 
 def _opened(source: Any, encoding: str | None) -> Any:
     items = _listed(source)
     # Importing it is slow, and whoever holds such a frame has done so.
-    if "dask.dataframe" in sys.modules and any(
-        isinstance(item, sys.modules["dask.dataframe"].DataFrame) for item in items
-    ):
+    dask_frame = getattr(sys.modules.get("dask.dataframe"), "DataFrame", ())
+    if any(isinstance(item, dask_frame) for item in items):
         if len(items) > 1:
             raise ValueError("A Dask DataFrame is ingested by itself. Merge or concatenate in Dask first.")
         return items[0]

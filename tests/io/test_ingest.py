@@ -17,7 +17,7 @@ import pytest
 
 import swiftdask as sd
 from swiftdask.cluster.errors import ClusterError
-from swiftdask.io import ingest
+from swiftdask.io import ingest, shuffle
 from swiftdask.io.locations import locate
 from swiftdask.io.stores.tensor_store import open_tensor
 from tests.fixtures.cluster import local_client
@@ -125,7 +125,7 @@ def test_one_sample_may_hold_most_of_the_rows(client, tmp_path):
 
 @pytest.mark.parametrize("spelt", ["p{}", "{}", "{:05}", "{} mixed"])
 def test_ranges_of_many_samples_keep_their_order_and_are_cut_alike(tmp_path, monkeypatch, spelt):
-    monkeypatch.setattr(ingest, "_SAMPLED_LABELS", 50)
+    monkeypatch.setattr(shuffle, "_SAMPLED_LABELS", 50)
     table = events()
     numbers = np.random.default_rng(1).integers(900, size=len(table))
     table["patient"] = [(spelt if n % 2 else spelt.removesuffix(" mixed")).format(n) for n in numbers]
@@ -159,8 +159,8 @@ def test_appended_samples_are_read_as_the_store_s_own_were(tmp_path, saved, is_j
 def test_termination_leaves_no_staged_rows(tmp_path):
     files = write_files(events(), tmp_path / "in")
     code = (
-        "import os, signal, swiftdask as sd, swiftdask.io.ingest as ingest; deal = ingest._deal\n"
-        "ingest._deal = lambda *given: (os.kill(os.getpid(), signal.SIGTERM), deal(*given))[1]\n"
+        "import os, signal, swiftdask as sd, swiftdask.io.shuffle as shuffle; deal = shuffle._deal\n"
+        "shuffle._deal = lambda *given: (os.kill(os.getpid(), signal.SIGTERM), deal(*given))[1]\n"
         f"sd.ingest({files!r}, {str(tmp_path / 'x.zarr')!r}, {MODES})"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == -signal.SIGTERM
@@ -178,7 +178,7 @@ def test_a_lost_scheduler_is_named_and_leaves_nothing(tmp_path, monkeypatch):
 
 def test_the_store_does_not_depend_on_where_it_was_made(client, tmp_path, monkeypatch):
     table = events().assign(dose=np.random.default_rng(0).random(2400))
-    files, listening, write = write_files(table, tmp_path), set(), ingest._write_range
+    files, listening, write = write_files(table, tmp_path), set(), shuffle._write_blocks
 
     def sockets():
         return {link.laddr for link in psutil.Process().net_connections() if link.status == "LISTEN"}
@@ -188,7 +188,7 @@ def test_the_store_does_not_depend_on_where_it_was_made(client, tmp_path, monkey
         return write(*arguments)
 
     there, before = sd.ingest(files, tmp_path / "there", MODES, "dose", client=client), sockets()
-    monkeypatch.setattr(ingest, "_write_range", spy)
+    monkeypatch.setattr(shuffle, "_write_blocks", spy)
     here = sd.ingest(files, tmp_path / "here", MODES, "dose")
     assert here.fingerprint() == there.fingerprint()
     np.testing.assert_allclose(here.load().values, sd.read(files, MODES, "dose").values, rtol=1e-14)

@@ -82,7 +82,7 @@ def test_a_doubtful_header_must_be_settled(saved):
         ("3\n2 3\n" + ONE_BASED, "line 2, should give 3 sizes"),
         ("1,1,1,5\n", "line 1, should give a header, or an entry"),
         ("sptensor\n2\n5 5\n100000001\n", "more than 100,000,000 rows"),
-        ("tensor\n3\n9999 9999 9999\n", "over the limit"),
+        ("tensor\n3\n9999 9999 9999\n", "which is the limit"),
         ("tensor\n2\n2 2\n1 2 3\n", "does not give the values as 4 numbers"),
         ("ktensor\n2\n2 2\n1\n1\nmatrix\n2\n3 1\n1 2 3\n", r"factor of shape \(3, 1\)"),
     ],

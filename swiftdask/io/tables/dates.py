@@ -2,8 +2,8 @@
 
 import logging
 import re
-from contextlib import suppress
-from datetime import date, datetime
+from collections.abc import Callable
+from datetime import date
 from typing import Any
 
 import numpy as np
@@ -56,13 +56,12 @@ def telling_days(texts: pd.Index) -> pd.Index:
 
 def day_formats(days: pd.Index) -> dict[str, pd.DatetimeIndex]:
     """Return the formats that fit the most of `telling_days`, each with its reading of them."""
-    readings = {}
-    for form in _DAYS if len(days) else ():
-        with suppress(ValueError):
-            datetime.strptime(days[0], form)
-            readings[form] = pd.to_datetime(days, format=form, errors="coerce")
-    fewest = min((dates.isna().sum() for dates in readings.values()), default=0)
-    return {form: dates for form, dates in readings.items() if dates.isna().sum() == fewest}
+    head = days[:20]
+    firsts = {form: pd.to_datetime(head, format=form, errors="coerce") for form in _DAYS if len(head)}
+    forms = [form for form, dates in firsts.items() if dates.notna().any()]
+    readings = {form: pd.to_datetime(days, format=form, errors="coerce") for form in forms}
+    failures = {form: np.count_nonzero(dates.isna()) for form, dates in readings.items()}
+    return {form: dates for form, dates in readings.items() if failures[form] == min(failures.values())}
 
 
 def settle_format(days: pd.Index, name: str) -> str | None:
@@ -82,7 +81,8 @@ def settle_format(days: pd.Index, name: str) -> str | None:
 def date_texts(labels: pd.Index) -> pd.Index:
     """Return labels that are not typed as dates, such as the number 20240131, as text."""
     is_typed = isinstance(labels, pd.DatetimeIndex | pd.PeriodIndex)
-    return (labels[:0] if is_typed else labels).astype("str").str.strip().str.removesuffix(".0")
+    texts = (labels[:0] if is_typed else labels).astype("str").str.strip()
+    return texts.str.removesuffix(".0") if texts.str.endswith(".0").any() else texts
 
 
 def to_dates(labels: pd.Index, form: str | None, options: ReadOptions, *, or_times: bool = False) -> Any:
@@ -136,8 +136,9 @@ def _fill(dates: Array, texts: pd.Index, form: str, options: ReadOptions) -> Non
             centuries = (years - options.first_year) // 100
             dates[read] = (months - 1200 * centuries) + (dates[read] - months)
         elif years.max() > date.today().year + 10:
+            latest = texts[read][int(years.argmax())]
             raise ValueError(
-                f"The year of {texts[read][years.argmax()]!r} may be {years.max()} or {years.max() - 100}. "
+                f"The year of {latest!r} may be {years.max()} or {years.max() - 100}. "
                 "Give the earliest that years of two digits can be, such as first_year=1930 (--first-year)."
             )
 
@@ -146,7 +147,7 @@ def binned(dates: pd.DatetimeIndex, date_bin: str) -> pd.Index:
     """Return the label of each date's bin: the start of its period, or its place in the cycle."""
     if date_bin in _PERIODS:
         return _starts(dates.to_period(_PERIODS[date_bin]))
-    places = {
+    places: dict[str, Callable[[], Any]] = {
         "hour": lambda: dates.hour,
         "weekday": lambda: dates.day_of_week,
         "dayofmonth": lambda: dates.day - 1,
@@ -186,16 +187,14 @@ def all_bins(seen: pd.Index, mode: Mode) -> pd.Index:
     first, last = (pd.Period(time, _PERIODS[str(mode.date_bin)]) for time in (seen.min(), seen.max()))
     remedy = "Correct any stray date, or take longer bins."
     check_limit(last.ordinal - first.ordinal + 1, "periods", f"{mode.spec}, from {first} to {last},", remedy)
-    return _starts(pd.period_range(first, last))
-
-
-def warn_of_gap(seen: pd.Index, periods: pd.Index, mode: Mode) -> None:
-    """Point out one run of empty periods that is most of a long mode, as a placeholder date makes."""
+    periods = _starts(pd.period_range(first, last))
     places = np.sort(periods.get_indexer(seen))
-    if (gaps := np.diff(places)).max(initial=0) > max(500, len(periods) / 2):
+    # A placeholder date leaves one long run of empty periods. The ends of a window are no labels.
+    if places[0] >= 0 and (gaps := np.diff(places)).max(initial=0) > max(500, len(periods) / 2):
         ends = periods[places[gaps.argmax() :][:2]].astype("str")
         message = "%s has %s periods, and most lie empty between %s and %s. Is one of those a stray date?"
         logger.warning(message, mode.spec, f"{len(periods):,}", *ends)
+    return periods
 
 
 def _starts(periods: pd.PeriodIndex) -> pd.DatetimeIndex:

@@ -81,6 +81,12 @@ class Layout:
         selected, is_sure = selection.within(header, name), bool(options.quoting or needs_quotes)
         return cls(separator, quoting, header, "".join(lines[:above]), header_line, selected, is_sure)
 
+    def fits(self, text: str) -> bool:
+        """Say whether another file, which begins with `text`, has this layout too."""
+        has_escapes = '\\"' in text
+        is_quoted_alike = has_escapes == (self.quoting == "backslash")
+        return is_quoted_alike and self.preamble.endswith(("\r", "\n")) and text.startswith(self.preamble)
+
     def chunks(self, blocks: Iterator[str], name: str) -> Iterator[Chunk]:
         """Yield the rows of a file, given its text below the preamble."""
         # Arrow's own streaming reads ahead on threads, which hang or abort an exiting interpreter when the

@@ -1,6 +1,7 @@
 """The files that a path, a glob or a folder stands for, and their content, however it is compressed."""
 
 import codecs
+import io
 import json
 import logging
 import lzma
@@ -10,6 +11,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import cached_property, partial
 from itertools import chain
 from os.path import splitext
 from typing import Any
@@ -29,7 +31,7 @@ _ARROW_CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
 _DAMAGE = (OSError, EOFError, lzma.LZMAError, zipfile.BadZipFile, zlib.error, pa.ArrowException)
 # What Excel writes on Western systems. A few short labels cannot tell other code pages from these.
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
-_BLOCKS_SEARCHED = 16
+_BYTES_SEARCHED = 2**26
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ class File:
         """Its absolute path, or its URL."""
         return self.entry.location.url
 
-    @property
+    @cached_property
     def suffix(self) -> str:
         """The suffix that tells the format: ``.csv`` for ``events.CSV.gz``."""
         stem, suffix = splitext(self.url.lower())  # noqa: PTH122
@@ -57,7 +59,7 @@ class File:
         """Say whether it is a Parquet file. Hive and Athena give theirs no suffix."""
         if self.suffix in PARQUET_SUFFIXES + TEXT_SUFFIXES or not self.entry.size:
             return self.suffix in PARQUET_SUFFIXES
-        return self.entry.location.read((0, 4)) == b"PAR1"
+        return bytes(self.entry.location.read((0, 4))) == b"PAR1"
 
     @contextmanager
     def open(self, *, as_stored: bool = False) -> Iterator[Any]:
@@ -83,24 +85,12 @@ class File:
 
     def text(self, encoding: str | None) -> Iterator[str]:
         """Yield the content as text, in blocks that end anywhere. Its beginning tells the encoding."""
-        import chardet
-
         with self.open() as stream:
-            blocks = iter(lambda: stream.read(BLOCK_BYTES), b"")
-            head = [
-                block for _, block in zip(range(0 if encoding else _BLOCKS_SEARCHED), blocks, strict=False)
-            ]
-            if encoding is None:
-                sample = b"".join(head)
-                found = chardet.detect(
-                    sample, max_bytes=len(sample) + 1, include_encodings=_ENCODINGS, compat_names=False
-                )
-                encoding = (found["encoding"] or "ascii").replace("ascii", "utf-8")
-                if encoding == "cp1252":
-                    advice = "If labels look wrong, give encoding (--encoding)."
-                    logger.warning("%s is not UTF-8, so it is read as cp1252. %s", self.url, advice)
+            head = stream.read(0 if encoding else _BYTES_SEARCHED)
+            encoding = encoding or self._encoding_of(head)
+            blocks = (iter(partial(part.read, BLOCK_BYTES), b"") for part in (io.BytesIO(head), stream))
             try:
-                for block in codecs.iterdecode(chain(head, blocks), encoding):
+                for block in codecs.iterdecode(chain.from_iterable(blocks), encoding):
                     yield block.replace("\ufeff", "")
             except LookupError:
                 raise ValueError(f"There is no encoding {encoding!r}. Give one such as cp1251.") from None
@@ -109,6 +99,17 @@ class File:
                     f"{self.url} is not text in {encoding}. Give its encoding (--encoding), or else give it "
                     "its format's suffix, such as .xlsx or .gz."
                 ) from None
+
+    def _encoding_of(self, head: bytes) -> str:
+        import chardet
+
+        found = chardet.detect(
+            head, max_bytes=_BYTES_SEARCHED, include_encodings=_ENCODINGS, compat_names=False
+        )
+        if found["encoding"] == "cp1252":
+            advice = "If labels look wrong, give encoding (--encoding)."
+            logger.warning("%s is not UTF-8, so it is read as cp1252. %s", self.url, advice)
+        return "utf-8" if found["encoding"] in ("ascii", None) else str(found["encoding"])
 
 
 def find_files(source: Url | Sequence[Url]) -> list[File]:
@@ -123,12 +124,8 @@ def _matches(location: Location) -> list[File]:
         return [File(entries[0], location.url.rpartition("/")[0])]
     is_folder = not entries and bool(location.names())
     root = location.url if is_folder else re.split(r"[*?[]", location.url)[0].rpartition("/")[0]
-    # Spark and Hive hide their markers and unfinished parts, and Excel its locks, under such names.
-    marks = [mark for mark in (".", "_", "~$") if f"/{mark}" not in location.url[len(root) :]]
-    hidden = re.compile(f"/({'|'.join(map(re.escape, marks))})[^/=]*(/|$)")
-    entries = location.files() if is_folder else entries
-    files = [File(entry, root) for entry in entries if not hidden.search(entry.location.url, len(root))]
-    files = [file for file in files if file.entry.size or file.suffix in PARQUET_SUFFIXES]
+    files = [File(entry, root) for entry in (location.files() if is_folder else entries)]
+    files = [file for file in files if _is_meant(file, "" if is_folder else location.url[len(root) :])]
     if is_folder:
         files, others = ([file for file in files if file.is_parquet() == wanted] for wanted in (True, False))
         if not files:
@@ -141,11 +138,22 @@ def _matches(location: Location) -> list[File]:
     return _live(files, locate(re.sub(r"(/[^/=]+=[^/]*)+$", "", root) or "/"))
 
 
+def _is_meant(file: File, pattern: str) -> bool:
+    """Say whether a file that a folder or a glob's `pattern` holds is data, and no marker or hidden file."""
+    is_table = file.suffix in PARQUET_SUFFIXES + TEXT_SUFFIXES
+    # Spark and Hive hide their markers and unfinished parts under such names, and Excel its locks.
+    for mark, rest in re.findall(r"/(\.|_|~\$)[^/=]*(?=(/|$))", file.url[len(file.root) :]):
+        if f"/{mark}" not in pattern and not (mark == "_" and pattern and is_table and not rest):
+            return False
+    if is_table and not file.entry.size:
+        logger.warning("Skipped %s, which is empty.", file.url)
+    return file.entry.size > 0
+
+
 def _live(files: list[File], table: Location) -> list[File]:
     """Leave out the files that a Delta table has replaced. Refuse a table whose log cannot be followed."""
-    names = table.names()
-    if "_delta_log" in names:
-        commits = [name for name in (table / "_delta_log").names() if re.fullmatch(r"\d+\.json", name)]
+    if names := (table / "_delta_log").names():
+        commits = [name for name in names if re.fullmatch(r"\d+\.json", name)]
         log = b"\n".join((table / "_delta_log" / name).read() for name in commits)
         is_whole = commits and commits[-1] == f"{len(commits) - 1:020}.json"
         if is_whole and not re.search(rb'"deletionVector": ?\{|columnMapping\.physicalName', log):
@@ -157,7 +165,7 @@ def _live(files: list[File], table: Location) -> list[File]:
             }
             if live := [file for file in files if is_live.get(file.url)]:
                 return live
-    elif ".hoodie" not in names and not (table / "metadata/*.metadata.json").entries():
+    elif not ((table / ".hoodie").names() or (table / "metadata/*.metadata.json").entries()):
         return files
     raise ValueError(
         f"{table} is a Delta, Hudi or Iceberg table whose live rows its files alone do not show. "

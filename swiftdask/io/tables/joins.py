@@ -1,10 +1,10 @@
-"""Tables that meet on a key: a lookup adds columns to each row, and a join pairs the rows of a visit."""
+"""Tables that meet on a key: a lookup adds columns to each row, and a join pairs the labels of a visit."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from pathlib import PurePath
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,44 +13,60 @@ from swiftdask.io.tables import reader
 from swiftdask.io.tables.columns import Selection, listed, matches
 from swiftdask.io.tables.labels import Coded
 from swiftdask.io.tables.ledger import Ledger
-from swiftdask.io.tables.observation import Observation
 from swiftdask.io.tables.options import ReadOptions, check_limit, split_bin
+from swiftdask.io.tables.side_tables import read_observation
 from swiftdask.io.tables.sources import Batch, Table
 from swiftdask.tensor.sparse_tensor import SparseTensor
 
 
+class _Member(NamedTuple):
+    """A table among several, and its own name for each wanted column that it has."""
+
+    table: Table
+    header: list[str]
+    columns: dict[str, str]
+
+    @classmethod
+    def of(cls, table: Table, name: str, options: ReadOptions) -> "_Member":
+        header = table.header(options)
+        pairs = [(full, own) for full in options.columns for own in (full.removeprefix(f"{name}."), full)]
+        return cls(table, header, {full: own for full, own in pairs if matches(header, own)})
+
+
 @dataclass(frozen=True)
-class Lookup:
+class _Lookup:
     """A table with one row for each key, whose other columns are added to the rows that have that key."""
 
-    keys: Sequence[str]
+    keys: list[str]
     table: Batch
 
     @classmethod
-    def of(cls, table: Batch, keys: Sequence[str]) -> "Lookup":
-        """Leave out a table's rows with no key and its exact repeats, and refuse any other repeat."""
-        codes = pd.DataFrame({name: column.codes for name, column in table.columns.items()})
+    def of(cls, member: _Member, source: _Member, options: ReadOptions) -> "_Lookup":
+        on = {key: other for key, other in _keys(options) if matches(member.header, other)}
+        named = [name for name in member.header if name]
+        shared = [name for name in named if matches(source.header, name)]
+        if not on and len(shared) != 1 and shared[:1] != named[:1]:
+            raise ValueError(f"Name the lookup's key with on (--on). Its columns are {listed(named)}.")
+        on = on or {shared[0]: shared[0]}
+        added = {name: own for name, own in member.columns.items() if name not in source.columns}
+        table = member.table.columns(Selection(on | added, numeric=options.value), options)
+        codes, keys = pd.DataFrame({name: column.codes for name, column in table.columns.items()}), list(on)
         codes = codes[(codes[keys] >= 0).all(axis="columns")].drop_duplicates()
-        if (repeats := codes.duplicated(keys)).any():
+        if len(repeats := codes.index[codes.duplicated(keys)]):
             raise ValueError(
-                f"{table.row_name(int(repeats.idxmax()))} repeats the {' and '.join(keys)} of another row. "
+                f"{table.row_name(repeats[0])} repeats the {' and '.join(keys)} of another row. "
                 "A lookup needs one row for each key: remove the others, or use join (--join)."
             )
         return cls(keys, table.take(codes.index.to_numpy()))
 
     def __call__(self, batch: Batch) -> Batch:
-        own = [self.table.columns[key] for key in self.keys]
-        wanted = [
-            batch.columns[key].positions(column.labels) for key, column in zip(self.keys, own, strict=True)
-        ]
-        rows = pd.MultiIndex.from_arrays([key.codes for key in own]).get_indexer(
-            pd.MultiIndex.from_arrays(wanted)
-        )
-        added = {
-            name: replace(column, codes=np.append(column.codes, np.int32(-1))).take(rows)
-            for name, column in self.table.columns.items()
-        }
-        return replace(batch, columns=added | batch.columns, unmatched=batch.unmatched | (rows < 0))
+        columns = self.table.columns
+        held = pd.MultiIndex.from_arrays([columns[key].codes for key in self.keys])
+        wanted = [batch.columns[key].positions(columns[key].labels) for key in self.keys]
+        rows = held.get_indexer(pd.MultiIndex.from_arrays(wanted))
+        added = {name: Coded(np.append(own.codes, np.int32(-1)), own.labels) for name, own in columns.items()}
+        added = {name: column.take(rows) for name, column in added.items() if name not in self.keys}
+        return replace(batch, columns=batch.columns | added, unmatched=batch.unmatched | (rows < 0))
 
 
 def scanners(joined: Sequence[Table], lookups: Sequence[Table], options: ReadOptions) -> list[reader.Scanner]:
@@ -61,89 +77,63 @@ def scanners(joined: Sequence[Table], lookups: Sequence[Table], options: ReadOpt
         return [reader.Scanner(options, selection)]
     if options.wide:
         raise ValueError("A wide table cannot be joined. Melt it first.")
-    headers = [table.header(options) for table in tables]
     stems = [PurePath(table.files[0].url).name.partition(".")[0] if table.files else "" for table in tables]
     names = [*options.tables, *stems[len(options.tables) :]]
     if any("." in column for column in options.columns):  # New files may be named otherwise.
         options = replace(options, tables=names)
-    own = [_own_columns(header, name, options.columns) for header, name in zip(headers, names, strict=False)]
-    if lacking := [column for column in options.columns if not any(column in columns for columns in own)]:
-        columns = "; ".join(
-            f"{name or 'a DataFrame'}: {listed(header)}" for name, header in zip(names, headers, strict=False)
-        )
-        raise ValueError(
-            f"None of the joined tables has a column {lacking[0]!r}. Their columns are {columns}."
-        )
+    members = [_Member.of(table, name, options) for table, name in zip(tables, names, strict=False)]
+    for column in options.columns:
+        if not any(column in member.columns for member in members):
+            headers = "; ".join(listed(member.header) for member in members)
+            raise ValueError(
+                f"None of the joined tables has a column {column!r}. Their names (--tables) are "
+                f"{listed(names) or 'not given'}, and their columns are {headers}."
+            )
 
-    keys = [key.partition("=")[::2] for key in options.on]
-    adding, selected = [], dict(own[0])
-    for table, header, columns in zip(lookups, headers[len(joined) :], own[len(joined) :], strict=True):
-        on = _lookup_keys(keys, headers[0], header)
-        wanted = {name: column for name, column in columns.items() if name not in own[0]}
-        adding.append(
-            Lookup.of(table.columns(Selection(on | wanted, numeric=options.value), options), list(on))
-        )
-        selected, own[0] = selected | {key: key for key in on}, own[0] | wanted
-    if len(joined) == 1:
+    source, *others = members[: len(joined)]
+    adding = [_Lookup.of(member, source, options) for member in members[len(joined) :]]
+    selected = source.columns | {key: key for lookup in adding for key in lookup.keys}
+    if not others:
         return [reader.Scanner(options, Selection(selected, numeric=options.value), adding)]
-
-    if sum(options.value in columns for columns in own[: len(joined)]) > 1:
-        raise ValueError(
-            f"Several of the joined tables have {options.value!r}. Name one, as {names[1]}.{options.value}."
-        )
-    keys, scanning = keys or [(options.modes[0], "")], []
-    for number, header in enumerate(headers[: len(joined)]):
-        on = {
-            split_bin(key)[0]: other if number and other and matches(header, other) else split_bin(key)[0]
-            for key, other in keys
-        }
-        selection = Selection((own[number] if number else selected) | on, numeric=options.value)
-        alone = _alone(options, [key for key, _ in keys], [*own[number], *on], header)
-        scanning.append(reader.Scanner(alone, selection, () if number else adding))
-    return scanning
+    if sum(options.value in member.columns for member in members) > 1:
+        raise ValueError(f"Several of the joined tables have {options.value!r}. Name one as TABLE.COLUMN.")
+    supplied = [name for member in members[len(joined) :] for name in member.columns]
+    first = _alone(source._replace(columns=selected), supplied, options, is_source=True)
+    return [replace(first, lookups=adding), *(_alone(member, [], options) for member in others)]
 
 
-def _own_columns(header: Sequence[str], table: str, wanted: Sequence[str]) -> dict[str, str]:
-    """Return the table's name for each wanted column that it has, as CODE for ``drugs.CODE``."""
-    spellings = [(name, spelt) for name in wanted for spelt in (name.removeprefix(f"{table}."), name)]
-    return {name: spelt for name, spelt in spellings if matches(header, spelt)}
-
-
-def _lookup_keys(
-    keys: Sequence[tuple[str, str]], source: Sequence[str], header: Sequence[str]
-) -> dict[str, str]:
-    given = {key: other or key for key, other in keys if matches(header, other or key)}
-    named = [name for name in header if name]
-    shared = [name for name in named if matches(source, name)]
-    if not given and len(shared) != 1 and shared[:1] != named[:1]:
-        raise ValueError(f"Name the key of the lookup with on (--on). Its columns are {listed(header)}.")
-    return given or {shared[0]: shared[0]}
+def _keys(options: ReadOptions) -> list[tuple[str, str]]:
+    """Return each key of ``on`` as the source names it, and as the other tables do."""
+    pairs = (key.partition("=")[::2] for key in options.on)
+    return [(key, other or split_bin(key)[0]) for key, other in pairs]
 
 
 def _alone(
-    options: ReadOptions, keys: Sequence[str], columns: Sequence[str], header: Sequence[str]
-) -> ReadOptions:
-    """Return the options with which to read one table of a join: the keys, and the modes that it has."""
-    own = [mode for mode in options.table_modes if mode.column in columns]
-    if len(specs := list(dict.fromkeys([*(mode.spec for mode in own), *keys]))) < 2:
-        raise ValueError(f"The table with the columns {listed(header)} has no mode to add to the join.")
-    has_time = options.time_mode in own
-    return replace(
+    member: _Member, supplied: Sequence[str], options: ReadOptions, *, is_source: bool = False
+) -> reader.Scanner:
+    """Return the scanner of one table of a join, whose modes are those that it has, and the keys."""
+    keys, columns = _keys(options) or [(options.modes[0], "")], dict(member.columns)
+    for key, other in keys:
+        is_other = not is_source and other and matches(member.header, other)
+        columns[split_bin(key)[0]] = other if is_other else split_bin(key)[0]
+    has = {*columns, *supplied}
+    own = [mode for mode in options.table_modes if mode.column in has]
+    if len(specs := list(dict.fromkeys([*(mode.spec for mode in own), *(key for key, _ in keys)]))) < 2:
+        raise ValueError(f"The table with the columns {listed(member.header)} has no mode to add.")
+    alone = replace(
         options,
         modes=specs,
-        value=options.value if options.value in columns else None,
+        value=options.value if options.value in has else None,
         min_count={mode.spec: options.least_rows()[mode] for mode in own if not mode.date_bin},
-        split={column: mark for column, mark in options.split.items() if column in columns},
-        along=options.time_mode.spec if has_time else None,
-        window=options.window if has_time else (),
+        split={column: mark for column, mark in options.split.items() if column in has},
+        along=options.time_mode.spec if options.time_mode in own else None,
+        window=options.window if options.time_mode in own else (),
     )
+    return reader.Scanner(alone, Selection(columns, numeric=options.value))
 
 
 def join(
-    tables: Sequence[Table],
-    scanning: Sequence[reader.Scanner],
-    options: ReadOptions,
-    side_tables: Mapping[str, Any],
+    tables: Sequence[Table], scanning: Sequence[reader.Scanner], options: ReadOptions, side: Mapping[str, Any]
 ) -> SparseTensor:
     """Join tables on the keys and on every mode that they share.
 
@@ -151,55 +141,49 @@ def join(
     """
     labels: dict[str, pd.Index] = {}
     types: dict[str, pd.Index] = {}
-    frames, sums, ledgers, formats = [], [], [], {}
-    for number, (table, scanner) in enumerate(zip(tables, scanning, strict=True)):
-        own = scanner.options
-        origin = {"origin": side_tables["origin"]} if own.along and "origin" in side_tables else {}
+    formats: dict[str, str] = {}
+    cells, ledgers = [], []
+    for table, scanner in zip(tables, scanning, strict=True):
+        origin = {"origin": side["origin"]} if scanner.options.along and "origin" in side else {}
         rows, ledger, interpreter = reader.read_rows(table, scanner, origin)
         indices, values, own_labels = reader.as_entries(rows, interpreter.observation, ledger)
-        columns = {
-            spec: Coded(column, index).positions(labels.setdefault(spec, index))
+        own, types = interpreter.options, dict(interpreter.types) | types
+        keys = [
+            pd.Series(Coded(column, index).positions(labels.setdefault(spec, index)), name=spec)
             for spec, column, index in zip(own.modes, indices, own_labels, strict=True)
-        }
-        cells = pd.Series(values).groupby([pd.Series(column, name=spec) for spec, column in columns.items()])
-        sums.append(cells.agg(["size", "sum"]))
-        frames.append(sums[-1].index.to_frame(index=False).assign(**{f" {number}": np.arange(cells.ngroups)}))
+        ]
+        cells.append(pd.Series(values).groupby(keys).agg(["size", "sum"]))
         ledgers.append(ledger)
-        types, settled = dict(interpreter.types) | types, interpreter.options
-        formats |= {mode.column: form for mode in own.table_modes if (form := settled.format_of(mode.column))}
-        options = replace(options, decimal=options.decimal or settled.decimal, tables=settled.tables)
-
-    joined = reduce(_merged, frames)
+        formats |= {mode.column: form for mode in own.table_modes if (form := own.format_of(mode.column))}
+        options = replace(options, decimal=options.decimal or own.decimal, tables=own.tables)
     options = replace(options, date_format=options.date_format or formats or None)
-    observation = Observation.of(side_tables, replace(options, min_count=1), types)
-    every = [Coded(joined[spec].to_numpy(), labels[spec]) for spec in options.modes]
-    is_observed, values = ~observation.is_unobserved(every), np.ones(len(joined))
-    for number, (cells, ledger) in enumerate(zip(sums, ledgers, strict=True)):
-        fates, met = np.zeros(len(cells), np.int8), joined[f" {number}"].to_numpy()
+
+    # The column that is named by a table's number holds the position of its cell.
+    numbered = [own.index.to_frame(index=False).reset_index(names=[at]) for at, own in enumerate(cells)]
+    joined = reduce(_merged, numbered)
+    observation = read_observation(side, replace(options, min_count=1), types)
+    columns = [Coded(joined[spec].to_numpy(), labels[spec]) for spec in options.modes]
+    is_observed, values = ~observation.is_unobserved(columns), np.ones(len(joined))
+    for at, (sums, ledger) in enumerate(zip(cells, ledgers, strict=True)):
+        fates, met = np.zeros(len(sums), np.int8), joined[at].to_numpy()
         fates[met] = 1
         fates[met[is_observed]] = 2
         for fate, heading in enumerate(["no_match", "unobserved", "kept"]):
-            ledger.add(heading, *cells[fates == fate].sum())
-        if scanning[number].options.value:
-            values = cells["sum"].to_numpy()[met]
-        elif options.value:
+            ledger.add(heading, *sums[fates == fate].sum())
+        if scanning[at].options.value:
+            values = sums["sum"].to_numpy()[met]
+        elif options.value:  # The ledger adds up the value alone.
             ledger.sums.update(dict.fromkeys(ledger.sums, 0.0))
-    rows = reader.Rows([column.take(is_observed) for column in every], values[is_observed])
+    rows = reader.Rows([column.take(is_observed) for column in columns], values[is_observed])
     entries = reader.as_entries(rows, observation, Ledger())
     return reader.table_tensor(*entries, replace(observation, options=options), Ledger.total(ledgers))
 
 
 def _merged(left: pd.DataFrame, right: pd.DataFrame) -> pd.DataFrame:
     shared = [column for column in left.columns if column in right.columns]
-    sizes = left.value_counts(shared).mul(right.value_counts(shared), fill_value=0)
-    if not sizes.sum():
-        raise ValueError(
-            f"The joined tables have no {', '.join(shared)} in common. Check that they spell it alike."
-        )
-    check_limit(
-        int(sizes.sum()),
-        "rows",
-        f"The join on {', '.join(shared)}",
-        "Join on a finer key, or raise min_count.",
-    )
+    rows = int(left.value_counts(shared).mul(right.value_counts(shared), fill_value=0).sum())
+    keys = ", ".join(shared)
+    if not rows:
+        raise ValueError(f"The joined tables have no {keys} in common. Check that they spell it alike.")
+    check_limit(rows, "rows", f"The join on {keys}", "Join on a finer key, or raise min_count.")
     return left.merge(right, on=shared)

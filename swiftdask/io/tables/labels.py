@@ -18,6 +18,12 @@ from swiftdask.tensor.labels import as_text, listing, locate_exactly
 
 logger = logging.getLogger(__name__)
 
+# Text is only sorted or compared here, so the century of a year of two digits need not be right.
+_AS_STRPTIME = ReadOptions(first_year=1969)
+_ISO_OR_CLOCK = "ISO dates or times"
+
+TEXT = pd.Index([], dtype="str")
+
 _NUMBER = r"[+-]?([0-9]+([.,][0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]{1,2})?"
 _BAND = r"[0-9]{1,3} ?[-–] ?[0-9]{1,3}|[0-9]{1,3}\+|[<>]=? ?[0-9]{1,3}"
 _NAMED_CYCLES = {
@@ -37,15 +43,13 @@ class Coded:
     def of(cls, cells: pa.ChunkedArray, *, is_text: bool, is_value: bool = False) -> "Coded":
         """Code Arrow's cells, with labels of pandas' default types. Those of a text file are tidied."""
         if isinstance(cells.type, pa.BaseExtensionType):
-            codes, found = pd.factorize(cells.to_pandas())
-            return cls(
-                codes.astype(np.int32), found if found.dtype.name[:6] == "period" else found.astype("str")
-            )
-        coded = (
-            cells.dictionary_encode().combine_chunks()
-            if len(cells)
-            else pa.nulls(0, cells.type).dictionary_encode()
-        )
+            labels = pd.Index(cells.to_pandas())
+            return cls.distinct(labels if isinstance(labels, pd.PeriodIndex) else labels.astype("str"))
+        if len(cells) == 0:
+            return cls.of(
+                pa.chunked_array([pa.nulls(1, cells.type)]), is_text=is_text, is_value=is_value
+            ).take(slice(0))
+        coded = cells.dictionary_encode().combine_chunks()
         distinct = _tidied(coded.dictionary) if is_text else coded.dictionary
         if is_value:
             is_number = pa.types.is_decimal(distinct.type) or _series(distinct[:0]).dtype.kind in "biuf"
@@ -61,15 +65,24 @@ class Coded:
         return column.take(slice(None)) if pa.types.is_dictionary(cells.type) else column
 
     @classmethod
+    def distinct(cls, cells: pd.Index) -> "Coded":
+        """Code pandas' cells. NaN is empty."""
+        codes, labels = pd.factorize(cells)
+        return cls(codes.astype(np.int32), labels)
+
+    @classmethod
+    def each(cls, labels: pd.Index) -> "Coded":
+        """Return a column that has each of some distinct labels once."""
+        return cls(np.arange(len(labels), dtype=np.int32), labels)
+
+    @classmethod
     def joined(cls, parts: Sequence["Coded"]) -> "Coded":
         """Put columns end to end. Their labels have one type."""
         parts = [part for part in parts if len(part.codes)] or parts[:1]
         if len(parts) == 1:
             return parts[0]
-        starts = np.cumsum([0, *(len(part.labels) for part in parts)])
-        codes = [
-            part.by_row(np.arange(*starts[at : at + 2], dtype=np.int32), -1) for at, part in enumerate(parts)
-        ]
+        starts = np.cumsum([0, *(len(part.labels) for part in parts)]).tolist()
+        codes = [np.where(part.codes < 0, -1, part.codes + starts[at]) for at, part in enumerate(parts)]
         labels = parts[0].labels.append([part.labels for part in parts[1:] if len(part.labels)])
         return cls(np.concatenate(codes), labels).relabelled(labels)
 
@@ -81,8 +94,12 @@ class Coded:
 
     def relabelled(self, labels: pd.Index) -> "Coded":
         """Replace the labels. Those that become equal merge, and those that become NaN are empty."""
-        merged, distinct = pd.factorize(labels)
-        return Coded(self.by_row(merged.astype(np.int32), -1), distinct)
+        merged = Coded.distinct(labels)
+        return Coded(self.by_row(merged.codes, -1), merged.labels)
+
+    def cell(self, row: int) -> Any:
+        """Return one row's label, or ``""``."""
+        return self.labels[self.codes[row]] if self.codes[row] >= 0 else ""
 
     def take(self, rows: Any) -> "Coded":
         """Select rows, and keep only their labels."""
@@ -108,7 +125,7 @@ class Coded:
 
 def added_counts(counts: Sequence[pd.Series]) -> pd.Series:
     """Add up the counts of labels in several parts of a table."""
-    whole = Coded.joined([Coded(np.arange(len(part), dtype=np.int32), part.index) for part in counts])
+    whole = Coded.joined([Coded.each(part.index) for part in counts])
     return whole.counts(np.concatenate(counts))
 
 
@@ -135,7 +152,7 @@ def _tidied(cells: pa.Array) -> pa.Array:
 
 
 def _plain(cells: pa.Array) -> pd.Index:
-    labels = pd.Index(_series(cells))
+    labels: pd.Index = pd.Index(_series(cells))
     kind = labels.dtype.kind
     if kind in "iu":
         return labels.astype(np.int64 if labels.to_numpy().max(initial=0) < 2**63 else np.uint64)
@@ -163,7 +180,8 @@ def _refuse_inexact(labels: pd.Index) -> None:
 
 def telling_labels(labels: pd.Index) -> pd.Index:
     """Return a few of the labels, from which `common_type` learns as much as from all of them."""
-    return labels[[labels.argmin()]] if labels.dtype.kind == "i" and len(labels) else labels[:1]
+    # A slice would keep all the labels in memory.
+    return labels.take([labels.argmin() if labels.dtype.kind == "i" else 0] if len(labels) else [])
 
 
 def common_type(parts: Sequence[pd.Index]) -> pd.Index:
@@ -174,24 +192,24 @@ def common_type(parts: Sequence[pd.Index]) -> pd.Index:
     if len(types) == 1:
         return parts[0][:0]
     if kinds == {"i", "u"} and all(part[0] >= 0 for part in parts):
-        return pd.Index([], np.uint64)
+        return pd.Index(np.empty(0, np.uint64))
     if (kinds <= set("iuf") and "f" in kinds) or kinds in ({"M"}, {"m"}):
         if all(isinstance(dtype, np.dtype) for dtype in types):
-            return pd.Index([], np.result_type(*types))
+            return pd.Index(np.empty(0, np.result_type(*types)))
     elif types and all(isinstance(dtype, pd.CategoricalDtype) for dtype in types):
         levels = max((dtype.categories for dtype in types), key=len)
         if all(levels[levels.isin(dtype.categories)].equals(dtype.categories) for dtype in types):
             return pd.CategoricalIndex([], levels, ordered=True)
-    return pd.Index([], dtype="str")
+    return TEXT
 
 
 def refuse_respelling(texts: pd.Index, typed: pd.Index) -> None:
     """Refuse text that spells another table's floats or dates in its own way: each would be two labels."""
     is_dated = typed.dtype.kind == "M"
-    values = dates.to_dates(texts, None, ReadOptions(first_year=1969)) if is_dated else sort_keys(texts, "")
-    if (
-        differs := pd.notna(values) & (_as_text(pd.Index(values)) != texts) & texts.str.contains(r"\D")
-    ).any():
+    values = dates.to_dates(texts, None, _AS_STRPTIME) if is_dated else sort_keys(texts, "")
+    # Digits alone are a code, as 007 is.
+    differs = pd.notna(values) & (_as_text(pd.Index(values)) != texts) & texts.str.contains(r"\D")
+    if differs.any():
         raise ValueError(
             f"One table has the text {listing(texts[differs][:1])}, where another has numbers or dates such "
             f"as {listing(typed)}. Save them in one format, or bin the dates."
@@ -223,13 +241,15 @@ def spelling(labels: pd.Index, date_format: str | None) -> str:
     for kind, places in _NAMED_CYCLES.items():
         if len(labels) <= len(places) and all(text.lower() in places for text in labels):
             return kind
-    if date_format and dates.to_dates(labels, date_format, ReadOptions(first_year=1969)).notna().any():
+    if date_format and dates.to_dates(labels, date_format, _AS_STRPTIME).notna().any():
         return date_format
     readings = dates.day_formats(days := dates.telling_days(labels).sort_values())
     if len({tuple(reading.argsort()) for reading in readings.values()}) > 1:
         advice = "If that is wrong, give date_format (--date-format)."
         logger.warning("Dates such as %r are sorted as day, then month. %s", days[0], advice)
-    return next(iter(readings), "times" if labels.str.fullmatch(f"{dates.ISO}|{dates.CLOCK}").any() else "")
+    return next(
+        iter(readings), _ISO_OR_CLOCK if labels.str.fullmatch(f"{dates.ISO}|{dates.CLOCK}").any() else ""
+    )
 
 
 def sort_keys(labels: pd.Index, spelt: str) -> Floats:
@@ -244,9 +264,8 @@ def sort_keys(labels: pd.Index, spelt: str) -> Floats:
     if spelt in _NAMED_CYCLES:
         return labels.str.lower().map(_NAMED_CYCLES[spelt]).to_numpy(np.float64)
     if spelt:
-        times = dates.to_dates(
-            labels, spelt.replace("times", "") or None, ReadOptions(first_year=1969), or_times=True
-        )
+        form = None if spelt == _ISO_OR_CLOCK else spelt
+        times = dates.to_dates(labels, form, _AS_STRPTIME, or_times=True)
         return np.where(times.isna(), np.nan, times.asi8)
     numbers, is_number = np.full(len(labels), np.nan), labels.str.fullmatch(_NUMBER)
     numbers[is_number] = pa.array(labels[is_number].str.replace(",", ".").array).cast(pa.float64())
@@ -262,15 +281,15 @@ def natural_order(labels: pd.Index, spelt: str) -> pd.Index:
     ['007', '9', '10', '250.0', '250.00', 'NA']
     """
     labels = labels.sort_values()
-    return (
-        labels.take(np.argsort(sort_keys(labels, spelt), kind="stable")) if labels.dtype == "str" else labels
-    )
+    if labels.dtype != "str":
+        return labels
+    return labels.take(np.argsort(sort_keys(labels, spelt), kind="stable"))
 
 
 def alike(labels: pd.Index) -> pd.Index:
-    """Return the first labels, if any, that differ only in case or as ``101`` and ``101.0`` do."""
+    """Return the first labels, if any, that differ only in case, in width, or as ``101`` and ``101.0`` do."""
     if labels.dtype != "str":
-        return labels[:0]
-    folded = labels.str.lower().str.replace(r"^(\d+)\.0$", r"\1", regex=True)
-    repeats = np.flatnonzero(np.bincount(codes := pd.factorize(folded)[0]) > 1)
-    return labels[np.isin(codes, repeats[:1])]
+        return labels.take([])
+    folded = labels.str.strip().str.lower().str.replace(r"^(\d+)\.0$|\.$", r"\1", regex=True)
+    codes = pd.factorize(folded if folded.str.isascii().all() else folded.str.normalize("NFKC"))[0]
+    return labels.take(np.flatnonzero(np.isin(codes, np.flatnonzero(np.bincount(codes) > 1)[:1])))

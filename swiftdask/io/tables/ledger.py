@@ -30,6 +30,8 @@ _REASONS = {
     "unobserved": "as events in unobserved cells",
     "rare_labels": "for a rare label",
 }
+# These numbers of rows are attributes of their own too.
+_COUNTS = {"rows": "read", "empty_keys": "empty_keys", "empty_values": "empty_values"}
 _ASKED_FOR = ("totals", "outside_window", "rare_labels")
 
 _TOTAL = r"(grand |sub[ -]?)?totals?:?"
@@ -60,8 +62,9 @@ class Ledger:
         for heading, line in (lines | lines.get("left_out", {})).items():
             if heading != "left_out":
                 ledger.add(heading, line["rows"], line["sum"])
-        for heading in ("rows", "empty_keys", "empty_values") if "rows" in attrs and not lines else ():
-            ledger.add(heading.replace("rows", "read"), attrs[heading], math.nan)
+        for name, heading in _COUNTS.items():
+            if name in attrs and not lines:
+                ledger.add(heading, attrs[name], math.nan)
         return ledger
 
     def add(self, heading: Any, rows: int, total: float) -> None:
@@ -85,12 +88,10 @@ class Ledger:
         read, reasons = self.rows["read"], [reason for reason in _REASONS if self.rows[reason]]
         if math.isinf(total := self.sums.get("read", 0)):
             raise ValueError("The sum of the values is infinite in float64. Divide them by a constant.")
-        headings = ["kept", *reasons]
-        if (
-            sum(self.rows[heading] for heading in headings) != read
-            or not math.isclose(sum(self.sums.get(heading, 0) for heading in headings), total)
-            or ("rare_labels" in reasons and max(options.least_rows().values(), default=1) <= 1)
-        ):
+        rows = sum(self.rows[heading] for heading in ["kept", *reasons])
+        summed = sum(self.sums.get(heading, 0) for heading in ["kept", *reasons])
+        is_unasked = "rare_labels" in reasons and max(options.least_rows().values(), default=1) <= 1
+        if rows != read or not math.isclose(summed, total) or is_unasked:
             raise RuntimeError(f"The rows that were read do not add up. Please report this. {self}")
         for reason in ("no_match", "no_origin", "unobserved"):
             if reason in reasons and not self.rows["kept"]:
@@ -99,11 +100,9 @@ class Ledger:
                     "have no labels or periods in common. Check that they spell them alike."
                 )
         keys = " or ".join(dict.fromkeys(mode.column for mode in options.table_modes))
+        empty = {"empty_keys": keys, "empty_values": options.value or "cell"}
         for reason in reasons:
-            why = {
-                "empty_keys": f"for an empty {keys}",
-                "empty_values": f"for an empty {options.value or 'cell'}",
-            }.get(reason, _REASONS[reason])
+            why = f"for an empty {empty[reason]}" if reason in empty else _REASONS[reason]
             level = logging.INFO if reason in _ASKED_FOR else logging.WARNING
             logger.log(level, "Left out %s of %s rows %s.", f"{self.rows[reason]:,}", f"{read:,}", why)
 
@@ -114,9 +113,7 @@ class Ledger:
             return {"rows": self.rows[heading], "sum": self.sums.get(heading, 0.0)}
 
         left_out = {reason: line(reason) for reason in _REASONS if self.rows[reason]}
-        counts = {
-            name: self.rows[name.replace("rows", "read")] for name in ("rows", "empty_keys", "empty_values")
-        }
+        counts = {name: self.rows[heading] for name, heading in _COUNTS.items()}
         return {"ledger": {"read": line("read"), "kept": line("kept"), "left_out": left_out}, **counts}
 
 
@@ -153,11 +150,9 @@ def marked_sums(batch: Batch, columns: Sequence[Coded], values: Floats, is_kept:
         if column.labels.dtype == "str" and (is_mark := column.labels.str.fullmatch(_EVERY_LABEL)).any():
             marks[number] = column.relabelled(column.labels.where(is_mark))
     is_marked = is_kept & np.any([mark.codes >= 0 for mark in marks.values()], axis=0)
-    is_plain = is_kept & ~is_marked
-    plain = (
-        np.bincount(sources[is_plain], weights, len(batch.places)) for weights in (None, values[is_plain])
-    )
-    for (name, _), rows, total in zip(batch.places, *plain, strict=True):
+    is_plain, count = is_kept & ~is_marked, len(batch.places)
+    sizes, totals = np.bincount(sources, is_plain, count), np.bincount(sources, values * is_plain, count)
+    for (name, _), rows, total in zip(batch.places, sizes, totals, strict=True):
         sums.add((name, ()), rows, total)
     if is_marked.any():
         keys = [sources[is_marked], *(mark.codes[is_marked] for mark in marks.values())]
@@ -174,28 +169,29 @@ def refuse_totals(by_source: Ledger, options: ReadOptions) -> None:
     for (_, words), rows in by_source.rows.items():
         whole.add((None, words), rows, by_source.sums[_, words])
     for sums in (by_source, whole):
-        for (name, words), rows in sums.rows.items():
-            plain_rows, plain = sums.rows[name, ()], sums.sums.get((name, ()), 0)
-            if not words or plain_rows < 2:
-                continue
-            total, is_everywhere = sums.sums[name, words], len(words) == len(options.modes)
-            is_summed = bool(options.value or options.wide) and options.aggregate == "sum"
-            if called := [word for _, word in words if re.fullmatch(_TOTAL, word, re.IGNORECASE)]:
-                # Rounding, and rows that were left out, make the sums differ. Some groups may have no total.
-                adds_up = math.isclose(total, plain, rel_tol=0.01)
-                adds_up |= name is None and rows > 1 and total >= plain / 2
-                is_total = is_everywhere or called[0][0] in "gGsS" or (is_summed and adds_up)
-            else:
-                adds_up = math.isclose(total, plain, rel_tol=1e-6) and (rows > 1 or words[0][0] == 0)
-                is_total = (
-                    is_summed
-                    and rows < plain_rows
-                    and (adds_up or (is_everywhere and rows == 1 and total > plain))
-                )
-            if is_total:
+        for name, words in sums.rows:
+            if words and sums.rows[name, ()] > 1 and _are_totals(sums, name, words, options):
                 labels = sorted({word for _, word in words})
                 raise ValueError(
                     f"{name or 'The table'} has rows labelled {labels[0]!r}, which seem to be totals of "
                     f"other rows and would count twice. Leave them out with totals={labels} (--totals), "
                     "or give totals=False (--no-totals) if they are data."
                 )
+
+
+def _are_totals(
+    sums: Ledger, name: str | None, words: Sequence[tuple[int, str]], options: ReadOptions
+) -> bool:
+    """Judge the rows that have certain words in certain modes, in one source or, for None, in all."""
+    rows, total, plain = sums.rows[name, words], sums.sums[name, words], sums.sums[name, ()]
+    is_summed = bool(options.value or options.wide) and options.aggregate == "sum"
+    is_everywhere = len(words) == len(options.modes)
+    if called := [word.lower() for _, word in words if re.fullmatch(_TOTAL, word, re.IGNORECASE)]:
+        # Rounding, and rows that were left out, make the sums differ. Some groups may have no total.
+        adds_up = math.isclose(total, plain, rel_tol=0.01) or (
+            name is None and rows > 1 and total >= plain / 2
+        )
+        return is_everywhere or not called[0].startswith("total") or (is_summed and adds_up)
+    adds_up = math.isclose(total, plain, rel_tol=1e-6) and (rows > 1 or words[0][0] == 0)
+    is_grand = is_everywhere and rows == 1 and total > plain
+    return is_summed and rows < sums.rows[name, ()] and (adds_up or is_grand)

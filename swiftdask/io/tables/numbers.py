@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from swiftdask.native.arrays import Array, Floats
 
-GAPS = ("", ".", "NA", "N/A", "#N/A", "NaN", "nan", "NULL", "null", "\\N")
+GAPS = ("", ".", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "\\N")
 """What SAS, R, spreadsheets and databases write where they have no value."""
 
 _SPACES = " \u00a0\u202f'’"
@@ -23,7 +23,7 @@ def telling_numbers(texts: pd.Index) -> pd.Index:
     point, comma = (~np.isnan(_parse(texts, mark, only_check=True)) for mark in ".,")
     has_comma = texts.str.contains("[,，]")
     kinds = [point & ~comma, comma & ~point, point & comma & has_comma, point & comma & ~has_comma]
-    return texts[[kind.argmax() for kind in kinds if kind.any()]]
+    return texts[[int(kind.argmax()) for kind in kinds if kind.any()]]
 
 
 def settle_decimal(texts: pd.Index, name: str, *, has_semicolons: bool) -> str | None:

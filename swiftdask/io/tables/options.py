@@ -167,6 +167,11 @@ class ReadOptions:
         return [column for column in named if column is not None and column != self.wide]
 
     @property
+    def parses_values(self) -> bool:
+        """Whether the table has values that matter. A wide table's do even if its cells are counted."""
+        return bool(self.wide or (self.value is not None and self.aggregate != "count"))
+
+    @property
     def time_mode(self) -> Mode:
         """The mode along which spans, origins and windows lie."""
         modes = self.table_modes

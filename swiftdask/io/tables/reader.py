@@ -25,6 +25,7 @@ from swiftdask.io.tables.ledger import Ledger, marked_sums, refuse_totals
 from swiftdask.io.tables.numbers import parse_numbers, refuse_numbers, settle_decimal, telling_numbers
 from swiftdask.io.tables.observation import Observation
 from swiftdask.io.tables.options import Mode, ReadOptions, check_limit
+from swiftdask.io.tables.side_tables import read_observation
 from swiftdask.io.tables.sources import BATCH_ROWS, VALUES, Batch, Table, split_cells
 from swiftdask.native.arrays import Array, Floats, Indices
 from swiftdask.tensor.labels import listing
@@ -71,7 +72,6 @@ class Rows:
 class Scanned(NamedTuple):
     """A batch that waits, with its telling cells by their role and column."""
 
-    name: str
     batch: Staged
     rows: int
     telling: dict[tuple[str, str], pd.Index]
@@ -95,10 +95,8 @@ class Scanner:
                 batch = look_up(batch)
             for column, separator in self.options.split.items():
                 batch = split_cells(batch, column, separator) if column in batch.columns else batch
-            own, telling = f"{name}-{number}", dict(self._telling(batch))
-            yield Scanned(
-                own, self.stage(f"scanned/{own}", batch), len(batch.positions), telling, has_semicolons
-            )
+            staged = self.stage(f"scanned/{name}-{number}", batch)
+            yield Scanned(staged, len(batch.positions), dict(self._telling(batch)), has_semicolons)
 
     def _telling(self, batch: Batch) -> Iterable[tuple[tuple[str, str], pd.Index]]:
         for mode in self.options.table_modes:
@@ -107,7 +105,7 @@ class Scanner:
                 yield ("labels", mode.column), labelling.telling_labels(labels)
             elif not self.options.format_of(mode.column):
                 yield ("dates", mode.column), dates.telling_days(dates.date_texts(labels))[:100_000]
-        if VALUES in batch.columns and batch.columns[VALUES].labels.dtype == "str":
+        if self.options.parses_values and batch.columns[VALUES].labels.dtype == "str":
             yield ("values", VALUES), telling_numbers(batch.columns[VALUES].labels)
 
 
@@ -140,10 +138,8 @@ class Interpreter:
 
         written = [batch.columns[mode.column] for mode in modes]
         leave_out("no_match", [batch.unmatched])
-        if options.totals:
-            leave_out(
-                "totals", [column.by_row(column.labels.isin(options.totals), False) for column in written]
-            )
+        if totals := options.totals:
+            leave_out("totals", [column.by_row(column.labels.isin(totals), False) for column in written])
         leave_out("empty_keys", [column.codes < 0 for column in written])
         leave_out("empty_values", [is_gap & options.skip_empty_values])
         refuse_numbers(is_wrong & is_kept, lambda row: self._value_cell(batch, row), options.decimal)
@@ -162,24 +158,19 @@ class Interpreter:
 
     def _values(self, batch: Batch) -> tuple[Floats, Array, Array]:
         """Return each row's value, or 0, and whether it is a gap, and whether it is no use."""
-        if VALUES not in batch.columns or (self.options.aggregate == "count" and not self.options.wide):
-            return np.ones(len(batch.positions)), *np.zeros((2, len(batch.positions)), bool)
+        if not self.options.parses_values:
+            none = np.zeros(len(batch.positions), bool)
+            return np.ones(len(none)), none, none
         column = batch.columns[VALUES]
         numbers, is_gap = parse_numbers(column.labels, self.options.decimal)
         is_wrong = ~(np.isfinite(numbers) & (numbers >= 0))
         values = column.by_row(np.where(is_wrong, 0, numbers), 0)
-        return (
-            np.sign(values) if self.options.aggregate == "count" else values,
-            column.by_row(is_gap, True),
-            column.by_row(is_wrong, True),
-        )
+        values = np.sign(values) if self.options.aggregate == "count" else values
+        return values, column.by_row(is_gap, True), column.by_row(is_wrong, True)
 
     def _value_cell(self, batch: Batch, row: int) -> tuple[str, object]:
-        column, names = batch.columns[VALUES], batch.columns.get(str(self.options.wide))
-        name = names.labels[names.codes[row]] if names else self.options.value
-        return f"{batch.row_name(row)}: {name}", column.labels[column.codes[row]] if column.codes[
-            row
-        ] >= 0 else ""
+        name = batch.columns[self.options.wide].cell(row) if self.options.wide else self.options.value
+        return f"{batch.row_name(row)}: {name}", batch.columns[VALUES].cell(row)
 
     def _labels(self, batch: Batch, mode: Mode, is_kept: Array) -> Coded:
         column = batch.columns[mode.column]
@@ -188,17 +179,17 @@ class Interpreter:
                 labelling.refuse_respelling(column.labels, self.examples[mode.column])
             return cast(column, self.types[mode.column])
         form = self.options.format_of(mode.column)
-        times = column.relabelled(
-            dates.to_dates(column.labels, form, self.options, or_times=mode.date_bin == "hour")
-        )
-        if (is_wrong := (times.codes < 0) & is_kept).any():
-            text = str(column.labels[column.codes[row := int(is_wrong.argmax())]])[:60]
+        times = dates.to_dates(column.labels, form, self.options, or_times=mode.date_bin == "hour")
+        if not times.hasnans:
+            return replace(column, labels=times)
+        if (is_wrong := column.by_row(times.isna(), False) & is_kept).any():
+            text = str(column.cell(row := int(is_wrong.argmax())))[:60]
             raise ValueError(
                 f"{batch.row_name(row)}: {mode.column} is {text!r}, which is not a date in the column's "
                 f"format{f', {form}' if form else ''}. Correct it, or give date_format (--date-format): such "
                 "as '%d/%m/%Y', 'unix', 'unix-ms' or 'excel'. If the row is a total, give totals (--totals)."
             )
-        return times
+        return column.relabelled(times)
 
 
 def settle(scanned: Sequence[Scanned], options: ReadOptions, side_tables: Mapping[str, Any]) -> Interpreter:
@@ -207,7 +198,8 @@ def settle(scanned: Sequence[Scanned], options: ReadOptions, side_tables: Mappin
     for part in scanned:
         for key, cells in part.telling.items():
             telling[key].append(cells)
-    decimal, formats, types, examples = options.decimal, {}, {}, {}
+    formats: dict[str, Any] = {}
+    decimal, types, examples = options.decimal, {}, {}
     for (role, column), parts in telling.items():
         if role == "labels":
             types[column] = labelling.common_type(parts)
@@ -216,14 +208,14 @@ def settle(scanned: Sequence[Scanned], options: ReadOptions, side_tables: Mappin
                 examples[column] = typed[0]
         elif role == "dates":
             formats[column] = dates.settle_format(parts[0].append(parts[1:]).unique(), f"The column {column}")
-        elif decimal is None and options.aggregate != "count":
+        elif decimal is None:
             semicolons = any(part.has_semicolons for part in scanned)
             name = f"The column {options.value}" if options.value else "The table"
             decimal = settle_decimal(parts[0].append(parts[1:]), name, has_semicolons=semicolons)
     formats = {column: form for column, form in formats.items() if form}
     given: Any = options.date_format
     options = replace(options, decimal=decimal, date_format=(given or {}) | formats if formats else given)
-    return Interpreter(options, types, examples, Observation.of(side_tables, options, types))
+    return Interpreter(options, types, examples, read_observation(side_tables, options, types))
 
 
 @dataclass(frozen=True)
@@ -261,7 +253,7 @@ def warn_of_spellings(name: str, labels: pd.Index) -> None:
     if len(pair := labelling.alike(labels)):
         advice = "They are kept apart. If they are one label, spell them alike."
         logger.warning(
-            "%s has labels that differ only in case or by .0, such as %s. %s", name, listing(pair), advice
+            "%s has labels that differ only in case or in form, such as %s. %s", name, listing(pair), advice
         )
 
 
@@ -307,10 +299,11 @@ def as_entries(
 def table_attrs(observation: Observation, ledger: Ledger) -> dict[str, Any]:
     """Check the ledger, and return the attributes of a table's tensor."""
     ledger.check(options := observation.options)
-    has_origin = observation.origins is not None
-    # A window of dates is that of these data alone.
-    read = options.for_new_data() | ({} if has_origin else {"window": []})
-    tables = ["origin"] * has_origin + {None: [], 0: ["observed"], 1: ["missing"]}[observation.fill]
+    read, tables = options.for_new_data(), ["origin"]
+    if observation.origins is None:  # The window is then that of these data alone.
+        read["window"], tables = [], []
+    if observation.fill is not None:
+        tables.append("missing" if observation.fill else "observed")
     return {"read": read, "side_tables": tables, **ledger.as_attrs()}
 
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain, groupby
 from typing import Any, Self, TypeVar
 from urllib.parse import unquote
@@ -16,8 +17,8 @@ import pyarrow.parquet
 
 from swiftdask.io.tables.columns import Chunk, Selection, matches
 from swiftdask.io.tables.delimited import Layout
-from swiftdask.io.tables.files import BLOCK_BYTES, File, find_files
-from swiftdask.io.tables.labels import Coded, cast, common_type, telling_labels
+from swiftdask.io.tables.files import File, find_files
+from swiftdask.io.tables.labels import TEXT, Coded, cast, common_type, telling_labels
 from swiftdask.io.tables.options import ReadOptions, check_limit
 from swiftdask.io.tables.workbook import WORKBOOK_SUFFIXES, read_sheet
 from swiftdask.native.arrays import Array
@@ -25,6 +26,7 @@ from swiftdask.tensor.exposure import expand_ranges
 
 Item = TypeVar("Item")
 
+_TEXTS = (pa.string(), pa.large_string())
 BATCH_ROWS = 2**21
 VALUES = ""
 """The name of a batch's column of values. The same column may label a mode too, under its own name."""
@@ -55,7 +57,7 @@ class Batch:
 
     def sources(self) -> Array:
         """Return the position of each row's source in `places`."""
-        return np.repeat(np.arange(len(self.places)), [len(rows) for _, rows in self.places])[self.positions]
+        return np.searchsorted(np.cumsum([len(rows) for _, rows in self.places]), self.positions, "right")
 
     def row_name(self, row: int) -> str:
         """Return what a message calls a row."""
@@ -76,26 +78,31 @@ class Table:
     def of(cls, source: Any) -> Self:
         """Find the files of a path, a URL or a glob, or of a list that may hold data frames too."""
         items = source if isinstance(source, list | tuple) else [source]
-        frames = [item.collect() if hasattr(item, "collect") else item for item in items if is_frame(item)]
+        frames = [
+            item.collect() if hasattr(type(item), "collect") else item for item in items if is_frame(item)
+        ]
         return cls(find_files([item for item in items if not is_frame(item)]), frames)
 
     def header(self, options: ReadOptions) -> list[str]:
         """Return the names of the first file's or frame's columns."""
-        frames = [frame.iloc[:0] if isinstance(frame, pd.DataFrame) else frame for frame in self.frames]
-        first = next(Table(self.files, frames).chunks(Selection(rest=True), options))
-        return list(first.cells.column_names)
+        empty = Table(self.files, [frame[:0] for frame in self.frames])
+        return list(next(empty.chunks(Selection(rest=True), options, 2**14)).cells.column_names)
 
     def chunks(self, selection: Selection, options: ReadOptions, rows: int = BATCH_ROWS) -> Iterator[Chunk]:
         """Yield the selected columns of every source, in at least one chunk for each."""
         layout = None
+        pa.array(pd.PeriodIndex([], freq="D"))  # This teaches Arrow pandas' periods and intervals.
         for file in self.files:
             if file.is_parquet():
                 yield from _parquet_chunks(file, selection, rows)
             elif file.suffix in WORKBOOK_SUFFIXES:
                 yield read_sheet(file, selection, options)
             else:
-                layout, blocks = _text_blocks(file, layout, selection, options)
-                yield from layout.chunks(blocks, file.url)
+                blocks = file.text(options.encoding)
+                head = next(blocks, "")
+                if layout is None or not layout.fits(head):
+                    layout = Layout.of(head, file.url, selection, options)
+                yield from layout.chunks(chain([head[len(layout.preamble) :]], blocks), file.url)
         for frame in self.frames:
             yield from _frame_chunks(frame, selection, rows)
 
@@ -139,8 +146,8 @@ def in_groups(items: Iterable[Item], size: Callable[[Item], int], least: int) ->
 
 def split_cells(batch: Batch, name: str, separator: str) -> Batch:
     """Repeat each row for every code in one of its cells."""
-    column = cast(batch.columns[name], pd.Index([], dtype="str"))
-    lists = pc.split_pattern(pa.concat_arrays([_array(column.labels), _array(pd.Index([""]))]), separator)
+    column = cast(batch.columns[name], TEXT)
+    lists = pc.split_pattern(pa.array([*column.labels, ""]), separator)
     owners, codes = lists.value_parent_indices().to_numpy(), pc.utf8_trim_whitespace(lists.flatten())
     # A cell with no code keeps one empty one, so that its row is counted.
     is_kept = np.array(pc.not_equal(codes, ""))
@@ -150,10 +157,6 @@ def split_cells(batch: Batch, name: str, separator: str) -> Batch:
     batch = batch.take(rows)
     coded = Coded.of(pa.chunked_array([codes.filter(is_kept)]), is_text=False).take(found)
     return replace(batch, columns=batch.columns | {name: coded})
-
-
-def _array(texts: pd.Index) -> pa.Array:
-    return pa.chunked_array(pa.array(texts.array, pa.large_string())).combine_chunks()
 
 
 def _kind(chunk: Chunk) -> tuple[Any, ...]:
@@ -183,108 +186,90 @@ def _batch(chunks: Sequence[Chunk], selection: Selection, options: ReadOptions) 
     batch = Batch(columns, places, pd.RangeIndex(len(cells)), headers, np.zeros(len(cells), bool))
     if not selection.rest:
         return batch
-    rest = cells.select([at for at, name in enumerate(cells.column_names) if name and at >= len(columns)])
-    is_numeric = not any(str(kind).endswith(("string", "string_view")) for kind in rest.schema.types)
+    rest = [at for at, name in enumerate(cells.column_names) if name and at >= len(columns)]
+    return _melted(batch, cells.select(rest), str(options.wide), is_text=is_text)
+
+
+def _melted(batch: Batch, cells: pa.Table, mode: str, *, is_text: bool) -> Batch:
+    """Repeat a wide table's rows for each of its columns of values."""
+    common = "string" if any("string" in str(kind) for kind in cells.schema.types) else "double"
     try:
-        values = [
-            part.cast("double" if is_numeric else "string") for each in rest.columns for part in each.chunks
-        ]
+        values = pa.chunked_array([part.cast(common) for column in cells for part in column.chunks], common)
     except pa.ArrowException as error:
         raise ValueError(f"Every column of a wide table must be a mode or hold numbers. {error}") from None
-    batch = batch.take(np.tile(np.arange(len(cells)), rest.num_columns))
-    names = Coded.of(pa.chunked_array([rest.column_names], "string"), is_text=is_text)
-    melted = {
-        str(options.wide): names.take(np.repeat(np.arange(rest.num_columns), len(cells))),
-        VALUES: Coded.of(pa.chunked_array(values or [[]]), is_text=is_text, is_value=True),
-    }
+    columns, rows = np.indices(cells.shape[::-1]).reshape(2, -1)
+    batch, names = batch.take(rows), pa.chunked_array([cells.column_names], "string")
+    melted = {mode: Coded.of(names, is_text=is_text).take(columns)}
+    melted[VALUES] = Coded.of(values, is_text=is_text, is_value=True)
     return replace(batch, columns=batch.columns | melted)
 
 
-def _text_blocks(
-    file: File, earlier: Layout | None, selection: Selection, options: ReadOptions
-) -> tuple[Layout, Iterator[str]]:
-    """Return a file's layout, and its text below the header. Small files that begin alike share one."""
-    if earlier and file.entry.size < BLOCK_BYTES // 16:
-        with suppress(ValueError):
-            blocks = file.text(options.encoding or "utf-8")
-            head, more = next(blocks, ""), next(blocks, None)
-            if more is None and head.startswith(earlier.preamble) and '\\"' not in head:
-                return earlier, iter([head[len(earlier.preamble) :]])
-    blocks = file.text(options.encoding)
-    head = next(blocks, "")
-    layout = Layout.of(head, file.url, selection, options)
-    return layout, chain([head[len(layout.preamble) :]], blocks)
-
-
 def _parquet_chunks(file: File, selection: Selection, rows: int) -> Iterator[Chunk]:
-    pa.array(pd.array([], "period[D]"))  # This teaches Arrow pandas' periods and intervals.
     with file.open(as_stored=True) as stream:
-        opened = pyarrow.parquet.ParquetFile(stream, pre_buffer=False, coerce_int96_timestamp_unit="us")
+        parse = partial(
+            pyarrow.parquet.ParquetFile, stream, pre_buffer=False, coerce_int96_timestamp_unit="us"
+        )
+        opened = parse()
         schema, count = opened.schema_arrow, opened.metadata.num_rows
-        stored, made = schema.names, {}
-        # Hive writes columns into the path. Those above the source count only if they are asked for.
-        for found in re.finditer(r"([^/=]+)=([^/]*)/", file.url):
-            if found.start() > len(file.root) or matches([*selection.columns.values()], found[1]):
-                made[found[1]] = None if found[2] == "__HIVE_DEFAULT_PARTITION__" else unquote(found[2])
-        if selection.rest or not {*selection.columns.values()} <= {*stored, *made}:
-            for index in (schema.pandas_metadata or {}).get("index_columns", ()):
-                if isinstance(index, dict) and index["name"] is not None:
-                    made[str(index["name"])] = range(index["start"], index["stop"], index["step"])
-        header = [*stored, *(name for name in made if name not in stored)]
+        implied = _implied_columns(file, schema, selection)
+        header = [*schema.names, *implied]
         selected = selection.within([re.sub(r"^__index_level_\d+__$", "", name) for name in header], file.url)
-        wanted, start = [header[at] for at in selected if at < len(stored)], 0
+        stored, start = [header[at] for at in selected if header[at] not in implied], 0
         step = max(rows // (len(header) if selection.rest else 1), 1)
-        if count > step // 16:
-            coded = [name for name in wanted if str(schema.field(name).type).endswith("string")]
-            opened = pyarrow.parquet.ParquetFile(
-                stream, read_dictionary=coded, pre_buffer=False, coerce_int96_timestamp_unit="us"
-            )
-        for part in (
-            opened.iter_batches(step, columns=wanted, use_threads=False) if count else [schema.empty_table()]
-        ):
+        if count > step // 16:  # Only a large file repays a second opening, which keeps its text coded.
+            opened = parse(read_dictionary=[name for name in stored if schema.field(name).type in _TEXTS])
+        batches = opened.iter_batches(step, columns=stored, use_threads=False)
+        for part in batches if count else [schema.empty_table()]:
+            held = range(start, start + part.num_rows)
             cells = [
-                part[header[at]] if at < len(stored) else _made(made[header[at]], start, part.num_rows)
-                for at in selected
+                implied[header[at]](held) if header[at] in implied else part[header[at]] for at in selected
             ]
-            table = pa.Table.from_arrays(cells, list(selected.values()))
-            yield Chunk(file.url, range(start + 1, start + 1 + len(table)), table)
-            start += len(table)
+            yield Chunk(file.url, range(start + 1, held.stop + 1), pa.table(cells, [*selected.values()]))
+            start = held.stop
 
 
-def _made(content: range | str | None, start: int, count: int) -> pa.Array:
-    if isinstance(content, range):
-        return pa.array(content.start + content.step * np.arange(start, start + count))
-    return pa.repeat(pa.scalar(content, pa.string()), count)
+def _implied_columns(
+    file: File, schema: pa.Schema, selection: Selection
+) -> dict[str, Callable[[range], Any]]:
+    """Return the columns that Hive writes into the path, and pandas into its metadata, for any rows."""
+    implied: dict[str, Any] = {}
+    wanted = list(selection.columns.values())
+    for found in re.finditer(r"([^/=]+)=([^/]*)/", file.url):
+        # A folder above the source is a column only on request.
+        if found.start() > len(file.root) or matches(wanted, found[1]):
+            text = "" if found[2] == "__HIVE_DEFAULT_PARTITION__" else unquote(found[2])
+            implied[found[1]] = lambda rows, text=text: pa.repeat(text, len(rows))
+    if selection.rest or not {*wanted} <= {*schema.names, *implied}:
+        for index in (schema.pandas_metadata or {}).get("index_columns", ()):
+            if isinstance(index, dict) and index["name"] is not None:
+                whole = pd.RangeIndex(index["start"], index["stop"], index["step"])
+                implied[str(index["name"])] = lambda rows, whole=whole: pa.array(
+                    whole[rows.start : rows.stop]
+                )
+    return {name: column for name, column in implied.items() if name not in schema.names}
 
 
 def _frame_chunks(frame: Any, selection: Selection, rows: int) -> Iterator[Chunk]:
+    names: Any = range(len(frame))
     if isinstance(frame, pd.DataFrame):
+        levels = [frame.index.get_level_values(level) for level in range(frame.index.nlevels)]
+        levels = [level for level in levels if level.name not in frame.columns]
         # An index without a name is a wide table's corner.
-        levels = [(level, name) for level, name in enumerate(frame.index.names) if name not in frame.columns]
-        header = [*("" if name is None else str(name) for _, name in levels), *map(str, frame.columns)]
-        selected = selection.within(header, "The DataFrame")
-        cells = [
-            _as_arrow(
-                frame.index.get_level_values(levels[at][0])
-                if at < len(levels)
-                else frame.iloc[:, at - len(levels)]
-            )
-            for at in selected
-        ]
-        names = frame.index if frame.index.dtype.kind == "i" else range(len(frame))
+        header = ["" if level.name is None else str(level.name) for level in levels]
+        selected = selection.within([*header, *map(str, frame.columns)], "The DataFrame")
+        cells = [levels[at] if at < len(levels) else frame.iloc[:, at - len(levels)] for at in selected]
+        cells, names = list(map(_as_arrow, cells)), frame.index if frame.index.dtype.kind == "i" else names
     else:
         whole = pa.table(frame)
         selected = selection.within(whole.column_names, "The DataFrame")
-        cells, names = [_without_views(whole[at]) for at in selected], range(len(whole))
-    table = pa.Table.from_arrays(cells, list(selected.values()))
+        # Few of Arrow's functions take the views in which polars holds text.
+        cells = [
+            whole[at].cast(_TEXTS[1]) if whole[at].type == pa.string_view() else whole[at] for at in selected
+        ]
+    table = pa.table(cells, [*selected.values()])
     step = max(rows * len(table) // max(_size(table, selection), 1), 1)
     for start in range(0, max(len(table), 1), step):
         yield Chunk("", names[start : start + step], table.slice(start, step))
-
-
-def _without_views(cells: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Return polars' text in a type that Arrow's functions take."""
-    return cells.cast(pa.large_string()) if pa.types.is_string_view(cells.type) else cells
 
 
 def _as_arrow(column: Any) -> Any:

@@ -143,7 +143,7 @@ def test_a_join_takes_an_origin_and_spans():
     [
         ({"observed": SPANS, "missing": SPANS}, "not both"),
         ({"observed": SPANS.drop(columns="end")}, "both start and end"),
-        ({"observed": SPANS.rename(columns={"member": "id"})}, "'id', which is no mode"),
+        ({"observed": SPANS.rename(columns={"member": "id"})}, "needs columns for some of the modes.*'id'"),
         ({"observed": SPANS.assign(end=0)}, "ends before it starts: '1', '0'"),
         ({"observed": SPANS.assign(member="A")}, "where the data's are int64"),
         ({"observed": SPANS.assign(member=77)}, "No row is left"),
