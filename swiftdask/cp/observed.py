@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from swiftdask.cp.exposure_kernels import contract_runs
 from swiftdask.native.arrays import Floats, frozen
 from swiftdask.runners.partitioned import Partitioned, map_rows, sliced_like, sum_rows
 from swiftdask.tensor.exposure import Exposure
@@ -54,8 +55,6 @@ class _BySample:
 
 
 def _contract_part(exposure: Exposure, samples: Floats, others: Sequence[Floats], mode: int | None) -> Floats:
-    from swiftdask.cp.exposure_kernels import contract_runs
-
     factors: list[Floats] = [samples, *others]
     rank = samples.shape[1]
 

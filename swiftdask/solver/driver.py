@@ -11,7 +11,7 @@ from swiftdask.cp.model import CPModel
 from swiftdask.native.arrays import Array
 
 # An accelerated step gains little just after a restart, so one small gain does not show convergence.
-_STOPPING_WINDOW = 3
+PATIENCE = 3
 # What the multiplicative step, and the restarts, remember of each sample.
 _BY_SAMPLE = ("updated1", "pull1", "move1", "best_factor0")
 
@@ -69,10 +69,10 @@ class Progress:
         model = CPModel(weights, [convert(samples), *others])
         return replace(self, iterate=replace(self.iterate, model=model, memory={**memory, **converted}))
 
-    def has_converged(self, tol: float) -> bool:
-        """Say whether each of the last few iterations changed the objective by under `tol` of its scale."""
-        changes = np.abs(np.diff(self.objectives[-_STOPPING_WINDOW - 1 :]))
-        return len(changes) == _STOPPING_WINDOW and bool(changes.max() < tol * self.iterate.scale)
+    def has_converged(self, tol: float, patience: int = PATIENCE) -> bool:
+        """Say whether the last `patience` iterations each gained under `tol` of the objective's scale."""
+        changes = np.abs(np.diff(self.objectives[-patience - 1 :]))
+        return len(changes) == patience and bool(changes.max() < tol * self.iterate.scale)
 
 
 Observer: TypeAlias = Callable[[Progress], None]
@@ -80,7 +80,13 @@ Observer: TypeAlias = Callable[[Progress], None]
 
 
 def drive(
-    step: Step, start: CPModel | Progress, *, max_iter: int, tol: float, observers: Sequence[Observer] = ()
+    step: Step,
+    start: CPModel | Progress,
+    *,
+    max_iter: int,
+    tol: float,
+    patience: int = PATIENCE,
+    observers: Sequence[Observer] = (),
 ) -> Progress:
     """Iterate from a start, or from where an earlier fit stood, until convergence or `max_iter`."""
     began = time.perf_counter()
@@ -95,7 +101,7 @@ def drive(
     while True:
         for observe in observers:
             observe(progress)
-        if progress.iteration >= max_iter or progress.has_converged(tol):
+        if progress.iteration >= max_iter or progress.has_converged(tol, patience):
             break
         iterate = step.advance(progress.iterate)
         elapsed = time.perf_counter() - began

@@ -48,6 +48,9 @@ class Loss(Protocol):
     def target_power(self) -> float:
         """The `target_power` of an evaluation, or about that if it varies with the model."""
 
+    def on(self, tensor: Tensor) -> "Loss":
+        """Return the same loss for other data."""
+
     def evaluate(self, model: CPModel, slack: float) -> Evaluation:
         """Sweep at `model`. The objective may be too high by `slack` times its scale."""
 

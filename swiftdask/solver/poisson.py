@@ -27,6 +27,9 @@ class PoissonLoss:
         self.tensor, self.runner = tensor, runner
         self._mass, self._sweep = tensor.sum(), bind(_PoissonWork(), tensor, runner)
 
+    def on(self, tensor: Tensor) -> "PoissonLoss":
+        return PoissonLoss(tensor, self.runner)
+
     def evaluate(self, model: CPModel, slack: float) -> Evaluation:
         factors = model.weighted_factors()
         gathered = self._sweep(factors, None)

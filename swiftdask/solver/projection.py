@@ -1,16 +1,19 @@
 """Fits the rows of one factor with the others held fixed. Each row moves, and stops, by itself."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from swiftdask.cp.model import FLOOR, CPModel
 from swiftdask.cp.observed import denominator
-from swiftdask.native.arrays import Floats, frozen
+from swiftdask.native.arrays import Array, Floats, frozen
 from swiftdask.runners.base import Runner
 from swiftdask.solver.loss import Loss
 from swiftdask.solver.poisson import PoissonLoss
+from swiftdask.solver.row_kernels import Search, step_rows
 from swiftdask.tensor.base import Tensor
 
 # Poisson updates cost a small part of a sweep of transport, and lead most of the way.
@@ -19,7 +22,9 @@ _POISSON_UPDATES, _FLAT_PART = 3, 0.05
 # about its square root, and rows can settle only once that is below their tolerance.
 _FIRST_SLACK, _SLACK_RATIO, _LEAST_SLACK = 3e-3, 0.35, 1e-8
 _LEAST_TOLERANCE = 1e-4
-_MOST_SWEEPS = 300
+# The rows that are left go on by themselves after so many sweeps, and whenever those have doubled. That loses
+# their warm starts, so it too happens at fixed counts.
+_FIRST_SWEEPS, _MOST_SWEEPS = 16, 256
 
 
 class Prior(NamedTuple):
@@ -40,8 +45,6 @@ def project(
         The lengths of the model's own modes, if its factors have further rows that stand for unseen labels.
         Those rows hold none of the model's mass.
     """
-    from swiftdask.solver.row_kernels import Search, step_rows
-
     tensor, rank = loss.tensor, len(model.weights)
     if tensor.nnz == 0:
         return np.zeros((tensor.shape[mode], rank))
@@ -50,29 +53,62 @@ def project(
         for other, factor in enumerate(model.factors)
     ]
     rates = _rates(tensor, factors, mode, sizes or tensor.shape)
+    slices = _Slices(loss, factors, mode, np.broadcast_to(rates, (tensor.shape[mode], rank)), prior)
+    return slices.settle(*slices.start()) * rates
 
-    def sums_at(loss: Loss, masses: Floats, slack: float) -> Floats:
-        masses *= rates
-        return loss.row_sums([*factors[:mode], masses, *factors[mode + 1 :]], mode, slack)
 
-    sums, poisson = np.ones((tensor.shape[mode], rank)), PoissonLoss(tensor, loss.runner)
-    for _ in range(_POISSON_UPDATES):
-        sums = sums_at(poisson, sums, 0)
-    scales, tolerances = sums.sum(axis=1), np.full(len(sums), loss.row_tolerance)
-    sums += _FLAT_PART / rank * scales[:, None]
-    if prior is not None:  # It steadies a row, which then settles closely for next to nothing.
-        tolerances = np.maximum(tolerances * (1 - prior.parts[:, 0]) ** 2, _LEAST_TOLERANCE)
-    search = Search.starting_at(_shares(blended(sums, prior)))
-    for sweep in range(_MOST_SWEEPS):
-        if not (moving := search.is_moving).any():
-            break
-        slack = max(_FIRST_SLACK * _SLACK_RATIO**sweep, _LEAST_SLACK)
-        sums = sums_at(loss, search.roots**2 * (scales * moving)[:, None], slack)
-        # Scaling a row by c scales its target by c^p, and at the best c they have one mass.
-        scales[moving] *= (sums.sum(axis=1)[moving] / scales[moving]) ** (1 / (1 - loss.target_power))
-        step_rows(search, frozen(blended(sums, prior)), frozen(tolerances), sweep)
-    rows: Floats = search.roots**2 * scales[:, None] * rates
-    return rows
+@dataclass(frozen=True)
+class _Slices:
+    """The slices whose rows are sought. A row is held as masses, which `rates` turn into loadings."""
+
+    loss: Loss
+    factors: list[Floats]
+    mode: int
+    rates: Floats
+    prior: Prior | None
+
+    def start(self) -> tuple[Search, Floats]:
+        """Return the search at the shares of a few Poisson updates, and each row's mass."""
+        poisson = replace(self, loss=PoissonLoss(self.loss.tensor, self.loss.runner))
+        sums = np.ones(self.rates.shape)
+        for _ in range(_POISSON_UPDATES):
+            sums = poisson._sums_at(sums, 0)
+        masses = sums.sum(axis=1)
+        sums += _FLAT_PART / sums.shape[1] * masses[:, None]
+        return Search.starting_at(_shares(blended(sums, self.prior))), masses
+
+    def settle(self, search: Search, masses: Floats, done: int = 0) -> Floats:
+        """Return the rows at which a search that has `done` so many sweeps ends."""
+        # A prior steadies a row, which then settles closely for next to nothing.
+        unsteadied = np.ones(len(masses)) if self.prior is None else 1 - self.prior.parts[:, 0]
+        tolerances = frozen(np.maximum(self.loss.row_tolerance * unsteadied**2, _LEAST_TOLERANCE))
+        moving, last = search.is_moving, max(2 * done, _FIRST_SWEEPS)
+        while done < last and moving.any():
+            slack = max(_FIRST_SLACK * _SLACK_RATIO**done, _LEAST_SLACK)
+            sums = self._sums_at(search.roots**2 * (masses * moving)[:, None], slack)
+            # Scaling a row by c scales its target by c^p, and at the best c they have one mass.
+            masses[moving] *= (sums.sum(axis=1)[moving] / masses[moving]) ** (
+                1 / (1 - self.loss.target_power)
+            )
+            step_rows(search, frozen(blended(sums, self.prior)), tolerances, done)
+            done += 1
+        rows: Floats = search.roots**2 * masses[:, None]
+        if moving.any() and done < _MOST_SWEEPS:
+            left = np.flatnonzero(moving)
+            rows[left] = self._only(left).settle(
+                search._make(part[left] for part in search), masses[left], done
+            )
+        return rows
+
+    def _only(self, chosen: Array) -> "_Slices":
+        tensor = self.loss.tensor.subset(self.mode, chosen, pd.RangeIndex(len(chosen)))
+        prior = self.prior and Prior(self.prior.shares[chosen], self.prior.parts[chosen])
+        return replace(self, loss=self.loss.on(tensor), rates=self.rates[chosen], prior=prior)
+
+    def _sums_at(self, rows: Floats, slack: float) -> Floats:
+        rows *= self.rates
+        factors = [rows if mode == self.mode else factor for mode, factor in enumerate(self.factors)]
+        return self.loss.row_sums(factors, self.mode, slack)
 
 
 def project_poisson(

@@ -1,5 +1,6 @@
 """Where a fit starts."""
 
+import math
 from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
@@ -27,6 +28,8 @@ _SLICES_A_TOPIC = 2
 # A multiplicative update is slow to raise an entry from near zero, so every entry starts above it.
 _BLUR = 0.05
 _POISSON_STEPS = 2
+# Twice the rank gives no lower loss than this, and makes the seeds agree less.
+_SPARE = 1.5
 
 
 def make_start(
@@ -72,12 +75,12 @@ def _automatic_start(
 def _sketch_model(
     sketch: SparseTensor, anchor: int, rank: int, runner: Runner, rng: np.random.Generator
 ) -> CPModel:
-    """Fit twice as many components as are wanted, under the Poisson loss, and merge them in pairs.
+    """Fit more components than are wanted, under the Poisson loss, and merge pairs of them.
 
     A fit at the wanted rank often has two components on one pattern and one on two others. No small change
     mends that, whereas with components to spare every pattern gets one.
     """
-    topics = marginal_topics(sketch, anchor, 2 * rank, rng)
+    topics = marginal_topics(sketch, anchor, math.ceil(_SPARE * rank), rng)
     factors = [_blurred(rows, np.arange(len(rows), dtype=np.int32), rows, rng) for rows in topics]
     step = MultiplicativeStep(PoissonLoss(sketch, runner))
     weights, factors = step.descended(CPModel.from_factors(factors))

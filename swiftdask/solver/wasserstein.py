@@ -35,6 +35,7 @@ class WassersteinLoss:
         runner: Runner,
     ) -> None:
         self.tensor, self.runner, self._data_mass = tensor, runner, tensor.sum()
+        self._terms = costs, relaxations
         work = TransportWork(costs, relaxations, tensor.exposure)
         self._relaxations = {mode: chosen.relaxation for mode, chosen in work.passes.items()}
         self._sweep = runner.sweep(work, [block for mode in work.passes for block in tensor.blocks(mode)])
@@ -69,6 +70,9 @@ class WassersteinLoss:
     @property
     def target_power(self) -> float:
         return float(np.mean([relaxation.model_power for relaxation in self._relaxations.values()]))
+
+    def on(self, tensor: Tensor) -> Self:
+        return type(self)(tensor, *self._terms, self.runner)
 
     def evaluate(self, model: CPModel, slack: float) -> Evaluation:
         gathered = self._sweep(model.weighted_factors(), Request(slack))

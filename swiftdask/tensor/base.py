@@ -79,7 +79,7 @@ class Tensor(ABC):
         """Return a digest that differs between tensors with different entries or exposures."""
 
     @abstractmethod
-    def _take(self, mode: int, positions: range | Array, labels: pd.Index | Sharded) -> "Tensor":
+    def subset(self, mode: int, positions: range | Array, labels: pd.Index | Sharded) -> "Tensor":
         """Return the tensor whose `mode` has the given positions of this one's, under these labels."""
 
     def partitions(self, modes: Iterable[int] | None = None) -> list[Partition]:
@@ -105,7 +105,7 @@ class Tensor(ABC):
             labels = pd.RangeIndex(len(chosen), name=self.modes[0])
         else:
             labels = labels[chosen.start : chosen.stop] if isinstance(chosen, range) else labels.take(chosen)
-        return self._take(0, chosen, labels)
+        return self.subset(0, chosen, labels)
 
     def sel(self, labels: Mapping[str, Any] | None = None, /, **labels_by_mode: Any) -> "Tensor":
         """Select by label, along any modes. No mode is dropped.
@@ -123,7 +123,7 @@ class Tensor(ABC):
             positions = find_labels(sought, index, self.modes[mode])
             kept = index.take(positions)
             kept = kept if is_labelled(kept) else pd.Index(kept.to_numpy(), name=kept.name)
-            tensor = tensor._take(mode, positions, kept)
+            tensor = tensor.subset(mode, positions, kept)
         return tensor
 
     def to_sparse(self) -> Any:

@@ -114,7 +114,7 @@ class SparseTensor(Tensor):
         """Return the same entries with another exposure, or with none."""
         return _like(self, self.coords, self.values, exposure)
 
-    def _take(self, mode: int, positions: range | Array, labels: pd.Index | Sharded) -> "SparseTensor":
+    def subset(self, mode: int, positions: range | Array, labels: pd.Index | Sharded) -> "SparseTensor":
         chosen = np.array(positions, np.int32)
         order = lexical_order([self._columns[mode]]) if mode else slice(None)
         along = self._columns[mode, order]

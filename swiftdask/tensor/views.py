@@ -282,7 +282,7 @@ class LazyTensor(Tensor):
         """Return the same entries in memory, with another exposure or with none."""
         return self._whole.with_exposure(exposure)
 
-    def _take(self, mode: int, positions: range | Array, labels: pd.Index | Sharded) -> Tensor:
+    def subset(self, mode: int, positions: range | Array, labels: pd.Index | Sharded) -> Tensor:
         name = self.modes[mode]
         if isinstance(positions, range):
             return TensorView(self, {mode: _first(positions)}, {name: labels})
@@ -290,7 +290,9 @@ class LazyTensor(Tensor):
         if len(distinct) == len(positions):
             return TensorView(self, {mode: IndexMap(distinct, first)}, {name: labels})
         # A block cannot repeat an index, so the selected part is read.
-        return in_memory(self._take(mode, distinct, pd.RangeIndex(len(distinct))))._take(mode, places, labels)
+        return in_memory(self.subset(mode, distinct, pd.RangeIndex(len(distinct)))).subset(
+            mode, places, labels
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_whole"}

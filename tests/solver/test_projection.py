@@ -44,13 +44,20 @@ def test_rows_are_those_of_least_loss_when_the_modes_differ_in_rho(runner):
 
 
 @pytest.mark.parametrize("steepness", [0.1, 1, 30])
-def test_every_row_settles_in_few_sweeps(steepness, runner):
+def test_every_row_settles_in_few_sweeps(steepness, runner, monkeypatch):
     data, costs, factors = reference.random_problem((200, 30, 5), rank=8, density=0.1)
     loss, sweeps = loss_of(data, [steepness * cost for cost in costs], runner), []
-    row_sums = loss.row_sums
-    loss.row_sums = lambda *arguments: sweeps.append(1) or row_sums(*arguments)
+    row_sums = WassersteinLoss.row_sums
+    monkeypatch.setattr(WassersteinLoss, "row_sums", lambda *given: sweeps.append(1) or row_sums(*given))
     project(loss, CPModel.from_factors([factor**4 for factor in factors]), 0)
     assert 0 < len(sweeps) < 45
+
+
+def test_rows_that_settle_late_do_not_depend_on_their_batch(runner):
+    data, costs, factors = reference.random_problem((40, 30, 5), rank=8, density=0.1)
+    model = CPModel.from_factors(factors)
+    rows = [project(loss_of(part, costs, runner), model, 0) for part in (data, data[:20], data[20:])]
+    np.testing.assert_allclose(rows[0], np.vstack(rows[1:]), atol=1e-9)
 
 
 def test_a_prior_gets_its_part_of_each_row(runner):
