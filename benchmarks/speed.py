@@ -1,9 +1,17 @@
 """The figures of docs/performance.md, with every peer measured in the same run.
 
-python -m benchmarks.speed DATA_FOLDER [--only headline poisson cores cliffs growth waits]
+python -m benchmarks.speed DATA_FOLDER [--only headline poisson cores cliffs long_modes growth waits]
+python -m benchmarks.speed DATA_FOLDER --release CHECKOUT [--only sets fit-flights ...]
+
+The second form compares with a checkout of release 0.2.0, row by row.
 """
 
 import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
 import time
 import warnings
 from functools import partial
@@ -15,28 +23,15 @@ from distributed import Client, LocalCluster
 from threadpoolctl import threadpool_limits
 
 import swiftdask as sd
+from benchmarks import release
 from benchmarks.dense_swift import ITERATIONS, published_iteration
-from benchmarks.peers import genten_run, pyttb_run
+from benchmarks.release import GOALS, fit_to_goal, paper_setting, purchases
 from benchmarks.timing import best_time, iteration_time
 from benchmarks.waits import waits
-from benchmarks.workloads import cosine_costs, load, random_start
-from swiftdask.transport import contraction
+from benchmarks.workloads import load, random_start
+from swiftdask.transport import passes
 
-# The objective that 50 published iterations reach from `random_start` with `cosine_costs`, at λ = 1.
-# Finding them again takes 40 minutes. Each row is a workload, a rank, ρ and that objective.
-GOALS = [
-    ("bbc", 40, 10, 37852.5),
-    ("bbc", 40, 50, 48859.1),
-    ("eicu", 20, 10, 113040.7),
-    ("flights", 20, 10, 553883.1),
-]
 RANKS = {"bbc": 40, "eicu": 20, "flights": 20}
-
-
-def paper_setting(tensor, rank, **settings):
-    """Return SWIFT with the published loss: a cost on every mode, and one λ."""
-    given = {"lam": 1, "costs": cosine_costs(tensor), "init": random_start(tensor, rank), "n_jobs": 1}
-    return sd.SWIFT(rank, **given | settings)
 
 
 def published_time(tensor, estimator, **options):
@@ -60,26 +55,18 @@ def products_time(tensor, rank):
     return seconds
 
 
-def fresh_fit(estimator, tensor):
-    """Fit a copy of the tensor, so that cutting its blocks is timed too."""
-    return estimator.fit(tensor.with_values(tensor.values))
-
-
 def headline(folder):
-    yield "workload", "rank", "ρ", "published, s", "swiftdask, s", "iterations", "faster", "iteration / GEMMs"
+    yield "workload", "rank", "ρ", "published, s", "swiftdask, s", "iterations", "faster"
     for name, rank, rho, goal in GOALS:
         tensor = load(name, folder)
-        estimator = paper_setting(tensor, rank, rho=rho, tol=0, max_iter=ITERATIONS)
-        needed = int(np.flatnonzero(estimator.fit(tensor).history_["objective"] <= goal)[0])
-        while estimator.set_params(max_iter=needed).fit(tensor).objective_ > goal:
-            needed += 1
-        ours, theirs = best_time(partial(fresh_fit, estimator, tensor))[0], published_time(tensor, estimator)
-        floor = estimator.history_["seconds"].diff().mean() / products_time(tensor, rank)
-        theirs *= ITERATIONS
-        yield name, rank, rho, f"{theirs:.0f}", f"{ours:.3f}", needed, f"{theirs / ours:.0f}x", f"{floor:.1f}"
+        ours, estimator = fit_to_goal(tensor, rank, rho, goal)
+        theirs = ITERATIONS * published_time(tensor, estimator)
+        yield name, rank, rho, f"{theirs:.0f}", f"{ours:.3f}", estimator.n_iter_, f"{theirs / ours:.0f}x"
 
 
 def poisson(folder):
+    from benchmarks.peers import pyttb_run
+
     yield "workload", "rank", "pyttb cp_apr, ms", "swiftdask, ms", "cheaper"
     for name, rank in RANKS.items():
         tensor = load(name, folder)
@@ -93,14 +80,14 @@ def cores(folder):
     tensor = load("flights4", folder)
     estimator = paper_setting(tensor, 20)
     timed = partial(iteration_time, estimator, tensor, iterations=12)
-    compiled_pass, calls, marks = contraction.dense_pass, [], []
+    compiled_pass, calls, marks = passes.dense_pass, [], []
 
     def timed_pass(*arguments):
         began = time.perf_counter()
         compiled_pass(*arguments)
         calls.append(time.perf_counter() - began)
 
-    with mock.patch.object(contraction, "dense_pass", timed_pass):
+    with mock.patch.object(passes, "dense_pass", timed_pass):
         one = timed(observers=[lambda _: marks.append(sum(calls))])
     yield "one thread", f"{1e3 * one:.0f}", "", f"{1 - np.diff(marks[-13:]).mean() / one:.1%}"
     estimator.set_params(n_jobs=2)
@@ -143,8 +130,34 @@ def cliffs(folder):
         yield name, rank, f"{1e3 * usual:.1f}", f"{floor:.1f}", f"{sharp / usual:.1f}x"
 
 
+def long_modes(_):
+    yield "cost, at rank 10", "labels", "nonzeros", "before the first iteration, s", "iteration, s"
+    vectors = np.random.default_rng(0).normal(size=(20_000, 8)) @ np.random.default_rng(1).normal(
+        size=(8, 300)
+    )
+    for name, labels, cost in [
+        ("hierarchy", 70_000, sd.costs.Hierarchy(separator="|")),
+        ("vectors", 20_000, sd.costs.Features(vectors)),
+    ]:
+        tensor = purchases(labels, 5_600)
+        estimator = sd.SWIFT(10, costs=[None, cost, None], init=random_start(tensor, 10), n_jobs=1)
+        began, marks = time.perf_counter(), []
+        estimator.set_params(max_iter=4, tol=0).fit(
+            tensor, observers=[lambda _, to=marks: to.append(time.perf_counter())]
+        )
+        yield (
+            name,
+            f"{labels:,}",
+            f"{tensor.nnz:,}",
+            f"{marks[0] - began:.1f}",
+            f"{np.diff(marks)[1:].mean():.2f}",
+        )
+
+
 def growth(_):
     """Repeat the paper's scalability experiment. Each figure is the milliseconds of an iteration."""
+    from benchmarks.peers import genten_run, pyttb_run
+
     yield (
         "samples",
         "published, all columns",
@@ -168,22 +181,51 @@ def growth(_):
         yield samples, *("" if seconds is None else f"{1e3 * seconds:,.1f}" for seconds in times)
 
 
-SECTIONS = {section.__name__: section for section in (headline, poisson, cores, cliffs, growth, waits)}
+SECTIONS = {each.__name__: each for each in (headline, poisson, cores, cliffs, long_modes, growth, waits)}
+
+
+def against_release(folder, checkout, cases):
+    yield "case", "0.2.0, s", "now, s", "faster", "0.2.0", "now"
+    with tempfile.TemporaryDirectory() as shared:
+        for case in cases:
+            results = []
+            for root in (checkout.resolve(), Path(release.__file__).parents[1]):
+                words = [sys.executable, "-P", release.__file__, case, folder.resolve()]
+                printed = subprocess.check_output(
+                    words, cwd=shared, env=os.environ | {"PYTHONPATH": str(root)}
+                )
+                results.append(json.loads(printed))
+            (old, old_note), (new, new_note) = results
+            yield case, f"{old:.3g}", f"{new:.3g}", f"{old / new:.1f}x", old_note, new_note
+
+
+def lines_of(table):
+    for number, row in enumerate(table):
+        yield f"| {' | '.join(map(str, row))} |"
+        if number == 0:
+            yield "|---" * len(row) + "|"
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data_folder", type=Path)
-    parser.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS))
+    parser.add_argument("--release", type=Path, help="a checkout of release 0.2.0 to compare with")
+    parser.add_argument("--only", nargs="+", choices=[*SECTIONS, *release.CASES])
     arguments = parser.parse_args()
+    known = release.CASES if arguments.release else SECTIONS
+    chosen = arguments.only or list(known)
+    if not set(chosen) <= set(known):
+        parser.error(
+            f"--only takes {', '.join(known)} {'with' if arguments.release else 'without'} --release."
+        )
+    if arguments.release:
+        for line in lines_of(against_release(arguments.data_folder, arguments.release, chosen)):
+            print(line, flush=True)
+        return
     warnings.simplefilter("ignore", sd.costs.CostWarning)
     threadpool_limits(1)
-    lines = []
-    for name in arguments.only:
-        header, *rows = SECTIONS[name](arguments.data_folder)
-        table = (header, ["---"] * len(header), *rows)
-        lines += ["", name, "", *(f"| {' | '.join(map(str, row))} |" for row in table)]
-    print("\n".join(lines))  # At the end, as GenTen cannot be kept from printing.
+    tables = ["\n".join([name, "", *lines_of(SECTIONS[name](arguments.data_folder))]) for name in chosen]
+    print("", *tables, sep="\n\n")  # At the end, as GenTen cannot be kept from printing.
 
 
 if __name__ == "__main__":

@@ -41,7 +41,7 @@ def bbc_articles(data_folder: Path | str, seed: int = 0) -> pd.DataFrame:
 def cosine_costs(tensor: sd.SparseTensor) -> list[np.ndarray]:
     """Return, for every mode, the cosine distances between the rows of its unfolding."""
     with ThreadRunner() as runner:
-        return [cost.to_dense() for cost in resolve_costs("fibres", tensor, runner, rho=None)]
+        return [cost.to_dense() for cost in resolve_costs("fibres", tensor, runner, shaped=False)]
 
 
 def random_start(tensor: sd.SparseTensor, rank: int, seed: int = 0) -> list[np.ndarray]:
