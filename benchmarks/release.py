@@ -1,7 +1,7 @@
 """Cases that run alike on this checkout and on release 0.2.0, each in a process of its own.
 
-`benchmarks.speed` runs this file with either checkout on the path, so it uses only what both have. The release
-goes first, and leaves in the working folder whatever the other side must share with it.
+`benchmarks.speed` runs this file with either checkout on the path, so it uses only what both have. The
+release goes first, and leaves in the working folder whatever the other side must share with it.
 """
 
 import inspect
@@ -68,7 +68,7 @@ def early_iteration(estimator, tensor, iterations):
 
 
 def purchases(products, baskets, seed=0):
-    """Return households x products x weeks, 19 entries a basket. Each product's label is its path in a tree."""
+    """Return households x products x weeks, 19 entries a basket. A product's label is its path in a tree."""
     rng = np.random.default_rng(seed)
     kinds = rng.integers(products // 9, size=products)
     paths = [f"{kind // 80}|{kind // 8}|{kind}|{product}" for product, kind in enumerate(kinds)]

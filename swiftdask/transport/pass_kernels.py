@@ -112,68 +112,87 @@ class Graph(NamedTuple):
 
 @kernel
 def dense_pass(
-    problem: Problem,
-    fibres: Fibres,
-    runs: Runs,
-    tile: Tile,
-    scratch: Scratch,
-    at: Operands,
-    cover: Cover | None,
+    problem: Problem, fibres: Fibres, runs: Runs, tile: Tile, scratch: Scratch, at: Operands
 ) -> None:
-    """Solve fibres whose plans reach every cell, a tile at a time, with three matrix products for each.
-
-    The first two have one shape however full the tile is, so that no fibre's rounding depends on the others.
-    """
-    (cells, rank), places, width = at.factor.shape, len(tile.members), at.chunk.shape[1]
-    setting = flush_subnormals()
-    fibre = int64(0)
+    """Solve fibres whose plans reach every cell, a tile at a time, with three matrix products for each."""
+    setting, fibre = flush_subnormals(), int64(0)
     while fibre < len(fibres.keys):
-        count = int64(0)
-        while count < places and fibre < len(fibres.keys):
-            if _admit(fibres, fibre, tile, count):
-                _scale_row(tile.products[count], 1.0, at.weights[count])
-                count += 1
-            fibre += 1
-        for i in range(0, cells if count else 0, width):
-            shape = places, min(width, cells - i), rank
-            gemm(shape, (at.weights, 0), (at.transposed, i), (at.rows, cells + i), False, False)
-
+        fibre, count = _open_tile(fibres, fibre, tile, at)
         for place in range(count):
             model, ratios = at.rows[place + 1], at.rows[place]
-            first_run, last_run, weight = find_runs(runs, fibres.keys, tile.members[place])
-            tile.scales[place] *= weight
-            if first_run < last_run:
-                paint(runs, first_run, last_run, at.places, at.exposed)
-                _multiply(model, at.exposed, cells)
-            if cover is None:
-                _transport(problem, fibres, scratch, None, None, tile, place, cells, model, ratios)
-            else:
-                entries = _list_columns(fibres, tile.members[place], 1, cover.homes)
-                merged, pieces = merge(cover, entries, problem.q, model, ratios)
-                masses, out = cover.masses, cover.ratios
-                _transport(problem, fibres, scratch, None, cover, tile, place, merged, masses, out)
-                unmerge(cover, pieces, ratios, model)
-            if first_run < last_run:
-                _multiply(ratios, at.exposed, cells)
+            is_uneven = _expose(runs, fibres.keys, tile, place, at, model)
+            _transport(problem, fibres, scratch, None, None, tile, place, len(model), model, ratios)
+            if is_uneven:
+                _multiply(ratios, at.exposed, len(ratios))
+        _close_tile(problem, fibres, tile, count, at)
+    restore_subnormals(setting)
 
-        heaviest = _settle(problem, fibres, tile, count)
-        for i in range(0, cells if heaviest > 0 and len(fibres.wanted) else 0, width):
-            shape = places, rank, min(width, cells - i)
-            gemm(shape, (at.rows, i), (at.factor, i * rank), (at.pulls, 0), False, i > 0)
+
+@kernel
+def forest_pass(
+    problem: Problem, fibres: Fibres, runs: Runs, tile: Tile, scratch: Scratch, at: Operands, cover: Cover
+) -> None:
+    """Do as `dense_pass`, but solve each fibre on the few merged cells of its cover in a forest."""
+    setting, fibre = flush_subnormals(), int64(0)
+    while fibre < len(fibres.keys):
+        fibre, count = _open_tile(fibres, fibre, tile, at)
         for place in range(count):
-            _contract(fibres, tile, place, at.pulls[place])
-        if heaviest > 0 and len(at.pushes):
-            _push(tile, at, count, heaviest)
+            model, ratios = at.rows[place + 1], at.rows[place]
+            is_uneven = _expose(runs, fibres.keys, tile, place, at, model)
+            entries = _list_columns(fibres, tile.members[place], int64(1), cover.homes)
+            cells, pieces = merge(cover, entries, problem.q, model, ratios)
+            _transport(problem, fibres, scratch, None, cover, tile, place, cells, cover.masses, cover.ratios)
+            unmerge(cover, pieces, ratios, model)
+            if is_uneven:
+                _multiply(ratios, at.exposed, len(ratios))
+        _close_tile(problem, fibres, tile, count, at)
     restore_subnormals(setting)
 
 
 @routine
-def _push(tile: Tile, at: Operands, count: int, heaviest: float) -> None:
-    """Add a settled tile's third product to the `pushes`."""
-    (rank, cells), width = at.pushes.shape, at.chunk.shape[1]
+def _open_tile(fibres: Fibres, fibre: int, tile: Tile, at: Operands) -> tuple[int, int]:
+    """Fill a tile from `fibre` on, and make its model values. Return the next fibre, and how many it holds.
+
+    The product has one shape however full the tile is, so that no fibre's rounding depends on the others.
+    """
+    (cells, rank), places, width = at.factor.shape, len(tile.members), at.chunk.shape[1]
+    count = int64(0)
+    while count < places and fibre < len(fibres.keys):
+        if _admit(fibres, fibre, tile, count):
+            _scale_row(tile.products[count], 1.0, at.weights[count])
+            count += 1
+        fibre += 1
+    for i in range(0, cells if count else 0, width):
+        shape = places, min(width, cells - i), rank
+        gemm(shape, (at.weights, 0), (at.transposed, i), (at.rows, cells + i), False, False)
+    return fibre, count
+
+
+@routine
+def _expose(runs: Runs, keys: Indices, tile: Tile, place: int, at: Operands, model: Array) -> bool:
+    """Multiply a fibre's model by its exposure. Say whether that varies along it, as `exposed` then shows."""
+    first_run, last_run, weight = find_runs(runs, keys, tile.members[place])
+    tile.scales[place] *= weight
+    if first_run < last_run:
+        paint(runs, first_run, last_run, at.places, at.exposed)
+        _multiply(model, at.exposed, len(model))
+    return first_run < last_run
+
+
+@routine
+def _close_tile(problem: Problem, fibres: Fibres, tile: Tile, count: int, at: Operands) -> None:
+    """Contract a solved tile's Δ for the modes that are wanted."""
+    (cells, rank), width = at.factor.shape, at.chunk.shape[1]
+    heaviest = _settle(problem, fibres, tile, count)
+    if not heaviest > 0:
+        return
+    for i in range(0, cells if len(fibres.wanted) else 0, width):
+        shape = len(tile.members), rank, min(width, cells - i)
+        gemm(shape, (at.rows, i), (at.factor, i * rank), (at.pulls, 0), False, i > 0)
     for place in range(count):
+        _contract(fibres, tile, place, at.pulls[place])
         _scale_row(tile.products[place], tile.scales[place] / heaviest, at.weights[place])
-    for start in range(0, cells, width):
+    for start in range(0, cells if len(at.pushes) else 0, width):
         length = min(width, cells - start)
         gemm((rank, length, count), (at.weights, 0), (at.rows, start), (at.chunk, 0), True, False)
         for r in range(rank):

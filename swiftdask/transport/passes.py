@@ -8,24 +8,32 @@ import math
 import sys
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cached_property
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from swiftdask.costs.base import Cost, NeighbourCost
-from swiftdask.native.arrays import Array, Floats, Indices, aligned_zeros, frozen
+from swiftdask.native.arrays import Floats, Indices, aligned_zeros, frozen
 from swiftdask.native.simd import LANES, padded
 from swiftdask.tensor.ordering import renumber
 from swiftdask.transport.accuracy import Accuracy
 from swiftdask.transport.column_kernels import GROUP
 from swiftdask.transport.fibre_kernels import Problem, Scratch
 from swiftdask.transport.forest import GroupForest, count_roots
-from swiftdask.transport.forest_kernels import Cover, Forest
+from swiftdask.transport.forest_kernels import Forest
 from swiftdask.transport.gibbs import SHORT_TABLE_ENTRIES, GibbsTable
 from swiftdask.transport.observed_kernels import Runs
-from swiftdask.transport.pass_kernels import Fibres, Graph, Operands, Tile, dense_pass, graph_pass
+from swiftdask.transport.pass_kernels import (
+    Fibres,
+    Graph,
+    Operands,
+    Tile,
+    dense_pass,
+    forest_pass,
+    graph_pass,
+)
 from swiftdask.transport.relaxation import Relaxation
 
 # BLAS has fast paths, which do not pack their operands, for products of up to about this many terms.
@@ -34,9 +42,6 @@ _PRODUCT_TERMS = 10**6
 _MOST_FOREST_SPAN = 500
 # A forest spends scalar instructions on each cell that it keeps, so a short mode is faster without one.
 _SHORTEST_FOREST = 512
-
-
-_Run: TypeAlias = tuple[Problem, Fibres, Scratch, Cover | None]
 
 
 class Task(NamedTuple):
@@ -102,24 +107,18 @@ def choose_pass(cost: Cost, relaxation: Relaxation) -> Pass:
 class DensePass(Pass):
     """Every entry reaches every cell. A fibre of length I with s entries costs I (R + s)."""
 
-    # The index in each cell, and each index's cell.
-    _order: Array | slice = slice(None)
-    _cell_of: Array | slice = slice(None)
-
     def __init__(self, cost: Cost, relaxation: Relaxation) -> None:
         super().__init__(cost, relaxation)
         self._last = threading.local()
+        self._order = np.arange(cost.size, dtype=np.int32)  # The index in each cell.
 
     def __call__(self, task: Task) -> Floats | None:
-        precision = self._precision(task.accuracy)
-        peaks, scaled, at = self._operands(task, precision)
+        peaks, scaled, at = self._operands(task, self._precision(task.accuracy))
         _move_scales(peaks, task.fibres)
         at = at._replace(pushes=at.pushes[: len(peaks) * task.contracts_own])
         at.pushes.fill(0)
-        tile = _new_tile(len(at.weights), len(peaks))
-        for problem, fibres, scratch, cover in self._runs(task.fibres, task.accuracy.tolerance, precision):
-            dense_pass(problem, fibres, task.runs, tile, scratch, at, cover)
-        return (at.pushes * scaled).T[: len(task.own)][self._cell_of] if task.contracts_own else None
+        self._solve(task, _new_tile(len(at.weights), len(peaks)), at)
+        return (at.pushes * scaled).take(at.places, axis=1).T if task.contracts_own else None
 
     def _operands(self, task: Task, precision: Any) -> tuple[Floats, Floats, Operands]:
         """Return the own factor's peaks, its transpose over them, and the operands made from that.
@@ -130,7 +129,7 @@ class DensePass(Pass):
         if last.get("precision") != precision or not np.array_equal(last["own"], own):
             (size, rank), cells = own.shape, padded(len(own))
             scaled = np.zeros((rank, cells))
-            scaled[:, :size] = own[self._order].T
+            scaled[:, :size] = own.take(self._order, axis=0).T
             peaks = scaled.max(axis=1, initial=sys.float_info.min)
             scaled /= peaks[:, None]
             places = min(max(_PRODUCT_TERMS // (cells * rank * LANES), 2), 8) * LANES
@@ -143,7 +142,7 @@ class DensePass(Pass):
                 pulls=aligned_zeros((places, padded(rank)), precision),
                 chunk=aligned_zeros((rank, width), precision),
                 pushes=aligned_zeros((rank, cells), np.float64),
-                places=frozen(task.rows[self._cell_of]),
+                places=frozen(self._cell_of),
                 exposed=aligned_zeros((cells,), precision),
             )
             at.transposed[:], at.factor[:] = scaled, scaled.T
@@ -152,14 +151,20 @@ class DensePass(Pass):
         return made
 
     def _precision(self, accuracy: Accuracy) -> Any:
+        """Return the precision of the three products."""
         return accuracy.precision
 
-    def _runs(self, fibres: Fibres, tolerance: float, precision: Any) -> Iterator[_Run]:
-        shape = self.cost.n_columns, self.cost.size
+    def _solve(self, task: Task, tile: Tile, at: Operands) -> None:
+        (tolerance, precision), shape = task.accuracy, (self.cost.n_columns, self.cost.size)
         stored = precision if math.prod(shape) <= SHORT_TABLE_ENTRIES else np.float32
         table = self._table(self.cost.columns, shape, self._ceiling, stored)
-        for problem, part in table.runs(fibres, tolerance, precision):
-            yield problem, part, _new_scratch(problem, _most_entries(part), self.cost.size), None
+        for problem, fibres in table.runs(task.fibres, tolerance, precision):
+            scratch = _new_scratch(problem, _most_entries(fibres), self.cost.size)
+            dense_pass(problem, fibres, task.runs, tile, scratch, at)
+
+    @cached_property
+    def _cell_of(self) -> Indices:
+        return np.argsort(self._order).astype(np.int32)
 
     @cached_property
     def _ceiling(self) -> float:
@@ -171,7 +176,7 @@ class ForestPass(DensePass):
 
     def __init__(self, cost: Cost, relaxation: Relaxation, forest: GroupForest) -> None:
         super().__init__(cost, relaxation)
-        self._forest, self._order, self._cell_of = forest, forest.order, np.argsort(forest.order)
+        self._forest, self._order = forest, forest.order
         self._priced: dict[Any, Forest] = {}
 
     def _root_table(self, precision: Any) -> GibbsTable:
@@ -179,17 +184,23 @@ class ForestPass(DensePass):
         return self._table(costs.__getitem__, costs.shape, self._forest.ceiling, precision)
 
     def _precision(self, accuracy: Accuracy) -> Any:
-        return np.float64 if self._root_table(accuracy.precision).is_log else accuracy.precision
+        # The cells' solver turns to float64 where K needs it. The products see only Δ / a, whose range is
+        # the q-th power of K's, and can mostly stay in float32.
+        span = self.relaxation.q * self.relaxation.rho * self._forest.ceiling
+        is_wide = self._root_table(accuracy.precision).is_log and span > np.log(np.finfo(np.float32).max) / 2
+        return np.float64 if is_wide else accuracy.precision
 
-    def _runs(self, fibres: Fibres, tolerance: float, precision: Any) -> Iterator[_Run]:
-        forest, entries = self._forest, _most_entries(fibres)
+    def _solve(self, task: Task, tile: Tile, at: Operands) -> None:
+        forest, entries, (tolerance, precision) = self._forest, _most_entries(task.fibres), task.accuracy
+        precision = np.float64 if self._root_table(precision).is_log else precision
         roots = np.arange(len(forest.root_costs), dtype=np.int32)
         problem = self._root_table(precision).problem(roots, tolerance)
         if precision not in self._priced:
             self._priced[precision] = forest.priced(self.relaxation.rho, problem.lift)
         scratch = _new_scratch(problem, entries, forest.most_cells(entries) + LANES)
         cover = forest.new_cover(self._priced[precision], entries, precision)
-        yield problem, fibres._replace(columns=frozen(forest.homes[fibres.columns])), scratch, cover
+        fibres = task.fibres._replace(columns=frozen(forest.homes[task.fibres.columns]))
+        forest_pass(problem, fibres, task.runs, tile, scratch, at, cover)
 
 
 class GraphPass(Pass):
