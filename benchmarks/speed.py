@@ -132,26 +132,19 @@ def cliffs(folder):
 
 def long_modes(_):
     yield "cost, at rank 10", "labels", "nonzeros", "before the first iteration, s", "iteration, s"
-    vectors = np.random.default_rng(0).normal(size=(20_000, 8)) @ np.random.default_rng(1).normal(
-        size=(8, 300)
-    )
+    rng, marks = np.random.default_rng(0), []
+    vectors = rng.normal(size=(20_000, 8)) @ rng.normal(size=(8, 300))
     for name, labels, cost in [
         ("hierarchy", 70_000, sd.costs.Hierarchy(separator="|")),
         ("vectors", 20_000, sd.costs.Features(vectors)),
     ]:
         tensor = purchases(labels, 5_600)
-        estimator = sd.SWIFT(10, costs=[None, cost, None], init=random_start(tensor, 10), n_jobs=1)
-        began, marks = time.perf_counter(), []
-        estimator.set_params(max_iter=4, tol=0).fit(
-            tensor, observers=[lambda _, to=marks: to.append(time.perf_counter())]
-        )
-        yield (
-            name,
-            f"{labels:,}",
-            f"{tensor.nnz:,}",
-            f"{marks[0] - began:.1f}",
-            f"{np.diff(marks)[1:].mean():.2f}",
-        )
+        settings = {"costs": [None, cost, None], "init": random_start(tensor, 10), "n_jobs": 1}
+        marks[:] = [time.perf_counter()]
+        estimator = sd.SWIFT(10, max_iter=4, tol=0, **settings)
+        estimator.fit(tensor, observers=[lambda _: marks.append(time.perf_counter())])
+        before, _, *iterations = np.diff(marks)
+        yield name, f"{labels:,}", f"{tensor.nnz:,}", f"{before:.1f}", f"{np.mean(iterations):.2f}"
 
 
 def growth(_):
@@ -191,10 +184,8 @@ def against_release(folder, checkout, cases):
             results = []
             for root in (checkout.resolve(), Path(release.__file__).parents[1]):
                 words = [sys.executable, "-P", release.__file__, case, folder.resolve()]
-                printed = subprocess.check_output(
-                    words, cwd=shared, env=os.environ | {"PYTHONPATH": str(root)}
-                )
-                results.append(json.loads(printed))
+                environment = os.environ | {"PYTHONPATH": str(root)}
+                results.append(json.loads(subprocess.check_output(words, cwd=shared, env=environment)))
             (old, old_note), (new, new_note) = results
             yield case, f"{old:.3g}", f"{new:.3g}", f"{old / new:.1f}x", old_note, new_note
 
@@ -215,9 +206,7 @@ def main():
     known = release.CASES if arguments.release else SECTIONS
     chosen = arguments.only or list(known)
     if not set(chosen) <= set(known):
-        parser.error(
-            f"--only takes {', '.join(known)} {'with' if arguments.release else 'without'} --release."
-        )
+        parser.error(f"In this form, --only takes {', '.join(known)}.")
     if arguments.release:
         for line in lines_of(against_release(arguments.data_folder, arguments.release, chosen)):
             print(line, flush=True)

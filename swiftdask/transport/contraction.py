@@ -72,39 +72,53 @@ class TransportWork:
         settings: Request,
         state: Array | None,
     ) -> Contribution:
+        slack, only, precision = settings
         others, rank = [factors[mode] for mode in block.other_modes], factors[0].shape[1]
         bounds = np.array([0, *accumulate(map(len, others))])
-        stacked, other_sums = aligned_zeros((2, bounds[-1], padded(rank)), np.float64)
+        stacked, stacked_sums = aligned_zeros((2, bounds[-1], padded(rank)), np.float64)
         np.concatenate(others, out=stacked[:, :rank])
-        wanted = {mode: n for n, mode in enumerate(block.other_modes) if settings.only in (None, mode)}
-        log_v = np.zeros(block.nnz, np.float32) if state is None else state.copy()
+        wanted = {mode: column for column, mode in enumerate(block.other_modes) if only in (None, mode)}
         totals = np.zeros((len(factors), 3))
-
-        inputs: list[Array] = [
-            block.keys,
-            block.offsets,
-            block.positions,
-            block.values,
-            block.rows[block.mode],
-        ]
-        outputs = other_sums, bounds, np.array([*wanted.values()], np.int64), totals[block.mode]
-        fibres = Fibres._make([*map(frozen, inputs), log_v, stacked, *outputs])
-        chosen, own = self.passes[block.mode], (rows[block.mode], factors[block.mode])
-        slack, only, precision = settings
+        fibres = Fibres(
+            keys=frozen(block.keys),
+            offsets=frozen(block.offsets),
+            positions=frozen(block.positions),
+            values=frozen(block.values),
+            columns=frozen(block.rows[block.mode]),
+            log_v=np.zeros(block.nnz, np.float32) if state is None else state.copy(),
+            factors=stacked,
+            sums=stacked_sums,
+            first_rows=bounds,
+            wanted=np.array([*wanted.values()], np.int64),
+            totals=totals[block.mode],
+        )
+        chosen, runs = self.passes[block.mode], self._runs(block, bounds)
         accuracy = Accuracy.within(slack, chosen.relaxation, precision, for_loss=only is None)
-        own_sums = chosen(Task(fibres, self._runs(block, bounds), *own, accuracy, only in (None, block.mode)))
-        sums = {mode: other_sums[bounds[n] : bounds[n + 1], :rank] for mode, n in wanted.items()}
-        return Contribution(sums if own_sums is None else sums | {block.mode: own_sums}, totals, log_v)
+        contracts_own = only in (None, block.mode)
+        own_sums = chosen(Task(fibres, runs, rows[block.mode], factors[block.mode], accuracy, contracts_own))
+
+        sums = {mode: stacked_sums[bounds[n] : bounds[n + 1], :rank] for mode, n in wanted.items()}
+        if own_sums is not None:
+            sums[block.mode] = own_sums
+        return Contribution(sums, totals, fibres.log_v)
 
     def _runs(self, block: FibreBlock, bounds: Offsets) -> Runs:
         exposure, others = self._exposure, block.other_modes
-        table: list[Array]
-        # No exposure is one without runs, so that both kinds of fit share their compiled code.
-        if exposure is None:
-            table, fill, columns = [np.empty((0, 0), np.int32), np.empty(0, np.int32), np.empty(0)], 1.0, []
+        if exposure is None:  # It is one without runs, so that both kinds of fit share their compiled code.
+            starts, stops, weights = np.empty((0, 0), np.int32), np.empty(0, np.int32), np.empty(0)
+            fill, columns = 1.0, []
         else:
             exposure = exposure.along(block.mode) if block.mode in exposure.modes else exposure
-            table, fill = [exposure.starts, exposure.stops, exposure.weights], float(exposure.fill)
+            starts, stops, weights, fill = exposure.starts, exposure.stops, exposure.weights, exposure.fill
             columns = [others.index(mode) for mode in exposure.modes if mode != block.mode]
-        keys = np.array(columns, np.int64), np.concatenate([block.rows[mode] for mode in others]), bounds
-        return Runs._make([*map(frozen, table), fill, self._peak, *keys, np.full(5, -1)])
+        return Runs(
+            starts=frozen(starts),
+            stops=frozen(stops),
+            weights=frozen(weights),
+            fill=float(fill),
+            peak=self._peak,
+            columns=np.array(columns, np.int64),
+            indices=np.concatenate([block.rows[mode] for mode in others]),
+            first_rows=bounds,
+            memo=np.full(5, -1),
+        )

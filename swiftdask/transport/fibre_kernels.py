@@ -53,8 +53,8 @@ class Problem(NamedTuple):
     table, stride, is_log
         The columns of exp(lift − ρC), flat and `stride` apart, or those of −ρC if `is_log`.
     lift
-        K is held with a peak of exp(lift), and v with one of exp(2 lift). They then use the floats above one
-        as well as those below, which triples the range of ρC that needs no logarithms.
+        K is scaled to at most exp(lift), and v to at most its *peak*, exp(2 lift). They then use the floats
+        above one as well as those below, which triples the range of ρC that needs no logarithms.
     log_scale
         The logarithm of K / exp(lift − ρC).
     q, kappa
@@ -77,7 +77,7 @@ class Scratch(NamedTuple):
     """Working arrays for one fibre, in the table's precision and padded to whole vectors."""
 
     # One value for each cell:
-    u: Array  # Δ / Kv
+    u: Array  # Δ / Kv, times the peak of v.
     inverse: Array  # 1 / Kv
     levels: Array  # The logarithm of what `own_table` was divided by.
     # One value for each entry:
@@ -126,6 +126,7 @@ def solve(
     forest gives its `cover`, whose cells merge many indices, and their Σ a^(1 − q) in place of a.
     """
     q, kappa, v = problem.q, problem.kappa, scratch.v
+    peak = np.float64(largest(exp(like(v, 2 * problem.lift))))  # It is rounded as v is.
     table, starts = problem.table, scratch.starts
     if problem.is_log:
         table, starts = scratch.own_table, scratch.own_starts
@@ -151,7 +152,7 @@ def solve(
             spread(table, starts, targets, entries, cells, v, scratch.inverse)
         else:
             kinds = spread_on_forest(table, problem.stride, cover, entries, cells, v, scratch.inverse)
-        plan = _marginal(problem, scratch, cover, cells, a, ratios)
+        plan = _marginal(problem, scratch, cover, cells, peak, a, ratios)
         value = Value(plan, wanted, level + problem.log_scale + top - bottom)
         if entries == 1 or not plan > 0:
             break
@@ -161,7 +162,7 @@ def solve(
         else:
             collect_on_forest(table, kinds, cover, entries, cells, scalings, results)
         before = divergence
-        divergence, end_slope = _compare(scratch, entries, plan, wanted, is_curving)
+        divergence, end_slope = _compare(scratch, entries, plan * peak, wanted, is_curving)
         # While steps succeed, the last curvature will do, and an evaluation without it is much cheaper.
         is_curving = evaluations > 1 and divergence > before / 4
         going = divergence > problem.tolerance and evaluations < _MOST_EVALUATIONS
@@ -211,15 +212,15 @@ def _anchor(
 
 
 @routine
-def _scalings(scratch: Scratch, entries: int, kappa: float, top: float, bottom: float, peak: float) -> float:
-    """Set `v`, with exp(peak) its largest. Put t in `wants`, with y measured from its least, and sum it."""
+def _scalings(scratch: Scratch, entries: int, kappa: float, top: float, bottom: float, lift: float) -> float:
+    """Set `v`, with exp(lift) its largest. Put t in `wants`, with y measured from its least, and sum it."""
     if entries == 1:  # The commonest fibre. Its y is zero.
-        store(scratch.v, 0, first(1, exp(like(scratch.v, peak)), 0))
+        store(scratch.v, 0, first(1, exp(like(scratch.v, lift)), 0))
         return np.float64(scratch.b[0])
     sums = like(scratch.b, 0)
     for j in range(0, entries, LANES):
         y = load(scratch.y, j)
-        store(scratch.v, j, first(entries - j, exp(y - load(scratch.anchor, j) - top + peak), 0))
+        store(scratch.v, j, first(entries - j, exp(y - load(scratch.anchor, j) - top + lift), 0))
         t = load(scratch.b, j) * exp(like(scratch.b, bottom - y) * kappa)
         store(scratch.wants, j, t)
         sums += t
@@ -228,10 +229,9 @@ def _scalings(scratch: Scratch, entries: int, kappa: float, top: float, bottom: 
 
 @routine
 def _marginal(
-    problem: Problem, scratch: Scratch, cover: Cover | None, cells: int, a: Array, ratios: Array
+    problem: Problem, scratch: Scratch, cover: Cover | None, cells: int, peak: float, a: Array, ratios: Array
 ) -> float:
     """Turn the Kv in `inverse` into its reciprocal, `ratios` and `u`, and return ΣΔ."""
-    peak = exp(like(a, 2 * problem.lift))
     # Two short loops, because the processor overlaps more rounds of each than of one long one.
     for i in range(0, cells, LANES):
         inverse = reciprocal(load(scratch.inverse, i))
@@ -243,7 +243,7 @@ def _marginal(
         ratio = if_positive(load(a, i), exp(load(ratios, i)), 0)
         delta = ratio * load(a, i)
         store(ratios, i, ratio)
-        store(scratch.u, i, delta * load(scratch.inverse, i))
+        store(scratch.u, i, load(scratch.inverse, i) * peak * delta)
         sums += delta
     return np.float64(total(sums))
 

@@ -1,7 +1,5 @@
 """Arranges a cost's groups as the forest that forest_kernels.py works on."""
 
-from typing import Any
-
 import numpy as np
 
 from swiftdask.costs.base import Groups
@@ -66,18 +64,20 @@ class GroupForest:
         """Return how many cells a fibre with so many entries can have."""
         return min(len(self._roots) + entries * self._depth, len(self._parents))
 
-    def new_cover(self, forest: Forest, entries: int, precision: Any) -> Cover:
+    def new_cover(self, forest: Forest, entries: int) -> Cover:
         """Allocate working arrays for fibres with up to so many entries."""
-        nodes, roots, cells = len(self._parents), len(self._roots), padded(self.most_cells(entries)) + LANES
+        nodes, roots = len(self._parents), len(self._roots)
+        cells, kinds = padded(self.most_cells(entries)) + LANES, padded(roots) + LANES
         marked, marks = np.append(self._roots, nodes - 1), np.zeros(nodes // 32 + 1, np.int64)
         np.bitwise_or.at(marks, marked // 32, 1 << marked % 32)
         cell_of = np.full(nodes, -1, np.int32)
         cell_of[self._roots] = np.arange(roots)
-        arrays: list[Array] = [marks, cell_of, np.zeros(entries, np.int32), *np.zeros((2, cells), np.int32)]
-        arrays += [*aligned_zeros((3, cells), np.float64), *aligned_zeros((2, cells), precision)]
-        arrays += [*np.zeros((2, 2 * cells), np.int32), np.zeros(roots, np.int32)]
-        arrays += [np.zeros(roots + LANES, np.int64)]
-        return Cover._make([forest, *arrays, *aligned_zeros((5, padded(roots) + LANES), precision)])
+        by_cell = *np.zeros((2, cells), np.int32), *aligned_zeros((5, cells), np.float64)
+        by_piece = np.zeros((2, 2 * cells), np.int32)
+        by_root = np.zeros(kinds, np.int32), np.zeros(kinds, np.int64), *aligned_zeros((5, kinds), np.float64)
+        return Cover._make(
+            [forest, marks, cell_of, np.zeros(entries, np.int32), *by_cell, *by_piece, *by_root]
+        )
 
 
 def _depth_first(parents: Array) -> tuple[Array, Array, int]:

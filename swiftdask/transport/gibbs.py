@@ -18,6 +18,12 @@ SHORT_TABLE_ENTRIES, MOST_TABLE_ENTRIES = 4096**2, 2**29
 _CHUNK_ENTRIES = 2**19
 
 
+def storage(shape: tuple[int, int], precision: Any) -> tuple[Any, bool]:
+    """Return the precision of a matrix's table for work in `precision`, and whether to hold it."""
+    entries = math.prod(shape)
+    return precision if entries <= SHORT_TABLE_ENTRIES else np.float32, entries <= MOST_TABLE_ENTRIES
+
+
 def _largest_lift(precision: Any) -> int:
     """Return the largest `Problem.lift` at which Kv, whose peak is three lifts, stays in range."""
     return int(0.23 * np.log(np.finfo(precision).max))
@@ -34,6 +40,8 @@ class GibbsTable:
         The number of data indices, and the length of a row.
     ceiling
         No cost is higher. An infinite one asks for logarithms.
+    is_held
+        If not, columns are made again for each of the `runs`.
     """
 
     def __init__(
@@ -43,13 +51,14 @@ class GibbsTable:
         ceiling: float,
         relaxation: Relaxation,
         precision: Any,
+        is_held: bool,
     ) -> None:
         self._columns, (self._count, self._length), self._relaxation = columns, shape, relaxation
         self._precision, self._stride = precision, padded(self._length)
         most, span = _largest_lift(precision), relaxation.rho * ceiling
-        self.is_log = bool(span > 5.25 * most)
+        self._is_log = bool(span > 5.25 * most)
         self.lift = float(math.ceil(min(span / 5, most)))
-        self._is_held = math.prod(shape) <= MOST_TABLE_ENTRIES
+        self._is_held = is_held
         self._table = aligned_zeros((self._count * self._is_held, self._stride), precision)
         # Chunks are fixed, so that a column's rounding does not depend on which block asked for it first.
         self._chunk = max(_CHUNK_ENTRIES // self._stride, 1)
@@ -79,9 +88,16 @@ class GibbsTable:
 
     def _problem(self, table: Array, tolerance: float) -> Problem:
         relaxation = self._relaxation
-        log_scale = math.log(relaxation.unit) - 1 - self.lift
-        layout = frozen(table.ravel()), self._stride, self.is_log, self.lift, log_scale
-        return Problem(*layout, relaxation.q, relaxation.kappa, float(tolerance))
+        return Problem(
+            table=frozen(table.ravel()),
+            stride=self._stride,
+            is_log=self._is_log,
+            lift=self.lift,
+            log_scale=math.log(relaxation.unit) - 1 - self.lift,
+            q=relaxation.q,
+            kappa=relaxation.kappa,
+            tolerance=float(tolerance),
+        )
 
     def _filled(self, indices: Indices) -> Array:
         chunks = indices // self._chunk
@@ -96,7 +112,7 @@ class GibbsTable:
     def _made(self, indices: Indices) -> Array:
         with np.errstate(over="ignore"):
             logs = self._columns(indices) * -self._relaxation.rho
-        if self.is_log:
+        if self._is_log:
             np.maximum(logs, np.finfo(self._precision).min / 4, out=logs)
         else:
             logs += self.lift

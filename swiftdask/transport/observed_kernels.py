@@ -68,17 +68,17 @@ def weight_at(runs: Runs, first: int, last: int, index: int) -> float:
 
 
 @routine
-def paint(runs: Runs, first: int, last: int, places: Indices, out: Array) -> None:
-    """Put each index's weight, over the peak, at its place in `out`. It holds what was last painted."""
+def paint(runs: Runs, first: int, last: int, cell_of: Indices, out: Array) -> None:
+    """Put each index's weight, over the peak, in its cell of `out`, which holds what was last painted."""
     if first == runs.memo[3] and last == runs.memo[4]:
         return
     runs.memo[3], runs.memo[4] = first, last
-    for place in range(len(out)):
-        out[place] = runs.fill / runs.peak
+    for cell in range(len(out)):
+        out[cell] = runs.fill / runs.peak
     for run in range(first, last):
         weight = runs.weights[run] / runs.peak
-        for index in range(runs.starts[-1, run], min(runs.stops[run], len(places))):
-            out[places[index]] = weight
+        for index in range(runs.starts[-1, run], min(runs.stops[run], len(cell_of))):
+            out[cell_of[index]] = weight
 
 
 @routine

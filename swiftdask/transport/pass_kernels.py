@@ -89,7 +89,7 @@ class Operands(NamedTuple):
     pulls: Array  # (places, padded rank): ratios @ factor
     chunk: Array  # (rank, the cells of one product)
     pushes: Floats  # (rank, cells), or no rows if it is not wanted: products.T @ ratios, over all tiles.
-    places: Indices  # Each index's cell.
+    cell_of: Indices  # For each index.
     exposed: Array  # Each cell's exposure.
 
 
@@ -174,7 +174,7 @@ def _expose(runs: Runs, keys: Indices, tile: Tile, place: int, at: Operands, mod
     first_run, last_run, weight = find_runs(runs, keys, tile.members[place])
     tile.scales[place] *= weight
     if first_run < last_run:
-        paint(runs, first_run, last_run, at.places, at.exposed)
+        paint(runs, first_run, last_run, at.cell_of, at.exposed)
         _multiply(model, at.exposed, len(model))
     return first_run < last_run
 

@@ -22,8 +22,7 @@ from swiftdask.transport.accuracy import Accuracy
 from swiftdask.transport.column_kernels import GROUP
 from swiftdask.transport.fibre_kernels import Problem, Scratch
 from swiftdask.transport.forest import GroupForest, count_roots
-from swiftdask.transport.forest_kernels import Forest
-from swiftdask.transport.gibbs import SHORT_TABLE_ENTRIES, GibbsTable
+from swiftdask.transport.gibbs import SHORT_TABLE_ENTRIES, GibbsTable, storage
 from swiftdask.transport.observed_kernels import Runs
 from swiftdask.transport.pass_kernels import (
     Fibres,
@@ -38,8 +37,8 @@ from swiftdask.transport.relaxation import Relaxation
 
 # BLAS has fast paths, which do not pack their operands, for products of up to about this many terms.
 _PRODUCT_TERMS = 10**6
-# A forest's sums of squares span 1.25 times the range of ρC, and must fit in float64.
-_MOST_FOREST_SPAN = 500
+# A forest's sums of squares span 1.6 times the range of ρC, and must fit in float64.
+_MOST_FOREST_SPAN = 400
 # A forest spends scalar instructions on each cell that it keeps, so a short mode is faster without one.
 _SHORTEST_FOREST = 512
 
@@ -84,10 +83,15 @@ class Pass(ABC):
         """Solve the fibres, add to the other modes' sums, and return their own mode's if they are wanted."""
 
     def _table(
-        self, columns: Callable[[Indices], Floats], shape: tuple[int, int], ceiling: float, precision: Any
+        self,
+        columns: Callable[[Indices], Floats],
+        shape: tuple[int, int],
+        ceiling: float,
+        precision: Any,
+        is_held: bool = True,
     ) -> GibbsTable:
         if precision not in self._tables:
-            table = GibbsTable(columns, shape, ceiling, self.relaxation, precision)
+            table = GibbsTable(columns, shape, ceiling, self.relaxation, precision, is_held)
             self._tables.setdefault(precision, table)  # Another thread may have been first.
         return self._tables[precision]
 
@@ -118,34 +122,20 @@ class DensePass(Pass):
         at = at._replace(pushes=at.pushes[: len(peaks) * task.contracts_own])
         at.pushes.fill(0)
         self._solve(task, _new_tile(len(at.weights), len(peaks)), at)
-        return (at.pushes * scaled).take(at.places, axis=1).T if task.contracts_own else None
+        return (at.pushes * scaled).take(at.cell_of, axis=1).T if task.contracts_own else None
 
     def _operands(self, task: Task, precision: Any) -> tuple[Floats, Floats, Operands]:
         """Return the own factor's peaks, its transpose over them, and the operands made from that.
 
         A sweep gives every block the same factor, so each thread keeps what it made last.
         """
-        own, last = task.own, vars(self._last)
+        last, own = vars(self._last), task.own
         if last.get("precision") != precision or not np.array_equal(last["own"], own):
-            (size, rank), cells = own.shape, padded(len(own))
-            scaled = np.zeros((rank, cells))
-            scaled[:, :size] = own.take(self._order, axis=0).T
+            scaled = np.zeros((own.shape[1], padded(len(own))))
+            scaled[:, : len(own)] = own.take(self._order, axis=0).T
             peaks = scaled.max(axis=1, initial=sys.float_info.min)
             scaled /= peaks[:, None]
-            places = min(max(_PRODUCT_TERMS // (cells * rank * LANES), 2), 8) * LANES
-            width = min(max(_PRODUCT_TERMS // (places * rank * LANES), 1) * LANES, cells)
-            at = Operands(
-                factor=aligned_zeros((cells, rank), precision),
-                transposed=aligned_zeros((rank, cells), precision),
-                weights=aligned_zeros((places, padded(rank)), precision),
-                rows=aligned_zeros((places + 2, cells), precision),
-                pulls=aligned_zeros((places, padded(rank)), precision),
-                chunk=aligned_zeros((rank, width), precision),
-                pushes=aligned_zeros((rank, cells), np.float64),
-                places=frozen(self._cell_of),
-                exposed=aligned_zeros((cells,), precision),
-            )
-            at.transposed[:], at.factor[:] = scaled, scaled.T
+            at = _new_operands(scaled, np.argsort(self._order).astype(np.int32), precision)
             last.update(precision=precision, own=own.copy(), made=(peaks, scaled, at))
         made: tuple[Floats, Floats, Operands] = last["made"]
         return made
@@ -156,15 +146,10 @@ class DensePass(Pass):
 
     def _solve(self, task: Task, tile: Tile, at: Operands) -> None:
         (tolerance, precision), shape = task.accuracy, (self.cost.n_columns, self.cost.size)
-        stored = precision if math.prod(shape) <= SHORT_TABLE_ENTRIES else np.float32
-        table = self._table(self.cost.columns, shape, self._ceiling, stored)
+        table = self._table(self.cost.columns, shape, self._ceiling, *storage(shape, precision))
         for problem, fibres in table.runs(task.fibres, tolerance, precision):
             scratch = _new_scratch(problem, _most_entries(fibres), self.cost.size)
             dense_pass(problem, fibres, task.runs, tile, scratch, at)
-
-    @cached_property
-    def _cell_of(self) -> Indices:
-        return np.argsort(self._order).astype(np.int32)
 
     @cached_property
     def _ceiling(self) -> float:
@@ -172,33 +157,29 @@ class DensePass(Pass):
 
 
 class ForestPass(DensePass):
-    """Indices fall into G groups, or into a tree. A fibre costs I R, and G or the depth for each entry."""
+    """Indices fall into G groups, or into a tree. A fibre costs I R, and G or the depth for each entry.
+
+    The few merged cells are solved in float64, whatever the precision of the products.
+    """
 
     def __init__(self, cost: Cost, relaxation: Relaxation, forest: GroupForest) -> None:
         super().__init__(cost, relaxation)
         self._forest, self._order = forest, forest.order
-        self._priced: dict[Any, Forest] = {}
-
-    def _root_table(self, precision: Any) -> GibbsTable:
-        costs = self._forest.root_costs
-        return self._table(costs.__getitem__, costs.shape, self._forest.ceiling, precision)
+        costs = forest.root_costs
+        self._roots = self._table(costs.__getitem__, costs.shape, forest.ceiling, np.float64)
+        self._priced = forest.priced(relaxation.rho, self._roots.lift)
 
     def _precision(self, accuracy: Accuracy) -> Any:
-        # The cells' solver turns to float64 where K needs it. The products see only Δ / a, whose range is
-        # the q-th power of K's, and can mostly stay in float32.
+        # The products see only Δ / a, whose range is the q-th power of K's.
         span = self.relaxation.q * self.relaxation.rho * self._forest.ceiling
-        is_wide = self._root_table(accuracy.precision).is_log and span > np.log(np.finfo(np.float32).max) / 2
-        return np.float64 if is_wide else accuracy.precision
+        return accuracy.precision if span < np.log(np.finfo(np.float32).max) / 2 else np.float64
 
     def _solve(self, task: Task, tile: Tile, at: Operands) -> None:
-        forest, entries, (tolerance, precision) = self._forest, _most_entries(task.fibres), task.accuracy
-        precision = np.float64 if self._root_table(precision).is_log else precision
+        forest, entries = self._forest, _most_entries(task.fibres)
         roots = np.arange(len(forest.root_costs), dtype=np.int32)
-        problem = self._root_table(precision).problem(roots, tolerance)
-        if precision not in self._priced:
-            self._priced[precision] = forest.priced(self.relaxation.rho, problem.lift)
+        problem = self._roots.problem(roots, task.accuracy.tolerance)
         scratch = _new_scratch(problem, entries, forest.most_cells(entries) + LANES)
-        cover = forest.new_cover(self._priced[precision], entries, precision)
+        cover = forest.new_cover(self._priced, entries)
         fibres = task.fibres._replace(columns=frozen(forest.homes[task.fibres.columns]))
         forest_pass(problem, fibres, task.runs, tile, scratch, at, cover)
 
@@ -247,6 +228,25 @@ def _move_scales(peaks: Floats, fibres: Fibres) -> None:
 
 def _most_entries(fibres: Fibres) -> int:
     return int((fibres.offsets[1:] - fibres.offsets[:-1]).max(initial=0))
+
+
+def _new_operands(transposed: Floats, cell_of: Indices, precision: Any) -> Operands:
+    rank, cells = transposed.shape
+    places = min(max(_PRODUCT_TERMS // (cells * rank * LANES), 2), 8) * LANES
+    width = min(max(_PRODUCT_TERMS // (places * rank * LANES), 1) * LANES, cells)
+    at = Operands(
+        factor=aligned_zeros((cells, rank), precision),
+        transposed=aligned_zeros((rank, cells), precision),
+        weights=aligned_zeros((places, padded(rank)), precision),
+        rows=aligned_zeros((places + 2, cells), precision),
+        pulls=aligned_zeros((places, padded(rank)), precision),
+        chunk=aligned_zeros((rank, width), precision),
+        pushes=aligned_zeros((rank, cells), np.float64),
+        cell_of=frozen(cell_of),
+        exposed=aligned_zeros((cells,), precision),
+    )
+    at.transposed[:], at.factor[:] = transposed, transposed.T
+    return at
 
 
 def _new_tile(places: int, rank: int) -> Tile:

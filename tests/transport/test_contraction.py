@@ -107,7 +107,7 @@ def test_long_products_are_made_in_chunks(monkeypatch):
 
 
 @pytest.mark.usefixtures("short_forests")
-@pytest.mark.parametrize("rho", [0.5, 10, 104, 480])
+@pytest.mark.parametrize("rho", [0.5, 10, 104, 390])
 @pytest.mark.parametrize("kind", ["flat", "tree"])
 def test_groups_match_their_matrix_with_unseen_labels(kind, rho):
     for seed in range(3):
@@ -156,19 +156,32 @@ def test_a_unit_scales_the_plans_with_the_data():
 
 @pytest.mark.parametrize("rho", [0.7, 10, 100, 200])
 @pytest.mark.parametrize("lam", [1, (1, 100)])
-def test_float32_keeps_within_the_slack_that_it_is_chosen_for(rho, lam):
+@pytest.mark.parametrize("is_graph", [False, True])
+def test_float32_keeps_within_the_slack_that_it_is_chosen_for(rho, lam, is_graph):
     data, costs, factors = reference.random_problem((60, 30, 40), density=0.1)
-    relaxation = Relaxation.of(rho, lam)
-    work = TransportWork([None, DenseCost(costs[1]), None], [relaxation] * 3)
-    slack = next(
-        s for s in np.geomspace(1e-8, 1e-4, 40) if Accuracy.within(s, relaxation).precision is np.float32
-    )
-    (block,) = as_tensor(data).blocks(1)
-    single, double = (
-        work(block, work.rows(block), factors, Request(1e-9, None, precision), None).totals[1, 0]
-        for precision in PRECISIONS
-    )
-    assert abs(single / double - 1) * relaxation.mass_gain < slack < 2e-6
+    cost = graph_cost(30, 30, np.random.default_rng(0)) if is_graph else DenseCost(costs[1])
+    relaxation, (block,) = Relaxation.of(rho, lam), as_tensor(data).blocks(1)
+    work = TransportWork([None, cost, None], [relaxation] * 3)
+    slacks = np.geomspace(1e-8, 2e-6, 40)
+    least = min(slack for slack in slacks if Accuracy.within(slack, relaxation).precision is np.float32)
+    requests = (Request(1e-9, None, precision) for precision in PRECISIONS)
+    single, double = (work(block, work.rows(block), factors, each, None).totals[1, 0] for each in requests)
+    assert abs(single / double - 1) * relaxation.mass_gain < least
+
+
+@pytest.mark.parametrize("rho", [5, 104, 300])
+@pytest.mark.parametrize("is_graph", [False, True])
+def test_float32_solves_data_where_the_model_has_next_to_nothing(rho, is_graph):
+    rng = np.random.default_rng(0)
+    (block,) = as_tensor(rng.lognormal(0, 6, (60, 70)) * (rng.random((60, 70)) < 0.2)).blocks(1)
+    factors = [np.maximum(rng.random((size, 1)) ** 60, 1e-15) for size in (60, 70)]
+    cost = graph_cost(70, 70, rng) if is_graph else DenseCost(np.minimum(20 * rng.random((70, 70)), 1))
+    work = TransportWork([None, cost], [Relaxation.of(rho, (0.1, 1))] * 2)
+    rows = work.rows(block)
+    requests = (Request(1e-6, None, precision) for precision in PRECISIONS)
+    single, double = (work(block, rows, take_rows(factors, rows), each, None).totals[1] for each in requests)
+    assert single[0] == pytest.approx(double[0], rel=1e-5)
+    assert single[2] < 1.5 * double[2]
 
 
 @pytest.mark.parametrize("cost", [DenseCost(COSTS[1]), graph_cost(19, 19, np.random.default_rng(0))])
@@ -223,8 +236,7 @@ def test_an_empty_block_adds_nothing():
 def test_a_long_kernel_is_made_in_runs_or_kept_in_float32(monkeypatch, most_entries, rho):
     whole = contribution(DenseCost(COSTS[1]), rho)
     monkeypatch.setattr(gibbs, "MOST_TABLE_ENTRIES", most_entries)
-    for module in (gibbs, passes):
-        monkeypatch.setattr(module, "SHORT_TABLE_ENTRIES", 300)
+    monkeypatch.setattr(gibbs, "SHORT_TABLE_ENTRIES", 300)
     in_runs = contribution(DenseCost(COSTS[1]), rho)
     assert in_runs.totals[1, 0] == pytest.approx(whole.totals[1, 0], rel=1e-8)
     for mode in range(3):
