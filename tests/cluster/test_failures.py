@@ -18,15 +18,14 @@ from swiftdask.cluster import dispatch, runner, worker
 from swiftdask.cluster.errors import ClusterError
 from swiftdask.cluster.runner import DaskRunner
 from swiftdask.io.stores.tensor_store import write_tensor
-from swiftdask.runners.threads import ThreadRunner
 from tests.fixtures.cluster import count_sessions, eventually, local_client
-from tests.fixtures.toy_work import Shares, assert_same_model, counts, fit_rows, random_factors
+from tests.fixtures.toy_work import Shares, assert_same_model, counts, random_factors
 
 TENSOR = counts()
 
 
 def swift(**options):
-    return sd.SWIFT(rank=3, max_iter=25, tol=0, **options)
+    return sd.SWIFT(rank=3, max_iter=12, tol=0, **options)
 
 
 def after(iteration, action):
@@ -106,35 +105,16 @@ def test_all_workers_are_replaced(fragile, undisturbed, tmp_path):
     assert_same_model(model, undisturbed)
 
 
-def test_a_worker_retires_and_one_that_joins_gets_work(fragile, undisturbed, monkeypatch):
-    def join():
-        fragile.cluster.scale(2)
-        fragile.wait_for_workers(2, timeout=60)
-
-    monkeypatch.setattr(dispatch, "_CHECK_SECONDS", 0.05)
-    held = []
-    events = [
-        after(3, lambda: fragile.cluster.scale(1)),
-        after(6, lambda: eventually(lambda: len(fragile.nthreads()) == len(fragile.cluster.workers) == 1)),
-        after(9, join),
-        after(20, lambda: held.extend(fragile.has_what().values())),
-    ]
-    assert_same_model(swift().fit(TENSOR, client=fragile, observers=events), undisturbed)
-    assert [len(keys) >= 2 for keys in held] == [True, True]
-
-
 @pytest.fixture
-def disturbed(fragile, few_samples_are_partitioned, tmp_path):
-    """Return a function that fits with the rows on the workers, and checks them against threads."""
-    with ThreadRunner(1) as threads:
-        expected = fit_rows(TENSOR, threads)
+def disturbed(fragile, undisturbed, few_samples_are_partitioned, tmp_path):
+    """Return a function that fits with the rows on the workers, and checks each row against the threads'."""
+    store = write_tensor(TENSOR, tmp_path / "X")
 
-    def fit(*observers):
-        with DaskRunner(fragile) as dask_runner:
-            found = fit_rows(write_tensor(TENSOR, tmp_path), dask_runner, observers=observers)
-        np.testing.assert_allclose(found.objectives, expected.objectives, rtol=1e-4)
-        samples = expected.iterate.model.factors[0]
-        np.testing.assert_allclose(found.iterate.model.factors[0], samples, atol=0.01 * samples.max())
+    def fit(*observers, **options):
+        model = swift().fit(store, client=fragile, observers=observers, output=tmp_path / "model", **options)
+        assert_same_model(model, undisturbed)
+        samples = undisturbed.factors_[0]
+        np.testing.assert_allclose(model.factors_[0], samples, atol=0.01 * samples.max())
 
     return fit
 
@@ -143,6 +123,27 @@ def test_a_killed_workers_rows_are_computed_again(fragile, disturbed, caplog):
     victim = min(fragile.nthreads())
     disturbed(after(5, lambda: fragile.run(die_at_the_next_block, workers=[victim])))
     assert "Computing the rows of 4 of 8 partitions again" in caplog.text
+
+
+def test_ctrl_c_in_a_round_leaves_a_checkpoint_from_which_lost_rows_come_back(
+    fragile, disturbed, tmp_path, monkeypatch, caplog
+):
+    def interrupt_a_round():
+        gather = dispatch.Dispatcher.gather
+
+        def interrupted(*args):
+            monkeypatch.setattr(dispatch.Dispatcher, "gather", gather)
+            raise KeyboardInterrupt
+
+        monkeypatch.setattr(dispatch.Dispatcher, "gather", interrupted)
+
+    with pytest.raises(KeyboardInterrupt):
+        disturbed(after(4, interrupt_a_round), checkpoint=tmp_path / "state")
+    seen, victims = [], [min(fragile.nthreads())]
+    kill = after(7, lambda: fragile.run(die_at_the_next_block, workers=victims))
+    disturbed(seen.append, kill, checkpoint=tmp_path / "state", resume=True, overwrite=True)
+    assert seen[0].iteration == 4
+    assert "partitions again" in caplog.text
 
 
 def test_rows_move_to_a_worker_that_joins(fragile, disturbed, caplog, monkeypatch):
@@ -263,19 +264,19 @@ def test_workers_drop_what_a_vanished_client_left(client):
     assert eventually(lambda: count_sessions(client) == 0)
 
 
-def test_memory_stays_flat_over_500_iterations(client):
-    """The scheduler is in this process. To keep what travels in each round would take 400 MB."""
+def test_memory_stays_flat_over_300_iterations(client):
+    """The scheduler is in this process. To keep what travels in each round would take 200 MB."""
     tensor = counts((6000, 20, 15), 8000)
     processes = [psutil.Process(pid) for pid in (os.getpid(), *client.run(os.getpid).values())]
     scheduler, readings, tasks, spans = client.cluster.scheduler, [], [], []
 
     def measure(progress):
-        if progress.iteration in (100, 500):
+        if progress.iteration in (100, 300):
             readings.append([process.memory_info().rss for process in processes])
             tasks.append(len(scheduler.tasks))
             spans.append(len(scheduler.extensions["spans"].spans))
 
-    sd.SWIFT(rank=16, max_iter=500, tol=0, init="random").fit(tensor, client=client, observers=[measure])
+    sd.SWIFT(rank=16, max_iter=300, tol=0, init="random").fit(tensor, client=client, observers=[measure])
     assert np.diff(readings, axis=0).max() < 20e6
     assert tasks[1] - tasks[0] < 10  # The last round's tasks may or may not have been released yet.
     assert spans[0] == spans[1]

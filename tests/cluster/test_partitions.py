@@ -6,7 +6,8 @@ import sys
 import numpy as np
 import pytest
 
-from swiftdask.cluster import dispatch
+import swiftdask as sd
+from swiftdask.cluster import dispatch, worker
 from swiftdask.cluster.memory import array_bytes
 from swiftdask.cluster.runner import DaskRunner
 from swiftdask.io.stores.tensor_store import write_tensor
@@ -14,6 +15,7 @@ from swiftdask.runners.partitioned import ancestry, map_rows, save_rows
 from swiftdask.runners.threads import ThreadRunner
 from swiftdask.tensor.shards import Sharded
 from swiftdask.tensor.views import batches
+from tests.fixtures.cluster import local_client
 from tests.fixtures.toy_work import ShardFile, Shares, counts, fit_rows, random_factors
 
 pytestmark = pytest.mark.usefixtures("few_samples_are_partitioned")
@@ -96,3 +98,33 @@ def test_shards_are_written_and_read_by_the_workers_if_they_can(client, tmp_path
         np.testing.assert_array_equal(dask.partition(TENSOR, stored), 2 * ROWS)
         tensor = write_tensor(TENSOR, f"{folder}/x")
         assert list(dask.stream(len, batches(tensor))) == [len(batch.samples) for batch in batches(tensor)]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a path whose meaning depends on the process")
+def test_a_fit_writes_and_resumes_where_the_workers_see_nothing(client, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    here = "/proc/self/cwd/only-here"
+    store = write_tensor(TENSOR, f"{here}/X")
+    options = {"client": client, "checkpoint": f"{here}/state", "output": f"{here}/model", "overwrite": True}
+    for iterations in (2, 4):
+        model = sd.CPAPR(3, max_iter=iterations, tol=0).fit(store, resume=True, **options)
+    assert not any(client.run(os.path.exists, here).values())
+    expected = sd.CPAPR(3, max_iter=4, tol=0).fit(TENSOR)
+    np.testing.assert_allclose(model.factors_[0], expected.factors_[0], atol=1e-9)
+
+
+def test_rows_that_workers_have_no_memory_for_go_to_disk(monkeypatch):
+    monkeypatch.setattr(worker, "cache_limit", lambda limit: 0)
+    spilled = []
+
+    def note(progress):
+        spilled.extend(
+            rows.spilled_bytes for each in worker._sessions.values() for rows in each._rows.values()
+        )
+
+    with local_client(processes=False, threads_per_worker=2) as client, DaskRunner(client) as dask:
+        found = fit_rows(TENSOR, dask, is_poisson=True, observers=[note])
+    with ThreadRunner(1) as threads:
+        expected = fit_rows(TENSOR, threads, is_poisson=True)
+    assert min(spilled) > 0
+    np.testing.assert_allclose(found.iterate.model.factors[0], expected.iterate.model.factors[0], atol=1e-9)
