@@ -2,6 +2,7 @@
 
 import csv
 import functools
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeAlias
@@ -142,9 +143,19 @@ def connect(scheduler: str | None) -> Iterator[Any]:
             f"{scheduler} needs certificates. Set distributed.comm.tls.ca-file, client.cert and client.key "
             "in Dask's configuration."
         )
+    # Dask logs a traceback for a lost connection, which the command reports in a line of its own.
+    context = click.get_current_context()
+    if not context.find_root().params["debug"]:
+        for handler in logging.getLogger("distributed").handlers:
+            handler.addFilter(_has_no_traceback)
+            context.call_on_close(functools.partial(handler.removeFilter, _has_no_traceback))
     try:
         client = Client(scheduler, security=security)
     except (OSError, RuntimeError) as error:
         raise ValueError(f"Cannot reach a Dask scheduler at {scheduler}: {error}") from error
     with client:
         yield client
+
+
+def _has_no_traceback(record: logging.LogRecord) -> bool:
+    return not record.exc_info

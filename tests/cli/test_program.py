@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from swiftdask.cli import main
-from tests.fixtures.daemons import environment, until
+from tests.fixtures.daemons import Cluster, environment, until
 
 
 def test_help_imports_no_numerical_library():
@@ -115,3 +115,21 @@ def test_a_mistake_gets_a_short_message_and_status_2(run, saved, line, message):
 def test_debug_lets_the_error_through(run):
     with pytest.raises(ValueError, match=r"absent\.csv"):
         run("--debug info absent.csv")
+
+
+def test_a_scheduler_that_is_lost_gives_a_message_and_leaves_nothing(run, saved, tmp_path):
+    saved("patient,drug\na,x\n")
+    variables = environment(DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT="2s")
+    with Cluster(tmp_path) as cluster:
+        scheduler = cluster.start_scheduler()
+        cluster.connect().close()
+        line = f"-m swiftdask ingest events.csv --modes patient,drug -o x.zarr --scheduler {cluster.address}"
+        options = {"env": variables, "stderr": subprocess.PIPE, "text": True}
+        with subprocess.Popen([sys.executable, *line.split()], **options) as process:
+            assert any("no workers" in message for message in process.stderr)
+            scheduler.kill()
+            said = process.stderr.read()
+    assert process.returncode == 1
+    assert "scheduler" in said.splitlines()[-1]
+    assert "Traceback" not in said
+    assert not Path("x.zarr").exists()

@@ -187,7 +187,7 @@ def coverage(model_path: str, source: Source, results: Results, n_jobs: int | No
     with _model_and_data(model_path, source, None, n_jobs=n_jobs) as (model, tensor, _):
         shares = model.coverage(tensor, **given_only(options)).rename("coverage")
     show_table(shares.describe(percentiles=[0.05, 0.25, 0.5]).drop(["count", "std"]).to_frame().T)
-    show(f"Nothing is used of {(shares == 0).sum():,} of the {len(shares):,}.")
+    show(f"{(shares == 0).sum():,} of {len(shares):,} have no data that the model can use.")
     results.write(shares.to_frame())
 
 
