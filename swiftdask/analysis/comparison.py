@@ -16,7 +16,7 @@ from swiftdask.analysis import classifiers
 from swiftdask.analysis.classifiers import Classifier
 from swiftdask.analysis.noise import with_noise
 from swiftdask.analysis.outcomes import Outcomes, Split, time_ranks
-from swiftdask.analysis.selection import side_by_side
+from swiftdask.analysis.refitting import side_by_side
 from swiftdask.estimators.base import CPEstimator
 from swiftdask.estimators.names import ESTIMATORS, named_estimator
 from swiftdask.native.arrays import Array

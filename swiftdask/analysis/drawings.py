@@ -1,5 +1,6 @@
 """The geometry of a report's curves and maps, which its template draws as SVG."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -79,34 +80,40 @@ def map_of(mode: ModeSummary, component: int, places: Floats) -> Map:
 
     is_inside = ((points >= 0) & (points <= size)).all(axis=1)
     dots = "".join(f"M{x:.0f} {y:.0f}h0" for x, y in np.unique(points[is_inside] // 2 * 2 + 1, axis=0))
-    radii = (_LARGEST_RADIUS * np.sqrt(loadings / max(4 * loadings.max(), 0.02) + loadings / 2)).round(1)
+    # The largest disc has half the greatest radius if the component is spread out, and more if it is not.
+    largest = _LARGEST_RADIUS * np.sqrt(0.25 + 0.5 * loadings.max())
+    radii = (largest * np.sqrt(loadings / max(loadings.max(), np.finfo(float).tiny))).round(1)
     drawn = [place for place in np.argsort(-loadings)[:200] if is_inside[place] and radii[place] >= 1]
     names = mode.text(known[drawn])
-    discs = [(*points[place], radii[place], name) for place, name in zip(drawn, names, strict=True)]
+    discs = [
+        (x, y, radius, name) for (x, y), radius, name in zip(points[drawn], radii[drawn], names, strict=True)
+    ]
+    captions = _captions(discs, mode.labels[known[drawn[:6]]].astype("str"))
+    return Map(int(size[0]), int(size[1]), dots, discs, captions, _graticule(centre, scale, size))
 
-    codes = mode.labels[known[drawn[:6]]].astype("str")
+
+def _captions(
+    discs: list[tuple[float, float, float, str]], codes: Iterable[str]
+) -> list[tuple[float, float, str]]:
+    """Write a short code, or else a name, above each of the first discs where there is room."""
     captions: list[tuple[float, float, str]] = []
     for (x, y, radius, name), code in zip(discs, codes, strict=False):
         text = code if len(code) <= 5 and not code.isdecimal() else shortened(name, 16)
         x, y = np.clip(x, 4 * len(text), _WIDTH - 4 * len(text)), max(round(y - radius - 2, 1), 11)
         if all(abs(x - u) > 4 * len(text + other) or abs(y - v) > 12 for u, v, other in captions):
             captions.append((x, y, text))
-    return Map(*size, dots, discs, captions, _graticule(centre, scale, size))
+    return captions
 
 
 def _graticule(centre: Floats, scale: Floats, size: Floats) -> list[tuple[int, int, str]]:
     lines = []
-    for axis, (below, above) in enumerate(["WE", "SN"]):
+    for axis, (below, above) in enumerate([("W", "E"), ("S", "N")]):
         reach = (size[axis] - _MARGIN) / abs(2 * scale[axis])
-        for degree in MaxNLocator(5 - axis, steps=[1, 2, 5, 10]).tick_values(
-            centre[axis] - reach, centre[axis] + reach
-        ):
-            if abs(degree - centre[axis]) <= reach and (axis == 0 or abs(degree) <= 90):
-                at, turned = (
-                    round((degree - centre[axis]) * scale[axis] + size[axis] / 2),
-                    (degree + 180) % 360 - 180,
-                )
-                lines.append(
-                    (at * (1 - axis), at * axis, f"{abs(turned):.7g}°{below if turned < 0 else above}")
-                )
+        low, high = centre[axis] - reach, centre[axis] + reach
+        for degree in MaxNLocator(4, steps=[1, 2, 5, 10]).tick_values(low, high):
+            if low <= degree <= high and (axis == 0 or abs(degree) <= 90):
+                at = round((degree - centre[axis]) * scale[axis] + size[axis] / 2)
+                wrapped = (degree + 180) % 360 - 180
+                text = f"{abs(wrapped):.7g}°{below if wrapped < 0 else above}"
+                lines.append((0, at, text) if axis else (at, 0, text))
     return lines

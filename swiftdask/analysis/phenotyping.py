@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import logit, stdtrit
+from scipy.special import logit, ndtri, stdtrit
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import scale
 
@@ -12,6 +12,8 @@ from swiftdask.analysis.classifiers import root_shares
 from swiftdask.analysis.outcomes import Outcomes
 from swiftdask.estimators.base import CPEstimator
 from swiftdask.native.arrays import Array, Floats
+
+_COLUMNS = ("samples", "rate", "rate_low", "rate_high", "overall_rate", "odds_ratio", "low", "high")
 
 
 def phenotypes(
@@ -75,10 +77,7 @@ def _association(has_outcome: Array, belongs: Array, groups: Array) -> dict[str,
     """Return Wilson's interval for the members' rate and Woolf's for the odds ratio, widened for groups."""
     sides = np.array([belongs, ~belongs])
     sizes, cases = sides.sum(axis=1), (sides & has_outcome).sum(axis=1)
-    found = dict.fromkeys(
-        ["rate", "rate_low", "rate_high", "overall_rate", "odds_ratio", "low", "high"], np.nan
-    )
-    found = {"samples": sizes[0], **found, "overall_rate": has_outcome.mean()}
+    found = dict.fromkeys(_COLUMNS, np.nan) | {"samples": sizes[0], "overall_rate": has_outcome.mean()}
     if sizes[0] == 0:
         return found
     # An empty cell of the table would give no finite odds ratio, so each then gets half a sample (Haldane).
@@ -86,11 +85,9 @@ def _association(has_outcome: Array, belongs: Array, groups: Array) -> dict[str,
     rates = (cases + extra) / (sizes + 2 * extra)
     information = (sizes + 2 * extra) * rates * (1 - rates)
     influences = sides * (has_outcome - rates[:, None]) / information[:, None]
-    quantile = (
-        stdtrit(max(len(np.unique(groups[belongs])) - 1, 1), 0.975)
-        if len(groups) > groups.max() + 1
-        else 1.96
-    )
+    quantile = ndtri(0.975)
+    if groups.max() + 1 < len(groups):  # The design effect is estimated, from the members' groups.
+        quantile = stdtrit(max(len(np.unique(groups[belongs])) - 1, 1), 0.975)
 
     rate, slack = cases[0] / sizes[0], quantile**2 * _design_effect(influences[0], groups) / sizes[0]
     margin = np.sqrt(slack * rate * (1 - rate) + slack**2 / 4)

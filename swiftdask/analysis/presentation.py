@@ -65,15 +65,11 @@ def ticks(mode: ModeSummary) -> list[int]:
 def rolled_up(mode: ModeSummary, cost: Cost | None) -> list[ModeSummary]:
     """Add a mode's labels up by their cost's categories, or else by the start of paths such as ``a|b|c``."""
     levels = cost.categories() if cost else []
-    if (
-        not levels
-        and mode.labels.inferred_type == "string"
-        and mode.labels.str.contains("|", regex=False).all()
-    ):
+    is_text = mode.labels.inferred_type == "string"
+    if not levels and is_text and mode.labels.str.contains("|", regex=False).all():
         codes, tops = mode.labels.str.split("|").str[0].factorize()
-        levels = [
-            Categories("level 1", tops, csr_array((np.ones(len(codes)), (np.arange(len(codes)), codes))))
-        ]
+        members = csr_array((np.ones(len(codes)), (np.arange(len(codes)), codes)))
+        levels = [Categories("level 1", pd.Index(tops), members)]
     return [
         ModeSummary(title, labels, members.T @ mode.loadings, members.T @ mode.overall, mode.nonzeros)
         for title, labels, members in levels
@@ -100,10 +96,9 @@ def spread_by(cost: Cost, relaxation: Relaxation, mode: ModeSummary, modelled: F
     given[np.arange(len(common)), common] = 0
     largest = given.max(axis=1)
     chosen = [place for place in np.argsort(-largest * mode.overall[common])[:3] if largest[place] >= 0.005]
-    examples = zip(
-        mode.text(common[chosen]), mode.text(given.argmax(axis=1)[chosen]), largest[chosen], strict=True
-    )
-    return Spread(float(np.average(given.sum(axis=1), weights=mode.overall[common])), list(examples))
+    takers = mode.text(given.argmax(axis=1)[chosen])
+    examples = list(zip(mode.text(common[chosen]), takers, largest[chosen], strict=True))
+    return Spread(float(np.average(given.sum(axis=1), weights=mode.overall[common])), examples)
 
 
 def _display_names(table: Any, labels: pd.Index, mode: str) -> pd.Series:

@@ -14,8 +14,8 @@ from matplotlib.figure import Figure
 
 from swiftdask.analysis import drawings, plots
 from swiftdask.analysis.presentation import Tables, presented, rolled_up, similarities, spread_by, ticks
+from swiftdask.analysis.refitting import STABLE
 from swiftdask.analysis.resampling import Bootstrap
-from swiftdask.analysis.selection import STABLE
 from swiftdask.costs import features
 from swiftdask.cp.summary import ModeSummary, Summary
 from swiftdask.estimators.base import CPEstimator
@@ -157,11 +157,14 @@ def _panel(
 ) -> _Panel:
     cost = model.costs_[number]
     intervals = None if resampled is None or number == 0 else _intervals(resampled, mode)
-    places = (
-        (cost and cost.places)
-        if table is None
-        else features.coordinates(table, mode.labels.rename(mode.mode))
-    )
+    places = None if cost is None else cost.places
+    if table is not None:
+        places = features.coordinates(table, mode.labels.rename(mode.mode))
+        if np.isnan(places).all():
+            raise ValueError(
+                f"The coordinates for {mode.mode} place none of its labels, "
+                f"{labels.listing(mode.labels)}. Put those in a column called {mode.mode}."
+            )
     return _Panel(mode, rolled_up(mode, cost), places, intervals)
 
 
@@ -171,7 +174,8 @@ def _intervals(table: pd.DataFrame, mode: ModeSummary) -> Floats:
         raise ValueError(f"That is not a bootstrap's table, as it has no column {min(lacking)!r}.")
     rows = table[table["mode"].astype("str") == mode.mode]
     codes, distinct = rows["label"].factorize()
-    positions, components = labels.locate(distinct, mode.labels)[codes], rows["component"].to_numpy(int)
+    positions = labels.locate(pd.Index(distinct), mode.labels)[codes]
+    components = rows["component"].to_numpy(int)
     found = np.full((3, *mode.loadings.shape), np.nan)
     if ((positions >= 0) & (components < found.shape[2])).all():
         found[:, positions, components] = rows[columns].to_numpy(float).T
@@ -193,19 +197,22 @@ def _unit(read: dict[str, Any] | None) -> str:
 def _components(summary: Summary, alike: Floats, resampled: pd.DataFrame | None) -> Iterator[dict[str, Any]]:
     rows = summary.modes[0].loadings * summary.sizes
     members = np.bincount(rows.argmax(axis=1)[rows.any(axis=1)], minlength=len(summary.sizes))
-    stabilities = (
-        {}
-        if resampled is None
-        else resampled["stability"].groupby(resampled["component"].astype(int)).first()
-    )
-    for number, overview in summary.overview().iterrows():
+    stabilities = {}
+    if resampled is not None:
+        firsts = resampled.drop_duplicates("component")
+        stabilities = dict(
+            zip(firsts["component"].astype(int), firsts["stability"].astype(float), strict=True)
+        )
+    for number, (size, share) in enumerate(zip(summary.sizes, summary.shares, strict=True)):
         nearest = int(alike[number].argmax())
         yield {
             "number": number,
-            **overview,
+            "title": summary.title(number),
+            "size": size,
+            "share": share,
             "description": summary.description(number) if number in summary.names else None,
             "members": members[number],
-            "stability": None if resampled is None else float(stabilities[number]),
+            "stability": stabilities.get(number),
             "nearest": (nearest, alike[number, nearest]) if alike[number, nearest] >= _ALIKE else None,
         }
 
@@ -214,13 +221,11 @@ def _costs(model: CPEstimator, summary: Summary) -> Iterator[tuple[str, str | No
     """Yield each mode, its cost in words, and how far that spread an entry. No sample is named."""
     if not isinstance(model, SWIFT):
         return
-    for number, (mode, cost, relaxation) in enumerate(
-        zip(summary.modes, model.costs_, model.relaxations_, strict=True)
-    ):
-        spread = None
+    for number, mode in enumerate(summary.modes):
+        cost, relaxation, spread = model.costs_[number], model.relaxations_[number], None
         if number and cost and relaxation:
             spread = spread_by(cost, relaxation, mode, model.factors_[number] @ model.weights_)
-        yield mode.mode, cost and cost.description, spread
+        yield mode.mode, None if cost is None else cost.description, spread
 
 
 def _closest_pairs(alike: Any) -> list[tuple[int, int, float]]:

@@ -12,14 +12,12 @@ from scipy.special import stdtrit
 from sklearn.base import clone
 
 from swiftdask.analysis.outcomes import by_sample, group_numbers
+from swiftdask.analysis.refitting import STABLE, agreements, side_by_side, with_observed_rows
 from swiftdask.analysis.residuals import quantum
-from swiftdask.analysis.scores import paired, with_observed_rows
-from swiftdask.analysis.selection import STABLE, side_by_side
 from swiftdask.cp.summary import ModeSummary
 from swiftdask.estimators.base import CPEstimator
 from swiftdask.native.arrays import Array, Floats
 from swiftdask.tensor.conversion import as_tensor
-from swiftdask.tensor.labels import listing
 from swiftdask.tensor.sparse_tensor import SparseTensor, in_memory
 
 logger = logging.getLogger(__name__)
@@ -32,7 +30,7 @@ class Bootstrap:
     Attributes
     ----------
     stability
-        By component, from 0 to 1: its mean congruence with its partners in the refits.
+        By component, from 0 to 1: its mean agreement with its partners in the refits.
     intervals
         A row for each ``component``, ``mode`` and ``label``, with the model's ``loading`` and the ``low``
         and ``high`` ends of its interval. The samples' mode has none.
@@ -60,14 +58,13 @@ class Bootstrap:
         return self.intervals.assign(label=labels.astype("str"), level=self.level, stability=stability)
 
     def __repr__(self) -> str:
-        rows = [
-            f"{component:>3}  {stability:9.2f}{' ' if stability >= STABLE else '?'} {title}"
-            for component, (stability, title) in enumerate(zip(self.stability, self.titles, strict=True))
-        ]
-        stable = (
-            f"{(self.stability >= STABLE).sum()} of {len(rows)} components are stable, at {STABLE} or more."
-        )
-        return "\n".join(["  #  stability  component", *rows, "", stable])
+        lines = ["  #  stability      component"]
+        for component, (stability, title) in enumerate(zip(self.stability, self.titles, strict=True)):
+            verdict = "" if stability >= STABLE else "unstable"
+            lines.append(f"{component:>3}  {stability:.2f} {verdict:<8}  {title}")
+        count = (self.stability >= STABLE).sum()
+        lines += ["", f"{count} of {len(self.titles)} components are stable, at {STABLE} or more."]
+        return "\n".join(lines)
 
 
 def bootstrap(
@@ -123,6 +120,7 @@ def bootstrap(
     outcomes = None if y is None else by_sample(y, labels, "outcomes").infer_objects().to_numpy()
     refit = partial(_refit, template, tensor, outcomes, numbers, original, model.factors_[1:])
     seeds = np.random.default_rng(random_state).choice(2**31, n, replace=False).tolist()
+    logger.info("Refitting the model on %d resamples", n)
     refits = side_by_side(refit, seeds, client, model.n_jobs)
 
     # The spread is estimated from few refits, and each of those from perhaps few groups.
@@ -133,10 +131,9 @@ def bootstrap(
         for place, mode in enumerate(summary.modes[1:])
     ]
     intervals = pd.concat(by_mode).sort_values("component", kind="stable", ignore_index=True)
-    stability = pd.Series(np.mean([refit.congruences for refit in refits], axis=0), name="stability")
-    medians = [
-        np.median(factors, axis=0) for factors in zip(*(refit.factors for refit in refits), strict=True)
-    ]
+    stability = pd.Series(np.mean([refit.agreements for refit in refits], axis=0), name="stability")
+    refitted = zip(*(refit.factors for refit in refits), strict=True)
+    medians = [np.median(factors, axis=0) for factors in refitted]
     consensus = model.with_factors(medians, tensor, y, client=client)
     titles = tuple(summary.overview()["title"])
     return Bootstrap(stability.rename_axis("component"), intervals, float(level), consensus, titles)
@@ -144,19 +141,20 @@ def bootstrap(
 
 def _checked_tensor(model: CPEstimator, tensor: SparseTensor) -> SparseTensor:
     """Refuse other data than the fit's, whose spread would say nothing of this model."""
-    for given, fitted in zip(tensor.modes[1:], model.modes_[1:], strict=False):
-        if tensor.ndim != len(model.modes_) or not tensor.labels[given].equals(model.labels_[fitted]):
-            raise ValueError(
-                f"The bootstrap needs the tensor that was fitted, whose {fitted} has the labels "
-                f"{listing(model.labels_[fitted])}. Read the same data, with the same modes and options."
-            )
+    pairs = zip(tensor.modes[1:], model.modes_[1:], strict=False)
+    has_same_labels = all(tensor.labels[given].equals(model.labels_[fitted]) for given, fitted in pairs)
+    if not (has_same_labels and (tensor.shape, tensor.nnz) == (model.shape_, model.nnz_)):
+        raise ValueError(
+            f"The bootstrap needs the tensor that was fitted, of shape {model.shape_} with {model.nnz_:,} "
+            f"nonzeros, and this is {tensor}. Read the same data, with the same modes and options."
+        )
     return tensor
 
 
 class _Refit(NamedTuple):
     """A refit's components in the original's order. The lists have every mode but the samples'."""
 
-    congruences: Floats
+    agreements: Floats
     loadings: list[Floats]
     factors: list[Floats]
 
@@ -179,16 +177,12 @@ def _refit(
     resample = tensor[drawn]
     model.fit(resample, None if outcomes is None else outcomes[drawn])
 
-    # Halves of one component have the same labels. Only the samples show that the split is arbitrary.
     rows, *loadings = with_observed_rows(model.calibrated().factors, resample.exposure)
-    _, order, congruences = paired([original[0][drawn], *original[1:]], [rows, *loadings])
-    own = [factor[:, order] for factor in model.factors_[1:]]
-    # A least-squares factor is known only up to its sign.
-    own = [
-        ours * np.where((ours * theirs).sum(axis=0) < 0, -1, 1)
-        for ours, theirs in zip(own, factors, strict=True)
-    ]
-    return _Refit(congruences, [factor[:, order] for factor in loadings], own)
+    order, agreed = agreements([original[0][drawn], *original[1:]], [rows, *loadings])
+    reordered = [factor[:, order] for factor in model.factors_[1:]]
+    for ours, theirs in zip(reordered, factors, strict=True):
+        ours[:, (ours * theirs).sum(axis=0) < 0] *= -1  # Least squares leaves the signs open.
+    return _Refit(agreed, [factor[:, order] for factor in loadings], reordered)
 
 
 def _intervals(mode: ModeSummary, refitted: Floats, width: float, events: Floats) -> pd.DataFrame:
@@ -203,7 +197,7 @@ def _intervals(mode: ModeSummary, refitted: Floats, width: float, events: Floats
         {
             "component": np.tile(np.arange(rank), size),
             "mode": mode.mode,
-            "label": mode.labels.astype(object).repeat(rank).to_series(index=range(size * rank)),
+            "label": pd.Series(mode.labels.repeat(rank), dtype=object),
             "loading": mode.loadings.ravel(),
             "low": np.minimum(low, mode.loadings).ravel(),
             "high": np.maximum(high, mode.loadings).ravel(),

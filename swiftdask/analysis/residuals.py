@@ -58,10 +58,8 @@ class Samples:
     @classmethod
     def of(cls, model: CPEstimator, X: Any, mode: int, runner: Runner) -> Self:
         """Match `X` to the model by label, and fit each of its slices along `mode`."""
-        matched, (weights, own) = (
-            model.match(X, runner, mode, capped=False),
-            model.calibrated(samples=mode != 0),
-        )
+        matched = model.match(X, runner, mode, capped=False)
+        weights, own = model.calibrated(samples=mode != 0)
         tensor, factors = matched.tensor, [factor.copy() for factor in matched.extend(own)]
         rows = np.zeros((tensor.shape[mode], len(weights)))
         if tensor.nnz:
@@ -110,9 +108,10 @@ class Samples:
         exposure, factors, entropies = self.tensor.exposure, self._own_factors, np.zeros(())
         for mode in self.marginals:
             weighed = [entr(factor) if m == mode else factor for m, factor in enumerate(factors)]
-            by_sample = (
-                weighed[mode].sum(axis=0) if exposure is None else denominator(exposure, weighed, self.mode)
-            )
+            if exposure is None:
+                by_sample = weighed[mode].sum(axis=0)
+            else:
+                by_sample = denominator(exposure, weighed, self.mode)
             entropies = entropies + (self.mixtures * by_sample).sum(axis=1)
         return entropies / np.where(self.has_data, self.exposures, 1)
 

@@ -6,11 +6,9 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import linear_sum_assignment
 
-from swiftdask.cp.observed import denominator
 from swiftdask.estimators.base import CPEstimator
 from swiftdask.native.arrays import Array, Floats
 from swiftdask.tensor.base import mode_number
-from swiftdask.tensor.exposure import Exposure
 from swiftdask.tensor.labels import locate
 
 
@@ -29,11 +27,6 @@ def paired(first: Sequence[Floats], second: Sequence[Floats]) -> tuple[Array, Ar
     scores = congruences(first, second)
     ours, theirs = linear_sum_assignment(scores, maximize=True)
     return ours, theirs, np.minimum(scores[ours, theirs], 1)
-
-
-def with_observed_rows(factors: Sequence[Floats], exposure: Exposure | None) -> list[Floats]:
-    """Turn the samples' rates into amounts of data. The rates of one that was hardly observed are noise."""
-    return [factors[0] * denominator(exposure, factors, 0), *factors[1:]]
 
 
 def factor_match_score(first: Sequence[Floats], second: Sequence[Floats]) -> float:

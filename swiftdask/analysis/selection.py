@@ -3,24 +3,24 @@
 import itertools
 import logging
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
-from tqdm.auto import tqdm
 
-from swiftdask.analysis.scores import paired, with_observed_rows
+from swiftdask.analysis.refitting import STABLE, agreements, side_by_side, with_observed_rows
 from swiftdask.cluster.choice import open_runner
 from swiftdask.costs import Scaled
-from swiftdask.costs.resolve import recipes_by_mode
+from swiftdask.costs.resolve import recipes_by_mode, resolve_costs
 from swiftdask.estimators.base import CPEstimator
 from swiftdask.estimators.baselines import CPAPR
+from swiftdask.estimators.storing import draw_seed
 from swiftdask.estimators.swift import SWIFT
 from swiftdask.native.arrays import Floats
 from swiftdask.runners.threads import ThreadRunner
@@ -33,10 +33,6 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-Result = TypeVar("Result")
-
-STABLE = 0.7
-"""The mean congruence with its partners in other fits from which a component counts as stable."""
 # A larger model must predict better by at least this share of the gain, and by this many bits.
 _WORTHWHILE, _LEAST_GAIN = 0.01, 0.001
 _PILOT_ITERATIONS = 30
@@ -112,16 +108,22 @@ def select(
         The Dask client on which to run the fits side by side. By default the current one, or else the
         estimator's `n_jobs` threads.
     """
-    template, tensor = SWIFT() if estimator is None else estimator, as_tensor(X)
-    grid, parameters = _grid(template, {"rank": ranks, "rho": rhos, "lam": lams}, strengths, tensor.modes)
+    template = SWIFT() if estimator is None else estimator
+    tensor = as_tensor(X)
+    grid, scaled = _grid(template, {"rank": ranks, "rho": rhos, "lam": lams}, strengths, tensor.modes)
     if not isinstance(restarts, Integral) or restarts < 2:
         raise ValueError(f"restarts must be at least 2, as stability compares them, not {restarts!r}.")
-    seeds = np.random.default_rng(template.random_state).choice(2**31, restarts, replace=False).tolist()
+    seeds = (
+        np.random.default_rng(draw_seed(template.random_state))
+        .choice(2**31, restarts, replace=False)
+        .tolist()
+    )
     # The largest ranks go first, so that the threads finish together.
     jobs = [(number, seed) for number in reversed(range(len(grid))) for seed in seeds]
     logger.info("Fitting %d settings, %d times each", len(grid), restarts)
     piece = _piece(tensor, grid[-1]["rank"], client, template.n_jobs)
-    estimators = [clone(template).set_params(**each) for each in parameters]
+    prepared = _with_built_costs(template, tensor, client)
+    estimators = [clone(prepared).set_params(**_parameters(prepared, each, scaled, tensor)) for each in grid]
     trials = side_by_side(partial(_trial, estimators, tensor, y, piece), jobs, client, template.n_jobs)
     by_setting = [trials[start : start + restarts] for start in range(0, len(trials), restarts)][::-1]
 
@@ -137,7 +139,8 @@ def select(
         recommended=np.arange(len(grid)) == chosen,
     )
     recommendation = " ".join([recommendation, *_worth_of_costs(grid, gains, chosen)])
-    return Selection(table, parameters[chosen], estimators[chosen], recommendation)
+    best = _parameters(template, grid[chosen], scaled, tensor)
+    return Selection(table, best, clone(template).set_params(**best), recommendation)
 
 
 def recommend(grid: Sequence[dict[str, Any]], gains: Floats, stabilities: Floats) -> tuple[int, str]:
@@ -167,32 +170,7 @@ def recommend(grid: Sequence[dict[str, Any]], gains: Floats, stabilities: Floats
     return chosen, f"Recommended: {named}. {reason}"
 
 
-class _Source(NamedTuple):
-    """A job in the form in which a runner streams its work."""
-
-    job: Any
-
-    def load(self) -> Any:
-        return self.job
-
-
-def side_by_side(
-    fit: Callable[[Any], Result], jobs: Sequence[Any], client: Any, n_jobs: int | None
-) -> list[Result]:
-    """Run whole fits in parallel. Give each kind of their warnings once: they differ only after a colon."""
-    with (
-        warnings.catch_warnings(record=True, action="always") as caught,
-        open_runner(client, n_jobs) as runner,
-    ):
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        finished = runner.stream(fit, [_Source(job) for job in jobs])
-        results = list(tqdm(finished, "Fits", len(jobs), leave=False, disable=None, unit="fit"))
-    for found in {str(warning.message).partition(":")[0]: warning for warning in caught}.values():
-        warnings.warn_explicit(found.message, found.category, found.filename, found.lineno)
-    return results
-
-
-def _worth_of_costs(grid: Sequence[dict[str, Any]], gains: Floats, chosen: int) -> Iterable[str]:
+def _worth_of_costs(grid: Sequence[dict[str, Any]], gains: Floats, chosen: int) -> Iterator[str]:
     """Compare the best strength of each cost with none, all else being as in the chosen setting."""
     for name in filter(lambda name: name.endswith("strength"), grid[chosen]):
         alike = [n for n, setting in enumerate(grid) if setting | {name: 0} == grid[chosen] | {name: 0}]
@@ -239,60 +217,70 @@ def _trial(
     return _Trial(gain, [f[:: 1 + len(f) // _MOST_COMPARED_ROWS].copy() for f in factors])
 
 
+def _with_built_costs(template: CPEstimator, tensor: Tensor, client: Any) -> CPEstimator:
+    """Build costs from outside the data once for all the fits. Learnt ones must not see what is held out."""
+    if not isinstance(template, SWIFT):
+        return template
+    if not all(recipe.is_outside for recipe in recipes_by_mode(template.costs, tensor.modes) if recipe):
+        return template
+    with open_runner(client, template.n_jobs) as runner:
+        built: CPEstimator = clone(template).set_params(costs=resolve_costs(template.costs, tensor, runner))
+    return built
+
+
 def _grid(
     template: CPEstimator, choices: dict[str, Any], strengths: Any, modes: tuple[str, ...]
-) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
-    """Return every combination by rising rank, as it is shown and as parameters, having checked them all."""
+) -> tuple[list[dict[str, Any]], dict[str, list[int]]]:
+    """Return every combination by rising rank, and the modes of each strength that it names."""
     if not isinstance(template.init, str):
         raise ValueError("Restarts need starts of their own, so give an estimator with init='auto'.")
-    given = {
-        name: _listed(values, name)
-        for name, values in choices.items()
-        if values is not None or name == "rank"
-    }
-    for name in given.keys() - template.get_params().keys():
-        raise ValueError(f"{type(template).__name__} has no {name}. Leave out {name}s (--{name}).")
-    entries, scaled = [], {}
-    if strengths is not None:
-        if not isinstance(template, SWIFT):
-            raise ValueError(f"{type(template).__name__} moves no mass. Leave out strengths (--strength).")
-        entries = recipes_by_mode(template.costs, modes)
-        for name, (numbers, values) in _scaled_modes(strengths, entries, modes).items():
-            scaled[name], given[name] = numbers, sorted({0, *values})
+    given = {}
+    for name, values in choices.items():
+        if values is None and name != "rank":
+            continue
+        if name not in template.get_params():
+            raise ValueError(f"{type(template).__name__} has no {name}. Leave out {name}s (--{name}).")
+        given[name] = _listed(values, name)
+        for value in given[name]:
+            clone(template).set_params(**{name: value}).check_params()
+    given["rank"].sort()
 
-    grid = [dict(zip(given, values, strict=True)) for values in itertools.product(*given.values())]
-    settings = []
-    for shown in grid:
-        parameters = {name: value for name, value in shown.items() if name not in scaled}
-        clone(template).set_params(**parameters).check_params()
-        if scaled:
-            by_mode = {number: shown[name] for name, numbers in scaled.items() for number in numbers}
-            parameters["costs"] = [
-                Scaled(entry, by_mode[number]) if number in by_mode else entry
-                for number, entry in enumerate(entries)
-            ]
-        settings.append((shown, parameters))
-    settings.sort(key=lambda pair: pair[0]["rank"])
-    return [shown for shown, _ in settings], [parameters for _, parameters in settings]
+    scaled = {}
+    for name, numbers, values in [] if strengths is None else _strengths(template, strengths, modes):
+        scaled[name], given[name] = numbers, sorted({0, *values})
+    return [dict(zip(given, values, strict=True)) for values in itertools.product(*given.values())], scaled
 
 
-def _scaled_modes(strengths: Any, entries: list[Any], modes: tuple[str, ...]) -> dict[str, Any]:
-    """Return, by its column in the table, the modes that a list of strengths is for, and that list."""
-    with_cost = [number for number, entry in enumerate(entries) if entry is not None]
-    found = {"strength": (with_cost, strengths)}
-    if isinstance(strengths, Mapping):
-        numbered = {mode_number(modes, mode): values for mode, values in strengths.items()}
-        found = {f"{modes[number]} strength": ([number], values) for number, values in numbered.items()}
-    for name, (numbers, values) in found.items():
+def _strengths(
+    template: CPEstimator, strengths: Any, modes: tuple[str, ...]
+) -> Iterator[tuple[str, list[int], list[float]]]:
+    """Yield, for each list of strengths, its column in the table, its modes and its values."""
+    if not isinstance(template, SWIFT):
+        raise ValueError(f"{type(template).__name__} moves no mass. Leave out strengths (--strength).")
+    with_cost = [number for number, recipe in enumerate(recipes_by_mode(template.costs, modes)) if recipe]
+    by_mode = strengths if isinstance(strengths, Mapping) else {None: strengths}
+    for mode, values in by_mode.items():
+        numbers = with_cost if mode is None else [mode_number(modes, mode)]
+        name = "strength" if mode is None else f"{modes[numbers[0]]} strength"
         listed = _listed(values, "strength")
-        if not (all(isinstance(each, Real) and 0 <= each < np.inf for each in listed) and any(listed)):
+        if not (all(isinstance(each, int | float) and 0 <= each < np.inf for each in listed) and any(listed)):
             raise ValueError(f"strengths must be nonnegative numbers, and not all zero, unlike {listed}.")
-        if not numbers or set(numbers) - set(with_cost):
-            raise ValueError(
-                f"There is no cost to try the {name} of. Give the estimator one in costs (--cost)."
-            )
-        found[name] = numbers, listed
-    return found
+        if not numbers or numbers[0] not in with_cost:
+            raise ValueError(f"There is no cost to try the {name} of. Give one in costs (--cost).")
+        yield name, numbers, listed
+
+
+def _parameters(
+    template: CPEstimator, setting: dict[str, Any], scaled: dict[str, list[int]], tensor: Tensor
+) -> dict[str, Any]:
+    """Return a setting with costs in place of its strengths."""
+    parameters = {name: value for name, value in setting.items() if name not in scaled}
+    if scaled:
+        parameters["costs"] = costs = recipes_by_mode(template.get_params()["costs"], tensor.modes)
+        for name, numbers in scaled.items():
+            for number in numbers:
+                costs[number] = Scaled(costs[number], setting[name])
+    return parameters
 
 
 def _listed(values: Any, name: str) -> list[Any]:
@@ -309,9 +297,11 @@ def _plain(value: Any) -> Any:
 
 
 def _stabilities(trials: Sequence[_Trial]) -> Floats:
-    """Return each component's mean congruence with the other restarts, for the most typical restart."""
+    """Return each component's mean agreement with the other restarts, for the most typical restart."""
     by_trial = [
-        np.mean([paired(ours.factors, theirs.factors)[2] for theirs in trials if theirs is not ours], axis=0)
+        np.mean(
+            [agreements(ours.factors, theirs.factors)[1] for theirs in trials if theirs is not ours], axis=0
+        )
         for ours in trials
     ]
     most_typical: Floats = max(by_trial, key=np.sum)

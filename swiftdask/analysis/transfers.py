@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import csr_array
+from scipy.sparse import coo_array, csr_array
 from scipy.special import softmax
 
 from swiftdask.cluster.choice import open_runner
@@ -79,9 +79,8 @@ def transfers(
 
     tensor = as_tensor(X)
     if sample is not None:
-        tensor = tensor.sel(
-            **{model.modes_[0] if model.modes_[0] in tensor.modes else tensor.modes[0]: [sample]}
-        )
+        samples = model.modes_[0] if model.modes_[0] in tensor.modes else tensor.modes[0]
+        tensor = tensor.sel(**{samples: [sample]})
     with open_runner(None, model.n_jobs) as runner:
         matched = model.match(tensor, runner)
         tensor, cost, relaxation = matched.tensor, matched.costs[number], model.relaxations_[number]
@@ -89,15 +88,18 @@ def transfers(
         assert relaxation is not None
         logger.info("Solving the plans of %s nonzeros along %s", f"{tensor.nnz:,}", model.modes_[number])
         factors = [model.project(matched, runner), *matched.model.factors[1:]]
-        transport = TransportWork(
-            [cost if m == number else None for m in range(tensor.ndim)], model.relaxations_, tensor.exposure
-        )
+        costs = [cost if other == number else None for other in range(tensor.ndim)]
+        transport = TransportWork(costs, model.relaxations_, tensor.exposure)
         chosen = slice(None) if component is None else slice(component, component + 1)
         plans = _Plans(transport, cost, relaxation, tensor.exposure, factors, chosen)
         blocks = tensor.blocks(number)
         masses, received = runner.fold(plans.moves, blocks, _added) if blocks else plans.no_moves()
+    return _table(masses.tocoo(), received, plans, tensor.labels[tensor.modes[number]])
 
-    targets, places = (masses := masses.tocoo()).coords
+
+def _table(masses: coo_array, received: Floats, plans: "_Plans", labels: pd.Index) -> pd.DataFrame:
+    """List the moves, looking their sources and costs up for a few targets at a time."""
+    cost, (targets, places) = plans.cost, masses.coords
     sources, costs = np.empty(masses.nnz, np.int32), np.empty(masses.nnz)
     cuts = np.searchsorted(targets, np.arange(0, cost.n_columns, plans.entries_at_once))
     for run in map(slice, cuts, [*cuts[1:], masses.nnz]):
@@ -106,7 +108,6 @@ def transfers(
     shares = masses.data / received[targets]
     order = np.flatnonzero(shares > _LEAST_SHARE)
     order = order[np.argsort(-masses.data[order], kind="stable")]
-    labels = tensor.labels[tensor.modes[number]]
     found = {"source": labels[sources[order]], "target": labels[targets[order]]}
     found |= {"mass": masses.data[order], "share": shares[order], "cost": costs[order]}
     return pd.DataFrame(found, copy=False)
@@ -188,7 +189,7 @@ class _Plans:
                 block.mode: cells % len(own)
             }
             with np.errstate(divide="ignore"):
-                log_a += np.log(self.exposure.at([where[mode] for mode in sorted(where)]))
+                log_a += np.log(self.exposure.at(np.array([where[mode] for mode in sorted(where)])))
 
         # The plan is u K v, with u = (a / Kv)^(1 − q). Its columns need no v once they are normalised.
         log_kernel = -self.relaxation.rho * costs

@@ -7,7 +7,6 @@ import calendar
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -111,7 +110,7 @@ class ModeSummary:
     def text(self, positions: Sequence[int] | Array) -> list[str]:
         """Return the display names of some labels."""
         labels = self.labels[positions].astype("str")
-        names = labels if self.names is None else self.names.iloc[positions]
+        names = labels if self.names is None else self.names.iloc[np.asarray(positions, int)]
         return [label if pd.isna(name) else name for label, name in zip(labels, names, strict=True)]
 
     def _supported(self, component: int) -> Array:
@@ -163,20 +162,13 @@ class Summary:
         Each comes with its mode, and no sample is named.
         """
         listed = [mode for mode in self.modes[1:] if not mode.is_ordered]
-        telling = [[(mode.mode, leader) for leader in mode.telling(component, 2)] for mode in listed]
-        telling.sort(key=lambda found: -found[0][1].loading * np.log(found[0][1].lift) if found else 0)
-        chosen = [pair for place in zip_longest(*telling) for pair in place if pair][:2]
-        peaks = [(mode.mode, mode.peak(component)) for mode in self.modes[1:] if mode.is_ordered]
-        peaks.sort(key=lambda pair: -pair[1].lift)
-        if not chosen and listed:
-            chosen = [(listed[0].mode, leader) for leader in listed[0].leaders(component, 2)]
-        parts = [
-            f"{mode.mode}: {', '.join(names)}"
-            for mode in listed
-            if (names := [_brief(leader.name) for name, leader in chosen if name == mode.mode])
-        ]
-        if peaks and (not parts or peaks[0][1].lift > _TELLING_LIFT):
-            parts.append(f"{peaks[0][0]} peaks at {peaks[0][1].name}")
+        chosen = _most_telling(listed, component)
+        parts = [f"{mode}: {', '.join(map(_brief, names))}" for mode, names in chosen.items() if names]
+        peaks = {mode.mode: mode.peak(component) for mode in self.modes[1:] if mode.is_ordered}
+        if peaks:
+            mode = max(peaks, key=lambda mode: peaks[mode].lift)
+            if not parts or peaks[mode].lift > _TELLING_LIFT:
+                parts.append(f"{mode} peaks at {peaks[mode].name}")
         return " · ".join(parts)
 
     def overview(self) -> pd.DataFrame:
@@ -271,6 +263,21 @@ def shortened(text: str, length: int) -> str:
     if "|" not in text:
         return text[: length - 1].rstrip() + "…"
     return "…" + (text[-length:].partition("|")[2] or shortened(text.rpartition("|")[2], length - 1))
+
+
+def _most_telling(modes: Sequence[ModeSummary], component: int) -> dict[str, list[str]]:
+    """Return two names by their mode: each mode's most telling before any second, or else the largest."""
+    candidates = [
+        (place, -leader.loading * np.log(leader.lift), mode.mode, leader.name)
+        for mode in modes
+        for place, leader in enumerate(mode.telling(component, 2))
+    ]
+    if modes and not candidates:
+        return {modes[0].mode: [leader.name for leader in modes[0].leaders(component, 2)]}
+    chosen: dict[str, list[str]] = {mode.mode: [] for mode in modes}
+    for _, _, mode, name in sorted(candidates)[:2]:
+        chosen[mode].append(name)
+    return chosen
 
 
 def _brief(name: str) -> str:
