@@ -19,11 +19,8 @@ from swiftdask.native.arrays import Floats, Offsets
 from swiftdask.runners.base import Runner
 from swiftdask.solver.baselines import least_squares
 from swiftdask.solver.baselines.cell_sampling import typical_entries
-from swiftdask.solver.baselines.generalised import GeneralisedStep
-from swiftdask.solver.baselines.losses import LOSSES
-from swiftdask.solver.baselines.penalised import PenalisedStep
-from swiftdask.solver.baselines.penalties import OutcomePenalty, SimilarityPenalty
-from swiftdask.solver.baselines.projection import project_generalised
+from swiftdask.solver.baselines.generalised import LOSSES, GeneralisedStep, project_generalised
+from swiftdask.solver.baselines.penalised import OutcomePenalty, PenalisedStep, SimilarityPenalty
 from swiftdask.solver.multiplicative import MultiplicativeStep
 from swiftdask.solver.poisson import PoissonLoss
 from swiftdask.solver.projection import Prior, project
@@ -65,9 +62,8 @@ class _NonnegativeLeastSquares(_Nonnegative):
     """A baseline whose new rows are the nonnegative ones of least squared error."""
 
     def _fit_rows(self, matched: Matched, mode: int, runner: Runner, prior: Prior | None) -> Floats:
-        rows = least_squares.project(
-            matched.model, matched.tensor, mode, runner, least_squares.solve_nonnegative
-        )
+        solve = least_squares.solve_nonnegative
+        rows = least_squares.project(matched.model, matched.tensor, mode, runner, solve)
         return blended(rows, prior)
 
 
@@ -143,14 +139,11 @@ class CPAPR(_Nonnegative):
     fits_masses = True
 
     def _settle(self, call: Call, tensor: Tensor, runner: Runner) -> Method:
-        return Method(
-            lambda tensor, runner: MultiplicativeStep(PoissonLoss(tensor, runner)), is_by_sample=True
-        )
+        return Method(lambda *data: MultiplicativeStep(PoissonLoss(*data)), is_by_sample=True)
 
     def _fit_rows(self, matched: Matched, mode: int, runner: Runner, prior: Prior | None) -> Floats:
-        return project(
-            PoissonLoss(matched.tensor, runner), matched.model, mode, sizes=matched.sizes, prior=prior
-        )
+        loss = PoissonLoss(matched.tensor, runner)
+        return project(loss, matched.model, mode, sizes=matched.sizes, prior=prior)
 
 
 class GCP(_Nonnegative):

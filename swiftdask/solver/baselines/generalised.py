@@ -1,7 +1,8 @@
-"""Generalised CP, fitted by Adam in the logarithms of the factors.
+"""Generalised CP under the gamma or the Bernoulli loss (Hong, Kolda and Duersch, 2020).
 
-The nonzeros' part of the loss is exact, from a sweep of the blocks. The part over every cell depends on the
-model alone, and is estimated from sampled cells.
+With m the model's value, either loss is log(m + offset) at every cell, plus a term at each nonzero. The
+nonzeros' part is exact, from a sweep of the blocks. The part over every cell depends on the model alone, and
+is estimated from sampled cells. The fit is by Adam, in the logarithms of the factors.
 """
 
 import logging
@@ -11,15 +12,17 @@ from dataclasses import replace
 import numpy as np
 
 from swiftdask.cp.model import CPModel
-from swiftdask.cp.products import Products, bind
+from swiftdask.cp.products import CellWork, Products, bind
 from swiftdask.native.arrays import Array, Floats
 from swiftdask.runners.base import Runner
 from swiftdask.solver.baselines.cell_sampling import draw_cells
-from swiftdask.solver.baselines.losses import CellLoss
 from swiftdask.solver.driver import Iterate
 from swiftdask.tensor.base import Tensor
 
 logger = logging.getLogger(__name__)
+
+EPSILON = 1e-10
+"""Keeps the losses finite where the model is zero. The Tensor Toolbox and GenTen use the same value."""
 
 # One iteration is this many steps. If they do not lower the estimate, they are retaken at half the rate.
 _STEPS = 10
@@ -31,6 +34,51 @@ _LEAST_CELLS, _CELLS_A_ROW = 2**14, 2
 _HISTORY_DRAWS, _FINAL_DRAWS = 4, 32
 # The gamma loss gains from every power of ten by which the model falls at a zero, down to ε.
 _FLOOR = 1e-30
+
+_MOST_UPDATES = 300
+_TOLERANCE = 1e-4
+_SLICE_CELLS = 2048
+# The model's values at the cells of this many slices stay in the processor's cache.
+_ROWS_AT_ONCE = 32
+# Keeps a loading that dies away clear of subnormal numbers.
+_ROW_FLOOR = 1e-100
+
+
+class CellLoss(CellWork):
+    """A loss, with its terms at the nonzeros as work on a block.
+
+    Attributes
+    ----------
+    offset
+        The constant in the term of every cell.
+    safe_power
+        The power of a multiplicative update that cannot raise the loss.
+    """
+
+    offset: float
+    safe_power: float
+
+
+class Gamma(CellLoss):
+    """x / (m + ε) + log(m + ε)."""
+
+    offset, safe_power = EPSILON, 0.5
+
+    def at_nonzeros(self, values: Floats, model: Floats) -> tuple[Floats, Floats]:
+        ratios = values / (model + EPSILON)
+        return ratios, ratios / (model + EPSILON)
+
+
+class Bernoulli(CellLoss):
+    """log(m + 1) − [x > 0] log(m + ε), where m is the odds that the cell is not zero."""
+
+    offset, safe_power = 1.0, 1.0
+
+    def at_nonzeros(self, values: Floats, model: Floats) -> tuple[Floats, Floats]:
+        return -np.log(model + EPSILON), 1 / (model + EPSILON)
+
+
+LOSSES: dict[str, CellLoss] = {"gamma": Gamma(), "bernoulli": Bernoulli()}
 
 
 class GeneralisedStep:
@@ -120,3 +168,42 @@ def _positive(factors: list[Floats], weights: Floats) -> CPModel:
     """Return the model with its columns' scales in its weights, and no zero, which could never grow."""
     scaled, shares = CPModel.from_factors(factors, weights)
     return CPModel(np.maximum(scaled, _FLOOR * scaled.max()), [np.maximum(share, _FLOOR) for share in shares])
+
+
+def project_generalised(model: CPModel, tensor: Tensor, mode: int, runner: Runner, loss: CellLoss) -> Floats:
+    """Return the rows of `mode` that minimise an estimate of `loss`, with the other factors fixed.
+
+    `model` is that of a typical slice: its factor along `mode` is one row of ones.
+    These losses give a row's scale no closed form, so whole rows move, and each stops by itself.
+    """
+    sweep, cells = bind(loss, tensor, runner), _SliceCells(model, loss.offset)
+    factors = list(model.factors)
+    factors[mode] = rows = np.tile(model.weights, (tensor.shape[mode], 1))
+    moving = np.arange(len(rows))
+    for _ in range(_MOST_UPDATES):
+        current = rows[moving]
+        pulls, pushes = sweep(factors, mode).sums[mode][moving], cells.gradient(current)
+        updated = current * (pulls / pushes) ** loss.safe_power
+        rows[moving] = np.maximum(updated, _ROW_FLOOR * updated.max(axis=1, keepdims=True))
+        imbalance, scale = np.vecdot(current, np.abs(pulls - pushes)), np.vecdot(current, pushes)
+        moving = moving[(imbalance > _TOLERANCE * scale) & updated.any(axis=1)]
+        if len(moving) == 0:
+            break
+    return rows
+
+
+class _SliceCells:
+    """One sample of a slice's cells, which depends on the model alone and so serves every slice alike."""
+
+    def __init__(self, model: CPModel, offset: float) -> None:
+        cells = draw_cells(model, offset, _SLICE_CELLS, np.random.default_rng(0))
+        self._components = np.prod(
+            [factor[cells.column(m)] for m, factor in enumerate(model.factors)], axis=0
+        )
+        self._weights, self._offset = cells.values, offset
+
+    def gradient(self, rows: Floats) -> Floats:
+        """Estimate the gradient of Σ log(m + offset) over each row's slice."""
+        parts = np.array_split(rows, 1 + len(rows) // _ROWS_AT_ONCE)
+        slopes = (self._weights / (part @ self._components.T + self._offset) for part in parts)
+        return np.concatenate([slope @ self._components for slope in slopes])

@@ -5,11 +5,9 @@ from sklearn.metrics import log_loss
 from sklearn.metrics.pairwise import cosine_distances
 
 from swiftdask.costs.base import DenseCost
-from swiftdask.costs.neighbours import nearest
 from swiftdask.cp.model import CPModel
 from swiftdask.runners.threads import ThreadRunner
-from swiftdask.solver.baselines.penalised import PenalisedStep
-from swiftdask.solver.baselines.penalties import OutcomePenalty, SimilarityPenalty
+from swiftdask.solver.baselines.penalised import OutcomePenalty, PenalisedStep, SimilarityPenalty
 from swiftdask.solver.driver import drive
 from tests.solver.baselines import dense
 
@@ -37,7 +35,7 @@ def naive_outcome_loss(factor, classes, coefficients):
 def test_similarity_is_sparsified_symmetrised_and_normalised(as_graph):
     cost = DenseCost(cost_matrix(40))
     with ThreadRunner(1) as runner:
-        penalty = SimilarityPenalty.from_cost(nearest(cost, 16, runner) if as_graph else cost, 1.0, runner)
+        penalty = SimilarityPenalty.from_cost(cost.nearest(16, runner) if as_graph else cost, 1.0, runner)
     np.testing.assert_allclose(penalty.similarity.toarray(), naive_similarity(cost.matrix), atol=1e-14)
 
 
