@@ -1,6 +1,7 @@
 """Exposure and updates: ``python -m benchmarks.longitudinal DATA_FOLDER [PART ...]``.
 
 The parts are censored, hidden, spans and update. Times are of the processor, on one thread.
+TensorLy's fit in the second takes some minutes.
 """
 
 import argparse
@@ -78,7 +79,7 @@ def hidden(data_folder, rank=10):
         seconds, model = timed(kind(rank, n_jobs=1).fit, tensor)
         yield row(kind.__name__, seconds, model.reconstruct(np.argwhere(mask)))
     options = {"mask": (~mask).astype(float), "init": "random", "random_state": 0}
-    seconds, model = timed(non_negative_parafac, tensor.to_dense(), rank, **options)
+    seconds, model = timed(non_negative_parafac, tensor.with_exposure(None).to_dense(), rank, **options)
     yield row("TensorLy's non_negative_parafac", seconds, cp_to_tensor(model)[mask])
 
 
@@ -100,11 +101,11 @@ def spans(_, rank=10, iterations=4):
 
 def update(data_folder, rank=10):
     """Update a model that lacks the last eleventh of one mode, beside a fresh fit."""
-    members, _ = panel(20_000)
     tensors = {name: workloads.load(name, data_folder) for name in ("eicu", "flights", "movielens")}
-    cases = [("panel", members, 0), ("panel", members, 2)]
-    cases += [(name, tensors[name], mode) for name, mode in {"eicu": 0, "flights": 2, "movielens": 0}.items()]
-    for name, grown, number in cases:
+    tensors["panel"], _ = panel(5000)
+    cases = [("panel", 0), ("panel", 2), ("eicu", 0), ("flights", 2), ("movielens", 0), ("movielens", 2)]
+    for name, number in cases:
+        grown = tensors[name]
         mode = grown.modes[number]
         earlier = grown.sel(**{mode: grown.labels[mode][: grown.shape[number] * 10 // 11]})
         for kind in ESTIMATORS:

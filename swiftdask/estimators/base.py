@@ -26,7 +26,7 @@ from swiftdask.io.locations import Url
 from swiftdask.io.stores.archive import check_output
 from swiftdask.native.arrays import Floats
 from swiftdask.runners.base import Runner
-from swiftdask.solver.driver import Observer
+from swiftdask.solver.driver import PATIENCE, Observer
 from swiftdask.solver.starts import make_start
 from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.conversion import as_tensor
@@ -38,6 +38,8 @@ logger = logging.getLogger(__name__)
 Seed: TypeAlias = int | np.random.RandomState | np.random.Generator | None
 _WarmStart: TypeAlias = Callable[[Tensor, Runner], CPModel]
 
+# An update starts near an optimum, and what is left to gain after a small step is not worth a fit's time.
+_WARM_TOLERANCE = 10
 # A resumed fit may change these: they say when to stop and where to run, not what an iteration does.
 _FREE_ON_RESUMING = ("max_iter", "tol", "n_jobs", "device")
 
@@ -155,7 +157,8 @@ class CPEstimator(CPTransformer):
         """Fit a tensor that has grown, starting from this model. Each component keeps its number and name.
 
         Labels are matched to the model's, new ones get rows that suit their entries, and the fit goes on from
-        there, under the model's parameters. Costs are made again, so that they cover the new labels.
+        there, under the model's parameters. Costs are made again, so that they cover the new labels. It
+        stops at the first iteration that gains less than ten times `tol`.
 
         Parameters
         ----------
@@ -205,7 +208,7 @@ class CPEstimator(CPTransformer):
         with open_runner(client, self.n_jobs) as runner:
             fit = fit_tensor(tensor, settings, runner, checkpoints, observers)
             if output.url is not None and fit.is_partitioned:
-                self._take_written(fit, tensor, settings, output)
+                self._take_written(fit, tensor, settings, output.url, output)
             else:
                 self._take(fit.gathered(), tensor, settings)
                 if output.url is not None:
@@ -251,7 +254,8 @@ class CPEstimator(CPTransformer):
             n_init=1 if warm else int(self.n_init),
             seed=seed,
             max_iter=int(self.max_iter),
-            tol=float(self.tol),
+            tol=float(self.tol) * (_WARM_TOLERANCE if warm else 1),
+            patience=1 if warm else PATIENCE,
             cap=None if self.cap is None else float(self.cap),
             smoothing=float(self.smoothing),
         )
@@ -284,21 +288,20 @@ class CPEstimator(CPTransformer):
         self.modes_, self.attrs_ = tensor.modes, dict(tensor.attrs)
         self.labels_ = _labels_in_shards(tensor) if fit.is_partitioned else dict(tensor.labels)
         self.shape_, self.nnz_, self.totals_ = tensor.shape, tensor.nnz, fit.totals
-        self.exposure_ = tensor.exposure
+        self.exposure_, self.has_exposure_ = tensor.exposure, tensor.exposure is not None
         self.counts_ = self.calibrated_ = self.overall_ = None
         for name, value in fit.method.attributes.items():
             setattr(self, name, value)
 
-    def _take_written(self, fit: Fit, tensor: Tensor, settings: Settings, output: _Output) -> None:
+    def _take_written(self, fit: Fit, tensor: Tensor, settings: Settings, url: Url, output: _Output) -> None:
         """Save a fit whose rows are with the workers, and take the attributes that the store then has."""
         model = copy.copy(self)
         model._take(fit, tensor, settings)
         bare = model.without_samples()
         model.counts_, model.calibrated_, model.overall_ = bare.counts_, bare.calibrated_, bare.overall_
         saved = model if output.samples else bare
-        for name, value in write_model(
-            output.url, saved, saved._fitted(), overwrite=output.overwrite
-        ).items():
+        written = write_model(url, saved, saved._fitted(), overwrite=output.overwrite)
+        for name, value in written.items():
             setattr(self, name, value)
 
 

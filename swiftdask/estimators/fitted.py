@@ -34,7 +34,8 @@ class FittedCP(BaseEstimator):  # type: ignore[misc]
     Attributes
     ----------
     weights_
-        (rank,) weights of the components. They are largest first after `fit`, and `update` keeps that order.
+        (rank,) weights of the components. `fit` puts first the component with most mass in observed
+        cells, and `update` keeps the order.
     factors_
         One (size, rank) array for each mode, with columns that sum to one.
     names_
@@ -55,6 +56,8 @@ class FittedCP(BaseEstimator):  # type: ignore[misc]
         The names of the modes, and each one's labels by its name.
     shape_, nnz_, attrs_, exposure_
         Those of the fitted tensor.
+    has_exposure_
+        Whether it had an exposure, which a model without its samples does not keep.
     totals_
         For each mode, the data's sum at each label.
     counts_, calibrated_, overall_
@@ -67,7 +70,7 @@ class FittedCP(BaseEstimator):  # type: ignore[misc]
         *("weights_", "factors_", "names_"),
         *("objective_", "n_iter_", "converged_", "history_"),
         *("costs_", "cap_", "removed_mass_", "smoothing_", "encoder_"),
-        *("modes_", "labels_", "shape_", "nnz_", "attrs_", "exposure_", "totals_"),
+        *("modes_", "labels_", "shape_", "nnz_", "attrs_", "exposure_", "has_exposure_", "totals_"),
         *("counts_", "calibrated_", "overall_"),
     )
 
@@ -90,6 +93,7 @@ class FittedCP(BaseEstimator):  # type: ignore[misc]
     nnz_: int
     attrs_: dict[str, Any]
     exposure_: Exposure | None
+    has_exposure_: bool
     totals_: list[Floats]
     counts_: Floats | None
     calibrated_: tuple[Floats, list[Floats]] | None
@@ -124,8 +128,8 @@ class FittedCP(BaseEstimator):  # type: ignore[misc]
             Whether the first factor is to have its rows.
         """
         has_samples = len(stored(self.cp_.factors, 0)) > 0
-        is_stored = self.calibrated_ is not None and not (samples and has_samples)
-        weights, (first, *others) = self.calibrated_ if self.calibrated_ and is_stored else self._calibrated()
+        kept = None if samples and has_samples else self.calibrated_
+        weights, (first, *others) = kept or self._calibrated()
         return copy.deepcopy(CPModel(weights, [first if samples else np.empty((0, len(weights))), *others]))
 
     def overall_shares(self) -> list[Floats]:

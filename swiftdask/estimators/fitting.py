@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from swiftdask.costs.base import Cost
-from swiftdask.cp.calibration import label_totals
+from swiftdask.cp.calibration import label_totals, sizes
 from swiftdask.cp.model import CPModel
 from swiftdask.estimators.checkpoints import Checkpoints
 from swiftdask.native.arrays import Floats
 from swiftdask.runners.base import Runner
-from swiftdask.runners.partitioned import Partitioned
+from swiftdask.runners.partitioned import Partitioned, map_rows
 from swiftdask.solver.driver import Observer, Progress, Step, drive
 from swiftdask.solver.restarts import best_so_far, drive_restarts, under_present_loss
 from swiftdask.solver.smoothing import Encoder, SemanticSpace
@@ -77,7 +77,9 @@ class Settings:
     start
         Returns a model to start from, given whether its samples' factor may be partitioned.
     keeps_order
-        Whether the components stay in the start's order, and are not sorted by weight.
+        Whether the components stay in the start's order, and are not sorted by size.
+    patience
+        How many iterations in a row must gain less than `tol`.
     n_init, seed, max_iter, tol, cap, smoothing
         As the estimators' parameters.
     """
@@ -90,6 +92,7 @@ class Settings:
     seed: int | None
     max_iter: int
     tol: float
+    patience: int
     cap: float | None
     smoothing: float
 
@@ -151,10 +154,10 @@ def fit_tensor(
     place = partial(runner.partition, data) if method.is_by_sample else None
     progress, interruption = _drive(step, starts, place, settings, checkpoints, observers)
 
-    model = progress.iterate.model if settings.keeps_order else progress.iterate.model.largest_first()
+    model = progress.iterate.model if settings.keeps_order else _largest_first(progress.iterate.model, data)
     # The last objective is measured anew, which may hide the small gain at which the fit stopped.
     stopped_early = interruption is None and progress.iteration < settings.max_iter
-    converged = stopped_early or progress.has_converged(settings.tol)
+    converged = stopped_early or progress.has_converged(settings.tol, settings.patience)
     encoder = None if space is None else space.encoder(model)
     return Fit(model, method, progress, converged, totals, removed_mass, encoder, interruption)
 
@@ -176,7 +179,9 @@ def _drive(
         watchers.append(checkpoints.write_when_due)
         if latest and checkpoints.is_from_another_release:
             latest.append(under_present_loss(step, latest[0]))
-    drive_from = partial(drive, step, max_iter=settings.max_iter, tol=settings.tol)
+    drive_from = partial(
+        drive, step, max_iter=settings.max_iter, tol=settings.tol, patience=settings.patience
+    )
     try:
         return drive_restarts(drive_from, starts, latest, [*watchers, *observers]), None
     except KeyboardInterrupt as interruption:
@@ -186,6 +191,12 @@ def _drive(
     finally:
         if checkpoints is not None and latest:
             checkpoints.write(latest[0])
+
+
+def _largest_first(model: CPModel, tensor: Tensor) -> CPModel:
+    """Order the components by their mass in observed cells."""
+    order = np.argsort(-sizes(model, tensor.exposure), kind="stable")
+    return CPModel(model.weights[order], [map_rows(np.take, factor, order, 1) for factor in model.factors])
 
 
 def _removed_mass(tensor: Tensor, data: Tensor, cap: float | None) -> float:

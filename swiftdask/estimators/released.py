@@ -57,6 +57,7 @@ def implied_attributes(parameters: Mapping[str, Any], fitted: Mapping[str, Any])
     return {
         "names_": {},
         "costs_": [None] * len(fitted["modes_"]),
+        "has_exposure_": False,
         "cap_": None,
         "removed_mass_": 0.0 if fitted.get("cap_") is None else float("nan"),
         "smoothing_": 0.0,

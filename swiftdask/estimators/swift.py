@@ -171,8 +171,6 @@ class SWIFT(CPEstimator):
             raise ValueError(f"Each strength in sparsity must be a nonnegative number, not {self.sparsity}.")
         if (self.fixed_modes or any(strengths)) and self.method == "paper":
             raise ValueError("The published iteration has no sparsity or fixed_modes. Use method='newton'.")
-        if self.fixed_modes and isinstance(self.init, str):
-            raise ValueError("fixed_modes keeps factors as init gives them, so init must give factors.")
 
     def _plan(self, tensor: Tensor, runner: Runner, returns_samples: bool) -> Plan:
         steps = int(self.sinkhorn_steps) if self.method == "paper" else 0
@@ -181,6 +179,8 @@ class SWIFT(CPEstimator):
     def _settle(self, call: Call, tensor: Tensor, runner: Runner) -> Method:
         update, given_rho = self._constraints(tensor.modes), _by_mode(self.rho, tensor.modes)
         lam = _LAM if _is_auto(self.lam) else self.lam
+        if self.fixed_modes and isinstance(self.init, str) and not call.is_warm:
+            raise ValueError("fixed_modes keeps factors as init gives them, so init must give factors.")
         if self.method == "paper" and tensor.exposure is not None:
             raise ValueError("The published iteration takes unobserved cells for zeros. Use method='newton'.")
         self._plan(tensor, runner, call.returns_samples).enforce()

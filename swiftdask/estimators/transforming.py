@@ -121,10 +121,8 @@ class CPTransformer(TransformerMixin, FittedCP, ABC):  # type: ignore[misc]
         # The overall shares go as one more component, so that they too get rows for unseen labels.
         both, rank = copy.copy(self), len(weights)
         both.weights_ = np.append(weights, 1)
-        both.factors_ = [
-            np.empty((0, rank + 1)),
-            *map(np.column_stack, zip(factors, self.overall_shares(), strict=True)),
-        ]
+        pairs = zip(factors, self.overall_shares(), strict=True)
+        both.factors_ = [np.empty((0, rank + 1)), *map(np.column_stack, pairs)]
         with open_runner(client, self.n_jobs) as runner:
             matched = alignment.match(self._as_tensor(X), both, runner, over=self._numbers(over))
             model = CPModel(weights, [factor[:, :rank] for factor in matched.model.factors])
@@ -141,9 +139,8 @@ class CPTransformer(TransformerMixin, FittedCP, ABC):  # type: ignore[misc]
             raise ValueError(f"over (--over) names {self.modes_[mode]}, whose rows are wanted. Name another.")
         tensor = views.capped(tensor, self.cap_ if capped else None, runner.fold)
         model = self._without_rows() if mode == 0 else self
-        return alignment.match(
-            tensor, model, runner, mode, over=unmatched, drops_unpriced=not self.fits_masses
-        )
+        drops = not self.fits_masses
+        return alignment.match(tensor, model, runner, mode, over=unmatched, drops_unpriced=drops)
 
     def project(self, matched: Matched, runner: Runner, mode: int = 0) -> Floats:
         """Return the rows that `transform` gives to the slices of data that `match` has prepared."""
@@ -187,10 +184,9 @@ class CPTransformer(TransformerMixin, FittedCP, ABC):  # type: ignore[misc]
         if mode > 0 or len(tensor) <= _MOST_ROWS_AT_ONCE:
             yield self._table(matched, mode, runner)
             return
-        batches, shared = views.batches(tensor), replace(matched, tensor=None, _given=None)
-        for batch, table in zip(
-            batches, runner.stream(partial(self._batch_table, shared), batches), strict=True
-        ):
+        batches = views.batches(tensor)
+        tables = runner.stream(partial(self._batch_table, matched.without_data()), batches)
+        for batch, table in zip(batches, tables, strict=True):
             is_numbered = not is_labelled(table.index)
             yield table.set_axis(table.index + batch.samples.start) if is_numbered else table
 

@@ -128,9 +128,10 @@ def row_prior(
     encoder: Encoder | None, model: CPModel, strength: float, tensor: Tensor, runner: Runner
 ) -> Prior:
     """Return new samples' prior, worth `strength` nonzeros. Labels beyond the model's tell it nothing."""
-    rows = (
-        _regressed_rows(model, tensor, runner) if encoder is None else encoded_rows(encoder, tensor, runner)
-    )
+    if encoder is None:
+        rows = _regressed_rows(model, tensor, runner)
+    else:
+        rows = encoded_rows(encoder, tensor, runner)
     nonzeros = np.zeros((len(rows), 1))
     for samples, counts in runner.fold(_nonzero_counts, tensor.blocks(tensor.ndim - 1), operator.iadd):
         nonzeros[samples, 0] += counts

@@ -32,6 +32,7 @@ def test_spans_reveal_the_seasons_that_zeros_would_hide(model):
 
 def test_sizes_add_up_to_the_data_and_unobserved_cells_are_filled_in(model):
     assert model.summary().sizes.sum() == pytest.approx(TENSOR.sum(), rel=1e-4)
+    assert (np.diff(model.summary().sizes) < 0).all()
     by_month = model.reconstruct({"mode2": range(48)})
     assert by_month.mean() == pytest.approx(4 * len(TENSOR), rel=0.1)
 
@@ -87,6 +88,8 @@ def test_over_a_mode_its_labels_and_their_order_do_not_matter(estimator):
 
 def test_an_update_takes_in_new_members_and_months_with_their_spans(model):
     earlier = type(model)(3).fit(TENSOR[:630].sel(mode2=range(44)))
+    with pytest.raises(ValueError, match="Read the data with observed"):
+        earlier.without_samples().update(TENSOR.with_exposure(None))
     assert earlier.update(TENSOR).objective_ < model.objective_ + 0.005 * abs(model.objective_)
 
 

@@ -112,4 +112,6 @@ def test_dates_in_other_bins_are_refused_unless_they_are_the_new_slices():
     )
     with pytest.raises(ValueError, match="binned by week, but the data's by day"):
         weekly.transform(daily)
+    with pytest.raises(ValueError, match="binned by week"):
+        weekly.update(daily)
     assert len(weekly.transform(daily, mode="time")) == 16

@@ -68,6 +68,16 @@ def test_an_interrupted_update_resumes(fitted, tmp_path):
         clone(fitted).fit(GROWN, checkpoint=tmp_path, resume=True)
 
 
+def test_a_fixed_factor_stays_and_takes_no_new_label(fitted):
+    model = sd.SWIFT(4, init=fitted.cp_, fixed_modes=["code"]).fit(BEFORE).without_samples()
+    with pytest.raises(ValueError, match="factor of code is fixed"):
+        model.update(GROWN)
+    codes = model.factors_[1]
+    np.testing.assert_allclose(
+        model.update(GROWN.sel(code=BEFORE.labels["code"])).factors_[1], codes, atol=1e-12
+    )
+
+
 def test_an_array_grows_at_its_ends():
     dense = _tensor.to_dense()
     updated = sd.CPAPR(4).fit(dense[:270, :, :18]).update(dense)
