@@ -223,11 +223,9 @@ def _opened(source: Any, encoding: str | None) -> Any:
         if len(items) > 1:
             raise ValueError("A Dask DataFrame is ingested by itself. Merge or concatenate in Dask first.")
         return items[0]
+    if isinstance(source, pd.Series | dict | io.IOBase):
+        raise ValueError(f"A table is a path or a data frame, not this {type(source).__name__}.")
     if not items or not (isinstance(items[0], str | os.PathLike | Location) or is_frame(items[0])):
-        if isinstance(source, pd.Series | dict | io.IOBase) or hasattr(type(source), "columns"):
-            raise ValueError(
-                f"A table is a path or a data frame, not this {type(source).__name__}. Convert it."
-            )
         return as_tensor(source)
     if is_store(source):
         return open_tensor(items[0])

@@ -24,6 +24,7 @@ _ISO_OR_CLOCK = "ISO dates or times"
 
 TEXT = pd.Index([], dtype="str")
 
+_WIDENED = {pa.null(): pa.string(), pa.float16(): pa.float32()}
 _NUMBER = r"[+-]?([0-9]+([.,][0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]{1,2})?"
 _BAND = r"[0-9]{1,3} ?[-–] ?[0-9]{1,3}|[0-9]{1,3}\+|[<>]=? ?[0-9]{1,3}"
 _NAMED_CYCLES = {
@@ -49,7 +50,7 @@ class Coded:
             return cls.of(
                 pa.chunked_array([pa.nulls(1, cells.type)]), is_text=is_text, is_value=is_value
             ).take(slice(0))
-        coded = cells.dictionary_encode().combine_chunks()
+        coded = cells.cast(_WIDENED.get(cells.type, cells.type)).dictionary_encode().combine_chunks()
         distinct = _tidied(coded.dictionary) if is_text else coded.dictionary
         if is_value:
             is_number = pa.types.is_decimal(distinct.type) or _series(distinct[:0]).dtype.kind in "biuf"
@@ -59,8 +60,12 @@ class Coded:
         else:
             labels = _plain(distinct)
         column = cls(coded.indices.cast(pa.int32()).fill_null(-1).to_numpy(), labels)
-        is_blank = labels.str.strip() == "" if labels.dtype == "str" else np.asarray(labels.isna())
-        if is_blank.any() or (is_text and not distinct.equals(coded.dictionary)):
+        is_blank = np.asarray(labels.isna())
+        if labels.dtype in ("str", "category"):
+            is_blank = labels.astype("str").str.strip() == ""
+        # Tidying may have made labels equal, and Arrow tells -0.0 from 0.0.
+        may_repeat = not distinct.equals(coded.dictionary) if is_text else labels.dtype.kind == "f"
+        if is_blank.any() or (may_repeat and not is_value):
             column = column.relabelled(labels.where(~is_blank))
         return column.take(slice(None)) if pa.types.is_dictionary(cells.type) else column
 
@@ -161,7 +166,7 @@ def _plain(cells: pa.Array) -> pd.Index:
         # As float64, the float32 0.1 would be 0.10000000149.
         return labels if labels.dtype == np.float64 else pd.Index(labels.to_numpy().astype(str).astype(float))
     if isinstance(labels, pd.DatetimeIndex):
-        return labels if (labels.nanosecond > 0).any() else labels.as_unit("us")
+        return labels if (labels.nanosecond > 0).any() else pd.Index(labels.as_unit("us"))
     if labels.inferred_type == "bytes":
         return pd.Index([label.decode(errors="backslashreplace") for label in cells.to_pylist()])
     if labels.inferred_type == "decimal":

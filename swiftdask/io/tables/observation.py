@@ -1,5 +1,6 @@
 """Which cells and periods were observed, in the data's own labels, and what follows for rows and modes."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -9,10 +10,12 @@ import pandas as pd
 
 from swiftdask.io.tables import dates
 from swiftdask.io.tables.labels import Coded, natural_order, sort_keys, spelling
-from swiftdask.io.tables.options import Mode, ReadOptions
+from swiftdask.io.tables.options import CALENDAR_BINS, Mode, ReadOptions
 from swiftdask.native.arrays import Array, Floats
 from swiftdask.tensor.exposure import Exposure
 from swiftdask.tensor.labels import listing, locate_exactly
+
+logger = logging.getLogger(__name__)
 
 LARGEST_COUNTED_PERIOD = 99_999
 """Larger numbers are dates, as 202401 is, and the numbers between two of them are not all periods."""
@@ -94,12 +97,21 @@ class Observation:
         if not (mode.date_bin or self.is_time(mode)):
             return own[0].labels if own else seen[:0]
         known = Coded.joined([Coded.each(seen), *own]).labels
-        if mode.date_bin and not (self.is_time(mode) and self.origins is not None):
-            return dates.all_bins(known, mode)
-        is_counted = len(known) and known.astype("str").str.fullmatch(r"0|-?[1-9]\d{0,8}").all()
-        if not is_counted or np.abs(numbers := known.astype(np.int64)).max() > LARGEST_COUNTED_PERIOD:
-            return known
-        return pd.Index(np.arange(numbers.min(), numbers.max() + 1)).astype(known.dtype)
+        if mode.date_bin in CALENDAR_BINS and not (self.is_time(mode) and self.origins is not None):
+            # A span that ends in the future, as enrolments do, has been observed only so far.
+            known = known[(known <= pd.Timestamp.now()) | (known <= seen.max())]
+            periods = dates.all_bins(known, mode)
+        else:
+            periods = dates.CYCLES[mode.date_bin] if mode.date_bin in dates.CYCLES else _counted(known)
+        if self.ends and self.is_time(mode) and len(seen):
+            reached = np.ptp(locate_exactly(seen, self._in_order(periods))) + 1
+            if reached < len(periods):
+                logger.warning(
+                    "The spans cover %d periods before the first event or after the last, which count as "
+                    "observed zeros. If the data do not reach so far, give window (--window).",
+                    len(periods) - reached,
+                )
+        return periods
 
     def is_unobserved(self, columns: Sequence[Coded]) -> Array:
         """Say which rows lie in cells with no weight. The answer for a row with an empty cell is void."""
@@ -142,6 +154,14 @@ class Observation:
     def _in_order(self, periods: pd.Index) -> pd.Index:
         date_format = self.options.format_of(self.options.time_mode.column)
         return natural_order(periods, spelling(periods, date_format))
+
+
+def _counted(periods: pd.Index) -> pd.Index:
+    """Return periods that are whole numbers with all those between them, and any others as they are."""
+    is_whole = len(periods) and periods.astype("str").str.fullmatch(r"0|-?[1-9]\d{0,8}").all()
+    if not is_whole or np.abs(numbers := periods.astype(np.int64)).max() > LARGEST_COUNTED_PERIOD:
+        return periods
+    return pd.Index(np.arange(numbers.min(), numbers.max() + 1)).astype(periods.dtype)
 
 
 def whole_numbers(labels: pd.Index, mode: Mode, name: str = "The table") -> pd.Index:

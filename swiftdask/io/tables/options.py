@@ -117,7 +117,11 @@ class ReadOptions:
         for name, is_valid, expected in [
             ("modes", len(set(self.modes)) == len(self.modes), "different columns"),
             ("aggregate", self.aggregate in AGGREGATES, f"one of {AGGREGATES}"),
-            ("totals", self.totals is not True, "the labels of the totals' rows, or False"),
+            (
+                "totals",
+                not self.totals or isinstance(self.totals, list | tuple),
+                "a list of labels, or False",
+            ),
             ("split", splits, "a dict of the separators within columns that label modes"),
             (
                 "wide",
@@ -127,6 +131,7 @@ class ReadOptions:
             ("along", self.along in (None, *self.names, *self.modes), "one of the modes"),
             ("window", len(self.window) in (0, 2), "a start and an end"),
             ("decimal", self.decimal in (".", ",", None), "'.' or ','"),
+            ("date_format", isinstance(self.date_format, str | Mapping | None), "a format or a dict"),
             ("first_year", isinstance(self.first_year, Integral | None), "a year"),
             ("timezone", _is_zone(self.timezone or "UTC"), "the name of a zone, such as Europe/Paris"),
             ("separator", len((self.separator or ",").encode()) == 1, "one ASCII character"),

@@ -1,9 +1,11 @@
 """Files and data frames of any kind as batches of coded columns."""
 
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from functools import partial
 from itertools import chain, groupby
 from typing import Any, Self, TypeVar
@@ -15,6 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
 
+from swiftdask.io.locations import Location
 from swiftdask.io.tables.columns import Chunk, Selection, matches
 from swiftdask.io.tables.delimited import Layout
 from swiftdask.io.tables.files import File, find_files
@@ -78,10 +81,12 @@ class Table:
     def of(cls, source: Any) -> Self:
         """Find the files of a path, a URL or a glob, or of a list that may hold data frames too."""
         items = source if isinstance(source, list | tuple) else [source]
-        frames = [
-            item.collect() if hasattr(type(item), "collect") else item for item in items if is_frame(item)
-        ]
-        return cls(find_files([item for item in items if not is_frame(item)]), frames)
+        frames, paths = list(filter(is_frame, items)), [item for item in items if not is_frame(item)]
+        for item in paths:
+            if not isinstance(item, str | os.PathLike | Location):
+                raise ValueError(f"A table is a path or a data frame, not this {type(item).__name__}.")
+        frames = [frame.collect() if hasattr(type(frame), "collect") else frame for frame in frames]
+        return cls(find_files(paths), frames)
 
     def header(self, options: ReadOptions) -> list[str]:
         """Return the names of the first file's or frame's columns."""
@@ -275,8 +280,9 @@ def _frame_chunks(frame: Any, selection: Selection, rows: int) -> Iterator[Chunk
 def _as_arrow(column: Any) -> Any:
     if isinstance(column.dtype, pd.SparseDtype):
         column = pd.Series(np.asarray(column))
-    # Arrow would put times in several zones into the first one's.
-    if column.dtype != object or pd.api.types.infer_dtype(column := column.infer_objects()) != "datetime":
+    column = column.infer_objects()
+    # Arrow would take a tuple for a list, and put times in several zones into the first one's.
+    if column.dtype != object or not isinstance(next(iter(column.dropna()), None), tuple | datetime):
         with suppress(pa.ArrowException, OverflowError):
             return pa.array(column, from_pandas=True)
     return pa.array(column.astype("str"))

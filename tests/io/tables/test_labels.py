@@ -63,6 +63,20 @@ def test_a_column_of_mixed_types_is_text():
     assert labels_of(pd.Series([10, "10", "a", 9], dtype=object)) == ["9", "10", "a"]
 
 
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        ([0.0, -0.0], ["0.0"]),
+        ([(1, 2), (1, 2)], ["(1, 2)"]),
+        ([None, None], []),
+        (pd.Categorical(["", "a"], ["a", ""], ordered=True), ["a"]),
+        (pd.cut([15, 7], [5, 10, 20]), ["(5, 10]", "(10, 20]"]),
+    ],
+)
+def test_labels_that_arrow_holds_otherwise_than_pandas(values, expected):
+    assert labels_of(values) == expected
+
+
 def test_integer_labels_count_as_labels():
     tensor = sd.read(pd.DataFrame({"a": [0, 1, 2], "b": [2, 1, 0]}), modes="a,b")
     assert not any(isinstance(labels, pd.RangeIndex) for labels in tensor.labels.values())

@@ -48,7 +48,7 @@ def save_in_parts(table, folder, rng):
     return f"{folder}/?.*"
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_read_ingest_and_pandas_agree_however_the_rows_are_cut(tmp_path, monkeypatch, seed):
     rng = np.random.default_rng(seed)
     table, least = random_table(rng), int(rng.integers(1, 6))

@@ -34,9 +34,10 @@ def test_spans_give_the_samples_and_periods_and_leave_out_other_events(saved, ei
     assert np.argwhere(tensor.to_dense()).tolist() == [[0, 0, 1], [0, 1, 2], [1, 0, 4]]
     assert tensor.attrs["ledger"]["left_out"] == {"unobserved": {"rows": 2, "sum": 2}}
     assert "unobserved" in caplog.text
+    assert "cover 3 periods before the first event or after the last" in caplog.text
 
 
-@pytest.mark.parametrize("never", [None, "9999-12-31", "NA"])
+@pytest.mark.parametrize("never", [None, "9999-12-31", "2199-12-31", "NA"])
 def test_a_span_may_be_open_and_lie_along_any_mode(either, never):
     events = pd.DataFrame({"day": ["2024-01-01", "2024-01-04"], "station": ["a", "b"]})
     spans = pd.DataFrame({"station": ["a", "b"], "start": [None, "2024-01-03"], "end": ["2024-01-02", never]})

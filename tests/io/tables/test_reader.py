@@ -59,6 +59,8 @@ def test_a_frame_is_left_alone_and_its_index_counts_as_columns():
         ({"min_count": {"dose": 2}}, "min_count names 'dose'"),
         ({"min_count": 0.5}, "min_count must be"),
         ({"on": "patient"}, "no table to join"),
+        ({"observed": np.ones((3, 3))}, "a path or a data frame, not this ndarray"),
+        ({"totals": True}, "totals must be a list"),
         ({"sep": ";"}, "no option 'sep'"),
     ],
 )
