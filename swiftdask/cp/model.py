@@ -35,11 +35,6 @@ class CPModel(NamedTuple):
         """Return the factors with the weights multiplied into that of `mode`."""
         return [factor * self.weights if m == mode else factor for m, factor in enumerate(self.factors)]
 
-    def largest_first(self) -> "CPModel":
-        """Return the model with its components in order of falling weight."""
-        order = np.argsort(-self.weights, kind="stable")
-        return CPModel(self.weights[order], [map_rows(np.take, factor, order, 1) for factor in self.factors])
-
 
 def floored_columns(factor: Floats, sums: Floats | None = None) -> Floats:
     """Return nonnegative columns divided by their `sums`, with no entry below `FLOOR`."""
