@@ -79,20 +79,21 @@ def purchases(products, baskets, seed=0):
     return sd.SparseTensor(coords, np.ones(len(coords)), coords.max(axis=0) + 1, labels={"mode1": paths})
 
 
-def long_mode_iteration(tensor, recipe, **options):
-    """Time an iteration with a cost on the long mode alone, at the plain distances that the release has."""
-    plain = {"shaped": False} if "shaped" in inspect.signature(recipe).parameters else {}
-    costs, start = [None, recipe(**options, **plain), None], random_start(tensor, 10)
-    return early_iteration(sd.SWIFT(10, costs=costs, init=start, **EXPLICIT), tensor, 2), ""
+def long_mode_iteration(tensor, recipe, is_plain, **options):
+    """Time an iteration with a cost on the long mode alone. The release has only the plain distances."""
+    if is_plain and "shaped" in inspect.signature(recipe).parameters:
+        options["shaped"] = False
+    estimator = sd.SWIFT(10, costs=[None, recipe(**options), None], init=random_start(tensor, 10), **EXPLICIT)
+    return early_iteration(estimator, tensor, 2), ""
 
 
-def sets(folder):
+def sets(folder, is_plain=False):
     genres = pd.read_csv(folder / "movielens/movies.csv", index_col="movie")["genres"]
-    return long_mode_iteration(load("movielens", folder), sd.costs.Sets, table=genres)
+    return long_mode_iteration(load("movielens", folder), sd.costs.Sets, is_plain, table=genres)
 
 
-def hierarchy(_):
-    return long_mode_iteration(purchases(22_000, 5_600), sd.costs.Hierarchy, separator="|")
+def hierarchy(_, is_plain=False):
+    return long_mode_iteration(purchases(22_000, 5_600), sd.costs.Hierarchy, is_plain, separator="|")
 
 
 def whole_fit(name, folder):
@@ -131,10 +132,8 @@ def transfers(_):
     model = sd.SWIFT(5, costs=[None, cost, None], max_iter=3, tol=0, **EXPLICIT).fit(tensor)
     sd.transfers(model, tensor[:2], "mode1")  # Compiles.
     seconds, moves = best_time(partial(sd.transfers, model, tensor, "mode1"))
-    return (
-        seconds,
-        f"{len(moves):,} moves, peak {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6:.1f} GB",
-    )
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    return seconds, f"{len(moves):,} moves, peak {peak:.1f} GB"
 
 
 def wide_sample(_):
@@ -152,7 +151,9 @@ def wide_sample(_):
 FLIGHTS = "flights", "flights4"
 CASES = {
     "sets": sets,
+    "sets-plain": partial(sets, is_plain=True),
     "hierarchy": hierarchy,
+    "hierarchy-plain": partial(hierarchy, is_plain=True),
     **{f"fit-{name}": partial(whole_fit, name) for name in FLIGHTS},
     **{f"transform-{name}": partial(transform, name) for name in FLIGHTS},
     **{f"goal-{goal[0]}": partial(to_goal, *goal) for goal in GOALS if goal[2] == 10},
