@@ -1,12 +1,14 @@
 """The INPUT argument, the options that say how to read it, and tables of the samples' outcomes."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import click
 
 import swiftdask as sd
-from swiftdask.cli.options import Decorator, assignment, by_mode, input_path, listed, option_group
+from swiftdask.cli.options import Decorator, assignment, by_mode, connect, input_path, listed, option_group
 from swiftdask.io.tables.options import AGGREGATES, CALENDAR_BINS, CYCLE_BINS, QUOTINGS
 
 if TYPE_CHECKING:
@@ -36,10 +38,9 @@ class Source:
         """Return the input as a tensor. A table is read as that of the fitted model `like` was."""
         tensor = sd.read(self.paths, like=like, **self.options)
         kept: dict[str, list[Any]] = {}
-        for mode, labels in self.selection:
-            kept.setdefault(mode, []).extend(
-                self.keyed_table(labels, mode).index.unique() if isinstance(labels, str) else labels
-            )
+        for mode, given in self.selection:
+            labels = self.keyed_table(given, mode).index.unique() if isinstance(given, str) else given
+            kept.setdefault(mode, []).extend(labels)
         return tensor.sel(**kept) if kept else tensor
 
     def table(self, path: str) -> "pd.DataFrame":
@@ -181,6 +182,16 @@ input_options = option_group("source", _source, _OPTIONS)
 """Adds INPUT and the reading options to a command, which takes them as ``source: Source``."""
 
 
+@contextmanager
+def model_and_data(
+    path: str, source: Source, scheduler: str | None, n_jobs: int | None
+) -> Iterator[tuple[Any, "Tensor", Any]]:
+    """Yield a saved model set to `n_jobs`, the input read as the model's own was, and a client or None."""
+    model = sd.load_model(path).set_params(n_jobs=n_jobs or -1)
+    with connect(scheduler) as client:
+        yield model, source.read(like=model), client
+
+
 @dataclass(frozen=True)
 class Outcomes:
     """A file with a row for each sample, and the columns of it that the user named."""
@@ -226,10 +237,8 @@ class Outcomes:
         if is_labelled(tensor.labels[tensor.modes[0]]):
             return table
         # Only a full table shows whether it counts from 0 or from 1.
-        table, size = (
-            table.set_axis(as_numbers(table.index).rename(table.index.name)).sort_index(),
-            len(tensor),
-        )
+        numbers, size = as_numbers(table.index).rename(table.index.name), len(tensor)
+        table = table.set_axis(numbers).sort_index()
         if table.index.tolist() not in (list(range(size)), list(range(1, size + 1))):
             raise ValueError(
                 f"The samples have no labels, so the first column of {self.path} must number all {size:,} of "
@@ -256,10 +265,10 @@ def outcome_options(description: str, *, required: bool = False, **columns: str)
         required=required,
         help=f"{description} Its key is the column named as their mode, or the first.",
     )
-    options = {
-        name: click.option(f"--{name}", metavar="COLUMN", help=text) for name, text in described.items()
-    }
-    return option_group("outcomes", lambda given: Outcomes(**given), {"path": path, **options})
+    options: dict[str, Decorator] = {"path": path}
+    for name, text in described.items():
+        options[name] = click.option(f"--{name}", metavar="COLUMN", help=text)
+    return option_group("outcomes", lambda given: Outcomes(**given), options)
 
 
 supervision_options = outcome_options("The samples' outcomes, for supervised-cp.")

@@ -44,8 +44,10 @@ class Settings:
         if given.get("cap") == "none":
             given["cap"] = None
         if self.starts_from_file:
-            given["init"] = []  # Until `start`, this stands for factors in the checks.
-        estimator.set_params(**given).check_params()
+            del given["init"]
+        estimator.set_params(**given)
+        if not self.starts_from_file:  # Some checks need the start, and fitting makes them all again.
+            estimator.check_params()
         return estimator
 
     @property
@@ -76,9 +78,7 @@ def _costs(pairs: tuple[tuple[list[str], CostSpec], ...], source: Source) -> Any
     for modes, spec in pairs:
         if not modes:
             if len(pairs) > 1:
-                raise ValueError(
-                    f"--cost {spec.text} sets every mode. Beside others, write MODE={spec.text}."
-                )
+                raise ValueError(f"--cost {spec.text} sets every mode, so it stands alone. Write MODE=SPEC.")
             return spec.text
         for mode in (mode_name(mode, source) for mode in modes):
             if mode in costs:
@@ -138,9 +138,11 @@ _OPTIONS = {
         type=by_mode(float),
         help="Concentrate components on fewer labels.",
     ),
-    "cap": click.option("--cap", metavar="C", type=number_or("none"), help="Lower larger values to C."),
+    "cap": click.option(
+        "--cap", metavar="C", type=number_or("none", "auto"), help="Lower larger values to C."
+    ),
     "smoothing": click.option(
-        "--smoothing", metavar="N", type=float, help="The worth in nonzeros of transform's prior."
+        "--smoothing", metavar="N", type=number_or("auto"), help="The worth in nonzeros of transform's prior."
     ),
     "init": click.option(
         "--init",

@@ -70,6 +70,7 @@ def test_options_reach_the_estimator(run):
         ("--cost drug=none --cost drug,time=none", "twice for drug"),
         ("--cost drug=absent.csv", "absent.csv"),
         ("--rho -1", "rho"),
+        ("--cap auto", "leaves the data as they are"),
         ("--rho nan", "rho"),
         ("--fix drug", "init"),
         ("--init events.csv", "not a ktensor file"),

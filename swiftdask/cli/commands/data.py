@@ -29,18 +29,15 @@ def info(source: Source, as_json: bool) -> None:
         facts = {"shape": tensor.shape, "nnz": tensor.nnz, "sum": tensor.sum(), "modes": tensor.modes}
         show(_json(facts | tensor.attrs) if as_json else _describe(tensor))
         return
-    summary = model.summary()
-    facts = {"shape": model.shape_, "nnz": model.nnz_, "sum": summary.sizes.sum(), "modes": model.modes_}
-    facts |= {"estimator": type(model).__name__, "iterations": model.n_iter_, "objective": model.objective_}
+    summary, name = model.summary(), type(model).__name__
     if as_json:
-        show(
-            _json(facts | model.attrs_ | {"components": summary.overview().reset_index().to_dict("records")})
-        )
+        facts = {"shape": model.shape_, "nnz": model.nnz_, "sum": summary.sizes.sum(), "modes": model.modes_}
+        facts |= {"estimator": name, "iterations": model.n_iter_, "objective": model.objective_}
+        facts["components"] = summary.overview().reset_index().to_dict("records")
+        show(_json(facts | model.attrs_))
         return
-    show(
-        "{estimator} after {iterations} iterations, with objective {objective:.7g}, of ".format_map(facts)
-        + _size(model.shape_, model.nnz_, summary.sizes.sum())
-    )
+    show(f"{name} after {model.n_iter_:,} iterations, with objective {model.objective_:.7g}")
+    show(f"Fitted to {_size(model.shape_, model.nnz_, summary.sizes.sum())}")
     for mode, cost in zip(model.modes_, model.costs_, strict=True):
         show(f"  Cost of {mode}: {'none' if cost is None else cost.description}")
     show_components(summary)
@@ -60,10 +57,9 @@ def ingest(source: Source, output: str, force: bool, append: bool, scheduler: st
         selected = source.read(like=sd.StoredTensor(output) if append else None)
         tensor = sd.write_tensor(selected, output, overwrite=force, append=append)
     else:
+        options = source.options | {"overwrite": force, "append": append}
         with connect(scheduler) as client:
-            tensor = sd.ingest(
-                source.paths, output, client=client, overwrite=force, append=append, **source.options
-            )
+            tensor = sd.ingest(source.paths, output, client=client, **options)
     show(_describe(tensor))
 
 

@@ -1,16 +1,14 @@
 """Commands that fit a model, and that score new data with it."""
 
 import logging
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import click
 
-import swiftdask as sd
 from swiftdask.cli.console import progress_bar, show, show_components, show_table
-from swiftdask.cli.inputs import Outcomes, Source, input_options, supervision_options
+from swiftdask.cli.inputs import Outcomes, Source, input_options, model_and_data, supervision_options
 from swiftdask.cli.options import (
     connect,
     given_only,
@@ -125,13 +123,15 @@ def update(
     outcomes: Outcomes,
     destination: _Destination,
     scheduler: str | None,
+    n_jobs: int | None,
     **parameters: Any,
 ) -> None:
     """Take more samples, labels or periods into a model. Components keep their numbers and names.
 
     INPUT is all the data, old and new. A table is read as the model's own was.
     """
-    with _model_and_data(model_path, source, scheduler, **parameters) as (model, tensor, client):
+    with model_and_data(model_path, source, scheduler, n_jobs) as (model, tensor, client):
+        model.set_params(**given_only(parameters))
         destination.run(model, model.update, tensor, outcomes.y_for(model, source, tensor), client=client)
 
 
@@ -167,7 +167,7 @@ def transform(
 
     check_output(output, force)
     checked_suffix(output, TABLE_SUFFIXES)
-    with _model_and_data(model_path, source, scheduler, n_jobs=n_jobs) as (model, tensor, client):
+    with model_and_data(model_path, source, scheduler, n_jobs) as (model, tensor, client):
         model.transform(tensor, client=client, output=output, overwrite=force, **given_only(options))
     logger.info("Wrote %s", output)
 
@@ -178,14 +178,22 @@ def transform(
 @_mode_option
 @_over_option
 @input_options
+@scheduler_option()
 @jobs_option
-def coverage(model_path: str, source: Source, results: Results, n_jobs: int | None, **options: Any) -> None:
+def coverage(
+    model_path: str,
+    source: Source,
+    results: Results,
+    scheduler: str | None,
+    n_jobs: int | None,
+    **options: Any,
+) -> None:
     """Say what share of each new sample's data transform uses.
 
     It prints the spread of the shares, and names samples only in the file that -o writes.
     """
-    with _model_and_data(model_path, source, None, n_jobs=n_jobs) as (model, tensor, _):
-        shares = model.coverage(tensor, **given_only(options)).rename("coverage")
+    with model_and_data(model_path, source, scheduler, n_jobs) as (model, tensor, client):
+        shares = model.coverage(tensor, client=client, **given_only(options)).rename("coverage")
     show_table(shares.describe(percentiles=[0.05, 0.25, 0.5]).drop(["count", "std"]).to_frame().T)
     show(f"{(shares == 0).sum():,} of {len(shares):,} have no data that the model can use.")
     results.write(shares.to_frame())
@@ -193,18 +201,11 @@ def coverage(model_path: str, source: Source, results: Results, n_jobs: int | No
 
 @click.command()
 @model_argument
+@_over_option
 @input_options
+@scheduler_option()
 @jobs_option
-def score(model_path: str, source: Source, n_jobs: int | None) -> None:
+def score(model_path: str, source: Source, scheduler: str | None, n_jobs: int | None, **options: Any) -> None:
     """Print how well a model predicts new samples, in bits over the labels' overall shares."""
-    with _model_and_data(model_path, source, None, n_jobs=n_jobs) as (model, tensor, _):
-        show(f"{model.score(tensor):.4f}")
-
-
-@contextmanager
-def _model_and_data(
-    path: str, source: Source, scheduler: str | None, n_jobs: int | None, **parameters: Any
-) -> Iterator[tuple[Any, Any, Any]]:
-    model = sd.load_model(path).set_params(n_jobs=n_jobs or -1, **given_only(parameters))
-    with connect(scheduler) as client:
-        yield model, source.read(like=model), client
+    with model_and_data(model_path, source, scheduler, n_jobs) as (model, tensor, client):
+        show(f"{model.score(tensor, client=client, **given_only(options)):.4f}")

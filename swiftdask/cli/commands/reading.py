@@ -9,8 +9,15 @@ import click
 import swiftdask as sd
 from swiftdask.cli.console import show, show_components, show_table
 from swiftdask.cli.cost_specs import chosen_columns
-from swiftdask.cli.inputs import Outcomes, Source, input_options, outcome_options
-from swiftdask.cli.options import assignment, given_only, input_path, model_argument
+from swiftdask.cli.inputs import Outcomes, Source, input_options, model_and_data, outcome_options
+from swiftdask.cli.options import (
+    assignment,
+    given_only,
+    input_path,
+    jobs_option,
+    model_argument,
+    scheduler_option,
+)
 from swiftdask.cli.outputs import Results, check_output, output_options, result_options
 
 if TYPE_CHECKING:
@@ -159,13 +166,23 @@ def _tables_by_mode(source: Source, given: _ModeTables, *, may_hold_numbers: boo
 @_reference_option
 @result_options("every sample's row")
 @input_options
-def anomalies(model_path: str, source: Source, top: int, results: Results, **options: Any) -> None:
+@scheduler_option()
+@jobs_option
+def anomalies(
+    model_path: str,
+    source: Source,
+    top: int,
+    results: Results,
+    scheduler: str | None,
+    n_jobs: int | None,
+    **options: Any,
+) -> None:
     """List the samples that the components explain worst, each with its most surprising label.
 
     The score is for a sample's pattern, and the volume for its size. Above 4, either is unusual.
     """
-    model = sd.load_model(model_path)
-    table = sd.anomalies(model, source.read(like=model), **_judged_by(source, model, options))
+    with model_and_data(model_path, source, scheduler, n_jobs) as (model, tensor, client):
+        table = sd.anomalies(model, tensor, client=client, **_judged_by(source, model, options))
     show_table(table.sort_values("score", ascending=False), top)
     results.write(table)
 
@@ -178,10 +195,21 @@ def anomalies(model_path: str, source: Source, top: int, results: Results, **opt
 @_reference_option
 @result_options()
 @input_options
-def explain(model_path: str, source: Source, sample: str, top: int, results: Results, **options: Any) -> None:
+@scheduler_option()
+@jobs_option
+def explain(
+    model_path: str,
+    source: Source,
+    sample: str,
+    top: int,
+    results: Results,
+    scheduler: str | None,
+    n_jobs: int | None,
+    **options: Any,
+) -> None:
     """Show one sample's components, and its observed and expected amounts by label."""
-    model = sd.load_model(model_path)
-    table = sd.explain(model, source.read(like=model), sample, **_judged_by(source, model, options))
+    with model_and_data(model_path, source, scheduler, n_jobs) as (model, tensor, client):
+        table = sd.explain(model, tensor, sample, client=client, **_judged_by(source, model, options))
     summary = model.summary()
     for component, share in table.attrs["shares"].items():
         show(f"{share:.0%} is component {component}. {summary.title(component)}")
@@ -202,15 +230,24 @@ def _judged_by(source: Source, model: Any, options: dict[str, Any]) -> dict[str,
 @click.option("--top", type=click.IntRange(1), default=5, help="The number of labels to list from each mode.")
 @result_options()
 @input_options
-def phenotypes(model_path: str, source: Source, outcomes: Outcomes, top: int, results: Results) -> None:
+@scheduler_option()
+@jobs_option
+def phenotypes(
+    model_path: str,
+    source: Source,
+    outcomes: Outcomes,
+    top: int,
+    results: Results,
+    scheduler: str | None,
+    n_jobs: int | None,
+) -> None:
     """Give each component's rate of an outcome and its odds ratio, with 95% intervals.
 
     A table is read as the model's own was, so it needs no --modes or --value.
     """
-    model = sd.load_model(model_path)
-    tensor = source.read(like=model)
-    y, groups = outcomes.y(source, tensor), outcomes.column(outcomes.group, source, tensor)
-    table = sd.phenotypes(model, tensor, y, groups=groups, top=top)
+    with model_and_data(model_path, source, scheduler, n_jobs) as (model, tensor, client):
+        y, groups = outcomes.y(source, tensor), outcomes.column(outcomes.group, source, tensor)
+        table = sd.phenotypes(model, tensor, y, groups=groups, top=top, client=client)
     _show_phenotypes(table, y.name, model.modes_[1:])
     results.write(table)
 

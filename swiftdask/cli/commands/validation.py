@@ -7,7 +7,14 @@ import click
 
 import swiftdask as sd
 from swiftdask.cli.console import quietened, show, show_table
-from swiftdask.cli.inputs import Outcomes, Source, input_options, outcome_options, supervision_options
+from swiftdask.cli.inputs import (
+    Outcomes,
+    Source,
+    input_options,
+    model_and_data,
+    outcome_options,
+    supervision_options,
+)
 from swiftdask.cli.options import (
     connect,
     given_only,
@@ -85,10 +92,8 @@ def select(
     by_mode = {mode_name(mode, source): values for mode, values in strengths}
     if len(by_mode) < len(strengths) or ("" in by_mode and len(by_mode) > 1):
         raise click.UsageError("Give --strengths once for all the costs, or once for each MODE.")
-    sweep |= {
-        "rhos": [rho for some in rhos for rho in some] or None,
-        "strengths": by_mode.get("", by_mode) or None,
-    }
+    sweep["rhos"] = [rho for some in rhos for rho in some] or None
+    sweep["strengths"] = by_mode.get("", by_mode) or None
     estimator = settings.estimator(source)
     with connect(scheduler) as client, quietened():
         tensor = source.read()
@@ -129,9 +134,7 @@ def bootstrap(
     """
     if consensus is not None:
         check_output(consensus, results.force, "model")
-    model = sd.load_model(model_path).set_params(n_jobs=n_jobs or -1)
-    with connect(scheduler) as client, quietened():
-        tensor = source.read(like=model)
+    with model_and_data(model_path, source, scheduler, n_jobs) as (model, tensor, client), quietened():
         y, groups = outcomes.y_for(model, source, tensor), outcomes.column(outcomes.group, source, tensor)
         found = sd.bootstrap(model, tensor, groups=groups, y=y, client=client, **given_only(options))
     show(repr(found))
@@ -143,10 +146,11 @@ def bootstrap(
 
 @click.command()
 @click.argument("paths", metavar="MODEL MODEL", nargs=2, type=input_path)
+@click.option("--modes", metavar="A,B", type=listed(), help="Compare only these modes.")
 @result_options()
-def align(paths: tuple[str, str], results: Results) -> None:
+def align(paths: tuple[str, str], modes: list[str] | None, results: Results) -> None:
     """Pair two models' components by label, and score each pair from 0 to 1."""
-    table = sd.align(*map(sd.load_model, paths))
+    table = sd.align(sd.load_model(paths[0]), sd.load_model(paths[1]), modes=modes)
     show_table(table)
     results.write(table)
 
