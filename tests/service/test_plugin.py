@@ -4,12 +4,14 @@ import threading
 import zipfile
 
 import dask.config
+import numpy as np
 import pytest
 from distributed import Client, LocalCluster
 
 import swiftdask as sd
 from swiftdask.service import plugin
 from swiftdask.service.connection import Connection
+from swiftdask.tensor.exposure import Exposure
 from tests.fixtures.cluster import local_client
 from tests.fixtures.daemons import environment
 
@@ -25,7 +27,10 @@ def test_a_cluster_of_threads_runs_a_job_from_a_store_that_it_is_sent(visits, tm
         return "The scheduler has something else at that path."
 
     monkeypatch.setattr(plugin, "store_digest", store_digest)
-    store = sd.write_tensor(visits, tmp_path / "visits.zarr")
+    exposed = visits.with_exposure(
+        Exposure.of(visits.shape, (2,), np.arange(6)[None], weights=np.arange(1.0, 7))
+    )
+    store = sd.write_tensor(exposed, tmp_path / "visits.zarr")
     (tmp_path / "visits.zarr" / "notes.txt").write_text("mine")
     monkeypatch.setattr("distributed.comm.inproc.get_ip", lambda: "127.0.0.1")
     pages = {"dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
@@ -35,7 +40,8 @@ def test_a_cluster_of_threads_runs_a_job_from_a_store_that_it_is_sent(visits, tm
             assert "tensor/zarr.json" in request.namelist()
             assert "tensor/notes.txt" not in request.namelist()
         (tmp_path / "visits.zarr").rename(tmp_path / "gone")
-        assert job.result(timeout=240).n_iter_ == 3
+        model = job.result(timeout=240)
+    assert model.objective_ == pytest.approx(sd.CPAPR(2, max_iter=3, tol=0).fit(exposed).objective_)
 
 
 def test_a_slow_store_does_not_hold_up_the_scheduler(monkeypatch):

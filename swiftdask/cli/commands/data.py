@@ -57,7 +57,7 @@ def ingest(source: Source, output: str, force: bool, append: bool, scheduler: st
         selected = source.read(like=sd.StoredTensor(output) if append else None)
         tensor = sd.write_tensor(selected, output, overwrite=force, append=append)
     else:
-        options = source.options | {"overwrite": force, "append": append}
+        options: dict[str, Any] = source.options | {"overwrite": force, "append": append}
         with connect(scheduler) as client:
             tensor = sd.ingest(source.paths, output, client=client, **options)
     show(_describe(tensor))

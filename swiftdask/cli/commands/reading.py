@@ -146,7 +146,7 @@ def _tables_by_mode(source: Source, given: _ModeTables, *, may_hold_numbers: boo
     """Return each mode's columns, indexed by the column that is named as a mode, or else by the first."""
     from swiftdask.tensor.labels import key_column
 
-    tables = {}
+    tables: dict[str, Any] = {}
     for written, (path, columns) in given:
         table, modes = source.table(path), written.split(",")
         named = (key_column(table, mode) for mode in modes)
