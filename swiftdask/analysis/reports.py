@@ -254,7 +254,7 @@ def _amount(number: float) -> str:
 
 
 def _percent(share: float) -> str:
-    return f"{share:.1%}" if abs(share) >= 0.01 else f"{round(100 * share, 4):.2g}%"
+    return f"{share:.1%}" if abs(share) >= 0.01 else f"{share:.2%}" if share >= 0.001 else f"{round(100 * share, 4):.2g}%"
 
 
 def _times(lift: float) -> str:

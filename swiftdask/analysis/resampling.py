@@ -61,7 +61,7 @@ class Bootstrap:
         lines = ["  #  stability      component"]
         for component, (stability, title) in enumerate(zip(self.stability, self.titles, strict=True)):
             verdict = "" if stability >= STABLE else "unstable"
-            lines.append(f"{component:>3}  {stability:.2f} {verdict:<8}  {title}")
+            lines.append(f"{component:>3}  {np.floor(100 * stability) / 100:.2f} {verdict:<8}  {title}")
         count = (self.stability >= STABLE).sum()
         lines += ["", f"{count} of {len(self.titles)} components are stable, at {STABLE} or more."]
         return "\n".join(lines)

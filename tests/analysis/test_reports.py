@@ -126,7 +126,7 @@ def test_stability_intervals_names_and_a_unit_are_shown(clinic, tmp_path):
     page = sd.report(model, bootstrap=found, unit="orders")
     first = found.intervals.query("component == 0 and mode == 'drug'").nlargest(1, "loading").iloc[0]
     assert f"{100 * first['low']:.1f}–{100 * first['high']:.1f}%" in page
-    assert f'Stability <span class="stable">{found.stability[0]:.2f}' in page
+    assert f'Stability <span class="stable">{np.floor(100 * found.stability[0]) / 100:.2f}' in page
     assert f"{clinic.sum():,.0f} orders" in page
     assert html.unescape(page).count(MARKUP) == 2
     assert "<img src=x" not in page
