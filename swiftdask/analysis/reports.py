@@ -21,6 +21,7 @@ from swiftdask.cp.summary import ModeSummary, Summary
 from swiftdask.estimators.base import CPEstimator
 from swiftdask.estimators.swift import SWIFT
 from swiftdask.io.locations import Url, locate
+from swiftdask.io.tables.ledger import Ledger
 from swiftdask.native.arrays import Floats
 from swiftdask.tensor import labels
 from swiftdask.tensor.base import mode_number
@@ -115,6 +116,7 @@ def report(
         model=model,
         summary=summary,
         unit=unit or _unit(model.attrs_.get("read")),
+        rows_left_out=_rows_left_out(model.attrs_),
         estimator=type(model).__name__,
         panels=panels,
         top=top,
@@ -194,6 +196,11 @@ def _unit(read: dict[str, Any] | None) -> str:
     return f"units of {read['value']}" if read.get("value") and read.get("aggregate") != "count" else "events"
 
 
+def _rows_left_out(attrs: dict[str, Any]) -> int:
+    counted = Ledger.from_attrs(attrs).rows
+    return sum(rows for heading, rows in counted.items() if heading not in ("read", "kept"))
+
+
 def _components(summary: Summary, alike: Floats, resampled: pd.DataFrame | None) -> Iterator[dict[str, Any]]:
     rows = summary.modes[0].loadings * summary.sizes
     members = np.bincount(rows.argmax(axis=1)[rows.any(axis=1)], minlength=len(summary.sizes))
@@ -254,7 +261,13 @@ def _amount(number: float) -> str:
 
 
 def _percent(share: float) -> str:
-    return f"{share:.1%}" if abs(share) >= 0.01 else f"{share:.2%}" if share >= 0.001 else f"{round(100 * share, 4):.2g}%"
+    return (
+        f"{share:.1%}"
+        if abs(share) >= 0.01
+        else f"{share:.2%}"
+        if share >= 0.001
+        else f"{round(100 * share, 4):.2g}%"
+    )
 
 
 def _times(lift: float) -> str:

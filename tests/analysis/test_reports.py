@@ -179,3 +179,10 @@ def test_curves_are_rates_under_an_exposure():
         page = sd.report(each)
         assert re.search(r"The rate peaks at <bdi>\d+</bdi> \(8.3%, ×1.0\)", page)
         assert f"about {dense.sum():,.0f} units" in page
+
+
+def test_the_unit_and_the_rows_left_out_come_from_the_table():
+    table = pd.DataFrame({"home": [1, 1, 2, 2], "item": ["a", "b", "a", None], "kilos": [100, 200, 300, 400]})
+    page = sd.report(sd.CPAPR(1).fit(sd.read(table, ["home", "item"], value="kilos")))
+    assert "add up to 600 units of kilos" in page
+    assert "left out: 1." in page
