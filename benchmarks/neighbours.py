@@ -1,5 +1,12 @@
-"""The time and the recall of the neighbour searches, beside a comparison of every pair, on one thread."""
+"""Costs on long modes, on one thread.
 
+    python -m benchmarks.neighbours [searches] [fits]
+
+`searches` gives the time and the recall of the neighbour searches, beside a comparison of every pair. `fits`
+times a default fit in which one sample holds every label, and fits with full costs on long modes.
+"""
+
+import sys
 import time
 
 import numpy as np
@@ -39,7 +46,9 @@ def measure(tensor, mode, recipe, vectors, rng):
     """Time the search, and check it on a sample of indices, from which the time for every pair is scaled."""
     with ThreadRunner(1) as runner:
         start = time.perf_counter()
-        graph = resolve_costs({0: None, 1: None, 2: None} | {mode: recipe}, tensor, runner, rho=None)[mode]
+        graph = resolve_costs({0: None, 1: None, 2: None} | {mode: recipe}, tensor, runner, shaped=False)[
+            mode
+        ].graph
         seconds = time.perf_counter() - start
 
         lengths = np.sqrt((vectors * vectors).sum(axis=1))
@@ -63,7 +72,7 @@ def measure(tensor, mode, recipe, vectors, rng):
     }
 
 
-def main():
+def searches():
     rng, results = np.random.default_rng(0), {}
     measure(small := zipf_tensor(1000, rng), 1, "neighbours", presence_vectors(small, 1), rng)  # Compiles.
     for size in SIZES:
@@ -78,5 +87,39 @@ def main():
     print(pd.DataFrame(results).T.round(2))
 
 
+def fit_seconds(labels, samples, cost):
+    """Time a fit of three iterations to samples of ten labels, and one more sample that holds them all."""
+    size, rng = len(labels), np.random.default_rng(0)
+    rows = np.append(np.repeat(np.arange(samples), 10), np.full(size, samples))
+    coords = np.column_stack([rows, np.append(rng.integers(size, size=10 * samples), np.arange(size))])
+    if cost != "auto":  # One fibre of every label would cost the square of the length.
+        coords[10 * samples :, 0] = rng.integers(samples, size=size)
+    tensor = sd.SparseTensor(coords, np.ones(len(coords)), (samples + 1, size), labels={"mode1": labels})
+    start = time.process_time()
+    sd.SWIFT(10, costs={1: cost}, max_iter=3, tol=0, n_jobs=1).fit(tensor)
+    return time.process_time() - start
+
+
+def fits():
+    rng = np.random.default_rng(0)
+    syllables = [consonant + vowel for consonant in "bcdfglmnprstvz" for vowel in "aeiou"]
+    names = [f"{''.join(word)} {n} mg tablet" for n, word in enumerate(rng.choice(syllables, (20_000, 4)))]
+    cases = {
+        "One sample holds 20,000 labels": (range(20_000), "auto"),
+        "One sample holds 200,000 labels": (range(200_000), "auto"),
+        "A hierarchy of 70,000 codes": (
+            [f"{code:06}" for code in rng.permutation(10**6)[:70_000]],
+            "hierarchy",
+        ),
+        "20,000 names": (names, "names"),
+        "20,000 vectors": (range(20_000), sd.costs.Features(rng.normal(size=(20_000, 384)))),
+    }
+    for labels, cost in [(range(5000), "auto"), (range(600), "hierarchy"), (names[:600], "names")]:
+        fit_seconds(pd.Index(labels), 100, cost)  # Compiles.
+    for title, (labels, cost) in cases.items():
+        print(f"{title}: {fit_seconds(pd.Index(labels), 2000, cost):.1f} s", flush=True)
+
+
 if __name__ == "__main__":
-    main()
+    for name in sys.argv[1:] or ["searches", "fits"]:
+        {"searches": searches, "fits": fits}[name]()

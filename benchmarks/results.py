@@ -1,4 +1,4 @@
-"""The paper's experiments, and the accuracy of the default settings.
+"""What costs from outside gain, the accuracy of the default settings, and the paper's experiments.
 
     python -m benchmarks.results DATA_FOLDER [--scores FOLDER] [--only bbc noise ...]
 
@@ -8,6 +8,7 @@ their own, so a run that is stopped goes on where it was. Delete the files to me
 
 import argparse
 import itertools
+import logging
 import re
 import warnings
 from functools import cache, partial
@@ -23,21 +24,18 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import swiftdask as sd
-from benchmarks import published, workloads
+from benchmarks import outside, published, workloads
 from benchmarks.planted import LAWS, planted
 from swiftdask.analysis.classifiers import marginal_shares, root_shares
-from swiftdask.analysis.comparison import summarise
+from swiftdask.analysis.comparison import tabulated
 from swiftdask.analysis.plots import plot_comparison
 
 PAGE = Path(__file__).parent.parent / "docs/results.md"
-# With nothing moved and nothing discarded, SWIFT's loss is the Poisson one. A dict of costs leaves the cap
-# and the smoothing automatic, so this is the strongest baseline with all of SWIFT's other advantages.
-CAREFUL_POISSON = sd.SWIFT(costs={1: "identity", 2: "identity"}, rho=100, lam=(1, 100))
 MODELS = {
     "SWIFT": "swift",
-    "SWIFT, all costs 1": sd.SWIFT(costs={1: "uniform", 2: "uniform"}),
-    "SWIFT, no cap or smoothing": sd.SWIFT(cap=None, smoothing=0),
-    "Poisson CP, cap and smoothing": CAREFUL_POISSON,
+    "SWIFT, cosine costs": sd.SWIFT(costs={1: "cosine", 2: "cosine"}, lam=(1, 10)),
+    "SWIFT, cap and smoothing": sd.SWIFT(cap=1, smoothing=200),
+    "CP-APR, cap and smoothing": sd.CPAPR(cap=1, smoothing=200),
     "CP-APR": "cp-apr",
     "GCP, Bernoulli": "gcp-bernoulli",
     "GCP, gamma": "gcp-gamma",
@@ -53,7 +51,8 @@ CLASSIFIERS = {
     "Nearest neighbours": "neighbours",
     "Lasso on the marginals": "marginals",
 }
-UNDER_NOISE = [name for name in list(MODELS)[:8] if name != "SWIFT, all costs 1"]
+UNDER_NOISE = ["SWIFT", "SWIFT, cap and smoothing", "CP-APR, cap and smoothing", "CP-APR", "GCP, Bernoulli"]
+RANKS, NOISE = [5, 40], [0, 0.1, 0.2, 0.3]
 # Shape and events, for densities of about 1e-2 to 1e-5.
 PLANTED = [
     ((100, 100, 100), 10_000),
@@ -99,46 +98,28 @@ def held_out_score(model, tensor, outcomes, shuffle):
 
 
 def default_scores(folder, name):
-    model = {
-        "SWIFT": sd.SWIFT(),
-        "SWIFT, the prior alone": sd.SWIFT(smoothing=1e9),
-        "CP-APR": sd.CPAPR(),
-        "The marginals": None,
-    }.get(name, MODELS.get(name))
-    tasks = {
-        "BBC, R=5": ("bbc", range(3), 5, 0),
-        "BBC, R=40": ("bbc", range(3), 40, 0),
-        "BBC, noise .30, R=5": ("bbc", [0], 5, 0.3),
-        "eICU, R=40": ("eicu", [0], 40, 0),
-    }
+    model = {"SWIFT": sd.SWIFT(), "CP-APR": sd.CPAPR(), "The marginals": None}.get(name, MODELS.get(name))
     rows = []
-    for task, (data, seeds, rank, noise) in tasks.items():
-        for seed, shuffle in itertools.product(seeds, range(3)):
-            tensor, outcomes, _ = dataset(folder, data, seed)
-            ranked = model and clone(model).set_params(rank=rank, n_jobs=1)
-            rows.append((name, task, held_out_score(ranked, sd.with_noise(tensor, noise), outcomes, shuffle)))
+    for data, rank, repeat in itertools.product(["BBC", "eICU"], RANKS, range(3)):
+        tensor, outcomes, _ = dataset(folder, data.lower(), repeat)
+        ranked = model and clone(model).set_params(rank=rank, n_jobs=1)
+        rows.append((name, f"{data}, R={rank}", held_out_score(ranked, tensor, outcomes, repeat)))
     return pd.DataFrame(rows, columns=["model", "task", "score"])
 
 
 def recovery_scores(folder, name):
-    model = {
-        "SWIFT": sd.SWIFT(),
-        "CP-APR": sd.CPAPR(),
-        "SWIFT, cosine costs": sd.SWIFT(costs={1: "cosine", 2: "cosine"}),
-    }[name]
+    model = {"SWIFT": sd.SWIFT(8, n_jobs=1), "CP-APR": sd.CPAPR(8, n_jobs=1)}[name]
     rows = []
-    for law in LAWS:
-        for shape, events in PLANTED:
-            for seed in range(3):
-                tensor, truth = planted(shape, events, 8, seed=seed, law=law)
-                score = sd.factor_match_score(clone(model).set_params(rank=8).fit(tensor).factors_, truth)
-                rows.append((name, f"{law}, {events / np.prod(shape):.0e}".replace("e-0", "e-"), score))
+    for law, (shape, events), seed in itertools.product(LAWS, PLANTED, range(3)):
+        tensor, truth = planted(shape, events, 8, seed=seed, law=law)
+        score = sd.factor_match_score(clone(model).fit(tensor).factors_, truth)
+        rows.append((name, f"{law}, {events / np.prod(shape):.0e}".replace("e-0", "e-"), score))
     return pd.DataFrame(rows, columns=["model", "task", "score"])
 
 
 def protocol_table(scores, papers):
     """Show each score with the published one in brackets, and star those that differ from SWIFT's."""
-    table = summarise(scores.astype({"rank": "Int64"}))
+    table = tabulated(scores.astype({"rank": "Int64"}))
     cells = {}
     for row in table.itertuples():
         rank = table["rank"].max() if pd.isna(row.rank) else row.rank
@@ -151,7 +132,7 @@ def protocol_table(scores, papers):
 
 
 def noise_table(scores):
-    table = summarise(scores.astype({"rank": "Int64"}))
+    table = tabulated(scores.astype({"rank": "Int64"}))
     figure = plot_comparison(table, "BBC accuracy at rank 5")
     figure.axes[0].plot(*zip(*published.NOISE.items(), strict=True), "k--", label="SWIFT, published")
     figure.legends[0].remove()
@@ -177,36 +158,30 @@ def markdown(table):
 
 # For each table: its models, the scores of one of them, and the table of all their scores.
 EXPERIMENTS = {
+    "outside": (list(outside.METHODS), outside.scores, partial(task_table, rows="task", columns="model")),
     "defaults": (
-        [
-            "SWIFT",
-            "SWIFT, no cap or smoothing",
-            "SWIFT, the prior alone",
-            "Poisson CP, cap and smoothing",
-            "CP-APR",
-            "The marginals",
-        ],
+        ["SWIFT", "CP-APR", "SWIFT, cap and smoothing", "CP-APR, cap and smoothing", "The marginals"],
         default_scores,
         task_table,
     ),
     "recovery": (
-        ["SWIFT", "SWIFT, cosine costs", "CP-APR"],
+        ["SWIFT", "CP-APR"],
         recovery_scores,
         partial(task_table, rows="task", columns="model"),
     ),
     "bbc": (
         [*MODELS, *CLASSIFIERS],
-        lambda folder, name: protocol_scores(folder, "bbc", name, ranks=published.RANKS),
+        lambda folder, name: protocol_scores(folder, "bbc", name, ranks=RANKS),
         partial(protocol_table, papers=published.BBC),
     ),
     "eicu": (
         [*MODELS, *CLASSIFIERS],
-        lambda folder, name: protocol_scores(folder, "eicu", name, ranks=[5, 40]),
+        lambda folder, name: protocol_scores(folder, "eicu", name, ranks=RANKS),
         partial(protocol_table, papers=published.SUTTER),
     ),
     "noise": (
         UNDER_NOISE,
-        lambda folder, name: protocol_scores(folder, "bbc", name, ranks=[5], noise=published.NOISE),
+        lambda folder, name: protocol_scores(folder, "bbc", name, ranks=[5], noise=NOISE),
         noise_table,
     ),
 }
@@ -220,6 +195,8 @@ def main():
     arguments = parser.parse_args()
     arguments.scores.mkdir(parents=True, exist_ok=True)
     warnings.simplefilter("ignore", ConvergenceWarning)
+    warnings.simplefilter("ignore", sd.UnseenLabelsWarning)
+    logging.disable(logging.WARNING)
 
     for experiment in arguments.only:
         models, measure, tabulate = EXPERIMENTS[experiment]

@@ -62,7 +62,7 @@ class Groups(NamedTuple):
     """
 
     of: Indices
-    count: int
+    count: int  # type: ignore[assignment]
     columns: Callable[[Indices], Floats]
     parents: Indices | None = None
     heights: Floats | None = None
@@ -149,7 +149,7 @@ class Cost(ABC):
     def nearest(self, k: int, runner: Runner) -> "NeighbourCost":
         """Return the graph of each data index's `k` cheapest moves, staying in place among them."""
         found = []
-        for indices in self.in_parts(0, self.size):
+        for indices in in_parts(self, 0, self.size):
             # Each column is read from its own index on, so that ties favour no index.
             rotated = (indices[:, None] + np.arange(self.size)) % self.size
             columns = np.take_along_axis(self.columns(indices), rotated, axis=1)
@@ -158,19 +158,6 @@ class Cost(ABC):
             found[-1].append(columns[:, 0].copy())
         others, costs, stays = map(np.concatenate, zip(*found, strict=True))
         return NeighbourCost.of(others, costs, self.description, stays)
-
-    def sampled_moves(self) -> Floats:
-        """Return the costs of moves into evenly spread data indices: a row each, without the index."""
-        count = min(self.size, 64, max(_ENTRIES_A_PART // 2 // self.size, 3))
-        indices = np.linspace(0, self.size - 1, count).astype(np.int32)
-        if self.graph is not None:
-            return self.graph.costs[indices, 1:]
-        return np.reshape(self.columns(indices)[np.arange(self.size) != indices[:, None]], (count, -1))
-
-    def in_parts(self, start: int, stop: int) -> list[Indices]:
-        """Divide a range of data indices into parts whose columns take little memory."""
-        count = 1 + (stop - start) * self.size // _ENTRIES_A_PART
-        return np.array_split(np.arange(start, stop, dtype=np.int32), count)
 
     def to_dense(self) -> Floats:
         """Return the whole matrix."""
@@ -296,10 +283,23 @@ class NeighbourCost(Cost):
 
     def nearest(self, k: int, runner: Runner) -> "NeighbourCost":
         places = np.pad(1 + cheapest(self.costs[:, 1:], k - 1), [(0, 0), (1, 0)])
-        neighbours, costs = (
-            np.take_along_axis(part, places, axis=1) for part in (self.neighbours, self.costs)
-        )
-        return replace(self, neighbours=neighbours, costs=costs)
+        cells = np.arange(self.n_columns)[:, None], places
+        return replace(self, neighbours=self.neighbours[cells], costs=self.costs[cells])
+
+
+def sampled_moves(cost: Cost) -> Floats:
+    """Return the costs of moves into evenly spread data indices: a row each, without the index."""
+    count = min(cost.size, 64, max(_ENTRIES_A_PART // 2 // cost.size, 3))
+    indices = np.linspace(0, cost.size - 1, count).astype(np.int32)
+    if cost.graph is not None:
+        return cost.graph.costs[indices, 1:]
+    return np.reshape(cost.columns(indices)[np.arange(cost.size) != indices[:, None]], (count, -1))
+
+
+def in_parts(cost: Cost, start: int, stop: int) -> list[Indices]:
+    """Divide a range of data indices into parts whose columns take little memory."""
+    count = 1 + (stop - start) * cost.size // _ENTRIES_A_PART
+    return np.array_split(np.arange(start, stop, dtype=np.int32), count)
 
 
 def cheapest(costs: Floats, k: int) -> Array:

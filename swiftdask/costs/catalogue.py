@@ -61,9 +61,9 @@ class Neighbours(Recipe):
 
     def build(self, mode: Mode) -> Cost:
         recipe = as_recipe(self.of)
-        return (
-            recipe.graph(mode, min(int(self.k), mode.size)) if mode.size > self.above else recipe.build(mode)
-        )
+        if mode.size <= self.above:
+            return recipe.build(mode)
+        return recipe.graph(mode, min(int(self.k), mode.size))
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,7 +152,7 @@ _RECIPES: dict[type[Recipe], dict[str, Callable[..., Recipe]]] = {
     Uniform: {"uniform": Uniform},
     Identity: {"identity": Identity},
 }
-_COSTS = (
+_COSTS: tuple[type, ...] = (
     *(DenseCost, NeighbourCost, UniformCost, PointCost, ArcCost, CosineCost, SetCost, TreeCost),
     *(LabelCost, ShapedCost, ScaledCost, PrunedCost),
 )

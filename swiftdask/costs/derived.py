@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from swiftdask.costs.base import Categories, Cost, Form, Groups, NeighbourCost, cheapest
+from swiftdask.costs.base import Categories, Cost, Form, Groups, NeighbourCost, cheapest, in_parts
 from swiftdask.native.arrays import Array, Floats, Indices
 from swiftdask.runners.base import Runner
 
@@ -133,7 +133,7 @@ class PrunedCost(DerivedCost):
     def extended(self, unseen: pd.Index) -> tuple[Cost, Array]:
         full, is_priced = self.inner.extended(unseen)
         neighbours, costs = [self.moves.neighbours], [self.moves.costs]
-        for indices in full.in_parts(full.size, full.n_columns):
+        for indices in in_parts(full, full.size, full.n_columns):
             columns = full.columns(indices)
             best = cheapest(columns, self.moves.form.reach).astype(np.int32)
             costs.append(np.take_along_axis(columns, best, axis=1))

@@ -260,9 +260,8 @@ class TreeCost(_Distance):
         others = order[places % self.size]
         costs = self._meet(self.nodes[:, None], self.nodes[others])
         costs[(places < 0) | (places >= self.size) | (costs >= self.ceiling)] = np.inf
-        best = np.argsort(costs, axis=1, kind="stable")[:, : k - 1]
-        others, costs = (np.take_along_axis(part, best, axis=1) for part in (others, costs))
-        return NeighbourCost.of(others, costs, self.description)
+        best = np.arange(self.size)[:, None], np.argsort(costs, axis=1, kind="stable")[:, : k - 1]
+        return NeighbourCost.of(others[best], costs[best], self.description)
 
     @cached_property
     def _paths(self) -> Indices:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from swiftdask.costs import shaping
-from swiftdask.costs.base import Cost
+from swiftdask.costs.base import Cost, sampled_moves
 from swiftdask.costs.distances import ArcCost, CosineCost, PointCost
 from swiftdask.costs.recipe import LabelRecipe, check_positive
 from swiftdask.native.arrays import Array, Floats
@@ -89,7 +89,7 @@ class Haversine(LabelRecipe):
                 f"{listing(degrees.index[is_wrong][:1])} is at {tuple(degrees[is_wrong].iloc[0])}, which is "
                 "not a latitude and a longitude in degrees. Are the columns swapped?"
             )
-        return degrees[~is_wrong]
+        return pd.DataFrame(degrees[~is_wrong])
 
     def places(self, features: pd.DataFrame, size: int) -> Floats:
         return _points(features, size)
@@ -195,7 +195,7 @@ def cosine_cost(vectors: Floats, size: int, what: str, *, shaped: bool) -> Cost:
     if not shaped:
         return cost
     # What all the vectors share, which in some embeddings is most of each, tells no labels apart.
-    is_placed = cost.points.any(axis=1, keepdims=True)
+    is_placed = np.count_nonzero(cost.points, axis=1)[:, None] > 0
     centre = cost.points[:size].sum(axis=0) / max(is_placed[:size].sum(), 1)
     return shaping.as_meanings(CosineCost.of((cost.points - centre) * is_placed, cost.description), size)
 
@@ -273,4 +273,4 @@ def _typical_distance(cost: PointCost, size: int) -> float:
     if places.size < 2:
         return 1.0
     rank = int(np.clip((places.size - 1) // 2, 1, 8)) - 1
-    return float(np.median(np.partition(places.sampled_moves(), rank, axis=1)[:, rank]))
+    return float(np.median(np.partition(sampled_moves(places), rank, axis=1)[:, rank]))

@@ -25,9 +25,9 @@ class Matrix(Recipe):
 
     def form(self, size: int) -> Form:
         # One that is too small is to be refused for that, and not for the memory that the right one needs.
-        shape = getattr(self.matrix, "shape", None) or [
-            len(self.matrix) if isinstance(self.matrix, Sized) else 1
-        ]
+        shape = getattr(self.matrix, "shape", None)
+        if not shape:
+            shape = [len(self.matrix) if isinstance(self.matrix, Sized) else 1]
         return Form("matrix", size) if 2 * min(shape) >= size else Form("graph", 1)
 
     def build(self, mode: Mode) -> Cost:

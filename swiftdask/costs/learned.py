@@ -203,11 +203,10 @@ def _gather(mode: Mode, vectors: str) -> Sparse:
         function = partial(_sampled_samples, _weighing(mode, mode.number, vectors), share)
         parts = marginals.fold_samples(tensor, mode.number, runner, function, operator.iadd)
         return scipy.sparse.vstack(parts, format="csr").T.tocsr()
-    selections = (partial(_sampled_labels, _weighing(mode, source, vectors), share) for source in sources)
-    parts = [
-        marginals.sample_marginal(tensor, source, runner, select)
-        for source, select in enumerate(selections, 1)
-    ]
+    parts = []
+    for source in sources:
+        select = partial(_sampled_labels, _weighing(mode, source, vectors), share)
+        parts.append(marginals.sample_marginal(tensor, source, runner, select))
     return scipy.sparse.hstack(parts, format="csr")
 
 

@@ -9,12 +9,12 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from swiftdask.costs.base import Categories, Cost, CostWarning, Form
+from swiftdask.costs.base import Categories, Cost, CostWarning, Form, in_parts
 from swiftdask.costs.derived import DerivedCost, PrunedCost, RectangularCost
 from swiftdask.native.arrays import Array, Floats
 from swiftdask.runners.base import Runner
 from swiftdask.tensor.base import Tensor
-from swiftdask.tensor.labels import is_labelled, keyed, listing, locate, require_all
+from swiftdask.tensor.labels import keyed, listing, locate, require_all
 
 LONGEST_DENSE = 4096
 """A cosine cost from the data is a matrix up to this many indices, and a neighbour graph above."""
@@ -116,7 +116,7 @@ class LabelRecipe(Recipe):
         labels = mode.labels
         table = self._table(labels)
         features, positions = self.read(table, labels, None)
-        _check_missing(positions, labels)
+        _check_missing(labels.delete(positions), labels)
         # The cost keeps the rows of other labels only, as a copy that the user's edits do not reach.
         spare = None if table is None else table[locate(table.index, labels) < 0]
         recipe = replace(self, shaped=self.shaped and mode.shaped, **{self.table_field: spare})
@@ -149,12 +149,10 @@ class LabelRecipe(Recipe):
     def _table(self, labels: pd.Index) -> pd.DataFrame | None:
         """Return the user's table, indexed by label."""
         table = getattr(self, self.table_field)
-        if table is None or isinstance(table, pd.DataFrame | pd.Series | dict):
-            return (
-                None
-                if table is None
-                else keyed(pd.Series(table) if isinstance(table, dict) else table, labels)
-            )
+        if table is None:
+            return None
+        if isinstance(table, pd.DataFrame | pd.Series | dict):
+            return keyed(pd.Series(table) if isinstance(table, dict) else table, labels)
         array = np.asarray(table)
         if array.ndim not in (1, 2) or len(array) != len(labels):
             raise ValueError(
@@ -185,7 +183,7 @@ class LabelCost(DerivedCost):
         features = pd.concat([self.features, new.set_axis(size + np.searchsorted(found, new.index))])
         square = self.recipe.measure(features, size, size + len(found))
         # A label that is equally far from all the model's says nothing of any.
-        columns = (square.columns(part)[:, :size] for part in square.in_parts(size, square.size))
+        columns = (square.columns(part)[:, :size] for part in in_parts(square, size, square.size))
         is_priced[found] = np.concatenate(
             [np.ptp(part, axis=1) > 1e-9 * part.max(axis=1) for part in columns]
         )
@@ -204,13 +202,11 @@ class LabelCost(DerivedCost):
         return spare
 
 
-def _check_missing(positions: Array, labels: pd.Index) -> None:
-    missing = labels.delete(positions)
-    found = f"{len(missing):,} of the mode's {len(labels):,} labels"
+def _check_missing(missing: pd.Index, labels: pd.Index) -> None:
     if 2 * len(missing) > len(labels):
-        hint = "" if is_labelled(labels) else " The mode has no labels of its own."
         raise ValueError(
-            f"it knows nothing of {found}: {listing(missing)}. Give a table that has them.{hint}"
+            f"its table has gaps for {len(missing):,} of the mode's {len(labels):,} labels: "
+            f"{listing(missing)}. Fill them in."
         )
     if len(missing):
         warn_of_missing(missing, labels)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from swiftdask.costs.base import Cost, CostWarning, Form
+from swiftdask.costs.base import Cost, CostWarning, Form, sampled_moves
 from swiftdask.costs.catalogue import as_recipe
 from swiftdask.costs.learned import BeyondChance, Cosine
 from swiftdask.costs.recipe import Mode, Recipe
@@ -32,7 +32,7 @@ def resolve_costs(costs: Any, tensor: Tensor, runner: Runner, *, shaped: bool = 
     resolved = []
     for number, recipe in enumerate(recipes_by_mode(costs, tensor.modes, shaped=shaped)):
         with _naming(tensor.modes[number]):
-            cost = recipe and recipe.build(Mode(tensor, number, runner, shaped))
+            cost = recipe.build(Mode(tensor, number, runner, shaped)) if recipe else None
         logger.info("Cost of %s: %s", tensor.modes[number], cost.description if cost else "none")
         resolved.append(cost)
     if not any(resolved):
@@ -42,10 +42,8 @@ def resolve_costs(costs: Any, tensor: Tensor, runner: Runner, *, shaped: bool = 
 
 def cost_forms(costs: Any, modes: Sequence[str], shape: Sequence[int]) -> list[Form | None]:
     """Return the form that each mode's cost will take, or None, without computing any."""
-    return [
-        recipe and recipe.form(size)
-        for recipe, size in zip(recipes_by_mode(costs, modes), shape, strict=True)
-    ]
+    recipes = recipes_by_mode(costs, modes)
+    return [recipe.form(size) if recipe else None for recipe, size in zip(recipes, shape, strict=True)]
 
 
 def entries_by_mode(costs: Any, modes: Sequence[str]) -> list[Any]:
@@ -72,7 +70,7 @@ def entries_by_mode(costs: Any, modes: Sequence[str]) -> list[Any]:
 
 def warn_of_scale(cost: Cost, mode: str, rho: float, lam: float) -> None:
     """Warn if, at `rho` and the model side's `lam`, moves are all but impossible or all but free."""
-    moves = cost.sampled_moves()
+    moves = sampled_moves(cost)
     moves = moves[np.isfinite(moves).any(axis=1)]
     if moves.size == 0:
         return
@@ -100,18 +98,19 @@ def recipes_by_mode(costs: Any, modes: Sequence[str], *, shaped: bool = True) ->
     The samples get no automatic cost. Nor does any mode beside a cost from outside the data: the fibres of a
     second mode would hold each entry to its own label in the first, and so undo what that cost allows.
     """
-    recipes: list[Recipe | None] = []
-    words = []
-    for mode, entry in zip(modes, entries_by_mode(costs, modes), strict=True):
-        words.append(entry if isinstance(entry, str) else None)
-        with _naming(mode):
-            recipes.append(None if entry is None or words[-1] in ("auto", "none") else as_recipe(entry))
-    automatic: Recipe | None = Cosine()
-    if shaped:
-        automatic = None if any(recipe and recipe.is_outside for recipe in recipes) else BeyondChance()
-    return [
-        automatic if number and words[number] == "auto" else recipe for number, recipe in enumerate(recipes)
-    ]
+    recipes: list[Recipe | None] = [None] * len(modes)
+    automatic = []
+    for number, entry in enumerate(entries_by_mode(costs, modes)):
+        name = entry if isinstance(entry, str) else None
+        if name == "auto":
+            automatic.append(number)
+        elif entry is not None and name != "none":
+            with _naming(modes[number]):
+                recipes[number] = as_recipe(entry)
+    if not (shaped and any(recipe.is_outside for recipe in recipes if recipe)):
+        for number in set(automatic) - {0}:
+            recipes[number] = BeyondChance() if shaped else Cosine()
+    return recipes
 
 
 @contextmanager

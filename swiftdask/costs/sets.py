@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import zip_longest
 from typing import Any, ClassVar
 
@@ -42,7 +43,9 @@ class Sets(LabelRecipe):
         return Form("groups", size)
 
     def features(self, rows: pd.DataFrame, known: pd.DataFrame | None) -> pd.DataFrame:
-        cells = rows.set_axis(range(rows.shape[1]), axis=1).reset_index(drop=True).unstack()
+        cells = pd.concat(
+            {number: rows.iloc[:, number].reset_index(drop=True) for number in range(rows.shape[1])}
+        )
         listed = cells.explode().fillna("").astype(str).str.split(self.separator, regex=False).explode()
         columns, numbers = (listed.index.get_level_values(level) for level in (0, 1))
         members = listed.astype(str).str.strip().array
@@ -92,7 +95,10 @@ class Hierarchy(LabelRecipe):
         for length in self._lengths:
             check_count("Each of prefixes", length)
 
-    @property
+    def _groups_of(self, code: str) -> list[str]:
+        return [code[:length] for length in self._lengths if length < len(code)] + [code]
+
+    @cached_property
     def _lengths(self) -> list[int]:
         return [] if self.prefixes is None else np.unique(self.prefixes).tolist()
 
@@ -106,10 +112,8 @@ class Hierarchy(LabelRecipe):
             paths = [[*filter(None, row)] for row in cells]
         elif self.separator is not None:
             paths = [code.split(self.separator) for (code,) in cells]
-        elif lengths := self._lengths:
-            paths = [
-                [*(code[:length] for length in lengths if length < len(code)), code] for (code,) in cells
-            ]
+        elif self.prefixes is not None:
+            paths = [self._groups_of(code) for (code,) in cells]
         else:
             paths = [list(code) for (code,) in cells]
         features = pd.DataFrame(dict(enumerate(zip_longest(*paths))), rows.index, dtype=str)

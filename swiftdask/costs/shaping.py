@@ -68,10 +68,10 @@ class ShapedCost(RepricedCost):
 def as_spellings(cosines: Cost) -> Cost:
     """Let labels that are spelt alike stand in for each other almost freely.
 
-    The fourth power keeps the kernel flat among them. With a sharper one, or a Φ well above this 0.6, the
+    The fourth power keeps the kernel flat among them. With a sharper one, or a Φ well above this 0.56, the
     components would divide by spelling. An unrelated label has e^−3.8 of the weight of a label itself.
     """
-    rho = 1.5
+    rho = 1.25
     return _shaped(cosines, "synonyms", reaches=1.0, height=3.8 * _width(rho), power=4, rho=rho)
 
 
@@ -85,10 +85,10 @@ def as_meanings(cosines: Cost, size: int) -> Cost:
 
 
 def as_surroundings(distances: Cost, size: int) -> Cost:
-    """Let a label borrow from those around it, as places do. The few nearest cost up to 1, however dense."""
+    """Let a label borrow from those around it, as places do. The few nearest cost up to 1.5 anywhere."""
     height = 8.0
-    reaches = height * _near_distances(distances, size)
-    return _shaped(distances, "surroundings", reaches=reaches, height=height, power=1, rho=2.5)
+    reaches = height / 1.5 * _near_distances(distances, size)
+    return _shaped(distances, "surroundings", reaches=reaches, height=height, power=1, rho=3.5)
 
 
 def as_shifts(distances: Cost, step: float, steps: float) -> Cost:
@@ -149,4 +149,5 @@ def _near_distances(distances: Cost, size: int) -> Floats:
         near.append(
             np.partition(np.where(found > 1e-9 * farthest, found, farthest), rank, axis=1)[:, rank].copy()
         )
-    return np.maximum(np.concatenate(near), np.finfo(np.float32).eps)
+    found = np.concatenate(near)
+    return np.where(found > 0, found, 1.0)  # Zero means that all the labels are in one place.

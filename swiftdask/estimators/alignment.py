@@ -14,7 +14,7 @@ from typing import Any, Protocol, Self
 import numpy as np
 import pandas as pd
 
-from swiftdask.costs.base import Cost
+from swiftdask.costs.base import Cost, in_parts
 from swiftdask.costs.derived import with_unknown
 from swiftdask.cp.calibration import label_totals
 from swiftdask.cp.model import CPModel
@@ -101,7 +101,7 @@ class _Extension:
     def __call__(self, factor: Floats) -> Floats:
         rows, cost = [factor], self.cost
         if cost is not None and cost.n_columns > cost.size:
-            for indices in cost.in_parts(cost.size, cost.n_columns):
+            for indices in in_parts(cost, cost.size, cost.n_columns):
                 costs = cost.columns(indices)
                 kernel = np.exp((costs.min(axis=1, keepdims=True) - costs) / self.width)
                 rows.append(kernel @ factor / kernel.sum(axis=1, keepdims=True))
@@ -169,7 +169,7 @@ def match(
         Whether one label that cannot be priced is enough to leave an entry out.
     """
     matching = [other for other in range(len(model.modes_)) if other != mode and other not in over]
-    _check_matchable(tensor, model, matching)
+    check_matchable(tensor, model, matching)
     given = tensor = _with_modes_in_order(tensor, model.modes_)
     costs, sizes, (weights, factors) = list(model.costs_), list(tensor.shape), model.cp_
     extensions: dict[int, _Extension] = {}
@@ -178,8 +178,9 @@ def match(
         if (positions := _positions(new, known, model, other)) is None:
             continue
         found = _Extension.of(new, positions, model, other)
+        costs[other] = found.cost
         # Where an exposure says that a new label was observed, the model expects an average label's data.
-        is_exposed, costs[other] = tensor.exposure is not None and other in tensor.exposure.modes, found.cost
+        is_exposed = tensor.exposure is not None and other in tensor.exposure.modes
         if len(found.unpriced) and len(matching) > 1 and not drops_unpriced:
             found = found.with_unknown(len(found.unpriced) / len(known) if is_exposed else 1.0)
             if found.cost is not None and (fitted := model.costs_[other]) is not None:
@@ -193,9 +194,8 @@ def match(
         tensor = renumbered(tensor, maps, labels, runner.fold)
     if len(unknown) == len(matching) > 0:
         tensor = revalued(tensor, partial(_if_any_known, unknown), runner.fold)
-    if unpriced := {
-        tensor.modes[other]: found.unpriced for other, found in extensions.items() if len(found.unpriced)
-    }:
+    unpriced = {tensor.modes[other]: found.unpriced for other, found in extensions.items()}
+    if any(map(len, unpriced.values())):
         _warn_of_unpriced(given, tensor, unpriced)
 
     extended = [np.empty((0, len(weights)))] * tensor.ndim
@@ -206,7 +206,8 @@ def match(
     return Matched(tensor, costs, CPModel(weights, extended), tuple(sizes), unknown, given, mode, extensions)
 
 
-def _check_matchable(tensor: Tensor, model: Fitted, matching: Sequence[int]) -> None:
+def check_matchable(tensor: Tensor, model: Fitted, matching: Sequence[int]) -> None:
+    """Refuse data whose labels in the `matching` modes cannot mean what the model's do."""
     samples = model.modes_[0]
     if 0 in matching and model.labels_[samples].empty:
         raise ValueError(
@@ -270,7 +271,9 @@ def _if_any_known(unknown: Mapping[int, int], columns: Indices, values: Floats) 
 
 def _warn_of_unpriced(given: Tensor, kept: Tensor, unpriced: Mapping[str, pd.Index]) -> None:
     listed = "; ".join(
-        f"{len(labels):,} of {name}, such as {listing(labels[:1])}" for name, labels in unpriced.items()
+        f"{len(labels):,} of {name}, such as {listing(labels[:1])}"
+        for name, labels in unpriced.items()
+        if len(labels)
     )
     lost = given.sum() - kept.sum()
     if kept.nnz == 0:

@@ -11,7 +11,7 @@ from swiftdask.costs.resolve import entries_by_mode
 from swiftdask.cp.calibration import is_signed
 from swiftdask.cp.model import CPModel, floored
 from swiftdask.cp.observed import denominator, observed_parts
-from swiftdask.estimators.alignment import _check_matchable as check_matchable
+from swiftdask.estimators.alignment import check_matchable
 from swiftdask.estimators.fitted import FittedCP
 from swiftdask.native.arrays import Array, Floats, Indices
 from swiftdask.runners.base import Runner

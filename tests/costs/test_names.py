@@ -56,9 +56,10 @@ def test_meanings_come_from_a_model_in_a_folder(cost_for, tmp_path):
         ["car", "auto", "fish", "trout"],
         np.array([[1, 0], [1, 0.1], [0, 1], [0.1, 1]], np.float32),
     )
-    tokenizer = library.models.tokenizer.WhitespaceTokenizer(words, stop_words=[])
-    modules = [library.models.WordEmbeddings(tokenizer, vectors), library.models.Pooling(2)]
-    library.SentenceTransformer(modules=modules).save(str(tmp_path))
+    tokenizers = pytest.importorskip("tokenizers")
+    modules = pytest.importorskip("sentence_transformers.models")
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel({word: n for n, word in enumerate(words)}))
+    library.SentenceTransformer(modules=[modules.StaticEmbedding(tokenizer, vectors)]).save(str(tmp_path))
 
     extended, _ = cost_for(Names(model=str(tmp_path)), words[:3]).extended(pd.Index(words[3:]))
     np.testing.assert_allclose(extended.to_dense(), cosine_distances(vectors)[:3], atol=1e-6)
