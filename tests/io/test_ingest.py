@@ -93,6 +93,20 @@ def test_labels_of_different_types_meet_across_pieces(client, tmp_path, monkeypa
     assert_same(sd.ingest(files, tmp_path / "x.zarr", MODES, client=client), sd.read(files, MODES))
 
 
+def test_lookups_and_spans_reach_the_workers(client, tmp_path):
+    classes = pd.DataFrame({"drug": [f"d{number}" for number in range(30)], "class": list("abc") * 10})
+    spans = pd.DataFrame({"patient": range(10, 70), "start": "2024-01-20", "end": "2024-03-05"})
+    options = {"modes": "patient,class,day:week", "lookup": classes, "observed": spans}
+    files = write_files(events(), tmp_path, ".csv")
+    stored, expected = (
+        sd.ingest(files, tmp_path / "x.zarr", client=client, **options),
+        sd.read(files, **options),
+    )
+    assert_same(stored, expected)
+    assert stored.shape == (60, 3, 8)
+    assert stored.exposure.lengths.tolist() == [8] * 60
+
+
 def test_input_and_store_may_be_in_an_object_store(s3_client, bucket):
     files = write_files(events(1500), bucket, count=2)
     assert_same(sd.ingest(files, f"{bucket}/x.zarr", MODES, client=s3_client), sd.read(files, MODES))
