@@ -168,8 +168,8 @@ def _plain(cells: pa.Array) -> pd.Index:
     if isinstance(labels, pd.DatetimeIndex):
         return labels if (labels.nanosecond > 0).any() else pd.Index(labels.as_unit("us"))
     if labels.inferred_type == "bytes":
-        times: pd.Index = pd.Index([label.decode(errors="backslashreplace") for label in cells.to_pylist()])
-        return times
+        texts: pd.Index = pd.Index([label.decode(errors="backslashreplace") for label in cells.to_pylist()])
+        return texts
     if labels.inferred_type == "decimal":
         return pd.Index([f"{label:f}" for label in cells.to_pylist()])
     return labels if kind in "bm" or isinstance(labels, pd.PeriodIndex) else labels.astype("str")
