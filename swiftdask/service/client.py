@@ -102,27 +102,20 @@ class Job:
         TimeoutError
             If it has not ended after `timeout` seconds. It goes on, as it does after Ctrl-C.
         """
-        for _ in self.follow(timeout):
-            pass
-        record = self._seen
-        if record["status"] == "cancelled":
-            raise JobError(f"Job {self.id} was cancelled.")
-        if record["status"] != "finished":
-            raise JobError(f"Job {self.id} failed. {record['error']}")
-        categories = {category.__name__: category for category in UserWarning.__subclasses__()}
-        for name, message in record["warnings"]:
-            warnings.warn(message, categories.get(name, UserWarning), stacklevel=2)
+        self._await_finish(timeout)
 
     def result(self, timeout: float | None = None) -> "CPEstimator":
-        """Call `wait`, and return the fitted model, which comes through the scheduler into memory."""
-        with self._model(timeout) as model:
+        """Wait as `wait` does, and return the fitted model, which comes through the scheduler into memory."""
+        self._await_finish(timeout)
+        with self._model() as model:
             model.factors_, model.totals_ = list(model.factors_), list(model.totals_)
             model.labels_ = dict(model.labels_)
             return model
 
     def save(self, url: "Url", *, overwrite: bool = False, timeout: float | None = None) -> None:
-        """Call `wait`, and save the model at a path or URL. The samples' rows need not fit in memory."""
-        with self._model(timeout) as model:
+        """Wait as `wait` does, and save the model. The samples' rows need not fit in memory."""
+        self._await_finish(timeout)
+        with self._model() as model:
             model.save(url, overwrite=overwrite)
 
     def cancel(self) -> bool:
@@ -151,13 +144,24 @@ class Job:
 
         show_live(self)
 
+    def _await_finish(self, timeout: float | None) -> None:
+        for _ in self.follow(timeout):
+            pass
+        record = self._seen
+        if record["status"] == "cancelled":
+            raise JobError(f"Job {self.id} was cancelled.")
+        if record["status"] != "finished":
+            raise JobError(f"Job {self.id} failed. {record['error']}")
+        categories = {category.__name__: category for category in UserWarning.__subclasses__()}
+        for name, message in record["warnings"]:
+            warnings.warn(message, categories.get(name, UserWarning), stacklevel=3)
+
     @contextlib.contextmanager
-    def _model(self, timeout: float | None) -> Iterator["CPEstimator"]:
+    def _model(self) -> Iterator["CPEstimator"]:
         """Yield the finished job's model, whose samples are read on demand from a temporary folder."""
         from swiftdask.estimators.persistence import load_model
         from swiftdask.service.submission import unpack
 
-        self.wait(timeout)
         with interrupt_on_termination(), tempfile.TemporaryDirectory(prefix="swiftdask-") as folder:
             with tempfile.TemporaryFile() as bundle:
                 bundle.writelines(self._connection.download(self.id, "model"))

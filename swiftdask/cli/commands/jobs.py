@@ -111,14 +111,11 @@ def _act(job: "sd.Job", retry: bool, wait: bool, output: str | None, force: bool
         job.retry()
         job.status()
     if wait or output is not None:
-        _wait(job)
-    if output is not None:
-        job.save(output, overwrite=force)
-        logger.info("Saved %s", output)
+        _wait(job, output, force)
 
 
-def _wait(job: "sd.Job") -> None:
-    """Pass on a job's log and progress until it ends, and raise unless it has finished."""
+def _wait(job: "sd.Job", output: str | None = None, force: bool = False) -> None:
+    """Pass on a job's log and progress until it ends, and save its model at any `output`."""
     said, next_line, shown = None, -math.inf, 0
     for facts in job.follow():
         if facts["status"] != said or time.monotonic() >= next_line:
@@ -128,7 +125,11 @@ def _wait(job: "sd.Job") -> None:
             logger.info("Job %s: %s%s", job.id, facts["status"], _progress(facts))
             said, next_line, shown = facts["status"], time.monotonic() + SECONDS_BETWEEN_LINES, len(lines)
     try:
-        job.wait()
+        if output is None:
+            job.wait()
+        else:
+            job.save(output, overwrite=force)
+            logger.info("Saved %s", output)
     except sd.JobError as error:
         raise click.ClickException(printable(str(error))) from error
 
