@@ -1,4 +1,4 @@
-"""BLAS's matrix product for Numba kernels. Unlike ``np.dot``, it works on parts of matrices, and can add."""
+"""Matrix products for Numba kernels: BLAS's, on parts of matrices, and one that treats every row alike."""
 
 from typing import Any
 
@@ -7,6 +7,12 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import get_cython_function_address, intrinsic
 
+from swiftdask.native.arrays import Array
+from swiftdask.native.jit import routine
+from swiftdask.native.simd import LANES, item, like, load, store
+
+# Six rows of sums fill the registers of AVX2, and nearly hide the latency of AVX-512.
+ROWS = 6
 _ROUTINES = {types.float32: "sgemm", types.float64: "dgemm"}
 # Cached code finds a routine by its name, as the address differs in each process.
 for _name in _ROUTINES.values():
@@ -37,8 +43,28 @@ def gemm(_: Any, shape: Any, left: Any, right: Any, out: Any, is_transposed: Any
         turns = reference(plain), reference(builder.select(arguments[4], turned, plain))
         operands = [*turns, columns, rows, terms, reference(one), *operand(2), *operand(1)]
         operands += [reference(kept), *operand(3)]
-        routine = ir.FunctionType(ir.VoidType(), [pointer.type for pointer in operands])
+        function_type = ir.FunctionType(ir.VoidType(), [pointer.type for pointer in operands])
         name = f"swiftdask_{_ROUTINES[dtype]}"
-        builder.call(cgutils.get_or_insert_function(builder.module, routine, name), operands)
+        builder.call(cgutils.get_or_insert_function(builder.module, function_type, name), operands)
 
     return types.void(shape, left, right, out, types.boolean, types.boolean), emit
+
+
+@routine
+def multiply_rows(rows: int, left: Array, right: Array, out: Array) -> None:
+    """Put the product of some first rows of `left` and `right` in `out`, with the same rounding for each row.
+
+    Some BLAS kernels order a row's terms by its place. `left` and `out` need spare rows, up to a multiple of
+    `ROWS`, and `right` whole vectors.
+    """
+    (terms, columns), width = right.shape, left.shape[1]
+    for i in range(0, columns, LANES):
+        for row in range(0, rows, ROWS):
+            s0 = s1 = s2 = s3 = s4 = s5 = like(out, 0)
+            for term in range(terms):
+                by, k = load(right, term * columns + i), row * width + term
+                s0, s1 = s0 + by * item(left, k), s1 + by * item(left, k + width)
+                s2, s3 = s2 + by * item(left, k + 2 * width), s3 + by * item(left, k + 3 * width)
+                s4, s5 = s4 + by * item(left, k + 4 * width), s5 + by * item(left, k + 5 * width)
+            for n, sums in enumerate((s0, s1, s2, s3, s4, s5)):
+                store(out, (row + n) * columns + i, sums)

@@ -11,7 +11,7 @@ from numba import int64
 
 from swiftdask.native.arrays import Array, Floats, Indices, Offsets
 from swiftdask.native.elementary import exp, log
-from swiftdask.native.gemm import gemm
+from swiftdask.native.gemm import gemm, multiply_rows
 from swiftdask.native.jit import kernel, routine
 from swiftdask.native.simd import (
     LANES,
@@ -80,12 +80,12 @@ class Tile(NamedTuple):
 
 
 class Operands(NamedTuple):
-    """The matrices of a tile's three products, in the table's precision but for `pushes`."""
+    """The matrices of a tile's three products, in one precision but for `pushes`, with a few spare places."""
 
-    factor: Array  # (cells, rank): the fibres' own, with no entry above one.
+    factor: Array  # (cells, padded rank): the fibres' own, with no entry above one.
     transposed: Array
     weights: Array  # (places, padded rank): the tile's products.
-    rows: Array  # (places + 2, cells): each fibre's model values start one row below where its ratios end.
+    rows: Array  # (places, cells): each fibre's model values start one row below where its ratios end.
     pulls: Array  # (places, padded rank): ratios @ factor
     chunk: Array  # (rank, the cells of one product)
     pushes: Floats  # (rank, cells), or no rows if it is not wanted: products.T @ ratios, over all tiles.
@@ -153,18 +153,21 @@ def forest_pass(
 def _open_tile(fibres: Fibres, fibre: int, tile: Tile, at: Operands) -> tuple[int, int]:
     """Fill a tile from `fibre` on, and make its model values. Return the next fibre, and how many it holds.
 
-    The product has one shape however full the tile is, so that no fibre's rounding depends on the others.
+    A projection wants no `pushes`, and its rows must not depend on each other even in their rounding.
     """
-    (cells, rank), places, width = at.factor.shape, len(tile.members), at.chunk.shape[1]
+    (rank, cells), places, width = at.transposed.shape, len(tile.members), at.chunk.shape[1]
     count = int64(0)
     while count < places and fibre < len(fibres.keys):
         if _admit(fibres, fibre, tile, count):
             _scale_row(tile.products[count], 1.0, at.weights[count])
             count += 1
         fibre += 1
-    for i in range(0, cells if count else 0, width):
-        shape = places, min(width, cells - i), rank
-        gemm(shape, (at.weights, 0), (at.transposed, i), (at.rows, cells + i), False, False)
+    if len(at.pushes) == 0:
+        multiply_rows(count, at.weights, at.transposed, at.rows[1:])
+    elif count:
+        for i in range(0, cells, width):
+            shape = count, min(width, cells - i), rank
+            gemm(shape, (at.weights, 0), (at.transposed, i), (at.rows, cells + i), False, False)
     return fibre, count
 
 
@@ -182,13 +185,16 @@ def _expose(runs: Runs, keys: Indices, tile: Tile, place: int, at: Operands, mod
 @routine
 def _close_tile(problem: Problem, fibres: Fibres, tile: Tile, count: int, at: Operands) -> None:
     """Contract a solved tile's Δ for the modes that are wanted."""
-    (cells, rank), width = at.factor.shape, at.chunk.shape[1]
+    (rank, cells), width = at.transposed.shape, at.chunk.shape[1]
     heaviest = _settle(problem, fibres, tile, count)
     if not heaviest > 0:
         return
-    for i in range(0, cells if len(fibres.wanted) else 0, width):
-        shape = len(tile.members), rank, min(width, cells - i)
-        gemm(shape, (at.rows, i), (at.factor, i * rank), (at.pulls, 0), False, i > 0)
+    if len(at.pushes) == 0:
+        multiply_rows(count, at.rows, at.factor, at.pulls)
+    elif len(fibres.wanted):
+        for i in range(0, cells, width):
+            shape = count, rank, min(width, cells - i)
+            gemm(shape, (at.rows, i), (at.factor, i * at.factor.shape[1]), (at.pulls, 0), False, i > 0)
     for place in range(count):
         _contract(fibres, tile, place, at.pulls[place])
         _scale_row(tile.products[place], tile.scales[place] / heaviest, at.weights[place])

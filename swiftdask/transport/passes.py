@@ -16,6 +16,7 @@ import numpy as np
 
 from swiftdask.costs.base import Cost, NeighbourCost
 from swiftdask.native.arrays import Floats, Indices, aligned_zeros, frozen
+from swiftdask.native.gemm import ROWS
 from swiftdask.native.simd import LANES, padded
 from swiftdask.tensor.ordering import renumber
 from swiftdask.transport.accuracy import Accuracy
@@ -121,7 +122,7 @@ class DensePass(Pass):
         _move_scales(peaks, task.fibres)
         at = at._replace(pushes=at.pushes[: len(peaks) * task.contracts_own])
         at.pushes.fill(0)
-        self._solve(task, _new_tile(len(at.weights), len(peaks)), at)
+        self._solve(task, _new_tile(len(at.weights) - ROWS, len(peaks)), at)
         return (at.pushes * scaled).take(at.cell_of, axis=1).T if task.contracts_own else None
 
     def _operands(self, task: Task, precision: Any) -> tuple[Floats, Floats, Operands]:
@@ -235,17 +236,17 @@ def _new_operands(transposed: Floats, cell_of: Indices, precision: Any) -> Opera
     places = min(max(_PRODUCT_TERMS // (cells * rank * LANES), 2), 8) * LANES
     width = min(max(_PRODUCT_TERMS // (places * rank * LANES), 1) * LANES, cells)
     at = Operands(
-        factor=aligned_zeros((cells, rank), precision),
+        factor=aligned_zeros((cells, padded(rank)), precision),
         transposed=aligned_zeros((rank, cells), precision),
-        weights=aligned_zeros((places, padded(rank)), precision),
-        rows=aligned_zeros((places + 2, cells), precision),
-        pulls=aligned_zeros((places, padded(rank)), precision),
+        weights=aligned_zeros((places + ROWS, padded(rank)), precision),
+        rows=aligned_zeros((places + ROWS, cells), precision),
+        pulls=aligned_zeros((places + ROWS, padded(rank)), precision),
         chunk=aligned_zeros((rank, width), precision),
         pushes=aligned_zeros((rank, cells), np.float64),
         cell_of=frozen(cell_of),
         exposed=aligned_zeros((cells,), precision),
     )
-    at.transposed[:], at.factor[:] = transposed, transposed.T
+    at.transposed[:], at.factor[:, :rank] = transposed, transposed.T
     return at
 
 

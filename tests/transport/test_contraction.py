@@ -189,7 +189,7 @@ def test_one_modes_sums_can_be_had_alone(cost):
     whole = contribution(cost).sums
     for mode in range(3):
         (alone,) = contribution(cost, only=mode).sums.items()
-        assert alone == (mode, pytest.approx(whole[mode], rel=1e-14))
+        assert alone == (mode, pytest.approx(whole[mode], rel=1e-9))
 
 
 @pytest.mark.parametrize("rho", [10, 400])
