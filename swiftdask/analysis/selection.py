@@ -14,7 +14,8 @@ import pandas as pd
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
-from swiftdask.analysis.refitting import STABLE, agreements, side_by_side, with_observed_rows
+from swiftdask.analysis.refitting import STABLE, side_by_side, with_observed_rows
+from swiftdask.analysis.scores import paired
 from swiftdask.cluster.choice import open_runner
 from swiftdask.costs import Scaled
 from swiftdask.costs.resolve import recipes_by_mode, resolve_costs
@@ -297,11 +298,12 @@ def _plain(value: Any) -> Any:
 
 
 def _stabilities(trials: Sequence[_Trial]) -> Floats:
-    """Return each component's mean agreement with the other restarts, for the most typical restart."""
+    """Return each component's mean congruence with the other restarts, for the most typical restart.
+
+    Restarts share most of their noise, so this is stricter than the bootstrap's `agreements`.
+    """
     by_trial = [
-        np.mean(
-            [agreements(ours.factors, theirs.factors)[1] for theirs in trials if theirs is not ours], axis=0
-        )
+        np.mean([paired(ours.factors, theirs.factors)[2] for theirs in trials if theirs is not ours], axis=0)
         for ours in trials
     ]
     most_typical: Floats = max(by_trial, key=np.sum)
