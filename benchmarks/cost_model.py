@@ -12,7 +12,7 @@ import psutil
 
 import swiftdask as sd
 from benchmarks.machines import loopback_client
-from swiftdask.cluster.cost_model import CostModel, Machines, ModeWork
+from swiftdask.cluster.cost_model import CostModel, Machines, ModeWork, core_slowness
 from swiftdask.cluster.runner import DaskRunner
 from swiftdask.runners.base import Contribution
 
@@ -57,7 +57,9 @@ def time_rounds(client, labels):
 
 def planned_round(workers, labels):
     modes = {1: ModeWork("matrix", labels, blocks=workers, fibres=0, nnz=0, table_bytes=1)}
-    seconds = CostModel((workers, labels), RANK, modes, Machines(workers, workers, 10**12)).seconds()
+    seconds = CostModel(
+        (workers, labels), RANK, modes, Machines(workers, workers, 10**12, slowness=core_slowness())
+    ).seconds()
     return seconds["scheduling"] + seconds["the network"]
 
 
@@ -83,12 +85,18 @@ def main():
     parser.add_argument("--workers", type=int, nargs="*", default=[2, 8, 32])
     print("Milliseconds a round, and the CPU time in it")
     print("workers  MB each way  planned     wall   driver  scheduler  all workers")
+    rounds, serial = [], []
     for workers in parser.parse_args().workers:
         with loopback_client(workers, "1GB") as client:
             for labels in (100, 1500, 15_000):
                 times = 1000 * np.array([planned_round(workers, labels), *time_rounds(client, labels)])
                 sent = 8 * RANK * labels * workers / 1e6
                 print("{:7} {:12.1f} {:8.0f} {:8.0f} {:8.1f} {:10.1f} {:12.1f}".format(workers, sent, *times))
+                rounds.append([1, workers, 2 * sent])
+                serial.append(times[2] + times[3])
+    if rounds:
+        terms = np.linalg.lstsq(rounds, serial)[0]
+        print("Driver and scheduler: {:.1f} ms a round, {:.1f} ms a worker, {:.1f} ns a byte".format(*terms))
     print_large_fit()
 
 

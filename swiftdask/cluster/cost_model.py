@@ -25,8 +25,8 @@ _AN_UPDATED_ENTRY = 30.0
 _A_MERGED_ENTRY = 2.0
 _A_STREAMED_NONZERO = 40.0
 _A_SPILLED_BYTE = 1.0
-_A_ROUND, _A_WORKER_IN_A_ROUND = 15e6, 2e6
-_A_SENT_BYTE = 1.0
+_A_ROUND, _A_WORKER_IN_A_ROUND = 15e6, 3.9e6
+_A_SENT_BYTE = 1.8
 # A fibre without a warm start takes about this many times as long.
 _COLD_SLOWDOWN = 2.0
 # A leap that fails costs a second sweep.
@@ -119,14 +119,14 @@ class CostModel:
     def driver_bytes(self) -> dict[str, float]:
         """Return the driver's peak memory, by what it is for. Blocks that it can read again do not count."""
         nnz = max((work.nnz for work in self.modes.values()), default=0)
+        searched = max((work.searched for work in self.modes.values()), default=0)
         returned = self.returns_samples * self._partitioned_rows
         needs: dict[str, float] = {
             "Python": BASE_BYTES,
             "the tensor": (self._block_bytes() + nnz * (4 * len(self.shape) + 8)) * self.is_in_memory,
             "the factors": 8 * self.rank * (_DRIVER_COPIES * self._driver_rows + returned),
             # The process keeps much of what the search frees, so this adds to the factors.
-            "the neighbour search": _SEARCH_BYTES_AN_ENTRY
-            * max([0, *(w.searched for w in self.modes.values())]),
+            "the neighbour search": _SEARCH_BYTES_AN_ENTRY * searched,
             "the costs": _DRIVER_COST_COPIES * self._cost_bytes(),
             "the Δ blocks": self._delta_bytes() * (2 if self.machines.workers else 1),
         }

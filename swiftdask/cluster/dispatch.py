@@ -130,7 +130,19 @@ class Dispatcher:
 
     def gather(self, futures: list[Future[Any]], needed: Collection[str]) -> list[Any]:
         """Return the results of tasks. Raise `LostError` if a `needed` worker goes, all do, or one stalls."""
-        return list(self._watch(lambda: self._client.gather(futures, asynchronous=True), needed))
+
+        async def gathering() -> Any:
+            # Dask logs a traceback if its gathering is cancelled, so that is ended by releasing the tasks.
+            task = asyncio.ensure_future(self._client.gather(futures, asynchronous=True))
+            task.add_done_callback(lambda ended: ended.cancelled() or ended.exception())
+            return await asyncio.shield(task)
+
+        try:
+            return list(self._watch(gathering, needed))
+        except BaseException:
+            for future in futures:
+                future.release()
+            raise
 
     def _new_key(self, name: str) -> Key:
         # The scheduler remembers every group of tasks, so the tasks of one name and their inputs are one.

@@ -21,7 +21,7 @@ Value = TypeVar("Value")
 # What Python and the libraries take before any work.
 BASE_BYTES = 400_000_000
 # The rest is for kernels and the blocks in hand, and keeps the worker under the 80% at which Dask pauses it.
-_CACHE_SHARE = 0.62
+_CACHE_SHARE = 0.55
 # The factor rows that a worker is sent, their sums, and those of the last round until Dask forgets them.
 SENT_ROW_COPIES = 4
 

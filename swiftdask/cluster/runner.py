@@ -8,8 +8,9 @@ is repeated. The samples' rows move with their partitions, and lost ones are com
 import functools
 import itertools
 import logging
+import operator
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
 from typing import Any, Generic, Self, TypeVar
 
@@ -74,7 +75,8 @@ class DaskRunner:
 
     def machines(self) -> Machines:
         """Describe the cluster. A worker without a memory limit is taken to be on a machine like this one."""
-        slowness, workers = max(self.everywhere(core_slowness)), self._dispatcher.await_workers()
+        [slowness] = self.map(operator.call, [core_slowness])
+        workers = self._dispatcher.await_workers()
         limit = min(limit or driver_limit() for limit in self._dispatcher.memory_limits.values())
         bandwidth = parse_bytes(dask.config.get("swiftdask.bandwidth", "1.25 GB"))
         return Machines(sum(workers.values()), len(workers), limit, bandwidth, slowness)
@@ -106,15 +108,6 @@ class DaskRunner:
         remaining = iter(sources)
         while batch := list(itertools.islice(remaining, 2 * self.threads)):
             yield from self.retrying(functools.partial(attempt, batch))
-
-    def everywhere(self, function: Callable[[], Result]) -> list[Result]:
-        def attempt(sessions: Sessions) -> list[Result]:
-            calls = [Call(worker, ()) for worker in sessions.workers]
-            return self._dispatcher.gather(
-                self._dispatcher.submit("call", function, (), calls), sessions.workers
-            )
-
-        return self.retrying(attempt)
 
     def partition(self, tensor: Tensor, rows: Array | Sharded) -> Any:
         if (spans := partition_spans(tensor)) is None:
@@ -223,6 +216,7 @@ class _DaskLayout(Layout):
         super().__init__(spans)
         self._runner, self._work, self._key = runner, work, new_key()
         self._owners: dict[range, str] = {}
+        self._order: list[str] = []
         self._opening = -1
         self._lineage_bytes = 0
 
@@ -236,7 +230,11 @@ class _DaskLayout(Layout):
             # If this round fails, the next sends the whole lineage, and each partition uses what it needs.
             held, self.held = self.held, frozenset()
             self._supply(sessions, sources, spans)
-            order, runs = self._all_runs if is_whole else _runs([self._owners[span] for span in spans], spans)
+            runs: Mapping[str, Any]
+            if is_whole:  # Workers know their own partitions, so the message does not grow with the samples.
+                order, runs = self._order, dict.fromkeys(self._order)
+            else:
+                order, runs = _runs([self._owners[span] for span in spans], spans)
             found = sessions.call(Session.run, (self._key, program, combine), runs)
             self.held = program.kept if is_whole else held
             self._lineage_bytes += array_bytes(list(program.calls.values()))
@@ -249,21 +247,17 @@ class _DaskLayout(Layout):
         return result
 
     def _place(self, sessions: Sessions) -> None:
-        """Share the partitions among the present workers, and move the rows of those that change hands."""
-        before = [self._owners.get(span) for span in self.spans]
-        after = place_partitions(self._work, before, sessions.workers)
-        moves = zip(self.spans, before, after, strict=True)
+        """Divide the partitions among the present workers, and move the rows of those that change hands."""
+        workers, before = sessions.workers, self._owners
+        after = place_partitions(self._work, [before.get(span) for span in self.spans], workers)
         self._owners, self.held = dict(zip(self.spans, after, strict=True)), frozenset()
-        self._all_runs, self.batch = _runs(after, self.spans), 2 * len(sessions.workers)
-        if any(before):
-            if lost := sum(old not in sessions.workers for old in before):
-                logger.warning("Computing the rows of %d of %d partitions again.", lost, len(before))
-            sessions.move_rows(self._key, [m for m in moves if m[1] in sessions.workers and m[1] != m[2]])
-            owned = {
-                worker: {s for s, owner in self._owners.items() if owner == worker} for worker in set(after)
-            }
-            sessions.call(Session.keep_rows, (self._key,), dict.fromkeys(sessions.workers, ()) | owned)
-        self._opening = sessions.opening
+        if lost := sum(owner not in workers for owner in before.values()):
+            logger.warning("Computing the rows of %d of %d partitions again.", lost, len(self.spans))
+        moves = [(span, owner, self._owners[span]) for span, owner in before.items() if owner in workers]
+        sessions.move_rows(self._key, [(span, old, new) for span, old, new in moves if old != new])
+        self._order, runs = _runs(after, self.spans)
+        sessions.call(Session.assign, (self._key,), {worker: runs.get(worker, []) for worker in workers})
+        self._opening, self.batch = sessions.opening, 2 * len(workers)
 
     def _supply(self, sessions: Sessions, sources: Sequence[Node], spans: Sequence[range]) -> None:
         for node in sources:

@@ -95,15 +95,13 @@ class Sessions:
         self._placed.update(zip(workers, numbers, strict=True))
         return numbers
 
-    def move_rows(self, layout: int, moves: Sequence[tuple[range, Any, str]]) -> None:
+    def move_rows(self, layout: int, moves: Sequence[tuple[range, str, str]]) -> None:
         """Send partitions' rows straight from one worker to another, given as (samples, sender, receiver)."""
         calls: list[Call] = []
         for span, sender, receiver in moves:
-            take = Call(sender, [Session.take_rows, [layout], self._name(sender), span])
-            calls += [
-                take,
-                Call(receiver, [Session.put_rows, [layout], self._name(receiver), span], len(calls)),
-            ]
+            taking = len(calls)
+            calls.append(Call(sender, [Session.take_rows, [layout], self._name(sender), span]))
+            calls.append(Call(receiver, [Session.put_rows, [layout], self._name(receiver), span], taking))
         if calls:
             futures = self._dispatcher.submit("move_rows", in_session, (), calls)
             self._dispatcher.gather(futures, {call.worker for call in calls})

@@ -52,6 +52,7 @@ class Session:
         self._blocks = _Blocks(pool)
         self._reserved: Cache[None, None] = Cache(pool, Priority.RESERVED)
         self._sweeps: dict[int, _WorkerSweep] = {}
+        self._runs: dict[int, Sequence[Sequence[range]]] = {}
         self._supplies: Cache[tuple[int, range], Any] = Cache(pool, Priority.ROWS, spills=True)
         # A round that the driver has given up may still be running when the next one comes.
         self.lock: threading.Lock = earlier.lock if earlier else threading.Lock()
@@ -109,16 +110,16 @@ class Session:
         layout: int,
         program: Program,
         combine: Callable[[Any, Any], Any],
-        runs: Sequence[Sequence[range]],
+        runs: Sequence[Sequence[range]] | None,
     ) -> tuple[list[Any], int]:
-        """Run a program on runs of partitions. Return each run's result, and the bytes of the rows held."""
+        """Run a program on some runs of partitions, or on all. Return their results, and the rows' bytes."""
         largest = max(array_bytes(args) for _, args in program.calls.values())
         self._reserved.reserve(SENT_ROW_COPIES * largest)
 
         def run_on(span: range) -> Any:
             return program.run(span, self._held(layout, span), functools.partial(self._supplied, span))
 
-        results = self._fold_runs(run_on, combine, runs)
+        results = self._fold_runs(run_on, combine, runs or self._runs[layout])
         for key in self._supplies:
             del self._supplies[key]
         return results, sum(rows.nbytes + rows.spilled_bytes for rows in self._rows.values())
@@ -131,10 +132,12 @@ class Session:
         """Take over a partition's rows."""
         self._held(layout, span).update(rows)
 
-    def keep_rows(self, layout: int, spans: Collection[range]) -> None:
-        """Drop the rows of a layout's other partitions, which were placed elsewhere."""
-        for place in [place for place in self._rows if place[0] == layout and place[1] not in spans]:
-            del self._rows[place]
+    def assign(self, layout: int, runs: Sequence[Sequence[range]]) -> None:
+        """Take note of this worker's runs of partitions, and drop the rows of any others."""
+        self._runs[layout], own = runs, set(itertools.chain(*runs))
+        for key, span in list(self._rows):
+            if key == layout and span not in own:
+                del self._rows[key, span]
 
     def _fold_runs(
         self,

@@ -121,10 +121,10 @@ def _mode_work(tensor: Tensor, mode: int, form: Form) -> ModeWork:
         blocks, fibres = len(tensor.blocks(mode)), sum(block.n_fibres for block in tensor.blocks(mode))
     else:  # Counting them would read the store.
         blocks, fibres = len(tensor.blocks(1)), min(tensor.nnz, math.prod(tensor.shape[1:]))
-    searched = min(tensor.nnz, MOST_GATHERED) * (form.is_searched and form.kind == "graph")
-    return ModeWork(
-        form.kind, form.reach, blocks, fibres, tensor.nnz, _table_bytes(form, tensor.shape[mode]), searched
-    )
+    table_bytes = _table_bytes(form, tensor.shape[mode])
+    # A learnt matrix is added up where the blocks are.
+    searched = min(tensor.nnz, MOST_GATHERED) if form.is_searched and form.kind != "matrix" else 0
+    return ModeWork(form.kind, form.reach, blocks, fibres, tensor.nnz, table_bytes, searched)
 
 
 def _table_bytes(form: Form, size: int) -> int:
@@ -183,10 +183,7 @@ def _alternatives(fit: CostModel, modes: Sequence[str]) -> Iterator[tuple[str, C
         if work.reach > NEIGHBOURS:
             table_bytes = _table_bytes(Form("graph", NEIGHBOURS), fit.shape[mode])
             graph = {mode: work._replace(kind="graph", reach=NEIGHBOURS, table_bytes=table_bytes)}
-            yield (
-                f"costs.Neighbours as the cost of {modes[mode]!r}",
-                replace(fit, modes=others | graph),
-            )
+            yield f"costs.Neighbours as the cost of {modes[mode]!r}", replace(fit, modes=others | graph)
         elif others:
             yield f"None as the cost of {modes[mode]!r}", replace(fit, modes=others)
     ranks = range(1, fit.rank)

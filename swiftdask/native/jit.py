@@ -17,7 +17,6 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import caching, event
-from numba.extending import register_jitable
 
 logger = logging.getLogger(__name__)
 
@@ -47,12 +46,6 @@ def routine(function: Function) -> Function:
     It cannot allocate, and in return pays for no reference counts on the arrays that it is given.
     """
     return cast(Function, numba.njit(**_OPTIONS, **_INTERNAL, _nrt=False, forceinline=True)(function))
-
-
-def allocator(function: Function) -> Function:
-    """Compile a function that only kernels call, and that makes arrays."""
-    # Unlike njit, this compiles once for all the integer constants that the function is called with.
-    return cast(Function, register_jitable(**_OPTIONS, **_INTERNAL)(function))
 
 
 @functools.cache

@@ -131,9 +131,6 @@ class Runner(Protocol):
     def stream(self, function: Callable[[Any], Result], sources: Sequence[Any]) -> Iterator[Result]:
         """Yield ``function(source.load())`` for each source in order, with only a few results in memory."""
 
-    def everywhere(self, function: Callable[[], Result]) -> list[Result]:
-        """Call `function` once in each process that does the work."""
-
     def partition(self, tensor: Tensor, rows: Array | Sharded) -> Any:
         """Return `rows`, one for each sample, `Partitioned` as the tensor is. If it is small, as an array."""
 

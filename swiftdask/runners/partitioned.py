@@ -112,15 +112,15 @@ class Layout(ABC):
 
     Attributes
     ----------
-    batch, keeps_rows
-        How many partitions' rows are fetched at once, and whether any stay in memory between rounds.
+    batch
+        How many partitions' rows are fetched at once.
     held
         The keys that every partition is known to hold.
     sliced
         What `sliced_like` has made, which is kept so that it travels only once.
     """
 
-    batch, keeps_rows = 1, True
+    batch = 1
 
     def __init__(self, spans: Sequence[range]) -> None:
         self.spans = spans
@@ -153,17 +153,6 @@ class Layout(ABC):
         return Program(calls, target.key, frozenset(node.key for node in kept)), sources
 
 
-class _Streamed(Layout):
-    """Partitions that are read from their sources, one at a time, whenever they are used."""
-
-    keeps_rows = False
-
-    def fold(self, target: Node, combine: Callable[[Any, Any], Any], spans: Sequence[range]) -> Any:
-        program, sources = self.program(target, ())
-        results = (program.run(span, {}, supplier(sources, span)) for span in spans)
-        return functools.reduce(combine, results)
-
-
 class Partitioned(NDArrayOperatorsMixin):
     """A read-only array with a row for each sample, in partitions. It lasts as long as its runner.
 
@@ -173,12 +162,6 @@ class Partitioned(NDArrayOperatorsMixin):
     def __init__(self, layout: Layout, node: Node) -> None:
         self.layout, self.node = layout, node
         layout.arrays[id(self)] = self
-
-    @classmethod
-    def read(cls, source: Sharded) -> "Partitioned":
-        """Return stored rows that need no runner: this process reads them shard by shard."""
-        spans = itertools.starmap(range, itertools.pairwise(itertools.accumulate(source.lengths, initial=0)))
-        return cls(_Streamed(list(spans)), Node(source=source, is_kept=False))
 
     def __len__(self) -> int:
         return self.layout.spans[-1].stop
@@ -250,7 +233,7 @@ def sliced_like(matrix: Partitioned, source: Any) -> Partitioned:
     """Return ``source[span]`` beside each of the partitions of `matrix`, for a source that can be hashed."""
     layout = matrix.layout
     if source not in layout.sliced:
-        layout.sliced[source] = Partitioned(layout, Node(source=source, is_kept=layout.keeps_rows))
+        layout.sliced[source] = Partitioned(layout, Node(source=source))
     return layout.sliced[source]
 
 
@@ -278,18 +261,12 @@ def loaded(part: Any) -> Any:
     return part.load() if isinstance(part, Sharded) else part
 
 
-def supplier(sources: Iterable[Node], span: range) -> Callable[[int], Any]:
-    """Return the function that reads, in this process, one partition of a source with a given key."""
-    by_key = {node.key: node.source for node in sources}
-    return lambda key: loaded(by_key[key][span.start : span.stop])
-
-
 def _record(function: Callable[..., Any], args: Sequence[Any], is_kept: bool) -> tuple[Layout | None, Node]:
-    # Stored rows can be read under any layout, but a runner's rows only under their own.
-    layouts = [arg.layout for arg in args if isinstance(arg, Partitioned)]
-    layout = max(layouts, key=lambda layout: layout.keeps_rows, default=None)
+    layouts = {arg.layout for arg in args if isinstance(arg, Partitioned)}
+    if len(layouts) > 1:
+        raise ValueError("These rows belong to different runners or tensors. Gather one with numpy.asarray.")
     inputs = [arg.node if isinstance(arg, Partitioned) else arg for arg in args]
-    return layout, Node(function, inputs, is_kept=is_kept and layout is not None and layout.keeps_rows)
+    return next(iter(layouts), None), Node(function, inputs, is_kept=is_kept)
 
 
 def ancestry(starts: Iterable[Node], is_end: Callable[[Node], bool] = lambda node: False) -> list[Node]:

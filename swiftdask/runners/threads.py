@@ -22,7 +22,7 @@ from swiftdask.runners.base import (
     partition_spans,
     sweep_partitions,
 )
-from swiftdask.runners.partitioned import Layout, Node, Partitioned, loaded, supplier
+from swiftdask.runners.partitioned import Layout, Node, Partitioned, loaded
 from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.blocks import BlockSource, FibreBlock
 from swiftdask.tensor.shards import Sharded
@@ -74,9 +74,6 @@ class ThreadRunner:
 
     def stream(self, function: Callable[[Any], Result], sources: Sequence[Any]) -> Iterator[Result]:
         return self.in_order(lambda source: function(source.load()), sources)
-
-    def everywhere(self, function: Callable[[], Result]) -> list[Result]:
-        return [function()]
 
     def partition(self, tensor: Tensor, rows: Array | Sharded) -> Any:
         if (spans := partition_spans(tensor)) is None:
@@ -159,10 +156,12 @@ class _ThreadLayout(Layout):
 
     def fold(self, target: Node, combine: Callable[[Any, Any], Any], spans: Sequence[range]) -> Any:
         kept = self.kept_nodes()
-        program, sources = self.program(target, kept)
+        program, unread = self.program(target, kept)
+        sources = {node.key: node.source for node in unread}
 
         def run(span: range) -> Any:
-            return program.run(span, self._rows[span], supplier(sources, span))
+            own = slice(span.start, span.stop)
+            return program.run(span, self._rows[span], lambda key: loaded(sources[key][own]))
 
         result = functools.reduce(combine, self._runner.in_order(run, spans))
         if len(spans) == len(self.spans):

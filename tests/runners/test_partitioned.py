@@ -25,10 +25,9 @@ def runner():
         yield threads
 
 
-@pytest.mark.parametrize("is_stored", [False, True])
-def test_arithmetic_gives_what_numpy_does(runner, is_stored):
+def test_arithmetic_gives_what_numpy_does(runner):
     whole, stored = FACTORS[0], Sharded.of(FACTORS[0], length=70)
-    rows = Partitioned.read(stored) if is_stored else runner.partition(TENSOR, stored)
+    rows = runner.partition(TENSOR, stored)
     assert len(list(parts(rows))) > 2
 
     def arithmetic(rows):
@@ -47,10 +46,9 @@ def test_rows_cannot_be_changed_in_place(runner):
         rows /= 2
 
 
-def test_stored_rows_mix_with_a_runners_and_stay_readable(runner):
-    stored = Partitioned.read(Sharded.of(FACTORS[0], length=70))
-    np.testing.assert_array_equal(stored * runner.partition(TENSOR, FACTORS[0]), FACTORS[0] ** 2)
-    np.testing.assert_array_equal(stored, FACTORS[0])
+def test_rows_of_different_runners_do_not_mix(runner):
+    with ThreadRunner(1) as other, pytest.raises(ValueError, match="different runners"):
+        runner.partition(TENSOR, FACTORS[0]) * other.partition(TENSOR, FACTORS[0])
 
 
 def test_rows_are_computed_once_and_go_with_their_handle(runner):
