@@ -1,7 +1,7 @@
 """Exposure and updates: ``python -m benchmarks.longitudinal DATA_FOLDER [PART ...]``.
 
-The parts are censored, hidden, spans and update. Times are of the processor, on one thread.
-TensorLy's fit in the second takes some minutes.
+The parts are censored, hidden, spans and update. A last one, hidden_everywhere, runs only if it is named, as
+TensorLy takes some minutes over it. Times are of the processor, on one thread.
 """
 
 import argparse
@@ -57,12 +57,16 @@ def censored(_):
         yield {"estimator": kind.__name__, "match with spans": known, "without": blind}
 
 
-def hidden(data_folder, rank=10):
-    """Fill in a fifth of the flights' origin-days, beside TensorLy's masked fit."""
+def hidden(data_folder, rank=10, airports=60):
+    """Fill in a fifth of the origin-days of the busiest airports' flights, beside TensorLy's masked fit."""
     from tensorly import cp_to_tensor
     from tensorly.decomposition import non_negative_parafac
 
     flights = workloads.load("flights", data_folder)
+    departures = pd.Series(np.bincount(flights.coords[:, 0], flights.values), flights.labels["origin"])
+    if airports:
+        busiest = departures.nlargest(airports).index
+        flights = flights.sel(origin=busiest, destination=busiest)
     is_hidden = np.random.default_rng(0).random(flights.shape[::2]) < 0.2
     missing = Exposure.of(flights.shape, (0, 2), np.nonzero(is_hidden), weights=0, fill=1)
     tensor = flights.with_values(flights.values * missing.at(flights.coords.T)).with_exposure(missing)
@@ -81,6 +85,11 @@ def hidden(data_folder, rank=10):
     options = {"mask": (~mask).astype(float), "init": "random", "random_state": 0}
     seconds, model = timed(non_negative_parafac, tensor.with_exposure(None).to_dense(), rank, **options)
     yield row("TensorLy's non_negative_parafac", seconds, cp_to_tensor(model)[mask])
+
+
+def hidden_everywhere(data_folder):
+    """Do the same for all the airports."""
+    return hidden(data_folder, airports=None)
 
 
 def spans(_, rank=10, iterations=4):
@@ -124,10 +133,10 @@ def update(data_folder, rank=10):
 
 def main():
     """Print a table for each part."""
-    parts = {part.__name__: part for part in (censored, hidden, spans, update)}
+    parts = {part.__name__: part for part in (censored, hidden, spans, update, hidden_everywhere)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data_folder")
-    parser.add_argument("parts", nargs="*", default=list(parts))
+    parser.add_argument("parts", nargs="*", default=list(parts)[:-1])
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", ConvergenceWarning)
     for name in arguments.parts:

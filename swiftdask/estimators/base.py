@@ -191,7 +191,7 @@ class CPEstimator(CPTransformer):
         settings = replace(other._settings(y, _Output(), lambda *_: start), max_iter=0)
         return other._run(tensor, settings, client, _Output())
 
-    def fit_transform(self, X: Any, y: Any = None, **options: Any) -> Floats | pd.DataFrame:
+    def fit_transform(self, X: Any, y: Any = None, **options: Any) -> Any:
         """Call `fit` with the options, and then `transform`."""
         tensor, client = as_tensor(X), y if is_client(y) else options.get("client")
         return self.fit(tensor, y, **options).transform(tensor, client=client)

@@ -243,7 +243,8 @@ class FittedCP(BaseEstimator):  # type: ignore[misc]
         """Return a copy whose first mode is empty, and which holds nothing of any one sample."""
         check_is_fitted(self)
         bare = self._without_rows()
-        bare.counts_, bare.calibrated_ = self.summary().sizes, tuple(self.calibrated(samples=False))
+        weights, factors = self.calibrated(samples=False)
+        bare.counts_, bare.calibrated_ = self.summary().sizes, (weights, factors)
         bare.overall_ = self.overall_shares()
         # A cost keeps the rest of its table, to price unseen labels, and that may list the samples too.
         samples = sharded(self.labels_, self.modes_[0])

@@ -164,13 +164,18 @@ class SWIFT(CPEstimator):
 
     def check_params(self) -> None:
         super().check_params()
-        for rho in self.rho.values() if isinstance(self.rho, Mapping) else [self.rho]:
-            Relaxation.of(1 if _is_auto(rho) else rho, _LAM if _is_auto(self.lam) else self.lam)
+        rhos: list[Any] = list(self.rho.values()) if isinstance(self.rho, Mapping) else [self.rho]
+        for rho in rhos:
+            Relaxation.of(1 if _is_auto(rho) else rho, self._lam)
         strengths = list(self.sparsity.values()) if isinstance(self.sparsity, Mapping) else [self.sparsity]
         if not all(isinstance(strength, Real) and 0 <= float(strength) < np.inf for strength in strengths):
             raise ValueError(f"Each strength in sparsity must be a nonnegative number, not {self.sparsity}.")
         if (self.fixed_modes or any(strengths)) and self.method == "paper":
             raise ValueError("The published iteration has no sparsity or fixed_modes. Use method='newton'.")
+
+    @property
+    def _lam(self) -> Any:
+        return _LAM if _is_auto(self.lam) else self.lam
 
     def _plan(self, tensor: Tensor, runner: Runner, returns_samples: bool) -> Plan:
         steps = int(self.sinkhorn_steps) if self.method == "paper" else 0
@@ -178,7 +183,7 @@ class SWIFT(CPEstimator):
 
     def _settle(self, call: Call, tensor: Tensor, runner: Runner) -> Method:
         update, given_rho = self._constraints(tensor.modes), _by_mode(self.rho, tensor.modes)
-        lam = _LAM if _is_auto(self.lam) else self.lam
+        lam = self._lam
         if self.fixed_modes and isinstance(self.init, str) and not call.is_warm:
             raise ValueError("fixed_modes keeps factors as init gives them, so init must give factors.")
         if self.method == "paper" and tensor.exposure is not None:
