@@ -20,6 +20,7 @@ import swiftdask as sd
 from swiftdask.analysis.classifiers import root_shares
 from swiftdask.costs.derived import DerivedCost
 from swiftdask.costs.resolve import resolve_costs
+from swiftdask.cp.calibration import label_totals
 from swiftdask.runners.threads import ThreadRunner
 
 # Groups of hospitals that spell alike, held out together.
@@ -85,6 +86,9 @@ def blurred_poisson(tensor, costs, rank):
         )
 
     model = sd.CPAPR(rank, n_jobs=1).fit(blurred(tensor))
+    # Like SWIFT's, its predictions are then calibrated to the totals of the data as they were given.
+    with ThreadRunner(1) as runner:
+        model.totals_ = label_totals(tensor, runner)
     return model, lambda given: model.transform(blurred(given))
 
 

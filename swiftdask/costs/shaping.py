@@ -68,10 +68,10 @@ class ShapedCost(RepricedCost):
 def as_spellings(cosines: Cost) -> Cost:
     """Let labels that are spelt alike stand in for each other almost freely.
 
-    The fourth power keeps the kernel flat among them. With a sharper one, or a Φ well above this 0.56, the
+    The fourth power keeps the kernel flat among them. With a sharper one, or a Φ well above this 0.6, the
     components would divide by spelling. An unrelated label has e^−3.8 of the weight of a label itself.
     """
-    rho = 1.25
+    rho = 1.5
     return _shaped(cosines, "synonyms", reaches=1.0, height=3.8 * _width(rho), power=4, rho=rho)
 
 
