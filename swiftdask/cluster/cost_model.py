@@ -1,4 +1,4 @@
-"""The cost model: the memory and the time that a fit takes. docs/scaling.md checks it against real runs."""
+"""The cost model: the memory and the time that a fit takes. docs/clusters.md checks it against real runs."""
 
 import functools
 import math
@@ -11,7 +11,7 @@ import numpy as np
 from swiftdask.cluster.memory import BASE_BYTES, SENT_ROW_COPIES, cache_limit
 from swiftdask.native.simd import padded
 
-# Nanoseconds on one core of the machine in docs/scaling.md.
+# Nanoseconds on one core of the machine in docs/clusters.md.
 _A_TRIAL_PRODUCT = 14_500.0
 _A_FIBRE = 300.0
 _A_CELL_AND_COMPONENT = 0.08
