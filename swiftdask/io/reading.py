@@ -17,7 +17,7 @@ from swiftdask.io import tns, toolbox
 from swiftdask.io.locations import Location, Url, locate
 from swiftdask.io.stores.tensor_store import open_tensor
 from swiftdask.io.tables import joins, reader
-from swiftdask.io.tables.columns import Selection, listed
+from swiftdask.io.tables.columns import ColumnSelection, listed
 from swiftdask.io.tables.files import TEXT_SUFFIXES, File
 from swiftdask.io.tables.files import find_files as find_files
 from swiftdask.io.tables.labels import text_cells
@@ -192,7 +192,7 @@ def read_table(source: Url, **options: Any) -> pd.DataFrame:
     check_limit(sum(file.entry.size for file in table.files), "bytes", str(source), "Leave out columns.")
     if len(table.files) > 1:
         raise ValueError(f"{source} matches {len(table.files):,} files, where one table is needed.")
-    chunks = list(table.chunks(Selection(rest=True), ReadOptions.of(**options)))
+    chunks = list(table.chunks(ColumnSelection(rest=True), ReadOptions.of(**options)))
     cells, separator = pa.concat_tables(chunk.cells for chunk in chunks), chunks[0].separator
     text = pd.concat([text_cells(column, is_text=separator is not None) for column in cells.columns], axis=1)
     text.columns, is_filled = pd.Index(cells.column_names), (text != "").to_numpy()

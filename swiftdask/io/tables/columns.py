@@ -34,7 +34,7 @@ class Chunk(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Selection:
+class ColumnSelection:
     """The columns to read.
 
     Attributes

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from swiftdask.io.tables import files
-from swiftdask.io.tables.columns import ROWS_SEARCHED, Chunk, Selection, can_repeat
+from swiftdask.io.tables.columns import ROWS_SEARCHED, Chunk, ColumnSelection, can_repeat
 from swiftdask.io.tables.options import ReadOptions
 
 # Database shells draw a rule under the header and count the rows, and DOS ends a file with a mark.
@@ -48,7 +48,7 @@ class Layout:
     is_sure: bool
 
     @classmethod
-    def of(cls, text: str, name: str, selection: Selection, options: ReadOptions) -> Self:
+    def of(cls, text: str, name: str, selection: ColumnSelection, options: ReadOptions) -> Self:
         """Settle the layout of the file that begins with `text`."""
         if text.count("\0") > 8:
             raise ValueError(f"{name} is not text. Give it its format's suffix, such as .parquet or .gz.")

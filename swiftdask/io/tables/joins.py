@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from swiftdask.io.tables import reader
-from swiftdask.io.tables.columns import Selection, listed, matches
+from swiftdask.io.tables.columns import ColumnSelection, listed, matches
 from swiftdask.io.tables.labels import Coded
 from swiftdask.io.tables.ledger import Ledger
 from swiftdask.io.tables.options import ReadOptions, check_limit, split_bin
@@ -49,7 +49,7 @@ class _Lookup:
             raise ValueError(f"Name the lookup's key with on (--on). Its columns are {listed(named)}.")
         on = on or {shared[0]: shared[0]}
         added = {name: own for name, own in member.columns.items() if name not in source.columns}
-        table = member.table.columns(Selection(on | added, numeric=options.value), options)
+        table = member.table.columns(ColumnSelection(on | added, numeric=options.value), options)
         codes, keys = pd.DataFrame({name: column.codes for name, column in table.columns.items()}), list(on)
         codes = codes[(codes[keys] >= 0).all(axis="columns")].drop_duplicates()
         if len(repeats := codes.index[codes.duplicated(keys)]):
@@ -73,7 +73,9 @@ def scanners(joined: Sequence[Table], lookups: Sequence[Table], options: ReadOpt
     """Return a scanner for the source and for each table that is joined to it. Lookups serve the source."""
     tables = [*joined, *lookups]
     if len(tables) == 1:
-        selection = Selection({name: name for name in options.columns}, bool(options.wide), options.value)
+        selection = ColumnSelection(
+            {name: name for name in options.columns}, bool(options.wide), options.value
+        )
         return [reader.Scanner(options, selection)]
     if options.wide:
         raise ValueError("A wide table cannot be joined. Melt it first.")
@@ -94,7 +96,7 @@ def scanners(joined: Sequence[Table], lookups: Sequence[Table], options: ReadOpt
     adding = [_Lookup.of(member, source, options) for member in members[len(joined) :]]
     selected = source.columns | {key: key for lookup in adding for key in lookup.keys}
     if not others:
-        return [reader.Scanner(options, Selection(selected, numeric=options.value), adding)]
+        return [reader.Scanner(options, ColumnSelection(selected, numeric=options.value), adding)]
     if sum(options.value in member.columns for member in members) > 1:
         raise ValueError(f"Several of the joined tables have {options.value!r}. Name one as TABLE.COLUMN.")
     supplied = [name for member in members[len(joined) :] for name in member.columns]
@@ -129,7 +131,7 @@ def _alone(
         along=options.time_mode.spec if options.time_mode in own else None,
         window=options.window if options.time_mode in own else (),
     )
-    return reader.Scanner(alone, Selection(columns, numeric=options.value))
+    return reader.Scanner(alone, ColumnSelection(columns, numeric=options.value))
 
 
 def join(

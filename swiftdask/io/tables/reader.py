@@ -19,7 +19,7 @@ import pandas as pd
 
 from swiftdask.io.tables import dates
 from swiftdask.io.tables import labels as labelling
-from swiftdask.io.tables.columns import Selection
+from swiftdask.io.tables.columns import ColumnSelection
 from swiftdask.io.tables.labels import Coded, added_counts, cast
 from swiftdask.io.tables.ledger import Ledger, marked_sums, refuse_totals
 from swiftdask.io.tables.numbers import parse_numbers, refuse_numbers, settle_decimal, telling_numbers
@@ -83,7 +83,7 @@ class Scanner:
     """Reads a part of a table in batches of about `rows`. Each of `lookups` adds columns to a batch."""
 
     options: ReadOptions
-    selection: Selection
+    selection: ColumnSelection
     lookups: Sequence[Callable[[Batch], Batch]] = ()
     stage: Callable[[str, Any], Staged] = Held
     rows: int = BATCH_ROWS

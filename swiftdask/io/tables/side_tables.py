@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from swiftdask.io.tables import dates
-from swiftdask.io.tables.columns import Selection, listed, matches
+from swiftdask.io.tables.columns import ColumnSelection, listed, matches
 from swiftdask.io.tables.labels import TEXT, Coded, cast
 from swiftdask.io.tables.numbers import GAPS, to_numbers
 from swiftdask.io.tables.observation import LARGEST_COUNTED_PERIOD, Observation, whole_numbers
@@ -131,7 +131,7 @@ class _SideTable:
         return next((self.header[at] for name in names for at in matches(self.header, name)), None)
 
     def _read(self, columns: Sequence[str]) -> Batch:
-        return self.table.columns(Selection({column: column for column in columns}), self.reading)
+        return self.table.columns(ColumnSelection({column: column for column in columns}), self.reading)
 
     def _labels(self, column: Coded, mode: Mode, observation: Observation, samples: Coded | None) -> Coded:
         if not mode.date_bin:

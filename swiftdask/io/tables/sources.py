@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet
 
 from swiftdask.io.locations import Location
-from swiftdask.io.tables.columns import Chunk, Selection, matches
+from swiftdask.io.tables.columns import Chunk, ColumnSelection, matches
 from swiftdask.io.tables.delimited import Layout
 from swiftdask.io.tables.files import File, find_files
 from swiftdask.io.tables.labels import TEXT, Coded, cast, common_type, telling_labels
@@ -91,9 +91,11 @@ class Table:
     def header(self, options: ReadOptions) -> list[str]:
         """Return the names of the first file's or frame's columns."""
         empty = Table(self.files, [frame[:0] for frame in self.frames])
-        return list(next(empty.chunks(Selection(rest=True), options, 2**14)).cells.column_names)
+        return list(next(empty.chunks(ColumnSelection(rest=True), options, 2**14)).cells.column_names)
 
-    def chunks(self, selection: Selection, options: ReadOptions, rows: int = BATCH_ROWS) -> Iterator[Chunk]:
+    def chunks(
+        self, selection: ColumnSelection, options: ReadOptions, rows: int = BATCH_ROWS
+    ) -> Iterator[Chunk]:
         """Yield the selected columns of every source, in at least one chunk for each."""
         layout = None
         pa.array(pd.PeriodIndex([], freq="D"))  # This teaches Arrow pandas' periods and intervals.
@@ -112,14 +114,14 @@ class Table:
             yield from _frame_chunks(frame, selection, rows)
 
     def batches(
-        self, selection: Selection, options: ReadOptions, rows: int = BATCH_ROWS
+        self, selection: ColumnSelection, options: ReadOptions, rows: int = BATCH_ROWS
     ) -> Iterator[tuple[Batch, bool]]:
         """Yield batches of about `rows` rows, each with whether semicolons separated its cells."""
         for (separator, *_), alike in groupby(self.chunks(selection, options, rows), _kind):
             for chunks in in_groups(alike, lambda chunk: _size(chunk.cells, selection), rows):
                 yield _batch(chunks, selection, options), separator == ";"
 
-    def columns(self, selection: Selection, options: ReadOptions) -> Batch:
+    def columns(self, selection: ColumnSelection, options: ReadOptions) -> Batch:
         """Read a table that is small beside the data, such as one of spans, as one batch."""
         check_limit(sum(file.entry.size for file in self.files), "bytes", "The table", "Leave out columns.")
         batches = [batch for batch, _ in self.batches(selection, options)]
@@ -171,11 +173,11 @@ def _kind(chunk: Chunk) -> tuple[Any, ...]:
     return chunk.separator, schema, [part.dictionary for at in ordered for part in chunk.cells[at].chunks[:1]]
 
 
-def _size(cells: pa.Table, selection: Selection) -> int:
+def _size(cells: pa.Table, selection: ColumnSelection) -> int:
     return int(len(cells) * max(cells.num_columns - len(selection.columns), 1))
 
 
-def _batch(chunks: Sequence[Chunk], selection: Selection, options: ReadOptions) -> Batch:
+def _batch(chunks: Sequence[Chunk], selection: ColumnSelection, options: ReadOptions) -> Batch:
     cells, is_text = pa.concat_tables(chunk.cells for chunk in chunks), chunks[0].separator is not None
     columns = {}
     for name, column in zip(selection.columns, cells.columns, strict=False):
@@ -209,7 +211,7 @@ def _melted(batch: Batch, cells: pa.Table, mode: str, *, is_text: bool) -> Batch
     return replace(batch, columns=batch.columns | melted)
 
 
-def _parquet_chunks(file: File, selection: Selection, rows: int) -> Iterator[Chunk]:
+def _parquet_chunks(file: File, selection: ColumnSelection, rows: int) -> Iterator[Chunk]:
     with file.open(as_stored=True) as stream:
         parse = partial(
             pyarrow.parquet.ParquetFile, stream, pre_buffer=False, coerce_int96_timestamp_unit="us"
@@ -234,7 +236,7 @@ def _parquet_chunks(file: File, selection: Selection, rows: int) -> Iterator[Chu
 
 
 def _implied_columns(
-    file: File, schema: pa.Schema, selection: Selection
+    file: File, schema: pa.Schema, selection: ColumnSelection
 ) -> dict[str, Callable[[range], Any]]:
     """Return the columns that Hive writes into the path, and pandas into its metadata, for any rows."""
     implied: dict[str, Any] = {}
@@ -254,7 +256,7 @@ def _implied_columns(
     return {name: column for name, column in implied.items() if name not in schema.names}
 
 
-def _frame_chunks(frame: Any, selection: Selection, rows: int) -> Iterator[Chunk]:
+def _frame_chunks(frame: Any, selection: ColumnSelection, rows: int) -> Iterator[Chunk]:
     names: Any = range(len(frame))
     if isinstance(frame, pd.DataFrame):
         levels = [frame.index.get_level_values(level) for level in range(frame.index.nlevels)]

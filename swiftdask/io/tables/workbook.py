@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 from python_calamine import CalamineError, CalamineWorkbook
 
-from swiftdask.io.tables.columns import ROWS_SEARCHED, Chunk, Selection, can_repeat, listed, matches
+from swiftdask.io.tables.columns import ROWS_SEARCHED, Chunk, ColumnSelection, can_repeat, listed, matches
 from swiftdask.io.tables.files import File
 from swiftdask.io.tables.options import ReadOptions
 
@@ -22,7 +22,7 @@ class _Merged(NamedTuple):
     number: float
 
 
-def read_sheet(file: File, selection: Selection, options: ReadOptions) -> Chunk:
+def read_sheet(file: File, selection: ColumnSelection, options: ReadOptions) -> Chunk:
     """Read the sheet that is named, or else the only one that has the wanted columns."""
     sheets, merits = {}, {}
     for name, rows in _load(file, options.sheet).items():
