@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -12,6 +13,7 @@ from dask.delayed import delayed
 
 from swiftdask.cluster.choice import current_client, open_runner
 from swiftdask.cluster.errors import ClusterError
+from swiftdask.io.errors import MissingStoreError
 from swiftdask.io.ingest import Ingest
 from swiftdask.io.locations import Url
 from swiftdask.io.reading import Request
@@ -68,7 +70,8 @@ def ingest(
     if not isinstance(rows, int) or rows < 1:
         raise ValueError(f"The Dask setting swiftdask.ingest-rows must be a number of rows, not {rows!r}.")
     if append and options.get("like") is None:
-        options["like"] = open_tensor(store)
+        with suppress(MissingStoreError):  # The first append makes the store.
+            options["like"] = open_tensor(store)
     request = Request.of(source, modes=modes, value=value, **options)
     client, threads = current_client() if client is None else client, min(joblib.cpu_count(), _MOST_THREADS)
     with (

@@ -25,7 +25,7 @@ from swiftdask.io.stores.arrays import raw_bytes
 from swiftdask.io.stores.blocks import BlockRecord
 from swiftdask.io.stores.encoding import Json, decode, encode
 from swiftdask.io.stores.tensor_store import write_entries
-from swiftdask.io.tables.labels import Coded, alike, natural_order, sort_keys
+from swiftdask.io.tables.labels import Coded, alike, gap_words, natural_order, sort_keys
 from swiftdask.io.tables.ledger import Ledger
 from swiftdask.io.tables.options import ReadOptions
 from swiftdask.io.tables.reader import Labelling, Rows, numbered, warn_of_spellings
@@ -204,7 +204,7 @@ def shuffle(
     ranges = [_Range(space, at, offsets[:, 2 * at : 2 * at + 3]) for at in range(len(cuts))]
     own = [replace(labelling, listed=listed) for listed in cuts.split(labelling.listed)]
     shards, doubts = zip(*run(_write_labels, ranges, own), strict=True)
-    warn_of_spellings(labelling.name, next(filter(len, doubts), sample.index))
+    warn_of_spellings(labelling.name, sample.index.append([*filter(len, doubts)]).unique())
 
     *starts, samples = np.cumsum([0, *map(len, shards)]).tolist()
     shape, most_blocks = (samples, *map(len, labels)), math.ceil(BLOCKS_A_MODE / len(ranges))
@@ -235,9 +235,10 @@ def _deal(
 
 
 def _write_labels(samples: _Range, labelling: Labelling) -> tuple[Any, pd.Index]:
-    """Return the shard of a range's labels, and any of them that are alike."""
+    """Return the shard of a range's labels, and any of them that deserve a warning."""
     labels = labelling([pd.Series(counts, held) for held, counts in samples.pieces(1)])
-    return samples.space.draft.write_shard(f"samples-{samples.number}", labels), alike(labels)
+    doubts = alike(labels).append(gap_words(labels))
+    return samples.space.draft.write_shard(f"samples-{samples.number}", labels), doubts
 
 
 @np.errstate(over="ignore")  # The ledger reports a sum that is infinite.

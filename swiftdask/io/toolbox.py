@@ -149,6 +149,11 @@ def _unwrapped(variable: Any) -> Any:
 def renamed(tensor: Any, options: ReadOptions, **attrs: Any) -> SparseTensor:
     """Return a tensor in memory with the modes' names of `options`, and more attributes."""
     modes = options.modes or tensor.modes
+    if any(new != old and new in tensor.modes for new, old in zip(modes, tensor.modes, strict=False)):
+        raise ValueError(
+            f"The input has the modes {', '.join(tensor.modes)}, in that order, and modes only renames them. "
+            "To put them in another order, transpose the array first."
+        )
     labels = dict(zip(modes, tensor.labels.values(), strict=False))
     return SparseTensor(
         tensor.coords,

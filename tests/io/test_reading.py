@@ -67,3 +67,15 @@ def test_a_store_takes_only_the_options_that_made_it(tmp_path):
         sd.read(tmp_path / "store", modes=["time", "patient"])
     with pytest.raises(ValueError, match="aggregate applies to tables"):
         sd.read(tmp_path / "store", aggregate="binary")
+
+
+def test_modes_cannot_give_one_dimension_the_name_of_another():
+    array = pd.Series([1.0], pd.MultiIndex.from_tuples([("x", "a")], names=["drug", "patient"])).to_xarray()
+    with pytest.raises(ValueError, match="transpose the array first"):
+        sd.read(array, modes=MODES)
+    assert cells(sd.read(array.transpose(*MODES), modes=MODES)) == {("a", "x"): 1}
+
+
+def test_the_first_append_makes_the_store(tmp_path):
+    sd.ingest(EVENTS[1:2], tmp_path / "new.zarr", MODES, append=True)
+    assert cells(sd.ingest(EVENTS[::2], tmp_path / "new.zarr", append=True)) == CELLS

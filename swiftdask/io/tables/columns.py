@@ -68,6 +68,10 @@ class ColumnSelection:
                 return position
         return 0
 
+    def lacks_corner(self, header: Sequence[str]) -> bool:
+        """Say whether a wide table's header has no name for its one column of labels."""
+        return self.rest and [matches(header, column) for column in self.columns.values()] == [[]]
+
     def within(self, header: Sequence[str], source: str) -> dict[int, str]:
         """Return the name of each selected column, by its position in a header."""
         selected: dict[int, str] = {}

@@ -44,13 +44,14 @@ _DAYS = (
     *("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d%b%Y", "%b %d, %Y", "%B %d, %Y", "%b %Y", "%B %Y"),
     *("%d/%m/%y", "%m/%d/%y", "%d.%m.%y", "%d-%b-%y", "%d%b%y"),
 )
-_TIMES = ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p")
+_TIMES = (" %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p", ":%H:%M:%S")
 
 
 def telling_days(texts: pd.Index) -> pd.Index:
     """Return the distinct days of the texts that need a format: those that may be dates, but not ISO's."""
+    texts = texts[texts.str.contains(r"[-/. ]|^\d\d?[A-Za-z]{3}")]  # This soon rules out most identifiers.
     texts = texts[~texts.str.fullmatch(ISO)]
-    days = texts.str.replace(r"(^| )\d\d?:\d\d.*", "", regex=True).unique()
+    days = texts.str.replace(r"(^| )\d\d?:\d\d.*|(:\d\d){3}$", "", regex=True).unique()
     return days[days.str.fullmatch(r"(\w+[-/. ].*|\d\d?[A-Za-z]{3}\d*)\d\d")]
 
 
@@ -126,7 +127,7 @@ def to_dates(labels: pd.Index, form: str | None, options: ReadOptions, *, or_tim
 def _fill(dates: Array, texts: pd.Index, form: str, options: ReadOptions) -> None:
     """Parse the missing dates, which may have times in several forms: spreadsheets leave out midnight."""
     missing, times = np.isnat(dates), () if re.search("%[HIMSfp]", form) else _TIMES
-    for whole in [form, *(f"{form} {time}" for time in times)] if form else ():
+    for whole in [form, *(form + time for time in times)] if form else ():
         if (left := np.isnat(dates)).any():
             dates[left] = pd.to_datetime(texts[left], format=whole, errors="coerce").tz_localize(None)
     if "%y" in form and (read := missing & ~np.isnat(dates)).any():

@@ -72,7 +72,7 @@ class Layout:
             header = header[:-1]
         elif surplus == {1} and not any(cells[-1].strip() for _, cells in below):
             header = [*header, ""]
-        elif surplus == {1} and header_line.startswith('"') and all(row[0] == '"' for row in lines):
+        elif surplus == {1} and (all(row[0] == '"' for row in lines) or selection.lacks_corner(header)):
             header = ["", *header]
         mark = re.escape(separator)
         needs_quotes = re.search(
@@ -96,7 +96,7 @@ class Layout:
             text = unfinished + block
             end = _whole(text, self.separator, self.quoting)
             text, unfinished = text[:end], text[end:]
-            if text.strip() or (row == 1 and block == "\n"):
+            if (text and not text.isspace()) or (row == 1 and block == "\n"):
                 cells, headers = self._parse(text, f"{name}, line", line)
                 yield Chunk(name, range(row, row + len(cells)), cells, self.separator, headers)
                 row += len(cells)
@@ -119,10 +119,10 @@ class Layout:
         mark, headers, ragged = re.escape(self.separator), 0, []
         if self.header_line in text and can_repeat(self.header):
             text, headers = re.subn(rf"(?<![^\r\n]){re.escape(self.header_line)}(?=[\r\n])", "", text)
-        if self.quoting == "backslash" or (self.quoting == "double" and ' "' in text):
+        if '"' in text and (self.quoting == "backslash" or (self.quoting == "double" and ' "' in text)):
             text = re.sub(rf"(?<![^{mark}\r\n]) *({_QUOTED[self.quoting]})", self._as_arrow_quotes, text)
 
-        if not text.strip():
+        if not text or text.isspace():
             return pa.table([pa.array([], "string")] * len(self.selected), [*self.selected.values()]), headers
 
         def on_ragged_row(row: Any) -> str:

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from swiftdask.io.tables import dates
+from swiftdask.io.tables.numbers import GAPS
 from swiftdask.io.tables.options import ReadOptions
 from swiftdask.native.arrays import Array, Floats, Indices
 from swiftdask.tensor.labels import as_text, listing, locate_exactly
@@ -184,6 +185,15 @@ def _refuse_inexact(labels: pd.Index) -> None:
         )
 
 
+def refuse_rounded(labels: pd.Index, name: str) -> None:
+    """Refuse what a spreadsheet saves of identifiers with twelve digits or more: only the first six."""
+    if labels.dtype == "str" and (is_rounded := labels.str.fullmatch(r"\d[.,]\d{5}E\+[1-3]\d")).any():
+        raise ValueError(
+            f"{name} has {listing(labels[is_rounded][:1])}, an identifier that a spreadsheet has rounded, "
+            "so that several may have become one. Export the table again with that column as text."
+        )
+
+
 def telling_labels(labels: pd.Index) -> pd.Index:
     """Return a few of the labels, from which `common_type` learns as much as from all of them."""
     # A slice would keep all the labels in memory.
@@ -290,6 +300,11 @@ def natural_order(labels: pd.Index, spelt: str) -> pd.Index:
     if labels.dtype != "str":
         return labels
     return labels.take(np.argsort(sort_keys(labels, spelt), kind="stable"))
+
+
+def gap_words(labels: pd.Index) -> pd.Index:
+    """Return the labels that other programs write for an empty cell, as R does ``NA``."""
+    return labels[labels.isin(GAPS)] if labels.dtype == "str" else labels.take([])
 
 
 def alike(labels: pd.Index) -> pd.Index:

@@ -29,8 +29,8 @@ class Observation:
     ----------
     origins
         Each sample's origin, as a date or a number.
-    window
-        Every period that is kept.
+    window, bounds
+        Every period that is kept, and the window's ends if they are dates, which may lie inside periods.
     keys, ends, weights
         A table's labels for some modes, the start and the end of its spans if it has any, and its weights.
     fill
@@ -40,6 +40,7 @@ class Observation:
     options: ReadOptions
     origins: pd.Series | None = None
     window: pd.Index | None = None
+    bounds: tuple[pd.Timestamp, pd.Timestamp] | None = None
     keys: Mapping[Mode, Coded] = field(default_factory=dict)
     ends: Sequence[Coded] = ()
     weights: Floats = field(default_factory=lambda: np.empty(0))
@@ -67,6 +68,12 @@ class Observation:
         codes = np.full(len(found), -1, np.int32)
         codes[rows], labels = pd.factorize(periods)
         return Coded(codes, pd.Index(labels))
+
+    def is_outside(self, times: Coded, periods: Coded) -> Array:
+        """Say which rows lie outside the window, given their times and the periods of those."""
+        if self.bounds is not None:
+            return times.by_row((times.labels < self.bounds[0]) | (times.labels >= self.bounds[1]), True)
+        return np.zeros(len(times.codes), bool) if self.window is None else periods.positions(self.window) < 0
 
     def within_reach(self) -> Self:
         """Leave out the table's rows whose sample has no origin, or that lie outside the window."""
@@ -144,8 +151,10 @@ class Observation:
         every = self._in_order(Coded.joined([Coded.each(periods), *self.ends]).labels)
         places, (start, end) = locate_exactly(periods, every), (side.positions(every) for side in self.ends)
         if (is_reversed := (start > end) & (end >= 0)).any():
-            ends = listing(every[[start[is_reversed][0], end[is_reversed][0]]])
-            raise ValueError(f"A span ends before it starts: {ends}. Correct it or leave it out.")
+            row = int(is_reversed.argmax())
+            whose = "".join(f" of {mode.name} {str(keys.cell(row))!r}" for mode, keys in self.keys.items())
+            ends = listing(every[[start[row], end[row]]])
+            raise ValueError(f"A span{whose} ends before it starts: {ends}. Correct it or leave it out.")
         if (np.diff(places) < 0).any():
             raise ValueError(f"Spans need the labels of {self.options.time_mode.name} in order. Sort them.")
         first = np.searchsorted(places, start)

@@ -145,12 +145,10 @@ class Interpreter:
         refuse_numbers(is_wrong & is_kept, lambda row: self._value_cell(batch, row), options.decimal)
         marked = marked_sums(batch, written, values, is_kept) if options.totals is not False else Ledger()
 
-        columns = [self._labels(batch, mode, is_kept) for mode in modes]
-        columns = [self.observation.binned(*pair, columns[0]) for pair in zip(modes, columns, strict=True)]
-        times = columns[modes.index(options.time_mode)]
-        leave_out("no_origin", [times.codes < 0])
-        if self.observation.window is not None:
-            leave_out("outside_window", [times.positions(self.observation.window) < 0])
+        typed, time = [self._labels(batch, mode, is_kept) for mode in modes], modes.index(options.time_mode)
+        columns = [self.observation.binned(*pair, typed[0]) for pair in zip(modes, typed, strict=True)]
+        leave_out("no_origin", [columns[time].codes < 0])
+        leave_out("outside_window", [self.observation.is_outside(typed[time], columns[time])])
         leave_out("unobserved", [self.observation.is_unobserved(columns)])
         if not is_kept.all():
             columns, values = [column.take(is_kept) for column in columns], values[is_kept]
@@ -177,6 +175,7 @@ class Interpreter:
         if not mode.date_bin:
             if mode.column in self.examples and column.labels.dtype == "str":
                 labelling.refuse_respelling(column.labels, self.examples[mode.column])
+            labelling.refuse_rounded(column.labels, mode.column)
             return cast(column, self.types[mode.column])
         form = self.options.format_of(mode.column)
         times = dates.to_dates(column.labels, form, self.options, or_times=mode.date_bin == "hour")
@@ -249,7 +248,10 @@ class Labelling:
 
 
 def warn_of_spellings(name: str, labels: pd.Index) -> None:
-    """Point out labels that are probably one."""
+    """Point out labels that are probably one, or probably none."""
+    if len(gaps := labelling.gap_words(labels)):
+        advice = "If it means that there is none, empty those cells, and their rows will be left out."
+        logger.warning("%s has %s, which is kept as a label. %s", name, listing(gaps), advice)
     if len(pair := labelling.alike(labels)):
         advice = "They are kept apart. If they are one label, spell them alike."
         logger.warning(

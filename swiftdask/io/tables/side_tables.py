@@ -15,6 +15,7 @@ from swiftdask.io.tables.numbers import GAPS, to_numbers
 from swiftdask.io.tables.observation import LARGEST_COUNTED_PERIOD, Observation, whole_numbers
 from swiftdask.io.tables.options import CALENDAR_BINS, Mode, ReadOptions, check_limit
 from swiftdask.io.tables.sources import Batch, Table
+from swiftdask.native.arrays import Floats
 from swiftdask.tensor.labels import listing, locate_exactly
 
 
@@ -25,14 +26,17 @@ def read_observation(
     if {"observed", "missing"} <= given.keys():
         raise ValueError("Give observed or missing, not both. Each is the complement of the other.")
     origins = _SideTable("origin", given["origin"], options, types).origins() if "origin" in given else None
-    window = _window(options, is_relative=origins is not None) if options.window else None
-    observation = Observation(options, origins, window)
+    window = _window(options, is_relative=origins is not None) if options.window else (None, None)
+    observation = Observation(options, origins, *window)
     for name in given.keys() - {"origin"}:
         observation = _SideTable(name, given[name], options, types).cells(observation).within_reach()
     return observation
 
 
-def _window(options: ReadOptions, *, is_relative: bool) -> pd.Index:
+def _window(
+    options: ReadOptions, *, is_relative: bool
+) -> tuple[pd.Index, tuple[pd.Timestamp, pd.Timestamp] | None]:
+    """Return a window's periods, and its ends if they are dates."""
     mode, ends = options.time_mode, pd.Index(options.window)
     if is_relative or not mode.date_bin:
         start, stop = whole_numbers(ends, mode, "window")
@@ -43,9 +47,10 @@ def _window(options: ReadOptions, *, is_relative: bool) -> pd.Index:
     if start >= stop:
         raise ValueError(f"window must start before its end, which it excludes, but is {listing(ends)}.")
     if isinstance(start, pd.Timestamp):
-        return dates.all_bins(pd.DatetimeIndex([start, stop - pd.Timedelta(1, "us")]), mode)
+        periods = dates.all_bins(pd.DatetimeIndex([start, stop - pd.Timedelta(1, "us")]), mode)
+        return periods, (start, stop)
     check_limit(stop - start, "periods", "window", "Take a shorter one.")
-    return pd.Index(np.arange(start, stop))
+    return pd.Index(np.arange(start, stop)), None
 
 
 @dataclass
@@ -88,8 +93,8 @@ class _SideTable:
     def cells(self, observation: Observation) -> Observation:
         """Return an observation with this table's cells or spans, and their weights."""
         first, time = self.options.table_modes[0], self.options.time_mode
-        keyed, ends = self._key_columns()
         weighed = self._column("exposure") if self.name == "observed" else None
+        keyed, ends = self._key_columns(weighed)
         batch = self._read([*keyed.values(), *ends, *filter(None, [weighed])])
         count, keys = len(batch.positions), dict[Mode, Coded]()
         for mode, column in keyed.items():
@@ -103,25 +108,29 @@ class _SideTable:
             observation = replace(observation, ends=[both.take(slice(count)), both.take(slice(count, None))])
         weights = np.full(count, float(self.name == "observed"))
         if weighed:
-            texts = batch.columns[weighed].by_row(batch.columns[weighed].labels.astype("str"), "")
-            weights = to_numbers(pd.Series(texts, range(1, count + 1), name=weighed))
+            weights = self._numbers(batch.columns[weighed], weighed)
         return replace(observation, keys=keys, weights=weights, fill=float(self.name == "missing"))
 
-    def _key_columns(self) -> tuple[dict[Mode, str], list[str]]:
+    def _key_columns(self, weighed: str | None) -> tuple[dict[Mode, str], list[str]]:
         """Return the column of each mode that the table has, and those of its spans' ends."""
         time = self.options.time_mode
         own = {
             mode: name for mode in self.options.table_modes if (name := self._column(mode.name, mode.column))
         }
-        ends = [name for end in ("start", "end") if (name := self._column(end))]
+        ends = [name for end in ("start", "end") if (name := self._column(end, f"{end}_date"))]
         ends = [] if len(ends) == 1 and ends[0] in own.values() else ends
         keyed = {mode: name for mode, name in own.items() if not (ends and mode == time)}
-        # Spans with no key hold for every sample, which those with a misspelt key must not.
-        is_unkeyed = not keyed and (not ends or {*self.header} - {*ends, self._column("exposure"), ""})
-        if len(ends) == 1 or is_unkeyed:
+        # A column that is not understood may be a misspelt key or time, without which a row holds for all.
+        unused = [name for name in self.header if name not in {*own.values(), *ends, weighed, ""}]
+        if len(ends) == 1 or (not keyed and (unused or not ends)):
             raise ValueError(
                 f"{self.name} needs columns for some of the modes ({', '.join(self.options.names)}), and may "
                 f"have both start and end, and exposure. Its columns are {listed(self.header)}."
+            )
+        if unused and not (ends or any(mode == time or mode.date_bin for mode in keyed)):
+            raise ValueError(
+                f"{self.name} has no column {time.column!r}, nor start and end, but has {listed(unused)}. "
+                f"Rename those, or leave them out if each row holds for every {time.name}."
             )
         if ends and time.date_bin in dates.CYCLES:
             raise ValueError(f"Spans cannot lie along the cycle {time.spec}. Give along (--along).")
@@ -155,6 +164,14 @@ class _SideTable:
             f"{self.name} has {mode.name} such as {listing(given)}, where the data's are {like.dtype}. "
             "Give both one type."
         )
+
+    def _numbers(self, column: Coded, name: str) -> Floats:
+        """Read text with the data's decimal mark, or else with its own."""
+        texts = pd.Series(column.by_row(column.labels.astype("str"), ""), name=name)
+        texts.index += 1
+        with suppress(ValueError):
+            return to_numbers(texts, self.options.decimal if column.labels.dtype == "str" else ".")
+        return to_numbers(texts)
 
     def _dates(self, column: Coded, mode: Mode) -> Coded:
         """Read dates in the data's format, or else in their own. The year 9999 stands for no date."""

@@ -154,7 +154,12 @@ def in_groups(items: Iterable[Item], size: Callable[[Item], int], least: int) ->
 def split_cells(batch: Batch, name: str, separator: str) -> Batch:
     """Repeat each row for every code in one of its cells."""
     column = cast(batch.columns[name], TEXT)
-    lists = pc.split_pattern(pa.array([*column.labels, ""]), separator)
+    cells = pa.array([*column.labels, ""])
+    if separator == ",":  # Python, JSON and PostgreSQL write a list in brackets, and quote its items.
+        is_list = pc.match_substring_regex(cells, r"^(\[[^][]*\]|\{[^{}]*\})$")
+        items = pc.replace_substring_regex(cells, r"""^.['"]?|['"]?.$|['"]?, ?['"]?""", ",")
+        cells = pc.if_else(is_list, items, cells)
+    lists = pc.split_pattern(cells, separator)
     owners, codes = lists.value_parent_indices().to_numpy(), pc.utf8_trim_whitespace(lists.flatten())
     # A cell with no code keeps one empty one, so that its row is counted.
     is_kept = np.array(pc.not_equal(codes, ""))

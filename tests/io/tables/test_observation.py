@@ -159,3 +159,31 @@ def test_a_join_takes_an_origin_and_spans():
 def test_mistakes_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         sd.read(EVENTS, "member,code,month", **options)
+
+
+def test_a_window_that_ends_inside_periods_keeps_only_its_own_days(either):
+    days = ["2024-03-14 23:59", "2024-03-15", "2024-06-14 23:59", "2024-06-15"]
+    events = pd.DataFrame({"member": "a", "day": days, "paid": [1, 2, 4, 8]})
+    tensor = either(events, "member,day:month", "paid", window=("2024-03-15", "2024-06-15"))
+    assert tensor.to_dense().tolist() == [[2, 0, 0, 4]]
+    assert tensor.attrs["ledger"]["left_out"] == {"outside_window": {"rows": 2, "sum": 9}}
+
+
+def test_spans_may_be_named_start_date_and_end_date():
+    spans = SPANS.rename(columns={"start": "Start Date", "end": "END_DATE"}).assign(plan="gold")
+    assert weights(sd.read(EVENTS, "member,code,month", observed=spans))[:, 0].tolist() == WEIGHTS
+
+
+@pytest.mark.parametrize("option", ["observed", "missing"])
+@pytest.mark.parametrize("columns", [["joined", "left"], ["period"]])
+def test_times_under_other_names_are_not_ignored(option, columns):
+    table = pd.DataFrame({"member": [1], **dict.fromkeys(columns, 1)})
+    with pytest.raises(ValueError, match=f"no column 'month', nor start and end, but has '{columns[0]}'"):
+        sd.read(EVENTS, "member,code,month", **{option: table})
+
+
+@pytest.mark.parametrize(("written", "weight"), [("1.250", 1250), ("1,250", 1.25), ("0.5", 0.5)])
+def test_weights_take_the_decimal_mark_of_the_data_if_it_fits(saved, written, weight):
+    table = saved(f"member;exposure\na;{written}\n", "weights.csv")
+    tensor = sd.read(saved("member;code;paid\na;x;1,5\n"), "member,code", "paid", observed=table)
+    assert weights(tensor).tolist() == [[weight]]

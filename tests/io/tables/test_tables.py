@@ -407,3 +407,33 @@ def test_read_table_gives_text_and_keeps_a_matrix_s_empty_corner(saved, title):
     table = read_table(saved(title + ",007,NA,\n007,0,1.50,\n,,,\nNA,,0,\n".replace(",\n", "\n")))
     assert table.columns.tolist() == ["", "007", "NA"]
     assert table.to_numpy().tolist() == [["007", "0", "1.50"], ["NA", "", "0"]]
+
+
+def test_identifiers_that_a_spreadsheet_has_rounded_are_refused(saved, either):
+    with pytest.raises(ValueError, match=r"patient has '1.23457E\+11', an identifier"):
+        either(saved("patient,drug\n12,x\n1.23457E+11,x\n"), "patient,drug")
+    assert cells(either(saved("patient,drug\n12,2.5E+11\n"), "patient,drug")) == {("12", "2.5E+11"): 1}
+
+
+def test_a_word_for_a_gap_is_a_label_with_a_warning(saved, either, caplog):
+    tensor = either(saved("patient,drug\n1,x\n2,x\n3,NULL\nNA,x\n"), "patient,drug")
+    assert tensor.shape == (4, 2)
+    assert "patient has 'NA', which is kept" in caplog.text
+    assert "drug has 'NULL', which is kept" in caplog.text
+
+
+def test_lists_that_were_saved_as_text_are_split_into_their_items(saved):
+    codes = ["['I10', 'E11']", '["E11","I10"]', "{I10,E11}", "['I10']", "[]", "[3H]dT, [14C]"]
+    path = saved(pd.DataFrame({"patient": "a", "code": codes}).to_csv(index=False))
+    tensor = sd.read(path, "patient,code", split={"code": ","})
+    assert cells(tensor) == {("a", "I10"): 4, ("a", "E11"): 3, ("a", "[3H]dT"): 1, ("a", "[14C]"): 1}
+
+
+def test_a_matrix_that_r_saved_without_quotes(saved):
+    tensor = sd.read(saved("s1\ts2\nTP53\t3\t0\nEGFR\t1\t5\n"), "sample,gene", wide="sample")
+    assert cells(tensor) == {("s1", "TP53"): 3, ("s1", "EGFR"): 1, ("s2", "EGFR"): 5}
+
+
+def test_times_as_sas_writes_them(saved):
+    tensor = sd.read(saved("patient,time\na,04JAN2017:23:05:10\n"), "patient,time:day,time:hour")
+    assert cells(tensor) == {("a", "2017-01-04", "23"): 1}
