@@ -18,6 +18,7 @@ from swiftdask.cp.model import CPModel
 from swiftdask.estimators import alignment
 from swiftdask.estimators.alignment import Matched
 from swiftdask.estimators.fitted import FittedCP
+from swiftdask.estimators.shrinkage import bounded
 from swiftdask.io.exchange import export
 from swiftdask.io.locations import Url
 from swiftdask.native.arrays import Floats
@@ -143,7 +144,7 @@ class CPTransformer(TransformerMixin, FittedCP, ABC):  # type: ignore[misc]
         return alignment.match(tensor, model, runner, mode, over=unmatched, drops_unpriced=drops)
 
     def project(self, matched: Matched, runner: Runner, mode: int = 0) -> Floats:
-        """Return the rows that `transform` gives to the slices of data that `match` has prepared."""
+        """Return the rows that best explain the observed cells of data that `match` has prepared."""
         tensor = matched.tensor
         if tensor.nnz == 0:
             return np.zeros((tensor.shape[mode], len(self.weights_)))
@@ -197,4 +198,6 @@ class CPTransformer(TransformerMixin, FittedCP, ABC):  # type: ignore[misc]
     def _table(self, matched: Matched, mode: int, runner: Runner) -> pd.DataFrame:
         name = matched.tensor.modes[mode]
         labels = matched.tensor.labels[name].rename(name)
-        return pd.DataFrame(self.project(matched, runner, mode), labels, self.component_index())
+        rows = self.project(matched, runner, mode)
+        rows = bounded(rows, matched.model.factors, mode, matched.tensor.exposure)
+        return pd.DataFrame(rows, labels, self.component_index())
