@@ -3,6 +3,11 @@
 SWIFT's weights belong to the relaxed problem, which damps heavy cells and gains mass from the entropy. So
 each label gets a multiplier, such that the model has the data's total for every label of every mode. These
 are the multipliers of greatest Poisson likelihood, and finding them takes the totals alone, not the data.
+
+With an exposure, a loading of least loss is the events that a component explains over the part of it that was
+observed. For a member who was enrolled only out of a component's season, that part is next to zero, and one
+stray event makes the loading millions. The loss cannot tell, as the excess lies in unobserved cells. So such
+a label's exposure is first made up to a least one, in which it is taken to have had its usual share.
 """
 
 from collections.abc import Sequence
@@ -25,6 +30,8 @@ from swiftdask.tensor.exposure import Exposure
 _BACKGROUND = 1e-6
 _TOLERANCE = 1e-5
 _MOST_ROUNDS = 200
+# A loading stands as it is if its label saw this much of the component, relative to the average component.
+_ENOUGH = 0.2
 
 
 def label_totals(tensor: Tensor, runner: Runner, *, partitioned: bool = False) -> list[Floats]:
@@ -48,7 +55,7 @@ def calibrated(
     model without its samples, give the `counts`: the calibrated weights that it had with them. The samples'
     factor and totals may be `Partitioned`, and are then never gathered.
     """
-    weights, given = nonnegative_part(model)
+    weights, given = _shrunk(nonnegative_part(model), exposure)
     mass, totals = totals[-1].sum(), list(totals)
     if counts is not None:  # One sample for each component holds it to its count.
         given[0], totals[0] = np.eye(len(weights)), counts
@@ -74,6 +81,20 @@ def calibrated(
     )
 
 
+def bounded(rows: Floats, factors: Sequence[Floats], mode: int, exposure: Exposure | None) -> Floats:
+    """Limit each loading to a multiple of what its slice would hold, were all components observed alike.
+
+    Unlike `calibrated`, this needs nothing of the fitted samples, nor of the other rows.
+    """
+    if exposure is None:
+        return rows
+    observed = denominator(exposure, factors, mode)
+    masses, least = np.vecdot(rows, observed), _ENOUGH * observed.mean(axis=1)
+    limits = np.divide(masses, least, out=np.full(len(rows), np.inf), where=least > 0)
+    limited: Floats = np.minimum(rows, limits[:, None])
+    return limited
+
+
 def sizes(model: CPModel, exposure: Exposure | None) -> Floats:
     """Return how much of the data each component of a calibrated model holds."""
     return model.weights * observed_parts(exposure, model.factors)
@@ -96,6 +117,35 @@ def nonnegative_part(model: CPModel) -> CPModel:
 def is_signed(model: CPModel) -> bool:
     """Say whether any loading is negative, as those of least squares may be."""
     return any(fold_rows(partial(np.min, initial=0), min, factor) < 0 for factor in model.factors)
+
+
+def _shrunk(model: CPModel, exposure: Exposure | None) -> CPModel:
+    """Return `model` with its hardly observed loadings drawn towards those of the overall mixture."""
+    weights, factors = model.weights, list(model.factors)
+    for mode in sorted(exposure.modes) if exposure is not None else ():
+        observed = denominator(exposure, factors, mode)
+        parts, squares = np.maximum(sum_rows(_moments, factors[mode], observed), np.finfo(float).tiny)
+        rows = map_rows(_shrunk_rows, factors[mode], observed, weights, parts, squares / parts)
+        sums = floored_weights(rows.sum(axis=0))
+        weights, factors[mode] = sums, rows / sums
+    return CPModel(weights, factors)
+
+
+def _moments(factor: Floats, observed: Floats) -> Floats:
+    return np.array([np.einsum("ir,ir->r", factor, observed**power) for power in (1, 2)])
+
+
+def _shrunk_rows(factor: Floats, observed: Floats, weights: Floats, parts: Floats, usual: Floats) -> Floats:
+    """Return weighted rows. `usual` is how much of each component is observed where its data lie."""
+    rows, shares, seen = weights * factor, weights * parts / (weights @ parts), observed / usual
+    average = (seen @ shares)[:, None]
+    is_observed = average > 0
+    average[~is_observed] = 1
+    doubts = np.maximum(is_observed - seen / (_ENOUGH * average), 0)
+    # The events that a row no longer explains go to the overall mixture, or calibration would restore them.
+    masses = doubts * np.vecdot(rows, observed)[:, None] + np.vecdot(doubts * rows, observed)[:, None]
+    result: Floats = (1 - doubts) * rows + masses * shares / (usual * average)
+    return result
 
 
 def _with_background(factor: Floats, total: Floats, mass: float) -> Floats:

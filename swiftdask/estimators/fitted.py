@@ -17,7 +17,6 @@ from swiftdask.cp.calibration import calibrated, is_signed, sizes
 from swiftdask.cp.model import CPModel
 from swiftdask.cp.reconstruction import reconstruct
 from swiftdask.cp.summary import Summary, summarize
-from swiftdask.estimators.shrinkage import shrunk
 from swiftdask.estimators.storing import write_model
 from swiftdask.io.locations import Url
 from swiftdask.native.arrays import Array, Floats
@@ -275,8 +274,7 @@ class FittedCP(BaseEstimator):  # type: ignore[misc]
         model = CPModel(self.weights_, list(self.factors_))
         if self._calibration is None or not _is_same(self._calibration[0], model):
             counts = None if len(model.factors[0]) else self.counts_
-            rates = shrunk(model, self.exposure_)
-            self._calibration = model, calibrated(rates, self.totals_, counts, self.exposure_)
+            self._calibration = model, calibrated(model, self.totals_, counts, self.exposure_)
         return self._calibration[1]
 
     def _component_number(self, key: Any) -> int:

@@ -14,11 +14,11 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from swiftdask.cluster.choice import open_runner
+from swiftdask.cp.calibration import bounded
 from swiftdask.cp.model import CPModel
 from swiftdask.estimators import alignment
 from swiftdask.estimators.alignment import Matched
 from swiftdask.estimators.fitted import FittedCP
-from swiftdask.estimators.shrinkage import bounded
 from swiftdask.io.exchange import export
 from swiftdask.io.locations import Url
 from swiftdask.native.arrays import Floats

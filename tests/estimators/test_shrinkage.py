@@ -53,3 +53,18 @@ def test_partitioned_rows_are_not_gathered(model, few_samples_are_partitioned, m
     written = fitted(output=tmp_path / "model")
     assert written.calibrated_ is not None
     np.testing.assert_allclose(written.calibrated_[0], model.calibrated().weights, rtol=1e-4)
+
+
+@pytest.mark.parametrize("kind", [sd.SWIFT, sd.CPAPR])
+def test_bursty_members_with_short_spans_are_filled_in_within_an_order_of_magnitude(kind):
+    rng = np.random.default_rng(0)
+    bursts = rng.gamma(0.5, 2, (150, 1, 12)) * rng.gamma(0.5, 2, (150, 20, 1))
+    counts, starts, months = rng.poisson(bursts), rng.integers(10, size=150), np.arange(12)
+    is_seen = (months >= starts[:, None]) & (months < starts[:, None] + 3)
+    seen = counts * is_seen[:, None]
+    spans = Exposure.of(counts.shape, (0, 2), np.nonzero(is_seen))
+    tensor = sd.SparseTensor(np.argwhere(seen), seen[seen > 0], seen.shape, exposure=spans)
+    model = kind(8).fit(tensor)
+    assert model.weights_.sum() > 10 * counts.sum()
+    assert seen.sum() < model.calibrated().weights.sum() < 5 * counts.sum()
+    assert seen.sum() < model.transform(tensor).sum() < 10 * counts.sum()
