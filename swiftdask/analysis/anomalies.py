@@ -74,7 +74,8 @@ def anomalies(
         theirs = ours if peers is samples else _Misfits.of(peers, norms, runner)
 
     among_peers = partial(_among_peers, ours.log_sizes, theirs.log_sizes)
-    lack = among_peers(ours.lack, theirs.lack, least=_LEAST_LACK_SPREAD)
+    # A lack allows for sampling noise already. To allow again would hide a sample by how much it has lost.
+    lack = among_peers(ours.lack, theirs.lack, least=_LEAST_LACK_SPREAD, growth=0)
     measures = [
         among_peers(ours.excess, theirs.excess),
         among_peers(ours.deviance, theirs.deviance, slope=1),
@@ -203,12 +204,18 @@ def _most_surprising(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _among_peers(
-    sizes: Floats, peer_sizes: Floats, values: Floats, peer_values: Floats, slope: float = 0, least: float = 0
+    sizes: Floats,
+    peer_sizes: Floats,
+    values: Floats,
+    peer_values: Floats,
+    slope: float = 0,
+    least: float = 0,
+    growth: float = 0.5,
 ) -> Floats:
     """Return how many robust standard deviations each value is above those of peers of its size.
 
-    Sizes are logarithms. Below the smallest peers, the spread grows as sampling noise does, and the usual
-    value by `slope`, the most that smallness alone can add to it.
+    Sizes are logarithms. Below the smallest peers, the spread's logarithm rises by `growth`, by default as
+    that of sampling noise does. The usual value rises by `slope`, the most that smallness alone can add.
     """
     count = np.clip(len(peer_sizes) // _GROUP_SIZE, 1, _MOST_GROUPS)
     groups = np.array_split(np.argsort((peer_sizes - peer_sizes.min()).round(9), kind="stable"), count)
@@ -218,7 +225,7 @@ def _among_peers(
     spreads = [max(_spread(deviations[group]), least) for group in groups]
     below = np.maximum(middles[0] - sizes, 0)
     above_usual = values - np.interp(sizes, middles, usual) - slope * below
-    scores: Floats = above_usual / (np.interp(sizes, middles, spreads) * np.exp(below / 2))
+    scores: Floats = above_usual / (np.interp(sizes, middles, spreads) * np.exp(growth * below))
     return scores
 
 

@@ -116,6 +116,17 @@ def test_what_is_missing_is_an_anomaly_and_a_large_volume_is_not(days):
     assert table.loc[15, "volume"] > 4 > -4 > table.loc[9, "volume"]
 
 
+def test_a_sample_does_not_hide_what_it_lacks_by_being_small():
+    """Both new days have a fifth of the usual traffic, and the first has none at all at its first airport."""
+    rng = np.random.default_rng(0)
+    means = np.full((100, 10, 40), 3)
+    ordinary, new = rng.poisson(means), rng.poisson(means[:2] / 5)
+    new[0, 0] = 0
+    model = sd.CPAPR(1, n_jobs=1).fit(ordinary)
+    closed, quiet = sd.anomaly_scores(model, new, reference=ordinary)
+    assert closed > 4 > quiet
+
+
 def test_a_sample_is_explained_by_label_and_by_component(days):
     model = sd.CPAPR(2, n_jobs=1).fit(days).rename({0: "first"})
     table, day = sd.explain(model, days, 3), days[3].to_dense()[0]
