@@ -18,6 +18,7 @@ from swiftdask.cp.summary import ModeSummary
 from swiftdask.estimators.base import CPEstimator
 from swiftdask.native.arrays import Array, Floats
 from swiftdask.tensor.conversion import as_tensor
+from swiftdask.tensor.labels import locate
 from swiftdask.tensor.sparse_tensor import SparseTensor, in_memory
 
 logger = logging.getLogger(__name__)
@@ -141,13 +142,18 @@ def bootstrap(
 
 def _checked_tensor(model: CPEstimator, tensor: SparseTensor) -> SparseTensor:
     """Refuse other data than the fit's, whose spread would say nothing of this model."""
-    pairs = zip(tensor.modes[1:], model.modes_[1:], strict=False)
-    has_same_labels = all(tensor.labels[given].equals(model.labels_[fitted]) for given, fitted in pairs)
-    if not (has_same_labels and (tensor.shape, tensor.nnz) == (model.shape_, model.nnz_)):
+    if (tensor.shape, tensor.nnz) != (model.shape_, model.nnz_):
         raise ValueError(
             f"The bootstrap needs the tensor that was fitted, of shape {model.shape_} with {model.nnz_:,} "
             f"nonzeros, and this is {tensor}. Read the same data, with the same modes and options."
         )
+    for given, fitted in zip(tensor.modes[1:], model.modes_[1:], strict=True):
+        positions = locate(tensor.labels[given], model.labels_[fitted])
+        if (positions != np.arange(len(positions))).any():
+            raise ValueError(
+                f"The bootstrap needs the tensor that was fitted, and the labels of {given} are not the "
+                "model's, or are in another order. Read the same data, with the same modes and options."
+            )
     return tensor
 
 
