@@ -33,7 +33,8 @@ def side_by_side(
         warnings.simplefilter("ignore", ConvergenceWarning)
         with open_runner(client, n_jobs) as runner:
             finished = runner.stream(fit, [_Loaded(job) for job in jobs])
-            bar = tqdm(finished, "Fits", len(jobs), leave=False, disable=None, unit="fit")
+            is_quiet = logging.getLogger("swiftdask").level > logging.INFO
+            bar = tqdm(finished, "Fits", len(jobs), leave=False, disable=is_quiet or None, unit="fit")
             for result in bar:
                 results.append(result)
                 if bar.disable and time.monotonic() > last_logged + 5:

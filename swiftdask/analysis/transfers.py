@@ -33,7 +33,13 @@ _LEAST_SHARE = 1e-4
 
 
 def transfers(
-    model: SWIFT, X: Any, mode: str | int, *, sample: Any = None, component: int | None = None
+    model: SWIFT,
+    X: Any,
+    mode: str | int,
+    *,
+    sample: Any = None,
+    component: int | None = None,
+    client: Any = None,
 ) -> pd.DataFrame:
     """Return the mass that the model puts on one label and the data hold on another, largest first.
 
@@ -52,6 +58,8 @@ def transfers(
         The label of one sample of `X`. By default, all of them.
     component
         The number of one component, to count only the mass that it supplies. By default, all of them.
+    client
+        The Dask client to run on. By default the current one, or else local threads.
 
     Returns
     -------
@@ -81,7 +89,7 @@ def transfers(
     if sample is not None:
         samples = model.modes_[0] if model.modes_[0] in tensor.modes else tensor.modes[0]
         tensor = tensor.sel(**{samples: [sample]})
-    with open_runner(None, model.n_jobs) as runner:
+    with open_runner(client, model.n_jobs) as runner:
         matched = model.match(tensor, runner)
         tensor, cost, relaxation = matched.tensor, matched.costs[number], model.relaxations_[number]
         assert cost is not None

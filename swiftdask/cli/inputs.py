@@ -193,7 +193,7 @@ def model_and_data(
 
 
 @dataclass(frozen=True)
-class Outcomes:
+class OutcomeOptions:
     """A file with a row for each sample, and the columns of it that the user named."""
 
     path: str | None = None
@@ -252,7 +252,7 @@ def _columns(table: "pd.DataFrame") -> str:
 
 
 def outcome_options(description: str, *, required: bool = False, **columns: str) -> Decorator:
-    """Return a decorator that adds ``--labels`` and its columns, taken as ``outcomes: Outcomes``.
+    """Return a decorator that adds ``--labels`` and its columns, taken as ``outcomes: OutcomeOptions``.
 
     `columns` gives the help of ``--group`` and ``--time``, for a command that has them.
     """
@@ -268,7 +268,7 @@ def outcome_options(description: str, *, required: bool = False, **columns: str)
     options: dict[str, Decorator] = {"path": path}
     for name, text in described.items():
         options[name] = click.option(f"--{name}", metavar="COLUMN", help=text)
-    return option_group("outcomes", lambda given: Outcomes(**given), options)
+    return option_group("outcomes", lambda given: OutcomeOptions(**given), options)
 
 
 supervision_options = outcome_options("The samples' outcomes, for supervised-cp.")

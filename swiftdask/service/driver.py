@@ -110,7 +110,9 @@ def run_job(folder: JobFolder, client: Client, formatter: PrivateFormatter) -> N
     formatter.public = frozenset([*tensor.modes, *model.get_params()])
     checkpoint, saved = folder.scratch / "checkpoint", folder.scratch / "model"
     history = _History(folder.history)
-    fit = partial(model.fit, client=client, observers=[history], checkpoint=checkpoint, resume=True)
+    fit = partial(
+        model.fit, client=client, observers=[history], checkpoint=checkpoint, resume=checkpoint.exists()
+    )
     fit(tensor, y, output=saved, overwrite=True)
     history.replace(model.history_[["objective", "seconds"]].to_numpy())
 

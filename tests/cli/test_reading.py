@@ -89,6 +89,14 @@ def test_a_bootstrap_reaches_the_report(run, clinic, clinic_model, clinic_store)
     assert ours == same
 
 
+def test_a_model_of_dates_is_resampled_from_a_table_that_has_them_as_text(run, clinic, clinic_model):
+    run(f"bootstrap model.zarr {READ} -n 2 --seed 1 -j 1 -o found.csv --consensus agreed.zarr")
+    expected = sd.bootstrap(clinic_model, clinic, n=2, random_state=1).table
+    assert pd.read_csv("found.csv")["high"].tolist() == pytest.approx(expected["high"].tolist(), abs=1e-4)
+    run("report model.zarr --bootstrap found.csv -o report.html")
+    run(f"transform agreed.zarr {READ} -o rows.csv")
+
+
 def test_an_odd_sample_is_found_and_explained(run):
     events = pd.read_csv("events.csv")
     rare = events.groupby("drug")["doses"].sum().idxmin()
@@ -102,6 +110,21 @@ def test_an_odd_sample_is_found_and_explained(run):
     alone = "--sel patient=secret-07 --reference events.csv"
     run(f"explain model.zarr {READ} --sample secret-07 {alone} -o why.csv")
     assert rare in pd.read_csv("why.csv")["label"][:2].tolist()
+
+
+def test_transfers_are_those_of_the_library(run, clinic):
+    model = sd.SWIFT(3, costs={"week": "line"}, n_jobs=1).fit(clinic)
+    model.save("line.zarr")
+    run(f"transfers line.zarr {READ} --mode week --sample secret-07 --component 1 -o moves.csv")
+    expected = sd.transfers(model, clinic, "week", sample="secret-07", component=1)
+    assert len(expected) > 0
+    assert pd.read_csv("moves.csv")["mass"].sum() == pytest.approx(expected["mass"].sum(), rel=1e-3)
+
+
+@pytest.mark.parametrize(("quiet", "has_bar"), [("", True), ("-q", False)])
+def test_a_terminal_shows_a_bar_unless_quiet(run, monkeypatch, quiet, has_bar):
+    monkeypatch.setattr("click.testing._NamedTextIOWrapper.isatty", lambda _: True)
+    assert ("Fits" in run(f"{quiet} bootstrap model.zarr {READ} -n 2").stderr) == has_bar
 
 
 def test_select_says_what_a_cost_is_worth(run):

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from swiftdask.cli.console import progress_bar, show, show_components, show_table
-from swiftdask.cli.inputs import Outcomes, Source, input_options, model_and_data, supervision_options
+from swiftdask.cli.inputs import OutcomeOptions, Source, input_options, model_and_data, supervision_options
 from swiftdask.cli.options import (
     connect,
     given_only,
@@ -94,7 +94,11 @@ _destination_options = option_group(
 @input_options
 @scheduler_option()
 def fit(
-    source: Source, settings: Settings, outcomes: Outcomes, destination: _Destination, scheduler: str | None
+    source: Source,
+    settings: Settings,
+    outcomes: OutcomeOptions,
+    destination: _Destination,
+    scheduler: str | None,
 ) -> None:
     """Factorize a table, a tensor file or a store, and list the components.
 
@@ -120,7 +124,7 @@ def fit(
 def update(
     model_path: str,
     source: Source,
-    outcomes: Outcomes,
+    outcomes: OutcomeOptions,
     destination: _Destination,
     scheduler: str | None,
     n_jobs: int | None,

@@ -11,7 +11,7 @@ import click
 
 import swiftdask as sd
 from swiftdask.cli.console import SECONDS_BETWEEN_LINES, printable, show
-from swiftdask.cli.inputs import Outcomes, Source, input_options, supervision_options
+from swiftdask.cli.inputs import OutcomeOptions, Source, input_options, supervision_options
 from swiftdask.cli.options import connect, scheduler_option
 from swiftdask.cli.outputs import check_not_read, check_output, output_options
 from swiftdask.cli.settings import Settings, estimator_options
@@ -33,7 +33,7 @@ _QUIET_MINUTES = 5
 def submit(
     source: Source,
     settings: Settings,
-    outcomes: Outcomes,
+    outcomes: OutcomeOptions,
     output: str | None,
     force: bool,
     scheduler: str,

@@ -9,7 +9,7 @@ import click
 import swiftdask as sd
 from swiftdask.cli.console import show, show_components, show_table
 from swiftdask.cli.cost_specs import chosen_columns
-from swiftdask.cli.inputs import Outcomes, Source, input_options, model_and_data, outcome_options
+from swiftdask.cli.inputs import OutcomeOptions, Source, input_options, model_and_data, outcome_options
 from swiftdask.cli.options import (
     assignment,
     given_only,
@@ -217,6 +217,32 @@ def explain(
     results.write(table)
 
 
+@click.command()
+@model_argument
+@click.option("--mode", required=True, help="A mode that has a cost.")
+@click.option("--sample", metavar="LABEL", help="Count only this sample's data.")
+@click.option("--component", metavar="NUMBER", type=int, help="Count only what this component supplies.")
+@click.option("--top", type=click.IntRange(1), default=20, help="The number of moves to list.")
+@result_options("every move")
+@input_options
+@scheduler_option()
+@jobs_option
+def transfers(
+    model_path: str,
+    source: Source,
+    top: int,
+    results: Results,
+    scheduler: str | None,
+    n_jobs: int | None,
+    **options: Any,
+) -> None:
+    """List the mass that the model puts on one label and the data hold on another, largest first."""
+    with model_and_data(model_path, source, scheduler, n_jobs) as (model, tensor, client):
+        table = sd.transfers(model, tensor, client=client, **options)
+    show_table(table, top)
+    results.write(table)
+
+
 def _judged_by(source: Source, model: Any, options: dict[str, Any]) -> dict[str, Any]:
     path = options["reference"]
     return given_only(options | {"reference": path and Source([path], source.options).read(like=model)})
@@ -235,7 +261,7 @@ def _judged_by(source: Source, model: Any, options: dict[str, Any]) -> dict[str,
 def phenotypes(
     model_path: str,
     source: Source,
-    outcomes: Outcomes,
+    outcomes: OutcomeOptions,
     top: int,
     results: Results,
     scheduler: str | None,

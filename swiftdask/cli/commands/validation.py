@@ -8,7 +8,7 @@ import click
 import swiftdask as sd
 from swiftdask.cli.console import quietened, show, show_table
 from swiftdask.cli.inputs import (
-    Outcomes,
+    OutcomeOptions,
     Source,
     input_options,
     model_and_data,
@@ -77,7 +77,7 @@ def _strengths(text: str) -> tuple[str, list[float]]:
 def select(
     source: Source,
     settings: Settings,
-    outcomes: Outcomes,
+    outcomes: OutcomeOptions,
     rhos: tuple[list[Any], ...],
     strengths: tuple[tuple[str, list[float]], ...],
     results: Results,
@@ -121,7 +121,7 @@ def select(
 def bootstrap(
     model_path: str,
     source: Source,
-    outcomes: Outcomes,
+    outcomes: OutcomeOptions,
     results: Results,
     consensus: str | None,
     scheduler: str | None,
@@ -184,7 +184,7 @@ def align(paths: tuple[str, str], modes: list[str] | None, results: Results) -> 
 def compare(
     source: Source,
     settings: Settings,
-    outcomes: Outcomes,
+    outcomes: OutcomeOptions,
     results: Results,
     models: list[str],
     scheduler: str | None,
