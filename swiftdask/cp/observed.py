@@ -65,11 +65,11 @@ def _contract_part(exposure: Exposure, samples: Floats, others: Sequence[Floats]
     *keys, along = exposure.modes
     wanted = exposure.modes.index(mode) if mode in exposure.modes else -1
     prefix_sums = np.vstack([np.zeros(rank), np.cumsum(factors[along], axis=0)])
-    operands = tuple(map(frozen, [*(factors[key] for key in keys), prefix_sums]))
+    operands = (*(frozen(factors[key]) for key in keys), frozen(prefix_sums))
     size = exposure.shape[exposure.modes[wanted]] if wanted >= 0 else 1
     products = np.zeros((size + 1, rank))
-    starts, stops, excess = map(frozen, (exposure.starts, exposure.stops, exposure.weights - exposure.fill))
-    contract_runs(starts, stops, excess, operands, wanted, products)
+    starts, stops = frozen(exposure.starts), frozen(exposure.stops)
+    contract_runs(starts, stops, frozen(exposure.weights - exposure.fill), operands, wanted, products)
     products = np.cumsum(products[:-1], axis=0) if mode == along else products[:-1]
     if exposure.fill:
         products += exposure.fill * column_sums(exposure.modes)

@@ -52,7 +52,8 @@ class PoissonLoss:
         if (exposure := self.tensor.exposure) is None:
             return -self._mass
         blocks = self.tensor.blocks(self.tensor.ndim - 1)
-        return -self._mass - self.runner.fold(partial(_log_exposure, exposure), blocks, operator.add)
+        logs: float = self.runner.fold(partial(_log_exposure, exposure), blocks, operator.add)
+        return -self._mass - logs
 
 
 class _PoissonWork(CellWork):

@@ -74,7 +74,7 @@ class _Slices:
         for _ in range(_POISSON_UPDATES):
             sums = poisson._sums_at(sums, 0)
         masses = sums.sum(axis=1)
-        sums += _FLAT_PART / sums.shape[1] * masses[:, None]
+        sums += _FLAT_PART / self.rates.shape[1] * masses[:, None]
         return Search.starting_at(_shares(blended(sums, self.prior))), masses
 
     def settle(self, search: Search, masses: Floats, done: int = 0) -> Floats:
@@ -95,9 +95,7 @@ class _Slices:
         rows: Floats = search.roots**2 * masses[:, None]
         if moving.any() and done < _MOST_SWEEPS:
             left = np.flatnonzero(moving)
-            rows[left] = self._only(left).settle(
-                search._make(part[left] for part in search), masses[left], done
-            )
+            rows[left] = self._only(left).settle(Search(*(part[left] for part in search)), masses[left], done)
         return rows
 
     def _only(self, chosen: Array) -> "_Slices":

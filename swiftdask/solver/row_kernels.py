@@ -48,7 +48,7 @@ class Search(NamedTuple):
         count, rank = shares.shape
         steps, changes = np.zeros((2, count, _SECANTS, rank), np.float32)
         numbers = np.full(count, _FIRST_CURVATURE), np.full(count, _LONGEST_STEP)
-        return cls(np.sqrt(shares), shares.any(axis=1), steps, changes, *numbers)
+        return cls(np.sqrt(shares), shares.sum(axis=1) > 0, steps, changes, *numbers)
 
 
 @kernel
