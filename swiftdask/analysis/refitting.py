@@ -1,22 +1,18 @@
 """Many fits of one model: running them side by side, and how well their components agree."""
 
-import logging
-import time
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
-from tqdm.auto import tqdm
 
 from swiftdask.analysis.scores import congruences, paired
 from swiftdask.cluster.choice import open_runner
 from swiftdask.cp.observed import denominator
 from swiftdask.native.arrays import Array, Floats
+from swiftdask.runners.progress import with_progress
 from swiftdask.tensor.exposure import Exposure
-
-logger = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
 
@@ -28,18 +24,11 @@ def side_by_side(
     fit: Callable[[Any], Result], jobs: Sequence[Any], client: Any, n_jobs: int | None
 ) -> list[Result]:
     """Run whole fits in parallel. Give each kind of their warnings once: they differ only after a colon."""
-    results, last_logged = [], time.monotonic()
     with warnings.catch_warnings(record=True, action="always") as caught:
         warnings.simplefilter("ignore", ConvergenceWarning)
         with open_runner(client, n_jobs) as runner:
             finished = runner.stream(fit, [_Loaded(job) for job in jobs])
-            is_quiet = logging.getLogger("swiftdask").level > logging.INFO
-            bar = tqdm(finished, "Fits", len(jobs), leave=False, disable=is_quiet or None, unit="fit")
-            for result in bar:
-                results.append(result)
-                if bar.disable and time.monotonic() > last_logged + 5:
-                    logger.info("Finished %d of %d fits", len(results), len(jobs))
-                    last_logged = time.monotonic()
+            results = list(with_progress(finished, len(jobs), "fits"))
     for found in {str(warning.message).partition(":")[0]: warning for warning in caught}.values():
         warnings.warn_explicit(found.message, found.category, found.filename, found.lineno)
     return results

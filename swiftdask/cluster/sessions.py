@@ -1,5 +1,6 @@
 """The driver's record of its session on each worker, and of what those have been given."""
 
+import time
 import uuid
 import weakref
 from collections import defaultdict
@@ -16,6 +17,7 @@ from swiftdask.tensor.blocks import BlockSource
 
 # What the caller has to send goes in batches of about this size, so that it holds little.
 _BATCH_BYTES = 2**25
+_CLOSING_SECONDS = 0.5
 
 
 class Sessions:
@@ -62,9 +64,16 @@ class Sessions:
 
     def close(self) -> None:
         """Let the workers drop all that they hold."""
+        holds = [self._leases[worker].pop() for worker in self.workers]
         self.invalidate()
         self._release(list(self._leases))
         self._is_closed = True
+        # Dask warns of every task that is still running when a cluster is closed, as it may be next.
+        deadline = time.monotonic() + _CLOSING_SECONDS
+        while not all(hold.done() for hold in holds) and time.monotonic() < deadline:
+            time.sleep(_CLOSING_SECONDS / 100)
+        for hold in holds:
+            hold.release()
 
     def call(
         self, method: Callable[..., Any], shared: Sequence[Any], own: Mapping[str, Any]

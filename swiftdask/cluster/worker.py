@@ -37,7 +37,7 @@ from swiftdask.runners.threads import ThreadRunner
 from swiftdask.tensor.blocks import BlockSource, FibreBlock
 from swiftdask.tensor.shards import Sharded
 
-_LEASE_CHECK_SECONDS = 0.1
+_LEASE_CHECK_SECONDS = 0.02
 
 _sessions: dict[str, "Session"] = {}
 _resources: weakref.WeakKeyDictionary[Any, tuple[MemoryPool, ThreadRunner]] = weakref.WeakKeyDictionary()

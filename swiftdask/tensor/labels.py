@@ -80,7 +80,10 @@ def find_labels(sought: Any, labels: Sharded, mode: str) -> Array:
     if isinstance(sought, slice):
         try:
             whole: pd.Index = labels.load()
-            return np.arange(len(whole))[whole.slice_indexer(sought.start, sought.stop, sought.step)]
+            ends = sought.start, sought.stop
+            if whole.inferred_type == "string" and any(isinstance(end, int | float) for end in ends):
+                whole = as_numbers(whole)  # A CSV file gives numbers as text.
+            return np.arange(len(whole))[whole.slice_indexer(*ends, sought.step)]
         except (KeyError, TypeError, ValueError):
             raise ValueError(
                 f"The labels of {mode} cannot be sliced by those ends. Give two of them, or a list."
@@ -189,7 +192,7 @@ def finite_numbers(frame: pd.DataFrame) -> Floats:
 def listing(labels: pd.Index) -> str:
     """Return the first few labels, for a message. Each is quoted, so that a job's records can withhold it."""
     shown = [repr(str(label)) for label in labels[:3]]
-    return ", ".join(shown + ["..."] * (len(labels) > 3))
+    return ", ".join(shown) + " and others" * (len(labels) > 3)
 
 
 def as_numbers(labels: pd.Index) -> pd.Index:

@@ -124,6 +124,7 @@ def test_transfers_are_those_of_the_library(run, clinic):
 @pytest.mark.parametrize(("quiet", "has_bar"), [("", True), ("-q", False)])
 def test_a_terminal_shows_a_bar_unless_quiet(run, monkeypatch, quiet, has_bar):
     monkeypatch.setattr("click.testing._NamedTextIOWrapper.isatty", lambda _: True)
+    monkeypatch.setattr("swiftdask.runners.progress._SECONDS_BEFORE_BAR", 0)
     assert ("Fits" in run(f"{quiet} bootstrap model.zarr {READ} -n 2").stderr) == has_bar
 
 

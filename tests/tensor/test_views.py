@@ -100,6 +100,11 @@ def test_labels_are_selected_in_any_mode(make):
     assert_is(part.sel(month="2020-03", drug="1"), dense[np.ix_([21, 2], [1], [2])])
 
 
+def test_numbers_slice_labels_that_were_read_as_text():
+    hours = sd.SparseTensor([[0, 0]], [1], (1, 4), labels={"mode1": ["7", "8", "12", "13"]})
+    assert list(hours.sel(mode1=slice(8, 12)).labels["mode1"]) == ["8", "12"]
+
+
 @pytest.mark.parametrize(
     ("labels", "message"),
     [

@@ -13,7 +13,6 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from tqdm.auto import tqdm
 
 from swiftdask.io.errors import StoreError
 from swiftdask.io.locations import Url
@@ -24,6 +23,7 @@ from swiftdask.io.stores.blocks import BlockRecord, StoredBlock, write_blocks
 from swiftdask.io.stores.encoding import Json
 from swiftdask.io.tables.ledger import appended_attrs
 from swiftdask.native.arrays import Array, Floats, Indices
+from swiftdask.runners.progress import with_progress
 from swiftdask.tensor import checks
 from swiftdask.tensor.blocks import BLOCKS_A_MODE, BlockSource, Partition, cut_blocks
 from swiftdask.tensor.conversion import as_tensor
@@ -159,7 +159,7 @@ def write_tensor(tensor: Any, url: Url, *, overwrite: bool = False, append: bool
                 records += write_blocks(draft, f"mode{mode}", source.blocks(mode))
         else:
             divided = batches(source)
-            for number, batch in enumerate(tqdm(divided, "Writing", delay=2, disable=None, leave=False)):
+            for number, batch in enumerate(with_progress(divided, len(divided), "batches")):
                 columns, values = batch.entries()
                 most = math.ceil(BLOCKS_A_MODE / len(divided))
                 records += write_entries(draft, f"batch{number}", columns, values, source.shape, most)
