@@ -82,6 +82,9 @@ class Cost(ABC):
     description: str
     """What the cost is, in a few words for the user."""
 
+    def __repr__(self) -> str:
+        return f"<Cost of {self.size:,} labels: {self.description}>"
+
     @property
     @abstractmethod
     def size(self) -> int:
@@ -164,7 +167,7 @@ class Cost(ABC):
         return self.columns(np.arange(self.n_columns, dtype=np.int32)).T
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class DenseCost(Cost):
     """A cost held as its finite (size, columns) matrix, with `spare` columns for labels that it lacks."""
 
@@ -207,7 +210,7 @@ class DenseCost(Cost):
         return replace(self, spare=self.spare.loc[:, locate(self.spare.columns, labels) < 0])
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class NeighbourCost(Cost):
     """A cost that forbids every move outside a graph, so that a fibre is solved on the cells it can reach.
 

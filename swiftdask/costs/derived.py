@@ -12,7 +12,7 @@ from swiftdask.native.arrays import Array, Floats, Indices
 from swiftdask.runners.base import Runner
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class DerivedCost(Cost):
     """A cost that answers as `inner` does, wherever a subclass does not say otherwise."""
 
@@ -82,7 +82,7 @@ class RepricedCost(DerivedCost):
         return replace(graph, costs=np.where(np.isinf(graph.costs), np.inf, costs))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class ScaledCost(RepricedCost):
     """Another cost, divided by `strength`."""
 
@@ -104,7 +104,7 @@ class ScaledCost(RepricedCost):
         return costs / self.strength
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class PrunedCost(DerivedCost):
     """The `moves` that are left of another cost, which still finds the neighbours of unseen labels."""
 
@@ -142,7 +142,7 @@ class PrunedCost(DerivedCost):
         return replace(self, inner=full, moves=moves), is_priced
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class RectangularCost(DerivedCost):
     """The first `length` rows of a square cost, and its `chosen` columns."""
 
@@ -172,7 +172,7 @@ class RectangularCost(DerivedCost):
         return groups and groups._replace(of=groups.of[self.chosen])
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class _UnknownCost(DerivedCost):
     """A cost with one more data index, which is equally `far` from every model index."""
 

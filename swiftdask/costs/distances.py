@@ -33,7 +33,7 @@ class _Distance(Cost):
         return np.where(model[:, None] == data, 0, self._moves(model, data))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class UniformCost(_Distance):
     """The same cost for every move between two of `length` indices."""
 
@@ -63,7 +63,7 @@ class UniformCost(_Distance):
         return np.full((len(first), self.length if isinstance(second, slice) else len(second)), self.cost)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class PointCost(_Distance):
     """The straight distance between (size, dimensions) `points`. A point of NaN is `far` from every other."""
 
@@ -106,7 +106,7 @@ class PointCost(_Distance):
         return np.where(np.isnan(costs), self.far, costs) if self.far else costs
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class ArcCost(PointCost):
     """The distance along a circle or a sphere of the given `radius`, on which the points lie."""
 
@@ -120,7 +120,7 @@ class ArcCost(PointCost):
         return 2 * self.radius * np.arcsin(np.minimum(chords / (2 * self.radius), 1))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class CosineCost(PointCost):
     """The cosine distance between points of length one. A point at zero costs 1 to reach from any other."""
 
@@ -151,7 +151,7 @@ class CosineCost(PointCost):
         return _of_cosines(self.points[first] @ self.points[second].T)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class SetCost(_Distance):
     """The cosine distance between sets, 1 − |A ∩ B| / √(|A| |B|). An empty set costs 1 to reach.
 
@@ -217,7 +217,7 @@ class SetCost(_Distance):
         return _of_cosines((self._vectors[first] @ others).toarray())
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class TreeCost(_Distance):
     """The height of the lowest node above two indices, which hang under `nodes`. See `Groups`."""
 

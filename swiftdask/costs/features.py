@@ -1,5 +1,6 @@
 """Costs from where the labels lie: in a feature space, on the globe, on a line or on a cycle."""
 
+import calendar
 from abc import abstractmethod
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal
@@ -17,6 +18,7 @@ from swiftdask.tensor.labels import as_numbers, as_times, finite_numbers, listin
 _EARTH_RADIUS_KM = 6371.0088
 _LATITUDE = r"(?i)(?:^|[\W_])lat(?:itude)?(?:$|[\W_])"
 _LONGITUDE = r"(?i)(?:^|[\W_])(?:lon|lng|long|longitude)(?:$|[\W_])"
+_CLOCK = r"^([01]?\d|2[0-3]):([0-5]\d)(?::([0-5]\d))?$"
 _GAP = r"(?i)\s*(?:\\N|null|none|nan|#?n/?a|[-.?]|)\s*"
 
 
@@ -124,7 +126,8 @@ class _Track(LabelRecipe):
         best = readings[[readings.count().idxmax()]]
         if len(wrong := values[best.isna().to_numpy().ravel()]):
             raise ValueError(
-                f"positions must be numbers or dates, unlike {listing(wrong)}. Give one for each label."
+                f"positions must be numbers or dates, unlike {listing(wrong)}. Give a table with a position "
+                "for each label, or make the labels an ordered categorical."
             )
         return best
 
@@ -151,7 +154,8 @@ class Line(_Track):
     ----------
     positions
         A number or a date for each index: a Series indexed by label, or an array in the mode's order. By
-        default the labels themselves. Dates count in days, and ordered categories in steps.
+        default the labels themselves. Dates count in days, and times such as 06:30 in hours. Ordered
+        categories, and the English names of weekdays or months, count in steps.
     scale, shaped
         As for `Features`.
     """
@@ -172,17 +176,24 @@ class Cycle(_Track):
     positions, scale, shaped
         As for `Line`.
     period
-        The length of the cycle. By default the first position follows the last by the smallest step.
+        The length of the cycle. By default the first position follows the last by the smallest step, and
+        an unseen label outside that one turn is not priced.
     """
 
     positions: Any = None
     period: float | None = None
     scale: float | None = None
 
+    def features(self, rows: pd.DataFrame, known: pd.DataFrame | None) -> pd.DataFrame:
+        found = super().features(rows, known)
+        if known is None or self.period is not None:
+            return found
+        # A label outside the one turn that was assumed shows that the cycle is longer, by an unknown amount.
+        distinct, positions = np.unique(known), found.iloc[:, 0]
+        return found[positions.between(distinct[0], distinct[0] + _turn(distinct), inclusive="left")]
+
     def _distances(self, positions: Floats, distinct: Floats, unit: str) -> PointCost:
-        period, steps = self.period, np.diff(distinct)
-        if period is None:
-            period = float(steps.sum() + steps.min()) if len(steps) else 1.0
+        period = _turn(distinct) if self.period is None else self.period
         check_positive("period", period)
         radius = float(period) / (2 * np.pi)
         points = radius * _on_circle(positions % period / radius)
@@ -234,12 +245,29 @@ def _readings(values: pd.Index) -> dict[str, Any]:
     if isinstance(values, pd.TimedeltaIndex):
         return {"": nothing, " days": np.asarray(values / day)}
     numbers = nothing if isinstance(values, pd.PeriodIndex) else as_numbers(values).to_numpy()
+    if np.isnan(numbers).all():
+        numbers = _calendar_positions(values)
     days = np.asarray((as_times(values) - pd.Timestamp(0, unit="s", tz="UTC")) / day)
     return {"": np.where(np.isfinite(numbers), numbers, np.nan), " days": days}
 
 
+def _calendar_positions(values: pd.Index) -> Floats:
+    """Read times of day as hours, and the names of weekdays and months as their numbers."""
+    text = values.astype(str).to_series().str.strip().str.lower()
+    series = calendar.day_name, calendar.day_abbr, calendar.month_name, calendar.month_abbr
+    named = text.map({name.lower(): number for names in series for number, name in enumerate(names) if name})
+    hours, minutes, seconds = text.str.extract(_CLOCK).astype(np.float64).to_numpy().T
+    return np.where(named.isna(), hours + minutes / 60 + np.nan_to_num(seconds) / 3600, named.astype(float))
+
+
 def _points(features: pd.DataFrame, total: int) -> Floats:
     return np.ascontiguousarray(features.reindex(range(total)).to_numpy(np.float64))
+
+
+def _turn(distinct: Floats) -> float:
+    """Return the length of the cycle that closes one step after the last of these positions."""
+    steps = np.diff(distinct)
+    return float(steps.sum() + steps.min()) if len(steps) else 1.0
 
 
 def _on_circle(angles: Floats) -> Floats:

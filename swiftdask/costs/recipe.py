@@ -21,6 +21,9 @@ LONGEST_DENSE = 4096
 
 NEIGHBOURS = 16
 
+# "NA" and "None" are not here, because they also name real groups, such as North America.
+_NULLS = ["\\N", "NULL", "null", "N/A", "n/a", "#N/A", "NaN", "nan"]
+
 
 @dataclass(frozen=True)
 class Mode:
@@ -134,7 +137,7 @@ class LabelRecipe(Recipe):
             if known is None and 2 * len(np.unique(found[found >= 0])) < len(labels):
                 require_all(found, table.index, labels, "the table's rows")
             order = np.argsort(found, kind="stable")[np.count_nonzero(found < 0) :]
-            rows = table.iloc[order].set_axis(labels[found[order]])
+            rows = table.iloc[order].apply(_without_nulls).set_axis(labels[found[order]])
         features = self.features(rows, known)
         features = features.set_axis(labels.get_indexer(features.index))
         if not (self.has_many_rows or features.index.is_unique):
@@ -161,7 +164,7 @@ class LabelRecipe(Recipe):
         return pd.DataFrame(array, labels)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class LabelCost(DerivedCost):
     """A `LabelRecipe`'s cost, with the `features` of the model's labels, against which it prices others."""
 
@@ -200,6 +203,11 @@ class LabelCost(DerivedCost):
     def _spare(self) -> pd.DataFrame | None:
         spare: pd.DataFrame | None = getattr(self.recipe, self.recipe.table_field)
         return spare
+
+
+def _without_nulls(cells: pd.Series) -> pd.Series:
+    """Empty the cells that spell out a gap, so that their labels are not alike for sharing that text."""
+    return cells.mask(cells.astype(str).isin(_NULLS)) if cells.dtype.kind in "OU" else cells
 
 
 def _check_missing(missing: pd.Index, labels: pd.Index) -> None:

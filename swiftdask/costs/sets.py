@@ -1,5 +1,6 @@
 """Costs from what the labels share: members of a set, or ancestors in a tree of codes."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,7 +12,7 @@ import pandas as pd
 import scipy.sparse
 
 from swiftdask.costs import shaping
-from swiftdask.costs.base import Categories, Cost, Form
+from swiftdask.costs.base import Categories, Cost, CostWarning, Form
 from swiftdask.costs.distances import SetCost, TreeCost, row_kinds
 from swiftdask.costs.marginals import Sparse
 from swiftdask.costs.recipe import LabelRecipe, check_count
@@ -46,7 +47,7 @@ class Sets(LabelRecipe):
         cells = pd.concat(
             {number: rows.iloc[:, number].reset_index(drop=True) for number in range(rows.shape[1])}
         )
-        listed = cells.explode().fillna("").astype(str).str.split(self.separator, regex=False).explode()
+        listed = cells.explode().astype(str).fillna("").str.split(self.separator, regex=False).explode()
         columns, numbers = (listed.index.get_level_values(level) for level in (0, 1))
         members = listed.astype(str).str.strip().array
         return pd.DataFrame({"column": columns, "member": members}, rows.index[numbers])
@@ -119,6 +120,8 @@ class Hierarchy(LabelRecipe):
         features = pd.DataFrame(dict(enumerate(zip_longest(*paths))), rows.index, dtype=str)
         if known is None and len(rows) > 1 and not features.iloc[:, :1].dropna().duplicated().any():
             raise ValueError(f"no two of the labels {listing(rows.index)} share a group in this hierarchy.")
+        if known is None:
+            _warn_of_order(pd.DataFrame(cells, columns=rows.columns))
         return features
 
     def measure(self, features: pd.DataFrame, size: int, total: int) -> Cost:
@@ -143,6 +146,20 @@ class Hierarchy(LabelRecipe):
                 Categories(titles[level] if titles[level:] else f"level {level + 1}", names, members)
             )
         return levels
+
+
+def _warn_of_order(levels: pd.DataFrame) -> None:
+    """Warn of a column that merges the groups of the one before it, which a tree cannot do."""
+    for level in range(1, levels.shape[1]):
+        pairs = levels.iloc[:, level - 1 : level + 1].drop_duplicates()
+        pairs = pairs[(pairs != "").all(axis=1)]
+        before, after = pairs.nunique()
+        if 1 < after < before == len(pairs):
+            message = (
+                f"The hierarchy's column {pairs.columns[1]!r} has no effect, because its groups are broader "
+                f"than those of {pairs.columns[0]!r} before it. Put the broadest column first."
+            )
+            warnings.warn(message, CostWarning, stacklevel=2)
 
 
 def _ones(rows: Array, columns: Array, shape: tuple[int, int]) -> Sparse:

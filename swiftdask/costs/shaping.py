@@ -24,7 +24,7 @@ CATEGORY_RHO = 5.0
 """Labels of one kind are not the same thing, so the fit undoes most of the blur between them: Φ is 0.83."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class ShapedCost(RepricedCost):
     """A cost that rises with a power of the distance, from a data index's floor to `height` at its reach."""
 

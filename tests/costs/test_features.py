@@ -46,6 +46,9 @@ def test_haversine_finds_its_columns_by_name(cost_for):
         (["2024-02-28", "2024-03-01 12:00"], [0, 2.5]),
         (pd.period_range("2024-01", periods=3, freq="M"), [0, 31, 60]),
         (pd.to_timedelta([0, 12], unit="h"), [0, 0.5]),
+        (["Friday", "MON", "sunday"], [4, 0, 6]),
+        (["Dec", "February", "May"], [12, 2, 5]),
+        (["06:30", "23:00:36", "9:00"], [6.5, 23.01, 9]),
         (pd.CategoricalIndex(["low", "high"], ["low", "mid", "high"], ordered=True), [0, 2]),
     ],
 )
@@ -62,6 +65,12 @@ def test_a_line_takes_given_positions(cost_for):
 def test_a_cycle_goes_the_shorter_way(cost_for, hours, period):
     cost = cost_for(Cycle(period=period, scale=1), list(hours))
     np.testing.assert_allclose(cost.to_dense(), np.minimum(gaps(hours), 24 - gaps(hours)), atol=1e-6)
+
+
+@pytest.mark.parametrize(("period", "is_priced"), [(None, [False, True, True, False]), (24, [True] * 4)])
+def test_a_cycle_of_unknown_period_does_not_wrap_unseen_labels(cost_for, period, is_priced):
+    cost = cost_for(Cycle(period=period), list(range(6, 23)))
+    assert cost.extended(pd.Index([0, 6.5, 22.5, 23]))[1].tolist() == is_priced
 
 
 @pytest.mark.parametrize("positions", [np.arange(50), [*range(50), 1e9], [*range(50), *[0] * 200]])

@@ -164,3 +164,33 @@ def test_the_neighbours_of_a_shaped_cost_are_its_cheapest_moves(cost_for, name):
     full, graph = (cost_for(entry, EVERY, True) for entry in (RECIPES[name], Neighbours(RECIPES[name], 5)))
     np.testing.assert_allclose(graph.graph.costs, np.sort(full.to_dense(), axis=0)[:5].T, atol=1e-5)
     assert graph.proposed_rho == full.proposed_rho
+
+
+@pytest.mark.filterwarnings("ignore::swiftdask.costs.CostWarning")
+@pytest.mark.parametrize("dtype", [str, object, "category"])
+@pytest.mark.parametrize("null", ["NULL", "\\N"])
+@pytest.mark.parametrize("make", [Names, Sets, Hierarchy])
+def test_labels_are_not_alike_for_sharing_a_null(cost_for, make, null, dtype):
+    groups = pd.Series(["NA", "NA", "EU", "EU", null, null, null], list("abcdefg"), dtype)
+    cost = cost_for(make(groups), list("abcdef"), shaped=True)
+    matrix = cost.to_dense()
+    assert matrix[0, 1] < matrix[0, 2] == pytest.approx(matrix[4, 5])
+    assert not cost.extended(pd.Index(["g"]))[1].any()
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_a_cost_prints_as_its_description(cost_for, name):
+    cost = cost_for(RECIPES[name], KNOWN, shaped=True)
+    assert repr(cost) == f"<Cost of 33 labels: {cost.description}>"
+
+
+def test_a_hierarchy_from_narrow_to_broad_is_pointed_out(cost_for):
+    levels = table({"block": EVERY.str[:-1], "chapter": EVERY.str[:-2]})
+    with pytest.warns(CostWarning, match="'chapter' has no effect.*'block'"):
+        cost_for(Hierarchy(levels), EVERY)
+
+
+@pytest.mark.parametrize("make", [list, np.array, tuple])
+def test_a_tables_cells_may_be_lists(cost_for, make):
+    tags = pd.Series([make(["x", "y"]), make(["y", "x"]), make(["z"]), make([]), "NULL"], list("abcde"))
+    np.testing.assert_allclose(cost_for(Sets(tags), list("abcde")).to_dense()[0], [0, 0, 1, 1, 1], atol=1e-9)
