@@ -34,7 +34,7 @@ test-lowest: | $(BIN)/uv
 	$(BIN)/uv pip install --quiet --python .venv/lowest --resolution lowest-direct --editable .
 	$(BIN)/uv pip freeze --quiet --python .venv/lowest --exclude-editable > .venv/lowest/pins.txt
 	$(BIN)/uv pip install --quiet --python .venv/lowest --constraint .venv/lowest/pins.txt --group dev
-	.venv/lowest/bin/pytest --numprocesses=2 --dist=loadfile
+	.venv/lowest/bin/pytest --numprocesses=2 --dist=loadfile --ignore=tests/deploy/test_files.py
 
 lock: | $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-annotate \

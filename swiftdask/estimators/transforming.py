@@ -115,8 +115,9 @@ class CPTransformer(TransformerMixin, FittedCP, ABC):  # type: ignore[misc]
         """Return how well the components predict new samples, in bits for each unit of their data.
 
         A quarter of each sample's entries is predicted from the rest. Zero is no better than the labels'
-        overall shares. Scores on the same data compare any ranks, settings and estimators. `over` and
-        `client` are as for `transform`.
+        overall shares. Entries that the model cannot use are left out, so scores on the same data compare
+        any ranks, settings and estimators that have the same `coverage`. `over` and `client` are as for
+        `transform`.
         """
         weights, (_, *factors) = self.calibrated(samples=False)
         # The overall shares go as one more component, so that they too get rows for unseen labels.
@@ -126,6 +127,8 @@ class CPTransformer(TransformerMixin, FittedCP, ABC):  # type: ignore[misc]
         both.factors_ = [np.empty((0, rank + 1)), *map(np.column_stack, pairs)]
         with open_runner(client, self.n_jobs) as runner:
             matched = alignment.match(self._as_tensor(X), both, runner, over=self._numbers(over))
+            if matched.tensor.nnz == 0:
+                raise ValueError("Nothing can be scored, as the model can use none of these data's entries.")
             model = CPModel(weights, [factor[:, :rank] for factor in matched.model.factors])
             overall = [factor[:, rank] for factor in matched.model.factors[1:]]
             return gain_on_new_samples(model, overall, matched.sizes, matched.tensor, runner)

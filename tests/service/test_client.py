@@ -10,15 +10,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from click.testing import CliRunner
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 import swiftdask as sd
-from swiftdask.cli import main
 from swiftdask.service import connection, versions
 from swiftdask.service.client import JobError
 from tests.fixtures.cluster import count_sessions
+from tests.fixtures.commands import invoke
 from tests.fixtures.daemons import Cluster, environment, until
 
 ENDLESS = {"rank": 2, "max_iter": 10**6, "tol": 0}
@@ -48,7 +47,7 @@ def assert_same_fit(model, estimator, *data):
 
 
 def command(cluster, *arguments):
-    return CliRunner().invoke(main, [*map(str, arguments), "--scheduler", cluster.address])
+    return invoke([*map(str, arguments), "--scheduler", cluster.address])
 
 
 def test_a_second_client_collects_what_a_killed_one_submitted(cluster, client, visits, bucket, s3_server):

@@ -135,7 +135,8 @@ def test_parquet_s_types_survive_any_split(tmp_path, either, labels):
     table[:1].to_parquet(tmp_path / "0.parquet")
     table[1:].to_parquet(tmp_path / "1.parquet", row_group_size=1)
     for found in either(tmp_path / "?.parquet", "p,d").labels.values():
-        pd.testing.assert_index_equal(found, labels, check_names=False, check_freq=False)
+        assert found.equals(labels)
+        assert found.dtype == labels.dtype
 
 
 @pytest.mark.parametrize("index", [pd.RangeIndex(10, 18, 2), pd.Index([10, 12, 16, 14])])
