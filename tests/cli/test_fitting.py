@@ -59,7 +59,8 @@ def test_options_reach_the_estimator(run):
     assert model.objective_ == expected.objective_
     assert model.factors_[0].size == 0
     assert "p0" in result.stdout
-    assert not result.stderr
+    (warning,) = result.stderr.splitlines()  # A quiet run shows no progress, but still warns.
+    assert warning.startswith("Warning: drug has 'NA'")
 
 
 @pytest.mark.parametrize(
