@@ -22,7 +22,7 @@ from swiftdask.costs.learned import BeyondChance, Cosine, Embedding
 from swiftdask.costs.names import Names
 from swiftdask.costs.recipe import NEIGHBOURS, LabelCost, Mode, Recipe, check_count
 from swiftdask.costs.sets import Hierarchy, Sets
-from swiftdask.costs.shaping import ShapedCost
+from swiftdask.costs.shaping import BridgedCost, ShapedCost
 from swiftdask.tensor.labels import listing, locate
 
 
@@ -154,7 +154,7 @@ _RECIPES: dict[type[Recipe], dict[str, Callable[..., Recipe]]] = {
 }
 _COSTS: tuple[type, ...] = (
     *(DenseCost, NeighbourCost, UniformCost, PointCost, ArcCost, CosineCost, SetCost, TreeCost),
-    *(LabelCost, ShapedCost, ScaledCost, PrunedCost),
+    *(LabelCost, BridgedCost, ShapedCost, ScaledCost, PrunedCost),
 )
 
 NAMED = {name: make for names in _RECIPES.values() for name, make in names.items()}

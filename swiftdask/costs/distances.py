@@ -14,7 +14,7 @@ import scipy.sparse
 
 from swiftdask.costs.base import Cost, Form, Groups, NeighbourCost
 from swiftdask.costs.marginals import Sparse
-from swiftdask.costs.neighbours import nearest_points, nearest_rows
+from swiftdask.costs.neighbours import dense_product, nearest_points, nearest_rows
 from swiftdask.native.arrays import Array, Floats, Indices, Offsets
 from swiftdask.runners.base import Runner
 
@@ -194,7 +194,7 @@ class SetCost(_Distance):
         return Groups(
             of.astype(np.int32),
             rows.shape[0],
-            lambda groups: _of_cosines((rows[groups] @ by_member).toarray()),
+            lambda groups: _of_cosines(dense_product(rows[groups], by_member)),
         )
 
     def nearest(self, k: int, runner: Runner) -> NeighbourCost:
@@ -210,11 +210,13 @@ class SetCost(_Distance):
 
     @cached_property
     def _by_member(self) -> Sparse:
-        return self._vectors.T.tocsr()
+        by_member = self._vectors.T.tocsr()
+        by_member.indices = by_member.indices.astype(np.int32)  # Or each product would convert them.
+        return by_member
 
     def _moves(self, first: Indices, second: Indices | slice) -> Floats:
-        others = self._by_member if isinstance(second, slice) else self._vectors[second].T
-        return _of_cosines((self._vectors[first] @ others).toarray())
+        others = self._by_member if isinstance(second, slice) else self._vectors[second].T.tocsr()
+        return _of_cosines(dense_product(self._vectors[first], others))
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -64,7 +64,7 @@ class Names(LabelRecipe):
             return cosine_cost(features.to_numpy(np.float64), size, "meanings", shaped=self.shaped)
         vectors = _spelling_vectors(features["text"].fillna("").tolist(), size)
         cost = SetCost.of(vectors, "cosine distance between spellings", is_weighted=True)
-        return shaping.as_spellings(cost) if self.shaped else cost
+        return shaping.as_spellings(cost, size) if self.shaped else cost
 
 
 @lru_cache(maxsize=1)

@@ -56,6 +56,15 @@ def nearest_rows(vectors: Sparse, k: int, runner: Runner) -> tuple[Array, Floats
     return order[found], np.where(cosines > 0, np.maximum(1 - cosines, 0), np.inf)
 
 
+def dense_product(left: Sparse, right: Sparse) -> Floats:
+    """Return the product of two CSR arrays."""
+    from swiftdask.costs.neighbour_kernels import add_products
+
+    products = np.zeros((left.shape[0], right.shape[1]))
+    add_products(_arrays(left), _arrays(right), products)
+    return products
+
+
 def _search_order(vectors: Sparse, lengths: Array) -> Array:
     """Order rows by their number of entries, and then so that those with the same rarest column adjoin."""
     counts = np.diff(vectors.indptr)
@@ -75,8 +84,9 @@ def _window(lengths: Array) -> int:
     return window
 
 
-def _arrays(matrix: Sparse) -> tuple[Array, Array, Array]:
-    return matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32, copy=False), matrix.data
+def _arrays(matrix: Sparse) -> tuple[Array, ...]:
+    parts = matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32, copy=False), matrix.data
+    return tuple(map(frozen, parts))
 
 
 def _search_rows(

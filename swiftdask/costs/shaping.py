@@ -9,16 +9,18 @@ column depends on that label and on the model's alone.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from swiftdask.costs.base import Cost, NeighbourCost
-from swiftdask.costs.derived import RepricedCost
+from swiftdask.costs.base import Cost, NeighbourCost, cheapest, in_parts
+from swiftdask.costs.derived import DerivedCost, RepricedCost
 from swiftdask.native.arrays import Array, Floats, Indices
 from swiftdask.runners.base import Runner
 
 # Distances to near labels are estimated from this many of them.
 _ANCHORS = 2048
+_BRIDGES = 32
 
 CATEGORY_RHO = 5.0
 """Labels of one kind are not the same thing, so the fit undoes most of the blur between them: Φ is 0.83."""
@@ -65,23 +67,73 @@ class ShapedCost(RepricedCost):
         return costs
 
 
-def as_spellings(cosines: Cost) -> Cost:
-    """Let labels that are spelt alike stand in for each other almost freely.
+@dataclass(frozen=True, eq=False, repr=False)
+class BridgedCost(DerivedCost):
+    """A cosine distance in which two labels are at least as alike as the product of their cosines to a third.
+
+    "Ondansetron (Zofran)" so joins two names that are spelt apart. A label goes by way of its `count` nearest
+    among the first `length`, and on to theirs. A neighbour graph keeps the direct distances.
+    """
+
+    length: int
+    count: int
+
+    def columns(self, indices: Indices) -> Floats:
+        return self._bridged(self.inner.columns(indices), np.arange(self.size), indices)
+
+    def between(self, model: Indices, data: Indices) -> Floats:
+        distinct, places = np.unique(model, return_inverse=True)
+        return self._bridged(self.inner.between(distinct, data).T, distinct, data).T[places]
+
+    def _bridged(self, direct: Floats, model: Array, data: Indices) -> Floats:
+        """Return the (data, model) `direct` distances as bridges shorten them. `model` must be sorted."""
+        bridges, there = self._near(data)
+        ends, onward = self._near(bridges)
+        places = np.searchsorted(model, ends)
+        is_asked = np.append(model, -1)[places] == ends
+        cells = places + len(model) * np.arange(len(data))[:, None, None]
+        distances, detours = direct.ravel(), 1 - (1 - there[..., None]) * (1 - onward)
+        np.minimum.at(distances, cells[is_asked], detours[is_asked])
+        return distances.reshape(direct.shape)
+
+    def _near(self, labels: Array) -> tuple[Array, Floats]:
+        """Return each label's nearest and the distances to them, which are found when first needed."""
+        is_found, nearest, distances = self._found
+        missing = np.unique(labels[~is_found[labels]])
+        for part in in_parts(self, 0, len(missing)):
+            # Two threads may find one label's at once. They write the same bytes.
+            chosen, columns = missing[part], self.inner.columns(missing[part])[:, : self.length]
+            nearest[chosen] = best = cheapest(columns, self.count)
+            distances[chosen] = np.take_along_axis(columns, best, axis=1)
+            is_found[chosen] = True
+        return nearest[labels], distances[labels]
+
+    @cached_property
+    def _found(self) -> tuple[Array, Array, Floats]:
+        shape = self.size, min(self.count, self.length)
+        return np.zeros(self.size, bool), np.zeros(shape, np.int32), np.zeros(shape)
+
+
+def as_spellings(cosines: Cost, size: int) -> Cost:
+    """Let labels that are spelt alike, or both like a third, stand in for each other almost freely.
 
     The fourth power keeps the kernel flat among them. With a sharper one, or a Φ well above this 0.6, the
-    components would divide by spelling. An unrelated label has e^−3.8 of the weight of a label itself.
+    components would divide by spelling.
     """
-    rho = 1.5
-    return _shaped(cosines, "synonyms", reaches=1.0, height=3.8 * _width(rho), power=4, rho=rho)
+    return _as_synonyms(BridgedCost(cosines, cosines.description, size, _BRIDGES), reaches=1.0, rho=1.5)
 
 
 def as_meanings(cosines: Cost, size: int) -> Cost:
-    """Let labels with near vectors stand in for each other, with Φ = 0.4 and e^−6 for unrelated ones.
+    """Let labels with near vectors stand in for each other, with Φ = 0.4.
 
     A label in a crowd, as every label is in a few dimensions, reaches less far and does not become a hub.
     """
-    rho, reaches = 2 / 3, np.minimum(_near_distances(cosines, size) / 0.75, 1)
-    return _shaped(cosines, "synonyms", reaches=reaches, height=6 * _width(rho), power=4, rho=rho)
+    return _as_synonyms(cosines, reaches=np.minimum(_near_distances(cosines, size) / 0.75, 1), rho=2 / 3)
+
+
+def _as_synonyms(distances: Cost, reaches: Floats | float, rho: float) -> Cost:
+    """Give an unrelated label e^−3.8 of the weight of a label itself."""
+    return _shaped(distances, "synonyms", reaches=reaches, height=3.8 * _width(rho), power=4, rho=rho)
 
 
 def as_surroundings(distances: Cost, size: int) -> Cost:

@@ -3,9 +3,12 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 from sklearn.metrics.pairwise import cosine_distances
 
 from swiftdask.costs import Names
+from swiftdask.costs.distances import SetCost
+from swiftdask.costs.shaping import BridgedCost
 
 
 @pytest.mark.parametrize(
@@ -33,6 +36,32 @@ def test_spellings_of_one_name_are_near_in_any_script(cost_for, labels):
 def test_case_accents_and_strengths_make_no_difference(cost_for):
     matrix = cost_for("names", ["Caféine 5", "CAFEINE-10", "other"], shaped=True).to_dense()
     assert matrix[0, 1] == pytest.approx(0, abs=1e-12)
+
+
+def test_a_label_with_two_names_joins_them(cost_for):
+    labels = ["ZOFRAN", "ondansetron 4 mg", "heparin", "Ondansetron (Zofran)"]
+    apart, joined = (cost_for("names", each, shaped=True) for each in (labels[:3], labels))
+    assert apart.to_dense()[0, 1] == apart.ceiling == joined.to_dense()[0, 2]
+    assert joined.to_dense()[0, 1] < joined.ceiling / 4
+    assert joined.extended(pd.Index(["zofran odt"]))[0].to_dense()[1, -1] < joined.ceiling / 2
+    # Only the model's labels join others, or a sample's row would depend on its batch.
+    assert apart.extended(pd.Index(["zofran odt", labels[3]]))[0].to_dense()[1, -2] == apart.ceiling
+
+
+@pytest.mark.parametrize("count", [3, 100])
+def test_bridged_distances_match_a_search_of_every_path(count):
+    vectors = np.random.default_rng(0).random((40, 30)) ** 12
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+    cosines, direct = vectors @ vectors.T, SetCost.of(scipy.sparse.csr_array(vectors), "", is_weighted=True)
+    nearest, best = np.argsort(-cosines[:, :35], axis=1)[:, :count], cosines.copy()
+    for j in range(40):
+        for k in nearest[j]:
+            for i in nearest[k]:
+                best[i, j] = max(best[i, j], cosines[i, k] * cosines[k, j])
+    cost, model, data = BridgedCost(direct, "", 35, count), np.array([7, 2, 7, 30]), np.arange(40)[::-1]
+    assert (best > cosines + 0.01).any()
+    np.testing.assert_allclose(cost.to_dense(), 1 - best, atol=1e-12)
+    np.testing.assert_allclose(cost.between(model, data), 1 - best[np.ix_(model, data)], atol=1e-12)
 
 
 def test_a_labels_rows_and_columns_are_one_description(cost_for):

@@ -81,6 +81,14 @@ def test_a_model_scores_alike_from_a_store_and_without_its_samples(
     )
 
 
+def test_data_that_the_model_cannot_use_get_no_score(clinic, clinic_model):
+    coords = np.zeros((1, clinic.ndim), dtype=int)
+    labels = {mode: ["never seen"] for mode in clinic.modes}
+    strangers = sd.SparseTensor(coords, [1.0], (1,) * clinic.ndim, modes=clinic.modes, labels=labels)
+    with pytest.raises(ValueError, match="Nothing can be scored"), pytest.warns(sd.UnseenLabelsWarning):
+        clinic_model.score(strangers)
+
+
 def test_fit_transform_is_fit_then_transform(tensor):
     model = sd.SWIFT(3, max_iter=5)
     assert_allclose(clone(model).fit_transform(tensor), model.fit(tensor).transform(tensor))
