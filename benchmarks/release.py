@@ -79,11 +79,15 @@ def purchases(products, baskets, seed=0):
     return sd.SparseTensor(coords, np.ones(len(coords)), coords.max(axis=0) + 1, labels={"mode1": paths})
 
 
+def plain(recipe):
+    """Return a recipe that gives its plain distances, which are all that the release has."""
+    return partial(recipe, shaped=False) if "shaped" in inspect.signature(recipe).parameters else recipe
+
+
 def long_mode_iteration(tensor, recipe, is_plain, **options):
-    """Time an iteration with a cost on the long mode alone. The release has only the plain distances."""
-    if is_plain and "shaped" in inspect.signature(recipe).parameters:
-        options["shaped"] = False
-    estimator = sd.SWIFT(10, costs=[None, recipe(**options), None], init=random_start(tensor, 10), **EXPLICIT)
+    """Time an iteration with a cost on the long mode alone."""
+    cost = (plain(recipe) if is_plain else recipe)(**options)
+    estimator = sd.SWIFT(10, costs=[None, cost, None], init=random_start(tensor, 10), **EXPLICIT)
     return early_iteration(estimator, tensor, 2), ""
 
 
@@ -97,13 +101,17 @@ def hierarchy(_, is_plain=False):
 
 
 def whole_fit(name, folder):
+    """Time the release's fit to its end, and this checkout's until it has reached the release's objective."""
     tensor = load(name, folder)
     estimator = sd.SWIFT(20, costs=[None, *cosine_costs(tensor)[1:]], **EXPLICIT)
     sd.SWIFT(**estimator.get_params() | {"max_iter": 2}).fit(tensor[:20])  # Compiles.
     seconds, model = best_time(partial(fresh_fit, estimator, tensor))
     if not Path(f"{name}.zarr").exists():
         model.save(f"{name}.zarr")
-    return seconds, f"objective {model.objective_:.0f}"
+        return seconds, f"objective {model.objective_:.0f}"
+    end = f"ends at {model.objective_:.0f} after {seconds:.3g} s"
+    needed = np.flatnonzero(model.history_["objective"] <= sd.load_model(f"{name}.zarr").objective_)[0]
+    return best_time(partial(fresh_fit, estimator.set_params(max_iter=int(needed)), tensor))[0], end
 
 
 def transform(name, folder):
@@ -128,7 +136,7 @@ def sharp(folder):
 def transfers(_):
     coords = np.random.default_rng(0).integers(0, (500, 2000, 10), (10_000, 3))
     tensor = sd.SparseTensor(coords, np.ones(len(coords)), (500, 2000, 10))
-    cost = sd.costs.Features(np.random.default_rng(1).random((2000, 8)))
+    cost = plain(sd.costs.Features)(np.random.default_rng(1).random((2000, 8)))
     model = sd.SWIFT(5, costs=[None, cost, None], max_iter=3, tol=0, **EXPLICIT).fit(tensor)
     sd.transfers(model, tensor[:2], "mode1")  # Compiles.
     seconds, moves = best_time(partial(sd.transfers, model, tensor, "mode1"))

@@ -17,7 +17,7 @@ def best_time(run):
 
 
 def iteration_time(estimator, tensor, iterations=20, **options):
-    """Return the mean seconds of an estimator's first iterations, with its kernels compiled."""
+    """Return the mean seconds of an estimator's early iterations, without the first, which is unlike them."""
     estimator.set_params(max_iter=1, tol=0).fit(tensor, **options)
-    seconds = estimator.set_params(max_iter=iterations).fit(tensor, **options).history_["seconds"]
-    return seconds.diff().mean()
+    seconds = estimator.set_params(max_iter=iterations + 1).fit(tensor, **options).history_["seconds"]
+    return seconds[1:].diff().mean()

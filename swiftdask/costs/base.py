@@ -19,6 +19,9 @@ from swiftdask.tensor.labels import locate
 
 _ENTRIES_A_PART = 2**22
 
+PLAIN_RHO = 10.0
+"""The ρ for a cost that was not shaped, and is about 1 between unrelated labels."""
+
 
 class CostWarning(UserWarning):
     """A cost is valid, but unlikely to do all that the user hopes."""
@@ -103,7 +106,7 @@ class Cost(ABC):
     @property
     def proposed_rho(self) -> float:
         """The ρ that suits this cost at λ₁ = 1."""
-        return 10.0
+        return PLAIN_RHO
 
     @property
     def form(self) -> Form:

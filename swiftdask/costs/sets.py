@@ -12,7 +12,7 @@ import pandas as pd
 import scipy.sparse
 
 from swiftdask.costs import shaping
-from swiftdask.costs.base import Categories, Cost, CostWarning, Form
+from swiftdask.costs.base import PLAIN_RHO, Categories, Cost, CostWarning, Form
 from swiftdask.costs.distances import SetCost, TreeCost, row_kinds
 from swiftdask.costs.marginals import Sparse
 from swiftdask.costs.recipe import LabelRecipe, check_count
@@ -129,9 +129,14 @@ class Hierarchy(LabelRecipe):
         # A table's paths do not end in the label itself, as a code's do.
         description = f"hierarchy of up to {features.shape[1] + (self.table is not None)} levels"
         if self.shaped:
-            return _tree(paths, size, f"{description}, shaped for categories")
+            nodes, parents, counts, _ = _tree(paths, size)
+            description += ", shaped for categories"
+            return TreeCost(nodes, parents, shaping.crowd_cost(counts), description, shaping.CATEGORY_RHO)
         if self.table is not None:
             paths = np.column_stack([paths, paths.max() + 1 + np.arange(total)])
+        if paths.all():  # At one depth the distance is that of a tree, which is faster to solve.
+            nodes, parents, _, depths = _tree(paths, size)
+            return TreeCost(nodes, parents, 1 - depths / paths.shape[1], description, PLAIN_RHO)
         owners, levels = np.nonzero(paths)
         return SetCost.of(_ones(owners, paths[owners, levels] - 1, (total, paths.max())), description)
 
@@ -184,8 +189,11 @@ def _node_paths(features: pd.DataFrame, total: int) -> Array:
     return paths
 
 
-def _tree(paths: Array, size: int, description: str) -> TreeCost:
-    """Return the tree of the nodes at which a label can meet one of the model's."""
+def _tree(paths: Array, size: int) -> tuple[Array, Array, Array, Array]:
+    """Return the tree of the nodes at which a label can meet one of the model's.
+
+    That is each label's lowest node, and each node's parent, count of the model's labels, and depth.
+    """
     paths = np.pad(paths, [(0, 0), (1, 0)])
     held, in_model = (np.bincount(part.ravel(), minlength=paths.max() + 1) for part in (paths, paths[:size]))
     in_model[0] = size
@@ -195,5 +203,6 @@ def _tree(paths: Array, size: int, description: str) -> TreeCost:
     lowest = np.maximum.accumulate(((np.cumsum(is_kept) - 1) * is_kept)[paths], axis=1).astype(np.int32)
     parents, descends = np.zeros(is_kept.sum(), np.int32), lowest[:, 1:] > lowest[:, :-1]
     parents[lowest[:, 1:][descends]] = lowest[:, :-1][descends]
-    heights = shaping.crowd_cost(in_model[is_kept])
-    return TreeCost(lowest[:, -1].copy(), parents, heights, description, shaping.CATEGORY_RHO)
+    depths = np.zeros(len(parents))
+    depths[lowest[:, 1:][descends]] = 1 + np.nonzero(descends)[1]
+    return lowest[:, -1].copy(), parents, in_model[is_kept], depths

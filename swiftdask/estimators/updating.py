@@ -100,7 +100,7 @@ def carried_over(model: FittedCP, positions: list[Array], tensor: Tensor, runner
     current, loss = CPModel.from_factors(factors, scale * weights), PoissonLoss(entries, runner)
     for _ in range(_SWEEPS):
         added = loss.evaluate(floored(current), 0).sums
-        current = Update(fixed)(current, list(map(np.add, sums, added)), tensor.exposure)
+        current, _ = Update(fixed)(current, list(map(np.add, sums, added)), tensor.exposure)
     return CPModel(current.weights / scale, current.factors)
 
 

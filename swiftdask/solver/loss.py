@@ -19,6 +19,8 @@ class Evaluation(NamedTuple):
         The loss, and the amount against which a change in it is measured.
     sums
         Each component's share of the target, by mode and row.
+    masses
+        Each component's mass in the observed cells.
     target_power
         The p for which scaling the model by c scales the target by c^p. It is zero if the target is the data.
     """
@@ -26,6 +28,7 @@ class Evaluation(NamedTuple):
     objective: float
     scale: float
     sums: list[Floats]
+    masses: Floats
     target_power: float = 0.0
 
 

@@ -86,9 +86,9 @@ class MultiplicativeStep:
     def _guided(self, start: Iterate) -> Iterate | None:
         if self.guide is None:
             return None
-        weights, factors = model = MultiplicativeStep(self.guide, self.update).descended(start.model)
+        weights, factors = MultiplicativeStep(self.guide, self.update).descended(start.model)
         # The two losses prefer different scales, so the models are compared at the start's.
-        scale = start.memory["masses"].sum() / self._masses(model).sum()
+        scale = start.memory["masses"].sum() / (weights @ observed_parts(self._exposure, factors))
         guided = self.begin(CPModel(scale * weights, factors))
         guided.memory["gain"] = np.array((start.objective - guided.objective) / guided.scale)
         return guided if guided.objective < start.objective else None
@@ -101,18 +101,15 @@ class MultiplicativeStep:
     def _exposure(self) -> Exposure | None:
         return self.loss.tensor.exposure
 
-    def _masses(self, model: CPModel) -> Floats:
-        return model.weights * observed_parts(self._exposure, model.factors)
-
     def _evaluate(self, model: CPModel, slack: float) -> Iterate:
-        objective, scale, sums, power = self.loss.evaluate(model, slack)
-        exposure, masses = self._exposure, self._masses(model)
-        updated, penalty = self.update(model, sums, exposure), self.update.penalty(model, exposure)
+        objective, scale, sums, masses, power = self.loss.evaluate(model, slack)
+        updated, updated_masses = self.update(model, sums, self._exposure)
+        penalty = self.update.penalty(model, self._exposure)
         # The update is made as if from the model's best overall scale. This is a Newton step towards that,
         # and reaches it if all modes have one ρ.
         rescaling = (sums[-1].sum() / (masses.sum() + penalty)) ** (power / (1 - power))
         memory: dict[str, Array] = {"masses": masses}
-        parts = [rescaling * self._masses(updated), *updated.factors]
+        parts = [rescaling * updated_masses, *updated.factors]
         for n, (new, old) in enumerate(zip(parts, [masses, *model.factors], strict=True)):
             memory[f"updated{n}"], memory[f"pull{n}"] = new, map_rows(_log_ratio, new, old)
         return Iterate(model, objective + self.loss.mass_price * penalty, scale, memory)

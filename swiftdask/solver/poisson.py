@@ -33,11 +33,10 @@ class PoissonLoss:
     def evaluate(self, model: CPModel, slack: float) -> Evaluation:
         factors = model.weighted_factors()
         gathered = self._sweep(factors, None)
-        model_mass = model.weights @ observed_parts(self.tensor.exposure, model.factors)
-        objective = float(gathered.totals[0] + self._constant + model_mass)
-        return Evaluation(
-            objective, self._mass, [factor * gathered.sums[m] for m, factor in enumerate(factors)]
-        )
+        masses = model.weights * observed_parts(self.tensor.exposure, model.factors)
+        objective = float(gathered.totals[0] + self._constant + masses.sum())
+        sums = [factor * gathered.sums[mode] for mode, factor in enumerate(factors)]
+        return Evaluation(objective, self._mass, sums, masses)
 
     def row_sums(self, factors: Sequence[Floats], mode: int, slack: float) -> Floats:
         # The sweep divides by the model's values, in the rows that are to be skipped too.

@@ -68,7 +68,7 @@ def _automatic_start(
     parts = zip(blanks, drawn.indices, rows, strict=True)
     model, loss = CPModel.from_factors([_blurred(*part, rng) for part in parts]), PoissonLoss(tensor, runner)
     for _ in range(_POISSON_STEPS):
-        model = Update()(model, loss.evaluate(floored(model), 0).sums, tensor.exposure)
+        model, _ = Update()(model, loss.evaluate(floored(model), 0).sums, tensor.exposure)
     return model
 
 

@@ -9,18 +9,19 @@ Only observed cells can reproduce the sums, so with an exposure each factor's su
 depends on the other factors, and the modes therefore take turns.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
 from swiftdask.cp.model import CPModel, floored_columns, floored_weights
 from swiftdask.cp.observed import denominator, observed_parts
 from swiftdask.native.arrays import Floats
-from swiftdask.runners.partitioned import sum_rows
+from swiftdask.runners.partitioned import map_rows, sum_rows
 from swiftdask.tensor.exposure import Exposure
 
-# A denominator below this share of its column's largest is rounding error, and its entry keeps its value.
+# A denominator below this share of its column's mean is rounding error, and its entry keeps its value.
 _UNOBSERVED = 1e-12
 
 
@@ -46,10 +47,14 @@ class Update:
             np.sum(model.weights * sum(strengths[m] * _entropy(model.factors[m]) for m in strengths))
         )
 
-    def __call__(self, model: CPModel, sums: Sequence[Floats], exposure: Exposure | None = None) -> CPModel:
-        """Return the updated model, given the target's sums at `model`."""
+    def __call__(
+        self, model: CPModel, sums: Sequence[Floats], exposure: Exposure | None = None
+    ) -> tuple[CPModel, Floats]:
+        """Return the updated model and its masses in observed cells, given the target's sums at `model`."""
         factors, masses, strengths = list(model.factors), sums[-1].sum(axis=0), self._strengths(exposure)
         entropies = {mode: strength * _entropy(factors[mode]) for mode, strength in strengths.items()}
+        # The last denominator gives the observed parts, with no further pass over the exposure.
+        parts: Callable[[], Floats] = partial(observed_parts, exposure, factors)
         for mode, shares in enumerate(sums):
             if mode in self.fixed_modes:
                 continue
@@ -58,15 +63,18 @@ class Update:
                 factors[mode] = floored_columns(shares, None if mode else masses)
                 continue
             entropies.pop(mode, None)
-            prices = denominator(exposure, factors, mode) + sum(entropies.values())
+            observed = denominator(exposure, factors, mode)
+            prices = observed + sum(entropies.values()) if entropies else observed
             if mode in strengths:
                 # The penalty is concave, so its tangent majorises it: it raises the price of small entries.
                 prices = prices - strengths[mode] * np.log(factors[mode])
             factors[mode] = _quotient(shares, prices, factors[mode], masses)
+            parts = partial(sum_rows, np.einsum, "ir,ir->r", observed, factors[mode])
             if mode in strengths:
                 entropies[mode] = strengths[mode] * _entropy(factors[mode])
-        prices = observed_parts(exposure, factors) + sum(entropies.values())
-        return CPModel(floored_weights(masses / prices), factors)
+        observed = parts()
+        weights = floored_weights(masses / (observed + sum(entropies.values())))
+        return CPModel(weights, factors), weights * observed
 
     def _strengths(self, exposure: Exposure | None) -> dict[int, float]:
         """Return `sparsity` in the exposure's unit, so that counting days or years changes nothing."""
@@ -76,9 +84,20 @@ class Update:
 
 def _quotient(sums: Floats, prices: Floats, factor: Floats, masses: Floats) -> Floats:
     """Return the columns of ``sums / prices``. An entry without a price keeps its value in `factor`."""
-    least = _UNOBSERVED * prices.max(axis=0)
-    weights = masses / sum_rows(np.einsum, "ir,ir->r", prices, factor)
-    return floored_columns((sums + least * weights * factor) / (prices + least))
+    whole, weighted = sum_rows(_price_sums, prices, factor)
+    least = _UNOBSERVED * whole / len(prices)
+    return floored_columns(map_rows(_divided, sums, prices, factor, least, masses / weighted))
+
+
+def _price_sums(prices: Floats, factor: Floats) -> Floats:
+    return np.array([np.einsum("ir->r", prices), np.einsum("ir,ir->r", prices, factor)])
+
+
+def _divided(sums: Floats, prices: Floats, factor: Floats, least: Floats, weights: Floats) -> Floats:
+    quotient = factor * (least * weights)
+    quotient += sums
+    quotient /= prices + least
+    return quotient
 
 
 def _entropy(factor: Floats) -> Floats:

@@ -76,12 +76,12 @@ class WassersteinLoss:
 
     def evaluate(self, model: CPModel, slack: float) -> Evaluation:
         gathered = self._sweep(model.weighted_factors(), Request(slack))
-        model_mass = model.weights @ observed_parts(self.tensor.exposure, model.factors)
+        masses = model.weights * observed_parts(self.tensor.exposure, model.factors)
         objective = scale = power = 0.0
         for mode, relaxation in self._relaxations.items():
             plan_mass, divergence, _ = gathered.totals[mode].tolist()
             # The dual is a lower bound. Histories compare sweeps of unequal accuracy, and want the upper one.
-            objective += relaxation.loss(model_mass, self._data_mass, plan_mass)
+            objective += relaxation.loss(masses.sum(), self._data_mass, plan_mass)
             objective += duality_gap(divergence, relaxation)
             scale += relaxation.lam_model * plan_mass
             power += relaxation.lam_model * plan_mass * relaxation.model_power
@@ -91,7 +91,7 @@ class WassersteinLoss:
                 "or keep any mass: rescale them to about one, with zeros on the diagonal."
             )
         sums = [gathered.sums.pop(mode) / len(self._relaxations) for mode in range(len(model.factors))]
-        return Evaluation(float(objective), scale, sums, power / scale)
+        return Evaluation(float(objective), scale, sums, masses, power / scale)
 
     def row_sums(self, factors: Sequence[Floats], mode: int, slack: float) -> Floats:
         return self._sweep(factors, Request(slack, mode)).sums[mode] / len(self._relaxations)
