@@ -184,11 +184,6 @@ class Partitioned(NDArrayOperatorsMixin):
         summed = functools.partial(np.sum, axis=axis)
         return view_rows(summed, self) if axis else sum_rows(summed, self)
 
-    def max(self, axis: int | None = None) -> Any:
-        """Return the largest entries along an axis, or of all."""
-        largest = functools.partial(np.max, axis=axis)
-        return view_rows(largest, self) if axis else fold_rows(largest, np.maximum, self)
-
     def saved_as(self, source: Array | Sharded) -> None:
         """Note that `source` holds these rows, so that lost ones are read and not computed again."""
         self.node.cut(source)

@@ -17,7 +17,7 @@ from swiftdask.solver.row_kernels import Search, step_rows
 from swiftdask.tensor.base import Tensor
 
 # Poisson updates cost a small part of a sweep of transport, and lead most of the way.
-_POISSON_UPDATES, _FLAT_PART = 3, 0.05
+_POISSON_UPDATES, _FLAT_PART = 12, 0.01
 # The slack falls by the count of sweeps alone, so that a row does not depend on its batch. The sums err by
 # about its square root, and rows can settle only once that is below their tolerance.
 _FIRST_SLACK, _SLACK_RATIO, _LEAST_SLACK = 3e-3, 0.35, 1e-8

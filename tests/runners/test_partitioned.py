@@ -33,7 +33,7 @@ def test_arithmetic_gives_what_numpy_does(runner):
     def arithmetic(rows):
         numbered = map_rows(lambda span, own: own + np.c_[span], span_of(rows), rows)
         mixed = np.maximum(numbered / rows.sum(axis=0), 0.5) @ FACTORS[1].T
-        return [mixed, mixed.sum(axis=1), mixed.max(axis=0), (2 - rows).sum()]
+        return [mixed, mixed.sum(axis=1), mixed.sum(axis=0), (2 - rows).sum()]
 
     for found, expected in zip(arithmetic(rows), arithmetic(whole), strict=True):
         np.testing.assert_allclose(found, expected, rtol=1e-12)
