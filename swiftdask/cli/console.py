@@ -60,6 +60,7 @@ class _Handler(logging.Handler):
 
         prefix = "Warning: " if record.levelno == logging.WARNING else ""
         tqdm.write(prefix + printable(self.format(record)), file=sys.stderr)
+        sys.stderr.flush()
 
 
 @contextmanager

@@ -5,6 +5,7 @@ import gc
 from typing import Any
 
 import click
+from click.types import FuncParamType
 
 from swiftdask.cli.commands import data, fitting, jobs, reading, validation
 from swiftdask.cli.console import messages_on_stderr, printable
@@ -40,6 +41,12 @@ class _Program(click.Group):
             with interrupt_on_termination():
                 return super().invoke(ctx)
         except BrokenPipeError:  # click ends quietly when a pager or head has had enough.
+            raise
+        except click.BadParameter as error:
+            # Older versions of click drop the reason that a parsing function gives.
+            is_function = error.param is not None and isinstance(error.param.type, FuncParamType)
+            if is_function and isinstance(error.__context__, ValueError):
+                error.message = str(error.__context__)
             raise
         except (ValueError, OSError, MemoryError, ClusterError) as error:
             if ctx.params["debug"]:

@@ -11,7 +11,7 @@ import numpy as np
 from swiftdask.cluster.memory import BASE_BYTES, SENT_ROW_COPIES, cache_limit
 from swiftdask.native.simd import padded
 
-# Nanoseconds on one core of the machine in docs/clusters.md.
+# Nanoseconds on one core of the Xeon in docs/clusters.md.
 _A_TRIAL_PRODUCT = 14_500.0
 _A_FIBRE = 300.0
 _A_CELL_AND_COMPONENT = 0.08
