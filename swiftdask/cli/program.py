@@ -46,7 +46,7 @@ class _Program(click.Group):
             # Older versions of click drop the reason that a parsing function gives.
             is_function = error.param is not None and isinstance(error.param.type, FuncParamType)
             if is_function and isinstance(error.__context__, ValueError):
-                error.message = str(error.__context__)
+                raise click.BadParameter(str(error.__context__), error.ctx, error.param) from error
             raise
         except (ValueError, OSError, MemoryError, ClusterError) as error:
             if ctx.params["debug"]:

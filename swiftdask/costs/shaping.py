@@ -10,6 +10,7 @@ column depends on that label and on the model's alone.
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -77,6 +78,10 @@ class BridgedCost(DerivedCost):
 
     length: int
     count: int
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # What was found stays behind, as arrays may reach a worker read-only.
+        return BridgedCost, (self.inner, self.description, self.length, self.count)
 
     def columns(self, indices: Indices) -> Floats:
         return self._bridged(self.inner.columns(indices), np.arange(self.size), indices)

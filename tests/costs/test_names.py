@@ -1,3 +1,4 @@
+import pickle
 import sys
 
 import numpy as np
@@ -62,6 +63,14 @@ def test_bridged_distances_match_a_search_of_every_path(count):
     assert (best > cosines + 0.01).any()
     np.testing.assert_allclose(cost.to_dense(), 1 - best, atol=1e-12)
     np.testing.assert_allclose(cost.between(model, data), 1 - best[np.ix_(model, data)], atol=1e-12)
+
+
+def test_a_cost_that_arrives_read_only_still_finds_its_bridges(cost_for):
+    cost, buffers = cost_for("names", [f"{a}{b}ol" for a in "abcdefghij" for b in "abcdefghij"], True), []
+    cost.columns(np.arange(1))
+    sent = pickle.dumps(cost, protocol=5, buffer_callback=buffers.append)
+    arrived = pickle.loads(sent, buffers=[buffer.raw().tobytes() for buffer in buffers])
+    np.testing.assert_array_equal(arrived.to_dense(), cost.to_dense())
 
 
 def test_a_labels_rows_and_columns_are_one_description(cost_for):
