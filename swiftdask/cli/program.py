@@ -45,7 +45,7 @@ class _Program(click.Group):
         except click.BadParameter as error:
             # Older versions of click drop the reason that a parsing function gives.
             is_function = error.param is not None and isinstance(error.param.type, FuncParamType)
-            if is_function and isinstance(error.__context__, ValueError):
+            if is_function and isinstance(error.__context__, ValueError) and not error.__suppress_context__:
                 raise click.BadParameter(str(error.__context__), error.ctx, error.param) from error
             raise
         except (ValueError, OSError, MemoryError, ClusterError) as error:
