@@ -43,14 +43,19 @@ def fresh_fit(estimator, tensor):
     return estimator.fit(tensor.with_values(tensor.values))
 
 
+def refit_until(goal, fitted, tensor):
+    """Return the seconds of a whole fit that stops where `fitted` first reached `goal`, and that fit."""
+    needed = int(np.flatnonzero(fitted.history_["objective"] <= goal)[0])
+    return best_time(partial(fresh_fit, fitted.set_params(max_iter=needed), tensor))
+
+
 def fit_to_goal(tensor, rank, rho, goal):
     """Return the seconds of a whole fit with just enough iterations to reach an objective, and that fit."""
     estimator = paper_setting(tensor, rank, rho=rho, tol=0, max_iter=0)
     while estimator.set_params(max_iter=estimator.max_iter + 10).fit(tensor).objective_ > goal:
         if estimator.max_iter > 100:
             raise RuntimeError(f"The fit stays at {estimator.objective_}, above the goal of {goal}.")
-    needed = int(np.flatnonzero(estimator.history_["objective"] <= goal)[0])
-    return best_time(partial(fresh_fit, estimator.set_params(max_iter=needed), tensor))
+    return refit_until(goal, estimator, tensor)
 
 
 def early_iteration(estimator, tensor, iterations):
@@ -110,8 +115,7 @@ def whole_fit(name, folder):
         model.save(f"{name}.zarr")
         return seconds, f"objective {model.objective_:.0f}"
     end = f"ends at {model.objective_:.0f} after {seconds:.3g} s"
-    needed = np.flatnonzero(model.history_["objective"] <= sd.load_model(f"{name}.zarr").objective_)[0]
-    return best_time(partial(fresh_fit, estimator.set_params(max_iter=int(needed)), tensor))[0], end
+    return refit_until(sd.load_model(f"{name}.zarr").objective_, model, tensor)[0], end
 
 
 def transform(name, folder):

@@ -61,7 +61,7 @@ def dense_product(left: Sparse, right: Sparse) -> Floats:
     from swiftdask.costs.neighbour_kernels import add_products
 
     products = np.zeros((left.shape[0], right.shape[1]))
-    add_products(_arrays(left), _arrays(right), products)
+    add_products(tuple(map(frozen, _arrays(left))), tuple(map(frozen, _arrays(right))), products)
     return products
 
 
@@ -84,9 +84,8 @@ def _window(lengths: Array) -> int:
     return window
 
 
-def _arrays(matrix: Sparse) -> tuple[Array, ...]:
-    parts = matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32, copy=False), matrix.data
-    return tuple(map(frozen, parts))
+def _arrays(matrix: Sparse) -> tuple[Array, Array, Array]:
+    return matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32, copy=False), matrix.data
 
 
 def _search_rows(

@@ -21,6 +21,7 @@ from swiftdask.runners.base import Runner
 
 # Distances to near labels are estimated from this many of them.
 _ANCHORS = 2048
+# A spelling reaches others by way of this many of its nearest.
 _BRIDGES = 32
 
 CATEGORY_RHO = 5.0

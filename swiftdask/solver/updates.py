@@ -9,9 +9,8 @@ Only observed cells can reproduce the sums, so with an exposure each factor's su
 depends on the other factors, and the modes therefore take turns.
 """
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 
 import numpy as np
 
@@ -53,8 +52,7 @@ class Update:
         """Return the updated model and its masses in observed cells, given the target's sums at `model`."""
         factors, masses, strengths = list(model.factors), sums[-1].sum(axis=0), self._strengths(exposure)
         entropies = {mode: strength * _entropy(factors[mode]) for mode, strength in strengths.items()}
-        # The last denominator gives the observed parts, with no further pass over the exposure.
-        parts: Callable[[], Floats] = partial(observed_parts, exposure, factors)
+        last: tuple[Floats, Floats] | None = None
         for mode, shares in enumerate(sums):
             if mode in self.fixed_modes:
                 continue
@@ -69,12 +67,13 @@ class Update:
                 # The penalty is concave, so its tangent majorises it: it raises the price of small entries.
                 prices = prices - strengths[mode] * np.log(factors[mode])
             factors[mode] = _quotient(shares, prices, factors[mode], masses)
-            parts = partial(sum_rows, np.einsum, "ir,ir->r", observed, factors[mode])
+            last = observed, factors[mode]
             if mode in strengths:
                 entropies[mode] = strengths[mode] * _entropy(factors[mode])
-        observed = parts()
-        weights = floored_weights(masses / (observed + sum(entropies.values())))
-        return CPModel(weights, factors), weights * observed
+        # The last denominator and its factor give the observed parts, without another pass over the exposure.
+        parts = sum_rows(np.einsum, "ir,ir->r", *last) if last else observed_parts(exposure, factors)
+        weights = floored_weights(masses / (parts + sum(entropies.values())))
+        return CPModel(weights, factors), weights * parts
 
     def _strengths(self, exposure: Exposure | None) -> dict[int, float]:
         """Return `sparsity` in the exposure's unit, so that counting days or years changes nothing."""
