@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from swiftdask.estimators.base import CPEstimator
 from swiftdask.estimators.baselines import CPALS, CPAPR, CPNMU, GCP, SimilarityCP, SupervisedCP
-from swiftdask.estimators.released import chosen_parameters, implied_attributes
+from swiftdask.estimators.released.models import chosen_parameters, implied_attributes
 from swiftdask.estimators.storing import CLASSES, class_name, stored_parameters
 from swiftdask.estimators.swift import SWIFT
 from swiftdask.io.errors import StoreError

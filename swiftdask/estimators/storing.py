@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from swiftdask.costs.catalogue import STORED
-from swiftdask.estimators.released import Chosen
+from swiftdask.estimators.released.models import Chosen
 from swiftdask.io.locations import Url
 from swiftdask.io.stores.archive import Draft, StoredShard, begin_archive, open_archive
 from swiftdask.native.arrays import Array
