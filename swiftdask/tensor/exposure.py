@@ -86,8 +86,7 @@ class Exposure:
     @cached_property
     def stops(self) -> Indices:
         """The index after each run's last, along the last of `modes`."""
-        stops: Indices = self.starts[-1] + self.lengths
-        return stops
+        return self.starts[-1] + self.lengths
 
     def mean(self) -> float:
         """Return the mean weight of a cell."""
@@ -168,8 +167,7 @@ class Exposure:
         return levels
 
     def _place(self, rows: Offsets, indices: Array, column: int) -> Offsets:
-        places: Offsets = rows * self.shape[self.modes[column]] + indices
-        return places
+        return rows * self.shape[self.modes[column]] + indices
 
     def _merged(self) -> Self:
         order = lexical_order(list(self.starts))

@@ -160,21 +160,6 @@ def keyed(table: pd.DataFrame | pd.Series, labels: pd.Index) -> pd.DataFrame:
     return frame
 
 
-def rows_for(table: Any, labels: pd.Index) -> pd.DataFrame:
-    """Return a row for each of a mode's labels: by label from pandas, and in order from anything else."""
-    if isinstance(table, pd.DataFrame | pd.Series):
-        frame = keyed(table, labels)
-        if not frame.index.is_unique:
-            frame = frame[
-                ~frame.set_axis(range(frame.shape[1]), axis=1).reset_index().duplicated().to_numpy()
-            ]
-        return frame.iloc[positions_in(frame.index, labels, "the table's rows")].set_axis(labels)
-    array = np.asarray(table)
-    if array.ndim not in (1, 2) or len(array) != len(labels):
-        raise ValueError(f"it needs a row for each of {len(labels):,} indices, but has shape {array.shape}.")
-    return pd.DataFrame(array, labels)
-
-
 def finite_numbers(frame: pd.DataFrame) -> Floats:
     """Return a table's cells as finite numbers."""
     numeric = all(dtype.kind in "biuf" for dtype in set(frame.dtypes))

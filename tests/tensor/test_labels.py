@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from swiftdask.tensor.labels import locate, rows_for
+from swiftdask.tensor.labels import locate
 
 DAYS = pd.date_range("2024-03-01", periods=3)
 HOURS = pd.date_range("2024-03-01", periods=3, freq="h", tz="Europe/Paris")
@@ -45,16 +45,3 @@ def test_labels_match_across_types(given, labels, expected):
 def test_a_number_that_fits_two_codes_is_refused(number):
     with pytest.raises(ValueError, match=r"'250.0', '250.00' cannot be told apart.*as text"):
         locate(pd.Index([number]), pd.Index(["250.0", "250.00"]))
-
-
-@pytest.mark.parametrize(
-    "key", [{"station_id": [2, 0, 1]}, {"station": ["2", "0", "1"]}, {"START": [2, 0, 1]}], ids=str
-)
-def test_row_numbers_are_not_taken_for_labels(key):
-    rows = rows_for(pd.DataFrame(key | {"x": [20, 0, 10]}), pd.Index([1, 2], name="start"))
-    assert rows.to_dict() == {"x": {1: 10, 2: 20}}
-
-
-def test_a_first_feature_is_not_taken_for_labels():
-    table = pd.DataFrame({"x": [1, 0], "y": [5, 6]})
-    assert rows_for(table, pd.Index([0, 1])).equals(table)

@@ -177,8 +177,7 @@ def periods_since(times: Array, origins: Array, date_bin: str) -> Array:
         elapsed = (month - first).astype(np.int64) - (times < turn)
     else:
         elapsed = (times - origins).astype(np.int64)
-    periods: Array = elapsed // {"week": 7, "quarter": 3, "year": 12}.get(date_bin, 1)
-    return periods
+    return elapsed // {"week": 7, "quarter": 3, "year": 12}.get(date_bin, 1)
 
 
 def all_bins(seen: pd.Index, mode: Mode) -> pd.Index:

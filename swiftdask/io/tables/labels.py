@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from swiftdask.io.tables import dates
-from swiftdask.io.tables.numbers import GAPS
 from swiftdask.io.tables.options import ReadOptions
 from swiftdask.native.arrays import Array, Floats, Indices
+from swiftdask.tensor.keying import GAPS
 from swiftdask.tensor.labels import as_text, listing, locate_exactly
 
 logger = logging.getLogger(__name__)
@@ -95,8 +95,7 @@ class Coded:
     def by_row(self, by_label: Any, empty: Any) -> Array:
         """Return for each row what is given for its label."""
         array = np.asarray(by_label)
-        rows: Array = np.append(array, np.array(empty, array.dtype))[self.codes]
-        return rows
+        return np.append(array, np.array(empty, array.dtype))[self.codes]
 
     def relabelled(self, labels: pd.Index) -> "Coded":
         """Replace the labels. Those that become equal merge, and those that become NaN are empty."""
@@ -143,8 +142,7 @@ def text_cells(cells: pa.ChunkedArray, *, is_text: bool) -> pd.Series:
 
 
 def _series(cells: pa.Array) -> pd.Series:
-    series: pd.Series = cells.to_pandas(date_as_object=False)
-    return series
+    return cells.to_pandas(date_as_object=False)
 
 
 def _tidied(cells: pa.Array) -> pa.Array:
@@ -169,8 +167,7 @@ def _plain(cells: pa.Array) -> pd.Index:
     if isinstance(labels, pd.DatetimeIndex):
         return labels if (labels.nanosecond > 0).any() else pd.Index(labels.as_unit("us"))
     if labels.inferred_type == "bytes":
-        texts: pd.Index = pd.Index([label.decode(errors="backslashreplace") for label in cells.to_pylist()])
-        return texts
+        return pd.Index([label.decode(errors="backslashreplace") for label in cells.to_pylist()])
     if labels.inferred_type == "decimal":
         return pd.Index([f"{label:f}" for label in cells.to_pylist()])
     return labels if kind in "bm" or isinstance(labels, pd.PeriodIndex) else labels.astype("str")

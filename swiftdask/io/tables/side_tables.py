@@ -11,11 +11,12 @@ import pandas as pd
 from swiftdask.io.tables import dates
 from swiftdask.io.tables.columns import ColumnSelection, listed, matches
 from swiftdask.io.tables.labels import TEXT, Coded, cast
-from swiftdask.io.tables.numbers import GAPS, to_numbers
+from swiftdask.io.tables.numbers import to_numbers
 from swiftdask.io.tables.observation import LARGEST_COUNTED_PERIOD, Observation, whole_numbers
 from swiftdask.io.tables.options import CALENDAR_BINS, Mode, ReadOptions, check_limit
 from swiftdask.io.tables.sources import Batch, Table
 from swiftdask.native.arrays import Floats
+from swiftdask.tensor.keying import without_words
 from swiftdask.tensor.labels import listing, locate_exactly
 
 
@@ -187,4 +188,4 @@ class _SideTable:
 
 def _without_gaps(column: Coded) -> Coded:
     is_text = column.labels.dtype == "str"
-    return column.relabelled(column.labels.where(~column.labels.isin(GAPS))) if is_text else column
+    return column.relabelled(without_words(column.labels)) if is_text else column

@@ -1,0 +1,113 @@
+"""Keying a user's table by the labels of a mode, whether it holds features, outcomes or display names."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from swiftdask.tensor.labels import listing, locate
+
+Rows = TypeVar("Rows", pd.DataFrame, pd.Series)
+
+NULL_WORDS = ("N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "\\N")
+"""What spreadsheets and databases write for an empty cell, and nobody for a name."""
+
+GAPS = ("", ".", "NA", *NULL_WORDS)
+"""Every way to write a missing number, date or outcome. Among names, ``NA`` may be North America."""
+
+_IDENTIFIER = r"(?i)(id|code|key)$"
+
+
+def key_column(table: pd.DataFrame, mode: Any) -> Any:
+    """Return the name of the column that is named as the mode, in any case, or else None."""
+    alike = [name for name in table.columns if str(name).casefold() == str(mode).casefold()]
+    key = mode if mode in alike else alike[0] if alike else None
+    # In a matrix of labels by labels, a column with the mode's name may be one of those labels.
+    is_label = key is not None and (
+        key in table.index or (key != table.columns[0] and key in set(table.iloc[:, 0]))
+    )
+    return key if mode and table.shape[1] > 1 and not is_label else None
+
+
+def file_key(table: pd.DataFrame, mode: Any) -> Any:
+    """Return the key of a table that has no index, as a file has none: the mode's column, or the first."""
+    return key_column(table, mode) or table.columns[0]
+
+
+def keyed(table: Any, labels: pd.Index) -> pd.DataFrame:
+    """Return a table indexed by its labels: the column that is named as the mode, or else its index.
+
+    Row numbers give way to a first column of identifiers, as they would match numbered labels by chance.
+    A dict is keyed by its keys, and an array has a row for each label, in order.
+
+    Examples
+    --------
+    >>> keyed(pd.DataFrame({"size": [3], "Drug": ["b"]}), pd.Index(["a", "b"], name="drug")).to_dict()
+    {'size': {'b': 3}}
+    """
+    table = pd.Series(table) if isinstance(table, Mapping) else table
+    frame = table.to_frame() if isinstance(table, pd.Series) else table
+    if not isinstance(frame, pd.DataFrame):
+        array = np.asarray(table)
+        if array.ndim not in (1, 2) or len(array) != len(labels):
+            raise ValueError(
+                f"it needs a row for each of {len(labels):,} indices, but has shape {array.shape}."
+            )
+        return pd.DataFrame(array, labels)
+    if (key := key_column(frame, labels.name)) is not None:
+        return frame.set_index(key)
+    if frame.shape[1] > 1 and frame.index.name is None and frame.index.dtype.kind == "i":
+        first = pd.Index(frame.iloc[:, 0])
+        if first.dtype.kind not in "biuf" or re.search(_IDENTIFIER, str(first.name)):
+            found = locate(first, labels)
+            # A few matches prove nothing: a hierarchy's groups may be spelt as some of its labels are.
+            if 2 * len(np.unique(found[found >= 0])) > len(labels):
+                return frame.iloc[:, 1:].set_axis(first)
+    return frame
+
+
+def by_position(table: Rows, labels: pd.Index) -> Rows:
+    """Return the rows of a keyed table that are for some of `labels`, indexed and sorted by their positions.
+
+    Examples
+    --------
+    >>> by_position(pd.Series({"c": 1.5, "z": 2.5, "a": 3.5}), pd.Index(["a", "b", "c"])).to_dict()
+    {0: 3.5, 2: 1.5}
+    """
+    found = locate(table.index, labels)
+    order = np.argsort(found, kind="stable")[np.count_nonzero(found < 0) :]
+    return table.iloc[order].set_axis(found[order])
+
+
+def one_each(rows: Rows, labels: pd.Index, where: str | None) -> Rows:
+    """Keep one row for each position of `by_position`, where a label's rows are copies of each other.
+
+    Rows that disagree are refused as those of `where`, or left out if that is None.
+    """
+    if rows.index.is_unique:
+        return rows
+    cells = pd.DataFrame(rows)
+    rows = rows[~cells.set_axis(range(cells.shape[1]), axis=1).reset_index().duplicated().to_numpy()]
+    is_repeated = rows.index.duplicated(keep=False)
+    if where is not None and is_repeated.any():
+        repeated = listing(labels[rows.index[is_repeated].unique()])
+        raise ValueError(f"{where} hold {repeated} more than once, and disagree. Keep one of each.")
+    return rows[~is_repeated]
+
+
+def matching(values: pd.Series, labels: pd.Index, where: str) -> pd.Series:
+    """Return `by_position` of a column without its gaps, and refuse one that is for none of the labels."""
+    found = by_position(values, labels)
+    if found.empty:
+        raise ValueError(
+            f"{where} are for {listing(values.index) or 'nothing'}, but the labels of {labels.name} are "
+            f"{listing(labels)}. Put those in the table's index, or in a column called {labels.name}."
+        )
+    return found.dropna()
+
+
+def without_words(cells: Any, words: tuple[str, ...] = GAPS) -> Any:
+    """Empty those cells of a Series or an Index that spell out a gap."""
+    return cells.where(~cells.astype(str).isin(words)) if cells.dtype.kind in "OU" else cells
