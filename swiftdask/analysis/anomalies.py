@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from swiftdask.analysis.residuals import FEWEST_PEERS, Norms, Samples
+from swiftdask.analysis.residuals import FEWEST_PEERS, FittedSlices, PeerNorms
 from swiftdask.cluster.choice import open_runner
 from swiftdask.cp.products import NonzeroWork, Products, bind
 from swiftdask.cp.reconstruction import positions_of
@@ -25,15 +25,16 @@ from swiftdask.tensor.exposure import Exposure
 
 logger = logging.getLogger(__name__)
 
-# This share of a sample may lie on any cell at all, which bounds the surprise of one stray entry.
-_STRAY = 1e-3
-_GROUP_SIZE, _MOST_GROUPS = 40, 32
+# This share of every sample is expected to be spread evenly over all cells, so no entry is impossible.
+_UNIFORM_SHARE = 1e-3
+# Peers are divided by size into strata, each with a median and a spread of its own.
+_PEERS_PER_STRATUM, _MOST_STRATA = 40, 32
 # The median absolute deviation of a normal distribution, in standard deviations.
-_NORMAL_DEVIATION = 0.6745
-# In nats. Peers that are all alike must not make a trifle look like an anomaly.
+_NORMAL_MAD = 0.6745
+# The least spread, in nats. Without it, any tiny difference from identical peers would be an anomaly.
 _LEAST_SPREAD = 0.01
-# A lack is in standard deviations already, but the largest of many has a heavier tail than a normal one.
-_LEAST_LACK_SPREAD = 1.5
+# Shortfalls are in standard deviations already, but a sample's largest has a heavier tail than a normal.
+_LEAST_SHORTFALL_SPREAD = 1.5
 
 
 def anomalies(
@@ -69,20 +70,23 @@ def anomalies(
                 f"A score compares with at least {FEWEST_PEERS} others that hold labels the model knows, but "
                 f"there are {count}. Give reference (--reference), such as the tensor that was fitted."
             )
-        norms = Norms(peers)
+        norms = PeerNorms(peers)
         ours = _Misfits.of(samples, norms, runner)
         theirs = ours if peers is samples else _Misfits.of(peers, norms, runner)
 
     among_peers = partial(_among_peers, ours.log_sizes, theirs.log_sizes)
-    # A lack allows for sampling noise already. To allow again would hide a sample by how much it has lost.
-    lack = among_peers(ours.lack, theirs.lack, least=_LEAST_LACK_SPREAD, growth=0)
+    # A shortfall is already divided by the sampling noise of the sample's size. Widening its spread for small
+    # samples again would hide a sample that is small just because it has lost much of its data.
+    shortfall = among_peers(ours.shortfall, theirs.shortfall, least=_LEAST_SHORTFALL_SPREAD, growth=0)
     measures = [
         among_peers(ours.excess, theirs.excess),
         among_peers(ours.deviance, theirs.deviance, slope=1),
-        np.where(lack > 1, lack, -np.inf),  # A small sample can lack nothing, so a little must not count.
+        # Small samples have no shortfall. If one of under a standard deviation counted, scores would rise
+        # with size.
+        np.where(shortfall > 1, shortfall, -np.inf),
     ]
     usual = np.median(theirs.log_rates)
-    volumes = (ours.log_rates - usual) / _spread(np.abs(theirs.log_rates - usual))
+    volumes = (ours.log_rates - usual) / _robust_deviation(np.abs(theirs.log_rates - usual))
     table = ours.worst[["mode", "label", "observed", "expected"]]
     table.insert(0, "score", np.max(measures, axis=0))
     table.insert(1, "volume", volumes)
@@ -111,8 +115,8 @@ def explain(
     Returns
     -------
     A row for each ``mode`` and ``label``, with the ``observed`` and ``expected`` sums. The ``surprise`` is in
-    robust standard deviations, and negative for a lack. ``component`` is the one that supplies most of the
-    label. Each further column is one of the sample's components, largest first, and holds its part of
+    robust standard deviations, and negative for a shortfall. ``component`` is the one that supplies most of
+    the label. Each further column is one of the sample's components, largest first, and holds its part of
     ``observed``. ``attrs["shares"]`` gives the sample's share in each, by number.
     """
     with open_runner(client, model.n_jobs) as runner:
@@ -121,7 +125,7 @@ def explain(
     [position] = positions_of(pd.Series([sample]), samples.tensor.labels, name)
     if not samples.has_data[position]:
         raise ValueError(f"That {name} holds no label that the model knows, so there is nothing to explain.")
-    norms, mixture = Norms(peers), samples.mixtures[position]
+    norms, mixture = PeerNorms(peers), samples.mixtures[position]
     shares = mixture * np.broadcast_to(samples.observed_parts, samples.mixtures.shape)[position]
     shown = pd.Series(shares / shares.sum()).sort_values(ascending=False)[lambda share: share >= 0.005]
 
@@ -142,14 +146,14 @@ def explain(
 
 def _with_peers(
     model: CPEstimator, X: Any, mode: str | int, reference: Any, runner: Runner
-) -> tuple[Samples, Samples]:
+) -> tuple[FittedSlices, FittedSlices]:
     number = mode_number(model.modes_, mode)
     logger.info("Fitting each %s with a mixture of the components", model.modes_[number])
-    samples = Samples.of(model, X, number, runner)
-    return samples, samples if reference is None else Samples.of(model, reference, number, runner)
+    samples = FittedSlices.of(model, X, number, runner)
+    return samples, samples if reference is None else FittedSlices.of(model, reference, number, runner)
 
 
-def _labelled(surprises: pd.DataFrame, samples: Samples, mode: int) -> pd.DataFrame:
+def _labelled(surprises: pd.DataFrame, samples: FittedSlices, mode: int) -> pd.DataFrame:
     name = samples.tensor.modes[mode]
     surprises.insert(1, "mode", name)
     return surprises.assign(label=samples.tensor.labels[name][surprises["label"]].astype(object))
@@ -158,45 +162,53 @@ def _labelled(surprises: pd.DataFrame, samples: Samples, mode: int) -> pd.DataFr
 class _Misfits(NamedTuple):
     """For each sample that has data: its size, its sum for a unit of exposure, and its misfit.
 
-    `excess` is the surprise of its entries, in nats for each unit, less the surprise that its components lead
-    one to expect. It shows data in the wrong place. `deviance` takes off the sample's own entropy instead,
-    and shows piles too. `lack` is the largest shortfall at a label, and `worst` the most surprising label.
+    Attributes
+    ----------
+    excess
+        The cross-entropy of its entries under its mixture, less the entropy of its components, in nats. It is
+        high for data in the wrong place.
+    deviance
+        That cross-entropy less the sample's own entropy. It is also high for data piled on a few cells.
+    shortfall
+        Its largest shortfall at one label, in robust standard deviations.
+    worst
+        The row of its most surprising label.
     """
 
     log_sizes: Floats
     log_rates: Floats
     excess: Floats
     deviance: Floats
-    lack: Floats
+    shortfall: Floats
     worst: pd.DataFrame
 
     @classmethod
-    def of(cls, samples: Samples, norms: Norms, runner: Runner) -> "_Misfits":
+    def of(cls, samples: FittedSlices, norms: PeerNorms, runner: Runner) -> "_Misfits":
         mode, has_data = samples.mode, samples.has_data
         factors = [samples.mixtures if m == mode else factor for m, factor in enumerate(samples.factors)]
-        least = _STRAY / np.prod([float(samples.lengths[other]) for other in samples.marginals])
-        sums = bind(_SurpriseWork(samples.tensor.exposure), samples.tensor, runner)(
+        least = _UNIFORM_SHARE / np.prod([float(samples.model_shape[other]) for other in samples.marginals])
+        sums = bind(_CrossEntropyWork(samples.tensor.exposure), samples.tensor, runner)(
             factors, (mode, least)
         ).sums
 
         sizes = samples.sizes[has_data]
         logs, own_logs = sums.get(mode, np.zeros((len(has_data), 2)))[has_data].T / sizes
         rates = sizes / samples.exposures[has_data]
-        # A component that is spread over many cells makes all of them surprising.
+        # Every entry of a diffuse component is improbable, so the components' entropy is taken off.
         expected = samples.entropies()[has_data]
 
-        lack, worst = np.zeros(len(has_data)), []
+        shortfall, worst = np.zeros(len(has_data)), []
         for other in samples.marginals:
             table = norms.surprises(samples, other)
-            due = table[table["expected"] >= 2 * norms.unit]
-            np.maximum.at(lack, due["sample"], -due["surprise"].to_numpy())
+            due = table[table["expected"] >= 2 * norms.mean_nonzero]
+            np.maximum.at(shortfall, due["sample"], -due["surprise"].to_numpy())
             worst.append(_labelled(_most_surprising(table), samples, other))
         found = _most_surprising(pd.concat(worst, ignore_index=True)).set_index("sample")
-        # Data without any usable label are as surprising as any can be.
+        # Data without any usable label get the least chance that any cell has.
         held = samples.coverage[has_data]
         surprise = -held * logs - (1 - held) * np.log(least)
         excess, deviance = surprise - expected, surprise + own_logs - np.log(rates)
-        return cls(np.log(sizes), np.log(rates / held), excess, deviance, lack[has_data], found)
+        return cls(np.log(sizes), np.log(rates / held), excess, deviance, shortfall[has_data], found)
 
 
 def _most_surprising(table: pd.DataFrame) -> pd.DataFrame:
@@ -214,26 +226,26 @@ def _among_peers(
 ) -> Floats:
     """Return how many robust standard deviations each value is above those of peers of its size.
 
-    Sizes are logarithms. Below the smallest peers, the spread's logarithm rises by `growth`, by default as
-    that of sampling noise does. The usual value rises by `slope`, the most that smallness alone can add.
+    Sizes are logarithms, and the spread is at least `least`. Below the smallest peers both are extrapolated:
+    for each unit by which the size falls, the usual value rises by `slope`, and the logarithm of the spread
+    by `growth`. The default is that of sampling noise, which goes as one over the square root of the size.
     """
-    count = np.clip(len(peer_sizes) // _GROUP_SIZE, 1, _MOST_GROUPS)
-    groups = np.array_split(np.argsort((peer_sizes - peer_sizes.min()).round(9), kind="stable"), count)
-    middles = [np.median(peer_sizes[group]) for group in groups]
-    usual = [np.median(peer_values[group]) for group in groups]
+    count = np.clip(len(peer_sizes) // _PEERS_PER_STRATUM, 1, _MOST_STRATA)
+    strata = np.array_split(np.argsort((peer_sizes - peer_sizes.min()).round(9), kind="stable"), count)
+    middles = [np.median(peer_sizes[stratum]) for stratum in strata]
+    usual = [np.median(peer_values[stratum]) for stratum in strata]
     deviations = np.abs(peer_values - np.interp(peer_sizes, middles, usual))
-    spreads = [max(_spread(deviations[group]), least) for group in groups]
+    spreads = [max(_robust_deviation(deviations[stratum]), least) for stratum in strata]
     below = np.maximum(middles[0] - sizes, 0)
     above_usual = values - np.interp(sizes, middles, usual) - slope * below
-    scores: Floats = above_usual / (np.interp(sizes, middles, spreads) * np.exp(growth * below))
-    return scores
+    return above_usual / (np.interp(sizes, middles, spreads) * np.exp(growth * below))
 
 
-def _spread(deviations: Floats) -> float:
-    return max(float(np.median(deviations)) / _NORMAL_DEVIATION, _LEAST_SPREAD)
+def _robust_deviation(deviations: Floats) -> float:
+    return max(float(np.median(deviations)) / _NORMAL_MAD, _LEAST_SPREAD)
 
 
-class _SurpriseWork(NonzeroWork):
+class _CrossEntropyWork(NonzeroWork):
     """Sums x log(m + least) and x log(x / E) for each index of a mode. Its settings are (mode, least)."""
 
     def __init__(self, exposure: Exposure | None) -> None:

@@ -23,7 +23,7 @@ from swiftdask.tensor.sparse_tensor import SparseTensor
 
 LASSO_STRENGTHS = (0.03, 0.1, 0.3, 1.0, 3.0, 10.0)
 """Values of C, from the sparsest model to the fullest."""
-# liblinear shuffles with one generator for the whole process.
+# liblinear shuffles with one generator for the whole process, so concurrent fits would not be repeatable.
 _liblinear_lock = threading.Lock()
 
 
@@ -43,8 +43,7 @@ def lasso(strength: float) -> Any:
 def root_shares(rows: Any) -> Floats:
     """Return the square roots of each row's shares. A negative loading keeps its sign."""
     shares = normalize(np.asarray(rows), "l1")
-    roots: Floats = np.sign(shares) * np.sqrt(np.abs(shares))
-    return roots
+    return np.sign(shares) * np.sqrt(np.abs(shares))
 
 
 def unfolded(tensor: SparseTensor) -> scipy.sparse.csr_array:

@@ -128,7 +128,10 @@ def compare(
     """
     if not isinstance(folds, Integral) or folds < 3:
         raise ValueError(f"folds must be at least 3, to train, validate and test, not {folds!r}.")
-    settings, tensor = _settings(_named(models), _listed(ranks, "ranks")), in_memory(as_tensor(X))
+    settings, tensor = (
+        _models_at_ranks(_models_by_name(models), _nonempty_list(ranks, "ranks")),
+        in_memory(as_tensor(X)),
+    )
     labels = tensor.labels[tensor.modes[0]]
     outcomes = Outcomes.of(y, groups, labels)
     metric = _checked_metric(metric, outcomes)
@@ -140,10 +143,15 @@ def compare(
         raise ValueError(
             "The samples that have an outcome hold no positive entries, so there is nothing to fit."
         )
-    tensors = {float(chance): with_noise(tensor, chance, random_state) for chance in _listed(noise, "noise")}
+    tensors = {
+        float(chance): with_noise(tensor, chance, random_state) for chance in _nonempty_list(noise, "noise")
+    }
 
     jobs = [
-        _Job(*setting, chance, fold) for chance in tensors for setting in settings for fold in range(folds)
+        _FoldFit(*setting, chance, fold)
+        for chance in tensors
+        for setting in settings
+        for fold in range(folds)
     ]
     logger.info(
         "Scoring %d settings on %d folds of %s samples", len(jobs) // folds, folds, f"{len(tensor):,}"
@@ -181,7 +189,7 @@ def _margins(by_fold: Array) -> Any:
     return scipy.stats.t.ppf((1 + _CONFIDENCE) / 2, folds - 1) * errors
 
 
-class _Job(NamedTuple):
+class _FoldFit(NamedTuple):
     model: str
     method: CPEstimator | Classifier
     rank: int | None
@@ -190,7 +198,7 @@ class _Job(NamedTuple):
 
 
 def _score(
-    tensors: Mapping[float, SparseTensor], classes: Array, splits: list[Split], metric: str, job: _Job
+    tensors: Mapping[float, SparseTensor], classes: Array, splits: list[Split], metric: str, job: _FoldFit
 ) -> float:
     tensor, split = tensors[job.noise], splits[job.fold]
     if isinstance(job.method, Classifier):
@@ -205,16 +213,16 @@ def _score(
     return score
 
 
-def _named(models: Any) -> dict[str, CPEstimator | Classifier]:
+def _models_by_name(models: Any) -> dict[str, CPEstimator | Classifier]:
     if not isinstance(models, Mapping):
-        listed = _listed(models, "models")
+        listed = _nonempty_list(models, "models")
         models = {model if isinstance(model, str) else type(model).__name__: model for model in listed}
         if len(models) < len(listed):
             raise ValueError("Two models are of one class. Give them in a dict, by the names to show.")
     named: dict[str, Any] = {
         name: MODELS.get(model, model) if isinstance(model, str) else model for name, model in models.items()
     }
-    for model in _listed(list(named.values()), "models"):
+    for model in _nonempty_list(list(named.values()), "models"):
         if not isinstance(model, CPEstimator | Classifier):
             raise ValueError(f"A model is an estimator or one of {', '.join(MODELS)}, not {model!r}.")
         if isinstance(model, CPEstimator) and not isinstance(model.init, str):
@@ -222,7 +230,7 @@ def _named(models: Any) -> dict[str, CPEstimator | Classifier]:
     return named
 
 
-def _settings(models: Mapping[str, Any], ranks: list[int]) -> list[tuple[str, Any, int | None]]:
+def _models_at_ranks(models: Mapping[str, Any], ranks: list[int]) -> list[tuple[str, Any, int | None]]:
     """Return each model at each rank, having checked them all before any is fitted."""
     settings: list[tuple[str, Any, int | None]] = []
     for name, model in models.items():
@@ -236,7 +244,7 @@ def _settings(models: Mapping[str, Any], ranks: list[int]) -> list[tuple[str, An
     return settings
 
 
-def _listed(values: Any, name: str) -> list[Any]:
+def _nonempty_list(values: Any, name: str) -> list[Any]:
     listed = list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
     if not listed:
         raise ValueError(f"{name} is empty. Give at least one.")

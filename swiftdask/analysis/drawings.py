@@ -68,8 +68,8 @@ def map_of(mode: ModeSummary, component: int, places: Floats) -> Map:
 
     # A few remote places would shrink the rest, so the frame takes them in only if this component does.
     bulk = np.quantile(degrees, [0.03, 0.97], axis=0, weights=weights, method="inverted_cdf")
-    slack = 0.15 * (bulk[1] - bulk[0])
-    is_near = ((degrees >= bulk[0] - slack) & (degrees <= bulk[1] + slack)).all(axis=1)
+    padding = 0.15 * (bulk[1] - bulk[0])
+    is_near = ((degrees >= bulk[0] - padding) & (degrees <= bulk[1] + padding)).all(axis=1)
     framed = degrees[is_near | (loadings >= min(0.02, loadings.max()))]
     centre = (framed.min(axis=0) + framed.max(axis=0)) / 2
     stretch = np.array([max(np.cos(np.radians(centre[1])), 0.1), -1])

@@ -24,10 +24,10 @@ def with_noise(tensor: Any, chance: float, random_state: int | None = 0) -> Spar
     """
     if not 0 <= chance <= 1:
         raise ValueError(f"noise must be a chance from 0 to 1, not {chance!r}.")
-    return _filled(in_memory(as_tensor(tensor)), chance, random_state)
+    return _with_filled_cells(in_memory(as_tensor(tensor)), chance, random_state)
 
 
-def _filled(tensor: SparseTensor, chance: float, random_state: int | None) -> SparseTensor:
+def _with_filled_cells(tensor: SparseTensor, chance: float, random_state: int | None) -> SparseTensor:
     if chance == 0:
         return tensor
     rng = np.random.default_rng(random_state)

@@ -108,8 +108,7 @@ class Outcomes(NamedTuple):
 
 def group_numbers(groups: Any, labels: pd.Index, samples: Array | slice = slice(None)) -> Array:
     """Return a number from zero for the group of each of some samples."""
-    numbers: Array = _required(groups, labels, samples, "group").factorize()[0]
-    return numbers
+    return _required(groups, labels, samples, "group").factorize()[0]
 
 
 def time_ranks(times: Any, labels: pd.Index, samples: Array) -> Array:
@@ -120,8 +119,7 @@ def time_ranks(times: Any, labels: pd.Index, samples: Array) -> Array:
         if numbers.hasnans and dates.hasnans:
             raise ValueError(f"Times must be numbers or ISO dates, unlike {listing(given[dates.isna()])}.")
         given = dates if numbers.hasnans else numbers
-    ranks: Array = given.factorize(sort=True)[0]
-    return ranks
+    return given.factorize(sort=True)[0]
 
 
 def _required(values: Any, labels: pd.Index, samples: Array | slice, what: str) -> pd.Series:

@@ -89,9 +89,9 @@ def _association(has_outcome: Array, belongs: Array, groups: Array) -> dict[str,
     if groups.max() + 1 < len(groups):  # The design effect is estimated, from the members' groups.
         quantile = stdtrit(max(len(np.unique(groups[belongs])) - 1, 1), 0.975)
 
-    rate, slack = cases[0] / sizes[0], quantile**2 * _design_effect(influences[0], groups) / sizes[0]
-    margin = np.sqrt(slack * rate * (1 - rate) + slack**2 / 4)
-    low, high = np.clip((rate + slack / 2 + np.array([-margin, margin])) / (1 + slack), 0, 1)
+    rate, correction = cases[0] / sizes[0], quantile**2 * _design_effect(influences[0], groups) / sizes[0]
+    margin = np.sqrt(correction * rate * (1 - rate) + correction**2 / 4)
+    low, high = np.clip((rate + correction / 2 + np.array([-margin, margin])) / (1 + correction), 0, 1)
     found |= {"rate": rate, "rate_low": low, "rate_high": high}
     if sizes[1]:
         variance = (1 / information).sum() * _design_effect(influences[0] - influences[1], groups)

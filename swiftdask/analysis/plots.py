@@ -17,8 +17,8 @@ from swiftdask.estimators.base import CPEstimator
 
 COLOURS = ("#2f6db5", "#d1702b", "#2e8b6b", "#8a5cb5", "#b5476b", "#7a7a2e")
 """One for each mode, in turn."""
-_GREY, _NOTE = "#8a929c", "#555c66"
-_SMALL = (3.6, 2.7)
+_GREY, _NOTE_COLOUR = "#8a929c", "#555c66"
+_SMALL_FIGURE_INCHES = (3.6, 2.7)
 _DEFAULT_COMPONENTS = 12
 _LABEL_LENGTH = 30
 
@@ -50,7 +50,7 @@ def plot_components(
     if top < 1 or not chosen or not all(number in range(len(shares)) for number in chosen):
         raise ValueError(f"top must be at least 1, and components some of 0 to {len(shares) - 1}.")
     size = 3.6 * len(shown) + 0.6, (0.4 + 0.17 * max(top, 4)) * len(chosen) + 0.5
-    figure = _Figure(size, layout="constrained")
+    figure = _NotebookFigure(size, layout="constrained")
     for component, row in zip(chosen, figure.subplots(len(chosen), len(shown), squeeze=False), strict=True):
         for place, (mode, axes) in enumerate(zip(shown, row, strict=True)):
             colour = COLOURS[place % len(COLOURS)]
@@ -64,7 +64,7 @@ def plot_components(
         style: dict[str, Any] = {"rotation": 0, "ha": "right", "va": "center", "weight": "bold"}
         row[0].set_ylabel(f"{name}\n{shares[component]:.0%}", parse_math=False, **style)
     key = "Bars: share of the component, and lift over the overall share. Dashed: all the data."
-    figure.supxlabel(key if len(shown) > 1 else key.replace(". ", ".\n"), fontsize=7, color=_NOTE)
+    figure.supxlabel(key if len(shown) > 1 else key.replace(". ", ".\n"), fontsize=7, color=_NOTE_COLOUR)
     figure.align_ylabels()
     return figure
 
@@ -72,7 +72,7 @@ def plot_components(
 def plot_weights(model: CPEstimator) -> Figure:
     """Plot each component's share of the data."""
     shares = model.summary().shares
-    figure, axes = _single("Component", "Share of the data")
+    figure, axes = _small_figure("Component", "Share of the data")
     axes.bar(range(len(shares)), shares, color=COLOURS[0])
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     return figure
@@ -80,7 +80,7 @@ def plot_weights(model: CPEstimator) -> Figure:
 
 def plot_convergence(model: CPEstimator) -> Figure:
     """Plot the objective after each iteration."""
-    figure, axes = _single("Iteration", "Objective")
+    figure, axes = _small_figure("Iteration", "Objective")
     axes.plot(model.history_["objective"], color=COLOURS[0], marker="o", markevery=[-1], markersize=4)
     axes.ticklabel_format(axis="y", scilimits=(-3, 4), useOffset=False, useMathText=True)
     axes.yaxis.get_offset_text().set_fontsize(8)
@@ -91,7 +91,7 @@ def plot_similarity(model: CPEstimator) -> Figure:
     """Plot how alike each two components are: the product of their cosines in all modes but the samples'."""
     alike = similarities(model.summary())
     np.fill_diagonal(alike, np.nan)
-    figure, axes = _single("Component", "Component")
+    figure, axes = _small_figure("Component", "Component")
     image = axes.imshow(alike, cmap="Blues", vmin=0, vmax=1, interpolation="nearest")
     axes.yaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     figure.colorbar(image).ax.tick_params(labelsize=8)
@@ -100,7 +100,7 @@ def plot_similarity(model: CPEstimator) -> Figure:
 
 def plot_selection(table: pd.DataFrame, stable: float) -> Figure:
     """Plot the table of a `Selection`, with a line for each other setting, and one at `stable`."""
-    figure = _Figure((8, 3.2), layout="constrained")
+    figure = _NotebookFigure((8, 3.2), layout="constrained")
     gain, stability = figure.subplots(1, 2, sharex=True)
     names = table.columns[1 : table.columns.get_loc("gain")]
     settings = [", ".join(f"{name} {row[name]}" for name in names) for _, row in table.iterrows()]
@@ -115,14 +115,14 @@ def plot_selection(table: pd.DataFrame, stable: float) -> Figure:
     stability.set_ylim(0, 1.06)
     for text in gain.legend(fontsize=8, frameon=False, markerscale=0.7).get_texts():
         text.set_parse_math(False)
-    _dress(gain, "Rank", "Held-out gain (bits)")
-    _dress(stability, "Rank", "Stability of the weakest component")
+    _style_axes(gain, "Rank", "Held-out gain (bits)")
+    _style_axes(stability, "Rank", "Stability of the weakest component")
     return figure
 
 
 def plot_comparison(table: pd.DataFrame, metric: str) -> Figure:
     """Plot the table of a `Comparison`: against the noise if it varies, and otherwise against the rank."""
-    figure = _Figure((7, 3.6), layout="constrained")
+    figure = _NotebookFigure((7, 3.6), layout="constrained")
     axes = figure.subplots()
     by_noise = table["noise"].nunique() > 1
     for number, (model, rows) in enumerate(table.groupby("model", sort=False)):
@@ -137,14 +137,14 @@ def plot_comparison(table: pd.DataFrame, metric: str) -> Figure:
         else:
             axes.errorbar(rows["rank"].astype(int), rows["score"], rows["margin"], label=model, **style)
     figure.legend(loc="outside right upper", fontsize=8, frameon=False)
-    _dress(axes, "Noise" if by_noise else "Rank", metric)
+    _style_axes(axes, "Noise" if by_noise else "Rank", metric)
     axes.yaxis.label.set_parse_math(False)
     if by_noise:
         axes.set_xticks(table["noise"].unique())
     return figure
 
 
-class _Figure(Figure):
+class _NotebookFigure(Figure):
     """A figure that a notebook shows without pyplot, whose global state would keep it alive."""
 
     def _repr_png_(self) -> bytes:
@@ -153,14 +153,14 @@ class _Figure(Figure):
         return image.getvalue()
 
 
-def _single(x_label: str, y_label: str) -> tuple[Figure, Axes]:
-    figure = _Figure(_SMALL, layout="constrained")
+def _small_figure(x_label: str, y_label: str) -> tuple[Figure, Axes]:
+    figure = _NotebookFigure(_SMALL_FIGURE_INCHES, layout="constrained")
     axes = figure.subplots()
-    _dress(axes, x_label, y_label)
+    _style_axes(axes, x_label, y_label)
     return figure, axes
 
 
-def _dress(axes: Axes, x_label: str, y_label: str) -> None:
+def _style_axes(axes: Axes, x_label: str, y_label: str) -> None:
     axes.set_xlabel(x_label, fontsize=9)
     axes.set_ylabel(y_label, fontsize=9)
     axes.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
@@ -173,7 +173,7 @@ def _draw_bars(axes: Axes, mode: ModeSummary, component: int, colour: str, top: 
     leaders = mode.leaders(component, top, by)
     bars = axes.barh(range(len(leaders)), [leader.loading for leader in leaders], color=colour)
     notes = [f"{leader.loading:.1%}  ×{leader.lift:,.1f}" for leader in leaders]
-    axes.bar_label(bars, notes, padding=3, fontsize=7, color=_NOTE)
+    axes.bar_label(bars, notes, padding=3, fontsize=7, color=_NOTE_COLOUR)
     labels = [shortened(leader.name, _LABEL_LENGTH) for leader in leaders]
     axes.set_yticks(range(len(leaders)), labels, fontsize=8, parse_math=False)
     axes.set(xticks=[], ylim=(top - 0.4, -0.6))

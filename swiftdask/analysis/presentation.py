@@ -77,7 +77,7 @@ def rolled_up(mode: ModeSummary, cost: Cost | None) -> list[ModeSummary]:
     ]
 
 
-class Spread(NamedTuple):
+class CostEffect(NamedTuple):
     """The share of a lone entry that a cost credits to other labels, and the largest such credits.
 
     Each of `examples` is a common label, the label that gets most of it, and that share.
@@ -87,18 +87,18 @@ class Spread(NamedTuple):
     examples: list[tuple[str, str, float]]
 
 
-def spread_by(cost: Cost, relaxation: Relaxation, mode: ModeSummary, modelled: Floats) -> Spread:
-    """Solve a fibre with one nonzero at each common label, where the model's fibre is `modelled`."""
+def cost_effect(cost: Cost, relaxation: Relaxation, mode: ModeSummary, modelled: Floats) -> CostEffect:
+    """Solve the plan of a lone entry at each common label, against the model's fibre `modelled`."""
     common = np.argsort(-mode.overall)[:100].astype(np.int32)
-    softness = relaxation.lam_model + 1 / relaxation.rho
+    kernel_width = relaxation.lam_model + 1 / relaxation.rho
     logits = relaxation.lam_model * np.log(np.maximum(modelled, np.finfo(float).tiny)) - cost.columns(common)
-    given = softmax(logits / softness, axis=1)
+    given = softmax(logits / kernel_width, axis=1)
     given[np.arange(len(common)), common] = 0
     largest = given.max(axis=1)
     chosen = [place for place in np.argsort(-largest * mode.overall[common])[:3] if largest[place] >= 0.005]
-    takers = mode.text(given.argmax(axis=1)[chosen])
-    examples = list(zip(mode.text(common[chosen]), takers, largest[chosen], strict=True))
-    return Spread(float(np.average(given.sum(axis=1), weights=mode.overall[common])), examples)
+    receivers = mode.text(given.argmax(axis=1)[chosen])
+    examples = list(zip(mode.text(common[chosen]), receivers, largest[chosen], strict=True))
+    return CostEffect(float(np.average(given.sum(axis=1), weights=mode.overall[common])), examples)
 
 
 def _display_names(table: Any, labels: pd.Index, mode: str) -> pd.Series:

@@ -23,11 +23,15 @@ STABLE = 0.7
 def side_by_side(
     fit: Callable[[Any], Result], jobs: Sequence[Any], client: Any, n_jobs: int | None
 ) -> list[Result]:
-    """Run whole fits in parallel. Give each kind of their warnings once: they differ only after a colon."""
+    """Run whole fits in parallel, and return their results in order.
+
+    The fits give much the same warnings, so of those that agree up to their first colon only one is passed
+    on.
+    """
     with warnings.catch_warnings(record=True, action="always") as caught:
         warnings.simplefilter("ignore", ConvergenceWarning)
         with open_runner(client, n_jobs) as runner:
-            finished = runner.stream(fit, [_Loaded(job) for job in jobs])
+            finished = runner.stream(fit, [_LoadableJob(job) for job in jobs])
             results = list(with_progress(finished, len(jobs), "fits"))
     for found in {str(warning.message).partition(":")[0]: warning for warning in caught}.values():
         warnings.warn_explicit(found.message, found.category, found.filename, found.lineno)
@@ -37,8 +41,8 @@ def side_by_side(
 def agreements(first: Sequence[Floats], second: Sequence[Floats]) -> tuple[Array, Floats]:
     """Return the partner of each component of one fit in another, and how well the two agree.
 
-    That is the lesser of their congruences in the labels and in the samples. The halves of a component that
-    was split by chance have the same labels, so only the samples show it.
+    The agreement is the lesser of their congruences in the labels and in the samples. When a fit splits one
+    pattern in two by chance, both halves have the same labels, so only their samples tell them apart.
     """
     ours, theirs, _ = paired(first, second)
     in_samples, in_labels = congruences(first[:1], second[:1]), congruences(first[1:], second[1:])
@@ -46,11 +50,14 @@ def agreements(first: Sequence[Floats], second: Sequence[Floats]) -> tuple[Array
 
 
 def with_observed_rows(factors: Sequence[Floats], exposure: Exposure | None) -> list[Floats]:
-    """Turn the samples' rates into amounts of data. The rates of one that was hardly observed are noise."""
+    """Return factors whose first holds the amounts of observed data that the samples' rates explain.
+
+    Fits are compared by amounts, because the rates of a sample that was hardly observed are mostly noise.
+    """
     return [factors[0] * denominator(exposure, factors, 0), *factors[1:]]
 
 
-class _Loaded(NamedTuple):
+class _LoadableJob(NamedTuple):
     """A job in the form in which a runner streams its work."""
 
     job: Any

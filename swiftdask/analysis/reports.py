@@ -13,7 +13,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from swiftdask.analysis import drawings, plots
-from swiftdask.analysis.presentation import Tables, presented, rolled_up, similarities, spread_by, ticks
+from swiftdask.analysis.presentation import Tables, cost_effect, presented, rolled_up, similarities, ticks
 from swiftdask.analysis.refitting import STABLE
 from swiftdask.analysis.resampling import Bootstrap
 from swiftdask.costs import features
@@ -26,9 +26,9 @@ from swiftdask.native.arrays import Floats
 from swiftdask.tensor import labels
 from swiftdask.tensor.base import mode_number
 
-_ALIKE = 0.5
+_LEAST_RESEMBLANCE = 0.5
 
-_MEANINGS = {
+_PARAMETER_MEANINGS = {
     "rank": "The number of components.",
     "rho": "How sharply the fit tells similar labels apart. Smaller values blur them more.",
     "lam": "How firmly the model, and then the data, keep their mass. Smaller values ignore more outliers.",
@@ -115,7 +115,7 @@ def report(
         title=title or f"Components of {' × '.join(model.modes_)}",
         model=model,
         summary=summary,
-        unit=unit or _unit(model.attrs_.get("read")),
+        unit=unit or _unit_of_data(model.attrs_.get("read")),
         rows_left_out=_rows_left_out(model.attrs_),
         estimator=type(model).__name__,
         panels=panels,
@@ -125,9 +125,9 @@ def report(
         level=None if resampled is None else float(resampled["level"].iloc[0]),
         stable=STABLE,
         pairs=_closest_pairs(alike),
-        costs=list(_costs(model, summary)),
+        costs=list(_cost_effects(model, summary)),
         images=[_as_url(plot(model)) for plot in drawn],
-        settings=list(_settings(model)),
+        settings=list(_parameter_rows(model)),
         colours=plots.COLOURS,
         shows_samples=0 in modes,
     )
@@ -158,7 +158,7 @@ def _panel(
     model: CPEstimator, number: int, mode: ModeSummary, table: Any, resampled: pd.DataFrame | None
 ) -> _Panel:
     cost = model.costs_[number]
-    intervals = None if resampled is None or number == 0 else _intervals(resampled, mode)
+    intervals = None if resampled is None or number == 0 else _interval_ends(resampled, mode)
     places = None if cost is None else cost.places
     if table is not None:
         places = features.coordinates(table, mode.labels.rename(mode.mode))
@@ -170,7 +170,7 @@ def _panel(
     return _Panel(mode, rolled_up(mode, cost), places, intervals)
 
 
-def _intervals(table: pd.DataFrame, mode: ModeSummary) -> Floats:
+def _interval_ends(table: pd.DataFrame, mode: ModeSummary) -> Floats:
     columns = ["loading", "low", "high"]
     if lacking := {"component", "mode", "label", *columns, "level", "stability"} - set(table.columns):
         raise ValueError(f"That is not a bootstrap's table, as it has no column {min(lacking)!r}.")
@@ -189,7 +189,7 @@ def _intervals(table: pd.DataFrame, mode: ModeSummary) -> Floats:
     return found[1:]
 
 
-def _unit(read: dict[str, Any] | None) -> str:
+def _unit_of_data(read: dict[str, Any] | None) -> str:
     """Say what the data count, from how their table was read."""
     if not read or read.get("aggregate") not in (None, "sum", "count"):
         return "units"
@@ -220,34 +220,41 @@ def _components(summary: Summary, alike: Floats, resampled: pd.DataFrame | None)
             "description": summary.description(number) if number in summary.names else None,
             "members": members[number],
             "stability": stabilities.get(number),
-            "nearest": (nearest, alike[number, nearest]) if alike[number, nearest] >= _ALIKE else None,
+            "nearest": (nearest, alike[number, nearest])
+            if alike[number, nearest] >= _LEAST_RESEMBLANCE
+            else None,
         }
 
 
-def _costs(model: CPEstimator, summary: Summary) -> Iterator[tuple[str, str | None, Any]]:
+def _cost_effects(model: CPEstimator, summary: Summary) -> Iterator[tuple[str, str | None, Any]]:
     """Yield each mode, its cost in words, and how far that spread an entry. No sample is named."""
     if not isinstance(model, SWIFT):
         return
     for number, mode in enumerate(summary.modes):
         cost, relaxation, spread = model.costs_[number], model.relaxations_[number], None
         if number and cost and relaxation:
-            spread = spread_by(cost, relaxation, mode, model.factors_[number] @ model.weights_)
+            spread = cost_effect(cost, relaxation, mode, model.factors_[number] @ model.weights_)
         yield mode.mode, None if cost is None else cost.description, spread
 
 
 def _closest_pairs(alike: Any) -> list[tuple[int, int, float]]:
-    pairs = [(first, second, alike[first, second]) for first, second in np.argwhere(np.triu(alike) >= _ALIKE)]
+    pairs = [
+        (first, second, alike[first, second])
+        for first, second in np.argwhere(np.triu(alike) >= _LEAST_RESEMBLANCE)
+    ]
     return sorted(pairs, key=lambda pair: -pair[2])[:5]
 
 
-def _settings(model: CPEstimator) -> Iterator[tuple[str, str, str]]:
+def _parameter_rows(model: CPEstimator) -> Iterator[tuple[str, str, str]]:
     """Yield names, values and meanings. Tables and starts are left out, as they may name samples."""
     parameters = {name: getattr(model, f"{name}_", value) for name, value in model.get_params().items()}
     if not isinstance(model.init, str):
         parameters["init"] = "given factors"
     if "fixed_modes" in parameters:
         parameters["fixed_modes"] = ", ".join(map(str, parameters["fixed_modes"])) or "none"
-    yield from ((name, str(parameters[name]), why) for name, why in _MEANINGS.items() if name in parameters)
+    yield from (
+        (name, str(parameters[name]), why) for name, why in _PARAMETER_MEANINGS.items() if name in parameters
+    )
 
 
 def _as_url(figure: Figure) -> str:

@@ -13,7 +13,7 @@ from sklearn.base import clone
 
 from swiftdask.analysis.outcomes import by_sample, group_numbers
 from swiftdask.analysis.refitting import STABLE, agreements, side_by_side, with_observed_rows
-from swiftdask.analysis.residuals import quantum
+from swiftdask.analysis.residuals import finest_step
 from swiftdask.cp.summary import ModeSummary
 from swiftdask.estimators.base import CPEstimator
 from swiftdask.native.arrays import Array, Floats
@@ -115,7 +115,8 @@ def bootstrap(
 
     template = clone(model).set_params(n_jobs=1)
     if "costs" in template.get_params() and any(model.costs_):
-        template.set_params(costs=[None, *model.costs_[1:]])  # A drawn sample has no place among the others.
+        # A cost between the samples has no rows for a resample's repeated ones.
+        template.set_params(costs=[None, *model.costs_[1:]])
     rows = np.asarray(model.transform(tensor, client=client))
     original = with_observed_rows([rows, *(mode.loadings for mode in summary.modes[1:])], tensor.exposure)
     outcomes = None if y is None else by_sample(y, labels, "outcomes").infer_objects().to_numpy()
@@ -124,11 +125,12 @@ def bootstrap(
     logger.info("Refitting the model on %d resamples", n)
     refits = side_by_side(refit, seeds, client, model.n_jobs)
 
-    # The spread is estimated from few refits, and each of those from perhaps few groups.
+    # Student's quantile allows for having few refits or few groups. The root corrects the bootstrap's
+    # variance, which is too small by (count − 1) / count.
     width = stdtrit(min(n, count) - 1, (1 + level) / 2) * np.sqrt(count / (count - 1))
-    events = summary.sizes / quantum(tensor.values)
+    events = summary.sizes / finest_step(tensor.values)
     by_mode = [
-        _intervals(mode, np.array([refit.loadings[place] for refit in refits]), width, events)
+        _loading_intervals(mode, np.array([refit.loadings[place] for refit in refits]), width, events)
         for place, mode in enumerate(summary.modes[1:])
     ]
     intervals = pd.concat(by_mode).sort_values("component", kind="stable", ignore_index=True)
@@ -191,10 +193,11 @@ def _refit(
     return _Refit(agreed, [factor[:, order] for factor in loadings], reordered)
 
 
-def _intervals(mode: ModeSummary, refitted: Floats, width: float, events: Floats) -> pd.DataFrame:
+def _loading_intervals(mode: ModeSummary, refitted: Floats, width: float, events: Floats) -> pd.DataFrame:
     """Return t intervals for the square roots of the loadings, whose noise is about normal even near zero.
 
-    No refit has a label that the data lack, so the spread is at least that of counting the `events`.
+    A label that the data lack is zero in every refit, which would give an interval of no width. So the spread
+    is at least the Poisson noise of each component's number of `events`.
     """
     spreads = np.maximum(np.sqrt(refitted).std(axis=0, ddof=1), 0.5 / np.sqrt(np.maximum(events, 1)))
     low, high = (np.clip(np.sqrt(mode.loadings) + side * width * spreads, 0, 1) ** 2 for side in (-1, 1))

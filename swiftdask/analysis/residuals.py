@@ -1,6 +1,7 @@
-"""Observed against expected, for each sample and label. Unlike the nonzeros, this shows what is missing.
+"""Residuals: each sample's observed sum at each label, against the sum that a model expects there.
 
-"Sample" stands for a slice of whichever mode is being judged.
+A sweep over the nonzeros cannot see a label that a sample lacks, and these sums can. Any mode can be scored,
+so "sample" here means a slice along the scored mode. "Peers" are the samples that define what is ordinary.
 """
 
 import operator
@@ -26,11 +27,11 @@ from swiftdask.tensor.blocks import FibreBlock
 from swiftdask.tensor.exposure import expand_ranges
 
 FEWEST_PEERS = 10
-"""The number of samples from which their medians and spreads say what is ordinary."""
+"""The fewest peers whose medians and spreads can be trusted."""
 
 
 @dataclass(frozen=True, eq=False)
-class Samples:
+class FittedSlices:
     """Samples, each fitted by the mixture of the calibrated components that is likeliest for it.
 
     Attributes
@@ -39,8 +40,10 @@ class Samples:
         The data in the model's indices, followed by those of unseen labels, and the samples' mode.
     factors
         The calibrated factors, with the samples' rows at `mode`. A label that no cost can price has zeros.
-    lengths, with_mass
-        In each mode, the number of the model's own labels, and of the rows that hold the model's mass.
+    model_shape
+        The number of labels that the model was fitted on, in each mode.
+    rows_with_mass
+        The number of each factor's rows that hold the model's mass. Later rows only stand for unseen labels.
     coverage
         The share of each sample's data that `tensor` holds. The rest had no usable label.
     marginals
@@ -50,8 +53,8 @@ class Samples:
     tensor: Tensor
     mode: int
     factors: list[Floats]
-    lengths: Sequence[int]
-    with_mass: Sequence[int]
+    model_shape: Sequence[int]
+    rows_with_mass: Sequence[int]
     coverage: Floats
     marginals: dict[int, csr_array]
 
@@ -89,8 +92,7 @@ class Samples:
     def mixtures(self) -> Floats:
         """Each sample's shares in the components, or zeros."""
         rows = self.factors[self.mode]
-        shares: Floats = rows / np.where(self.has_data, rows.sum(axis=1), np.inf)[:, None]
-        return shares
+        return rows / np.where(self.has_data, rows.sum(axis=1), np.inf)[:, None]
 
     @cached_property
     def observed_parts(self) -> Floats:
@@ -100,8 +102,7 @@ class Samples:
     @cached_property
     def exposures(self) -> Floats:
         """The mean exposure of each sample's cells, weighted by its mixture."""
-        exposures: Floats = (self.mixtures * self.observed_parts).sum(axis=1)
-        return exposures
+        return (self.mixtures * self.observed_parts).sum(axis=1)
 
     def entropies(self) -> Floats:
         """Return the mean of −log(loadings) that each sample's components give its observed cells."""
@@ -132,35 +133,37 @@ class Samples:
         excess = (exposure.weights[runs] - exposure.fill) * values_at(CPModel(ones, factors), cells)
         by_pair = csr_array((excess, (cells[self.mode], cells[mode])), self.marginals[mode].shape)
         everywhere = exposure.fill * values_at(CPModel(ones, factors), pairs)
-        return np.maximum(everywhere + _entries(by_pair, samples, labels), 0)
+        return np.maximum(everywhere + _values_of(by_pair, samples, labels), 0)
 
     @cached_property
     def _own_factors(self) -> list[Floats]:
         """The factors without the rows of unseen labels, which repeat the model's mass and add none."""
         return [
             factor * (np.arange(len(factor)) < length)[:, None]
-            for factor, length in zip(self.factors, self.with_mass, strict=True)
+            for factor, length in zip(self.factors, self.rows_with_mass, strict=True)
         ]
 
 
-class Norms:
-    """What is ordinary among some peers: the least share of each label, and its usual residual.
+class PeerNorms:
+    """What is ordinary among some peers: a lower fence on each label's share, and its usual residual.
 
-    A sample's own mixture would explain away a whole component that it lacks, so it is expected to have no
-    less of a label than nearly all peers should. Where mixtures vary widely, that changes nothing.
+    A sample that lacks a whole component is fitted by a mixture without it, and then seems to lack nothing.
+    So the share expected of it at a label is raised to a fence that nearly all the peers' mixtures exceed.
+    Where mixtures vary widely, the fence is zero.
 
     Attributes
     ----------
-    unit
-        The peers' mean nonzero. Where less is expected of a label, nothing is learnt of how much it varies.
+    mean_nonzero
+        The peers' mean entry. A label of which less is expected is usually absent, so its residual says
+        nothing of how much it varies.
     """
 
-    def __init__(self, peers: Samples) -> None:
-        self.unit = peers.tensor.sum() / max(peers.tensor.nnz, 1)
-        self._least = {mode: _least_shares(peers, mode) for mode in peers.marginals}
-        self._usual = {mode: self._usual_residuals(peers, mode) for mode in peers.marginals}
+    def __init__(self, peers: FittedSlices) -> None:
+        self.mean_nonzero = peers.tensor.sum() / max(peers.tensor.nnz, 1)
+        self._fences = {mode: _lower_fences(peers, mode) for mode in peers.marginals}
+        self._usual_by_mode = {mode: self._usual_residuals(peers, mode) for mode in peers.marginals}
 
-    def surprises(self, samples: Samples, mode: int, only: int | None = None) -> pd.DataFrame:
+    def surprises(self, samples: FittedSlices, mode: int, only: int | None = None) -> pd.DataFrame:
         """Return the ``observed``, the ``expected`` and the ``surprise``, by ``sample`` and ``label``.
 
         The surprise is in robust standard deviations, and negative for a lack. Labels that a sample neither
@@ -168,69 +171,72 @@ class Norms:
         """
         table = self._residuals(samples, mode, only)
         # Unseen labels are numbered anew in each tensor, and have no usual residual.
-        known = np.where(table["label"] < samples.lengths[mode], table["label"], -1)
-        by_label, dispersion = self._usual[mode]
+        known = np.where(table["label"] < samples.model_shape[mode], table["label"], -1)
+        by_label, dispersion = self._usual_by_mode[mode]
         centre, spread = by_label.reindex(known, fill_value=0).to_numpy().T
         noise = dispersion / (4 * samples.sizes[table["sample"]])
         return table.assign(surprise=(table.pop("residual") - centre) / np.sqrt(spread**2 + noise))
 
-    def _residuals(self, samples: Samples, mode: int, only: int | None = None) -> pd.DataFrame:
-        """Compare the roots of observed and expected shares, whose noise does not depend on the share."""
+    def _residuals(self, samples: FittedSlices, mode: int, only: int | None = None) -> pd.DataFrame:
+        """Subtract the square roots of expected shares from those of observed ones, to stabilise variance."""
         rows, observed = samples.factors[samples.mode], samples.marginals[mode]
-        factor, least = samples.factors[mode], np.zeros(observed.shape[1])
-        least[: samples.lengths[mode]] = self._least[mode]
+        factor, fences = samples.factors[mode], np.zeros(observed.shape[1])
+        fences[: samples.model_shape[mode]] = self._fences[mode]
         if only is None:
             amounts = np.column_stack([rows * samples.observed_parts, samples.sizes])
-            due = _pairs_above(amounts, np.column_stack([factor, least]), self.unit / 2)
+            due = _pairs_above(amounts, np.column_stack([factor, fences]), self.mean_nonzero / 2)
             numbers, labels = (observed + due).nonzero()
             numbers, labels = numbers[samples.has_data[numbers]], labels[samples.has_data[numbers]]
         else:
             numbers, labels = np.full(observed.shape[1], only), np.arange(observed.shape[1])
-        found, expected = _entries(observed, numbers, labels), samples.expected(mode, numbers, labels)
+        found, expected = _values_of(observed, numbers, labels), samples.expected(mode, numbers, labels)
         by_label = CPModel(np.ones(rows.shape[1]), [samples.mixtures, factor])
         shares = values_at(by_label, {0: numbers, 1: labels})
-        expected *= np.maximum(least[labels] / np.where(shares > 0, shares, 1), 1)
-        # A label that the cost prices may be another spelling of any that seems to be missing.
-        unseen = slice(samples.lengths[mode], None)
-        spare = observed[:, unseen] @ factor[unseen].any(axis=1)
-        credited = np.clip(expected, found, found + spare[numbers])
+        expected *= np.maximum(fences[labels] / np.where(shares > 0, shares, 1), 1)
+        # An unseen label that the cost prices may be another spelling of one that seems to be missing, so
+        # the sample's data at such labels count against every shortfall.
+        unseen = slice(samples.model_shape[mode], None)
+        respelt = observed[:, unseen] @ factor[unseen].any(axis=1)
+        credited = np.clip(expected, found, found + respelt[numbers])
         residuals = (np.sqrt(credited) - np.sqrt(expected)) / np.sqrt(samples.sizes[numbers])
         columns = {"sample": numbers, "label": labels, "observed": found, "expected": expected}
         return pd.DataFrame(columns | {"residual": residuals})
 
-    def _usual_residuals(self, peers: Samples, mode: int) -> tuple[pd.DataFrame, float]:
+    def _usual_residuals(self, peers: FittedSlices, mode: int) -> tuple[pd.DataFrame, float]:
         """Return the centre and the spread of each label's residuals, among the peers that should hold it.
 
-        Also return the variance of a sum over its mean, which is 1 for counts of independent events.
+        Also return the dispersion: a sum's variance over its mean, which is 1 for Poisson counts.
         """
         table = self._residuals(peers, mode)
-        table = table[table["expected"] >= self.unit]
+        table = table[table["expected"] >= self.mean_nonzero]
         by_label = table["residual"].groupby(table["label"])
         deviations = (table["residual"] - by_label.transform("median")).abs()
-        # A median would take what recurs in a minority of the peers, such as Saturdays, for an anomaly.
+        # The spread comes from the 90th percentile. The median deviation would ignore a pattern that recurs
+        # in a minority of the peers, such as Saturdays, and all of those would then be anomalies.
         spreads = deviations.groupby(table["label"]).quantile(0.9) / ndtri(0.95)
         usual = pd.DataFrame({"centre": by_label.median(), "spread": spreads})
         usual = usual[by_label.size() >= FEWEST_PEERS]
         if usual.empty:
-            return usual, self.unit
+            return usual, self.mean_nonzero
         noise = (deviations * np.sqrt(peers.sizes[table["sample"]]))[table["label"].isin(usual.index)]
-        return usual, max(4 * (noise.quantile(0.9) / ndtri(0.95)) ** 2, quantum(peers.marginals[mode].data))
+        return usual, max(
+            4 * (noise.quantile(0.9) / ndtri(0.95)) ** 2, finest_step(peers.marginals[mode].data)
+        )
 
 
-def quantum(values: Floats) -> float:
-    """Return the finest step among some values and zero: one for counts, and next to nothing for measures."""
+def finest_step(values: Floats) -> float:
+    """Return the least gap between distinct values and zero: 1 for counts, and tiny for measurements."""
     return float(np.diff(np.unique(values.astype(np.float32)), prepend=0).min())
 
 
-def _least_shares(peers: Samples, mode: int) -> Floats:
-    """Return a fence under the share that the peers' mixtures give each label."""
-    mixtures, factor = peers.mixtures[peers.has_data], peers.factors[mode][: peers.lengths[mode]]
+def _lower_fences(peers: FittedSlices, mode: int) -> Floats:
+    """Return a lower fence on each label's share: twice as far below the median as the 10th percentile is."""
+    mixtures, factor = peers.mixtures[peers.has_data], peers.factors[mode][: peers.model_shape[mode]]
     if len(mixtures) < FEWEST_PEERS:
         return np.zeros(len(factor))
     roots = np.sqrt(factor @ mixtures[:: 1 + len(mixtures) // 200].T)
     low, middle = np.quantile(roots, [0.1, 0.5], axis=1)
-    fence: Floats = np.maximum(2 * low - middle, 0) ** 2
-    return fence
+    return np.maximum(2 * low - middle, 0) ** 2
 
 
 def _pairs_above(rows: Floats, factor: Floats, least: float) -> csr_array:
@@ -244,7 +250,7 @@ def _pairs_above(rows: Floats, factor: Floats, least: float) -> csr_array:
     return marked
 
 
-def _entries(matrix: csr_array, rows: Array, columns: Array) -> Floats:
+def _values_of(matrix: csr_array, rows: Array, columns: Array) -> Floats:
     return np.asarray(matrix[rows, columns]) if len(rows) else np.empty(0)
 
 

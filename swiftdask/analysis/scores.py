@@ -17,9 +17,10 @@ def congruences(first: Sequence[Floats], second: Sequence[Floats]) -> Floats:
     shapes = [[len(factor) for factor in factors] for factors in (first, second)]
     if shapes[0] != shapes[1]:
         raise ValueError(f"The factors must be of the same modes, but their sizes are {shapes}.")
-    cosines = [_unit(ours).T @ _unit(theirs) for ours, theirs in zip(first, second, strict=True)]
-    products: Floats = np.prod(cosines, axis=0)
-    return products
+    cosines = [
+        _unit_columns(ours).T @ _unit_columns(theirs) for ours, theirs in zip(first, second, strict=True)
+    ]
+    return np.prod(cosines, axis=0)
 
 
 def paired(first: Sequence[Floats], second: Sequence[Floats]) -> tuple[Array, Array, Floats]:
@@ -48,7 +49,7 @@ def factor_match_score(first: Sequence[Floats], second: Sequence[Floats]) -> flo
     return float(paired(first, second)[2].mean())
 
 
-def _unit(factor: Floats) -> Floats:
+def _unit_columns(factor: Floats) -> Floats:
     lengths = np.linalg.norm(factor, axis=0)
     return factor / np.where(lengths > 0, lengths, 1)
 

@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 # A larger model must predict better by at least this share of the gain, and by this many bits.
-_WORTHWHILE, _LEAST_GAIN = 0.01, 0.001
+_LEAST_RELATIVE_GAIN, _LEAST_GAIN = 0.01, 0.001
 _PILOT_ITERATIONS = 30
 # Restarts are compared on this many evenly spread rows of a longer mode, so that few are held at once.
 _MOST_COMPARED_ROWS = 50_000
@@ -122,7 +122,7 @@ def select(
     # The largest ranks go first, so that the threads finish together.
     jobs = [(number, seed) for number in reversed(range(len(grid))) for seed in seeds]
     logger.info("Fitting %d settings, %d times each", len(grid), restarts)
-    piece = _piece(tensor, grid[-1]["rank"], client, template.n_jobs)
+    piece = _held_out_piece_size(tensor, grid[-1]["rank"], client, template.n_jobs)
     prepared = _with_built_costs(template, tensor, client)
     estimators = [clone(prepared).set_params(**_parameters(prepared, each, scaled, tensor)) for each in grid]
     trials = side_by_side(partial(_trial, estimators, tensor, y, piece), jobs, client, template.n_jobs)
@@ -153,8 +153,10 @@ def recommend(grid: Sequence[dict[str, Any]], gains: Floats, stabilities: Floats
     is_stable = stabilities >= min(STABLE, stabilities.max())
     best = np.where(is_stable, means, -np.inf).argmax()
     # All settings share the held-out entries, so their differences are far steadier than their gains.
-    slack = np.maximum(_standard_errors(gains - gains[best]), max(_WORTHWHILE * means[best], _LEAST_GAIN))
-    as_good = np.flatnonzero(is_stable & (means >= means[best] - slack))
+    tolerance = np.maximum(
+        _standard_errors(gains - gains[best]), max(_LEAST_RELATIVE_GAIN * means[best], _LEAST_GAIN)
+    )
+    as_good = np.flatnonzero(is_stable & (means >= means[best] - tolerance))
     chosen = int(min(as_good, key=lambda number: (ranks[number], -means[number])))
 
     named = ", ".join(f"{name} {value}" for name, value in grid[chosen].items())
@@ -164,7 +166,7 @@ def recommend(grid: Sequence[dict[str, Any]], gains: Floats, stabilities: Floats
         reason = "No stable setting predicts better than the labels' overall shares."
     else:
         reason = "It is the smallest stable setting that predicts held-out data as well as any stable one."
-        if (means[~is_stable] > means[best] + slack[~is_stable]).any():
+        if (means[~is_stable] > means[best] + tolerance[~is_stable]).any():
             reason += " Others predict better, but some of their components change between restarts."
         elif ranks.min() < ranks[chosen] == ranks.max():
             reason += " It is also the largest rank tried, so try larger ones."
@@ -186,7 +188,7 @@ def _worth_of_costs(grid: Sequence[dict[str, Any]], gains: Floats, chosen: int) 
         )
 
 
-def _piece(tensor: Tensor, rank: int, client: Any, n_jobs: int | None) -> float:
+def _held_out_piece_size(tensor: Tensor, rank: int, client: Any, n_jobs: int | None) -> float:
     """Return the size of the pieces to hold out: twice the noise that a quick Poisson fit leaves."""
     rank = min(rank, tensor.nnz // (2 * sum(tensor.shape)))
     if rank == 0:
@@ -196,7 +198,7 @@ def _piece(tensor: Tensor, rank: int, client: Any, n_jobs: int | None) -> float:
         pilot.fit(tensor, client=client)
     with open_runner(client, n_jobs) as runner:
         left = dispersion(pilot.calibrated(), tensor, runner)
-    # The fit takes up some of the noise with each of its parameters.
+    # Each fitted parameter absorbs some noise, so the residual is corrected for its degrees of freedom.
     return 2 * left / (1 - rank * sum(tensor.shape) / tensor.nnz)
 
 
@@ -219,14 +221,13 @@ def _trial(
 
 
 def _with_built_costs(template: CPEstimator, tensor: Tensor, client: Any) -> CPEstimator:
-    """Build costs from outside the data once for all the fits. Learnt ones must not see what is held out."""
+    """Build the costs once for all the fits, unless one is learnt from data that a fit must hold out."""
     if not isinstance(template, SWIFT):
         return template
     if not all(recipe.is_outside for recipe in recipes_by_mode(template.costs, tensor.modes) if recipe):
         return template
     with open_runner(client, template.n_jobs) as runner:
-        built: CPEstimator = clone(template).set_params(costs=resolve_costs(template.costs, tensor, runner))
-    return built
+        return clone(template).set_params(costs=resolve_costs(template.costs, tensor, runner))
 
 
 def _grid(
@@ -241,7 +242,7 @@ def _grid(
             continue
         if name not in template.get_params():
             raise ValueError(f"{type(template).__name__} has no {name}. Leave out {name}s (--{name}).")
-        given[name] = _listed(values, name)
+        given[name] = _distinct_values(values, name)
         for value in given[name]:
             clone(template).set_params(**{name: value}).check_params()
     given["rank"].sort()
@@ -263,7 +264,7 @@ def _strengths(
     for mode, values in by_mode.items():
         numbers = with_cost if mode is None else [mode_number(modes, mode)]
         name = "strength" if mode is None else f"{modes[numbers[0]]} strength"
-        listed = _listed(values, "strength")
+        listed = _distinct_values(values, "strength")
         if not (all(isinstance(each, int | float) and 0 <= each < np.inf for each in listed) and any(listed)):
             raise ValueError(f"strengths must be nonnegative numbers, and not all zero, unlike {listed}.")
         if not numbers or numbers[0] not in with_cost:
@@ -284,14 +285,14 @@ def _parameters(
     return parameters
 
 
-def _listed(values: Any, name: str) -> list[Any]:
-    listed = [_plain(value) for value in values] if isinstance(values, Iterable) else []
+def _distinct_values(values: Any, name: str) -> list[Any]:
+    listed = [_python_value(value) for value in values] if isinstance(values, Iterable) else []
     if not listed:
         raise ValueError(f"{name}s must be a list of one or more values, not {values!r}.")
     return [value for number, value in enumerate(listed) if value not in listed[:number]]
 
 
-def _plain(value: Any) -> Any:
+def _python_value(value: Any) -> Any:
     """Return a NumPy number as a Python one, and a pair as a tuple."""
     plain = np.asarray(value).tolist()
     return tuple(plain) if isinstance(plain, list) else plain
@@ -300,16 +301,15 @@ def _plain(value: Any) -> Any:
 def _stabilities(trials: Sequence[_Trial]) -> Floats:
     """Return each component's mean congruence with the other restarts, for the most typical restart.
 
-    Restarts share most of their noise, so this is stricter than the bootstrap's `agreements`.
+    Restarts share most of their data, and so agree more than resamples do. The product over all modes makes
+    up for that, being stricter than the bootstrap's `agreements`.
     """
     by_trial = [
         np.mean([paired(ours.factors, theirs.factors)[2] for theirs in trials if theirs is not ours], axis=0)
         for ours in trials
     ]
-    most_typical: Floats = max(by_trial, key=np.sum)
-    return most_typical
+    return max(by_trial, key=np.sum)
 
 
 def _standard_errors(gains: Floats) -> Floats:
-    errors: Floats = gains.std(axis=1, ddof=1) / np.sqrt(gains.shape[1])
-    return errors
+    return gains.std(axis=1, ddof=1) / np.sqrt(gains.shape[1])

@@ -26,9 +26,10 @@ from swiftdask.transport.relaxation import Relaxation
 
 logger = logging.getLogger(__name__)
 
-_SLACK = 1e-10
+_PLAN_TOLERANCE = 1e-10
 _MOVES_AT_ONCE = 2**19
-# Every move takes some mass. Without a floor, as a share of its target's, a long mode would give I² of them.
+# An entropic plan moves some mass between every two labels, so a long mode would list I² moves. Those that
+# carry less than this share of their target's mass are left out.
 _LEAST_SHARE = 1e-4
 
 
@@ -99,13 +100,13 @@ def transfers(
         costs = [cost if other == number else None for other in range(tensor.ndim)]
         transport = TransportWork(costs, model.relaxations_, tensor.exposure)
         chosen = slice(None) if component is None else slice(component, component + 1)
-        plans = _Plans(transport, cost, relaxation, tensor.exposure, factors, chosen)
+        plans = _PlanSums(transport, cost, relaxation, tensor.exposure, factors, chosen)
         blocks = tensor.blocks(number)
         masses, received = runner.fold(plans.moves, blocks, _added) if blocks else plans.no_moves()
     return _table(masses.tocoo(), received, plans, tensor.labels[tensor.modes[number]])
 
 
-def _table(masses: coo_array, received: Floats, plans: "_Plans", labels: pd.Index) -> pd.DataFrame:
+def _table(masses: coo_array, received: Floats, plans: "_PlanSums", labels: pd.Index) -> pd.DataFrame:
     """List the moves, looking their sources and costs up for a few targets at a time."""
     cost, (targets, places) = plans.cost, masses.coords
     sources, costs = np.empty(masses.nnz, np.int32), np.empty(masses.nnz)
@@ -134,7 +135,7 @@ def _added(first: tuple[csr_array, Floats], second: tuple[csr_array, Floats]) ->
 
 
 @dataclass(frozen=True)
-class _Plans:
+class _PlanSums:
     """Adds up the optimal plans of fibres, a few at a time, so that memory follows the sum alone."""
 
     transport: TransportWork
@@ -157,7 +158,9 @@ class _Plans:
         if block.nnz == 0:
             return moved, received
         rows, indices = self.transport.rows(block), block.column(block.mode)
-        log_v = self.transport(block, rows, take_rows(self.factors, rows), Request(_SLACK), None).state
+        log_v = self.transport(
+            block, rows, take_rows(self.factors, rows), Request(_PLAN_TOLERANCE), None
+        ).state
         assert log_v is not None
         starts = np.searchsorted(block.offsets, np.arange(0, block.nnz, self.entries_at_once))
         for first, last in pairwise(np.unique([*starts, block.n_fibres])):
@@ -180,7 +183,7 @@ class _Plans:
         chosen, own = self.components, self.factors[block.mode][: self.cost.size]
         keys = {m: block.rows[m][key] for m, key in zip(block.other_modes, block.keys[fibres].T, strict=True)}
         terms = np.prod([self.factors[mode][key] for mode, key in keys.items()], axis=0)
-        # A slot numbers a fibre and a source together.
+        # Each pair of a fibre and a source label gets one number, its slot, by which sums are gathered.
         owners = np.repeat(np.arange(len(terms)), np.diff(block.offsets[fibres.start : fibres.stop + 1]))
         slots = owners[:, None] * len(own) + sources
         if self.cost.graph is None:
@@ -199,12 +202,11 @@ class _Plans:
             with np.errstate(divide="ignore"):
                 log_a += np.log(self.exposure.at(np.array([where[mode] for mode in sorted(where)])))
 
-        # The plan is u K v, with u = (a / Kv)^(1 − q). Its columns need no v once they are normalised.
+        # The plan is diag(u) K diag(v), with u = (a / Kv)^(1 − q). Normalising its columns cancels v.
         log_kernel = -self.relaxation.rho * costs
         logits = (log_kernel + log_v[:, None]).ravel()
         peaks = np.full(len(supply), -np.inf)
         np.maximum.at(peaks, slots.ravel(), logits)
         log_kv = peaks + np.log(np.bincount(slots.ravel(), np.exp(logits - peaks[slots.ravel()])))
         log_u = (1 - self.relaxation.q) * (log_a - log_kv)
-        shares: Floats = softmax(log_u[slots] + log_kernel, axis=1) * (wanted / supply)[slots]
-        return shares
+        return softmax(log_u[slots] + log_kernel, axis=1) * (wanted / supply)[slots]
