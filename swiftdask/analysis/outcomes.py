@@ -8,7 +8,8 @@ import pandas as pd
 from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
 from swiftdask.native.arrays import Array
-from swiftdask.tensor.labels import as_numbers, as_times, is_labelled, listing, locate
+from swiftdask.tensor.keying import matching, one_each
+from swiftdask.tensor.labels import as_numbers, as_times, is_labelled, listing
 
 logger = logging.getLogger(__name__)
 
@@ -139,16 +140,6 @@ def by_sample(values: Any, labels: pd.Index, what: str) -> pd.Series:
                 f"The {what} have shape {np.shape(values)}. Give one for each of {len(labels):,} samples."
             )
         return pd.Series(values).reset_index(drop=True)
-    positions = locate(values.index, labels)
-    if (positions < 0).all():
-        raise ValueError(
-            f"The {what} are for {listing(values.index)}, but the samples are {listing(labels)}. "
-            "Index them by the samples' labels."
-        )
-    pairs = pd.DataFrame({"position": positions, "value": values.array})[positions >= 0]
-    found = pairs.dropna().drop_duplicates().set_index("position")["value"]
-    if not found.index.is_unique:
-        repeated = labels[found.index[found.index.duplicated()]]
-        raise ValueError(f"The {what} of {listing(repeated)} disagree. Keep one for each sample.")
+    found = one_each(matching(values, labels, f"The {what}"), labels, f"The {what}")
     # Reindexing would turn whole numbers into floats.
     return found.astype(object).reindex(range(len(labels)))

@@ -15,7 +15,8 @@ from swiftdask.cp.summary import ModeSummary, Summary, is_time
 from swiftdask.estimators.base import CPEstimator
 from swiftdask.native.arrays import Floats
 from swiftdask.tensor.base import mode_number
-from swiftdask.tensor.labels import key_column, keyed, listing, locate
+from swiftdask.tensor.keying import file_key, keyed, matching
+from swiftdask.tensor.labels import listing
 from swiftdask.transport.relaxation import Relaxation
 
 Tables: TypeAlias = Mapping[str, Any]
@@ -105,21 +106,13 @@ def _display_names(table: Any, labels: pd.Index, mode: str) -> pd.Series:
     """Return a name or NaN for each label. A table may hold other labels too, and lack some."""
     names = _name_column(table, labels, mode) if isinstance(table, pd.DataFrame) else pd.Series(table)
     names = names.astype("str")[lambda text: text.str.strip().str.len() > 0]
-    positions = locate(names.index, labels)
-    if not (positions >= 0).any():
-        raise ValueError(
-            f"The names for {mode} are of {listing(names.index) or 'nothing'}, but its labels are "
-            f"{listing(labels)}. Put the labels in the table's first column, or in one called {mode}."
-        )
-    found = names.set_axis(positions)
+    found = matching(names, labels.rename(mode), "The names")
     return found[~found.index.duplicated()].reindex(range(len(labels)))
 
 
 def _name_column(table: pd.DataFrame, labels: pd.Index, mode: str) -> pd.Series:
-    if isinstance(table.index, pd.RangeIndex) and key_column(table, mode) is None:
-        table = table.set_index(table.columns[0])
-    else:
-        table = keyed(table, labels)
+    is_numbered = isinstance(table.index, pd.RangeIndex)
+    table = table.set_index(file_key(table, mode)) if is_numbered else keyed(table, labels)
     likely = [column for column in table.columns if str(column).lower() in _NAME_COLUMNS]
     if not likely and table.shape[1] != 1:
         raise ValueError(

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy.stats import spearmanr
+from scipy.stats import median_abs_deviation, spearmanr
 from sklearn.metrics import roc_auc_score
 
 import swiftdask as sd
@@ -54,6 +54,19 @@ def test_with_a_reference_a_score_does_not_depend_on_the_batch(counts, model):
     assert_allclose(alone, sd.anomaly_scores(model, counts)[3:4], rtol=1e-3)
     with pytest.raises(ValueError, match="Give reference"):
         sd.anomaly_scores(model, counts[:4])
+
+
+def test_the_volume_is_a_robust_z_score_of_the_logarithm_of_the_sum(counts, model):
+    logs = np.log(counts.sum(axis=(1, 2)))
+    expected = (logs - np.median(logs)) / median_abs_deviation(logs, scale="normal")
+    assert_allclose(sd.anomalies(model, counts)["volume"], expected, atol=1e-3)
+
+
+def test_without_peers_the_surprise_of_poisson_counts_is_standard_normal():
+    counts = np.random.default_rng(0).poisson(50, (40, 1000))
+    model = sd.CPAPR(1, n_jobs=1).fit(counts[1:])
+    table = sd.explain(model, counts[:1], 0, reference=np.eye(1, 1000))
+    assert table["surprise"].std() == pytest.approx(1, abs=0.08)
 
 
 def test_scores_do_not_depend_on_the_unit(counts, model):

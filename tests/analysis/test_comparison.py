@@ -98,8 +98,8 @@ def test_outcomes_are_joined_by_label_whatever_their_type(caplog):
     ("change", "message"),
     [
         ({"y": [0, 1]}, "one for each of 90 samples"),
-        ({"y": pd.Series([0, 1], ["x", "y"])}, "Index them by the samples' labels"),
-        ({"y": pd.Series([0, 1], ["p01", "p01"])}, "outcomes of 'p01' disagree"),
+        ({"y": pd.Series([0, 1], ["x", "y"])}, "Put those in the table's index"),
+        ({"y": pd.Series([0, 1], ["p01", "p01"])}, "'p01' more than once, and disagree"),
         ({"y": np.zeros(90)}, "at least two classes"),
         ({"y": np.linspace(0, 1, 90)}, "bin a numeric outcome"),
         ({"groups": np.arange(90) % 2}, "need as many groups"),

@@ -79,7 +79,7 @@ def test_names_are_matched_by_label_and_may_be_partial(clinic_model, names):
 @pytest.mark.parametrize(
     ("names", "message"),
     [
-        ({"drug": {"x": "X"}}, "its labels are 'drug a'"),
+        ({"drug": {"x": "X"}}, "labels of drug are 'drug a'"),
         ({"drug": pd.DataFrame({"drug": DRUGS, "brand": "b", "generic": "g"})}, "Say which"),
         ({"drugs": {}}, "no mode 'drugs'"),
     ],
