@@ -80,7 +80,7 @@ def messages_on_stderr(level: str) -> Iterator[None]:
 
 @contextmanager
 def quietened() -> Iterator[None]:
-    """Show only warnings from the parts of a fit, which would repeat themselves for each of many."""
+    """Show only the warnings of the fits, for a command that runs many and would repeat their messages."""
     names = [f"swiftdask.{package}" for package in ("estimators", "costs", "solver")]
     loggers = [logging.getLogger(name) for name in names if not logger.isEnabledFor(logging.DEBUG)]
     for quiet in loggers:
@@ -97,15 +97,15 @@ def progress_bar(max_iter: int) -> Iterator["Observer"]:
     """Yield an observer that shows a bar on a terminal, and elsewhere logs a line every few seconds."""
     from tqdm import tqdm
 
-    is_live = sys.stderr.isatty() and logger.isEnabledFor(logging.INFO)
+    shows_bar = sys.stderr.isatty() and logger.isEnabledFor(logging.INFO)
     bar: Any = None
     next_line = 0.0
 
     def observe(progress: "Progress") -> None:
         nonlocal bar, next_line
         objective = f"objective {progress.objectives[-1]:.7g}"
-        if is_live:
-            if bar is None:  # Until now, the bar would have timed the set-up.
+        if shows_bar:
+            if bar is None:  # It starts here, so that its rate leaves out the set-up.
                 bar = tqdm(desc="Fitting", total=max_iter, initial=progress.iteration, leave=False)
             bar.set_postfix_str(objective, refresh=False)
             bar.update(progress.iteration - bar.n)

@@ -15,12 +15,12 @@ from typing import TYPE_CHECKING, Any, Self
 if TYPE_CHECKING:
     import pandas as pd
 
-# A colon in a URL, after a drive letter or as an option's value does not part two fields.
+# A colon in a URL, after a drive letter or as an option's value does not separate two fields.
 _FIELDS = re.compile(r"(?<!=):(?!//)(?<!\b[A-Za-z]:(?=[\\/]))")
 # A path may hold an equals sign too, as in year=2024/films.csv, but it ends in a suffix.
 _OPTION = re.compile(r"([a-z_]+)=((?!.*[/\\].*\.(?:csv|tsv|txt|gz|parquet|xlsx)$).*)")
-# The parameters that are not options, with what they are and how they are written.
-_PARTS = {"table": ("a file", "FILE"), "of": ("a cost", "KIND")}
+# The parameters that are written without a name, each with what a message calls it and its placeholder.
+_POSITIONAL = {"table": ("a file", "FILE"), "of": ("a cost", "KIND")}
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def _make(
     words: list[str], options: dict[str, str], read_table: Callable[[str], "pd.DataFrame"], mode: str
 ) -> Any:
     from swiftdask.costs.catalogue import NAMED, recognise
-    from swiftdask.tensor.labels import key_column
+    from swiftdask.tensor.keying import file_key
 
     kind = words.pop(0) if words and words[0] in NAMED else ""
     if kind and "of" in (parameters := inspect.signature(NAMED[kind]).parameters):  # It wraps another cost.
@@ -72,7 +72,7 @@ def _make(
     if not words:
         return _call(kind, options)
     table = read_table(words[0])
-    key = options.pop("key", None) or key_column(table, mode) or table.columns[0]
+    key = options.pop("key", None) or file_key(table, mode)
     columns = words[1].split(",") if words[1:] else []
     table = chosen_columns(table, key, columns, may_hold_numbers=options.get("separator") != ",")
     kind, table = recognise(table, kind or None, options.get("separator", "|"))
@@ -86,13 +86,13 @@ def _call(kind: str, options: dict[str, str], **parts: Any) -> Any:
     parameters = inspect.signature(NAMED[kind]).parameters
     if parts.keys() - parameters.keys():
         raise ValueError(f"{kind} takes no file.")
-    known = [name for name in parameters if name not in _PARTS]
+    known = [name for name in parameters if name not in _POSITIONAL]
     if unknown := options.keys() - known:
         raise ValueError(f"{kind} has no option {min(unknown)}. It takes {', '.join(known) or 'none'}.")
     given = parts | {name: _value(text, parameters[name]) for name, text in options.items()}
     for name, parameter in parameters.items():
         if parameter.default is parameter.empty and name not in given:
-            needed, form = _PARTS.get(name, (name, f"{name}=VALUE"))
+            needed, form = _POSITIONAL.get(name, (name, f"{name}=VALUE"))
             raise ValueError(f"{kind} needs {needed}: write {kind}:{form}.")
     return NAMED[kind](**given)
 

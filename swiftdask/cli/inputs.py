@@ -1,14 +1,27 @@
 """The INPUT argument, the options that say how to read it, and tables of the samples' outcomes."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import click
 
 import swiftdask as sd
-from swiftdask.cli.options import Decorator, assignment, by_mode, connect, input_path, listed, option_group
+from swiftdask.cli.options import (
+    Command,
+    Decorator,
+    assignment,
+    by_mode,
+    connect,
+    given_only,
+    input_path,
+    jobs_option,
+    list_of,
+    model_argument,
+    option_group,
+    scheduler_option,
+)
 from swiftdask.io.tables.options import AGGREGATES, CALENDAR_BINS, CYCLE_BINS, QUOTINGS
 
 if TYPE_CHECKING:
@@ -51,14 +64,14 @@ class Source:
 
     def keyed_table(self, path: str, mode: str) -> "pd.DataFrame":
         """Return a table indexed by its column that is named as `mode`, or else by its first."""
-        from swiftdask.tensor.labels import key_column
+        from swiftdask.tensor.keying import file_key
 
         table = self.table(path)
-        return table.set_index(key_column(table, mode) or table.columns[0])
+        return table.set_index(file_key(table, mode))
 
 
 def _labels(text: str) -> list[str] | str:
-    return input_path(text[1:]) if text.startswith("@") else listed()(text)
+    return input_path(text[1:]) if text.startswith("@") else list_of()(text)
 
 
 def _separator(ctx: click.Context, parameter: click.Parameter, text: str | None) -> str | None:
@@ -182,14 +195,39 @@ input_options = option_group("source", _source, _OPTIONS)
 """Adds INPUT and the reading options to a command, which takes them as ``source: Source``."""
 
 
-@contextmanager
-def model_and_data(
-    path: str, source: Source, scheduler: str | None, n_jobs: int | None
-) -> Iterator[tuple[Any, "Tensor", Any]]:
-    """Yield a saved model set to `n_jobs`, the input read as the model's own was, and a client or None."""
-    model = sd.load_model(path).set_params(n_jobs=n_jobs or -1)
-    with connect(scheduler) as client:
-        yield model, source.read(like=model), client
+@dataclass(frozen=True)
+class ModelAndData:
+    """A saved model, the input read as the model's own data were, and any client of a Dask scheduler."""
+
+    model: Any
+    tensor: "Tensor"
+    client: Any
+    source: Source
+
+    def analyse(self, function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        """Call a function of a model and its data, such as `anomalies`, with the options that are set."""
+        return function(self.model, self.tensor, *arguments, client=self.client, **given_only(options))
+
+
+def model_and_data_options(command: Command) -> Command:
+    """Add MODEL, INPUT and the options for reading and running, taken as ``inputs: ModelAndData``.
+
+    List it after a command's other decorators, so that the outputs are checked before the data are read.
+    """
+
+    @model_argument
+    @input_options
+    @scheduler_option()
+    @jobs_option
+    @functools.wraps(command)
+    def opened(
+        model_path: str, source: Source, scheduler: str | None, n_jobs: int | None, **options: Any
+    ) -> Any:
+        model = sd.load_model(model_path).set_params(n_jobs=n_jobs or -1)
+        with connect(scheduler) as client:
+            return command(inputs=ModelAndData(model, source.read(like=model), client, source), **options)
+
+    return opened
 
 
 @dataclass(frozen=True)
@@ -236,7 +274,7 @@ class OutcomeOptions:
         table = source.keyed_table(str(self.path), tensor.modes[0])
         if is_labelled(tensor.labels[tensor.modes[0]]):
             return table
-        # Only a full table shows whether it counts from 0 or from 1.
+        # Only a table that lists every sample shows whether its numbers start at 0 or at 1.
         numbers, size = as_numbers(table.index).rename(table.index.name), len(tensor)
         table = table.set_axis(numbers).sort_index()
         if table.index.tolist() not in (list(range(size)), list(range(1, size + 1))):

@@ -47,10 +47,10 @@ def input_paths() -> list[str]:
     return paths
 
 
-def listed(item: Callable[[str], Any] = str) -> Callable[[str], list[Any]]:
+def list_of(item: Callable[[str], Any] = str) -> Callable[[str], list[Any]]:
     """Return the type of an option that takes a list, which is written as a row of a CSV file.
 
-    >>> listed(float)("1,2.5"), listed()('a, "b, c"')
+    >>> list_of(float)("1,2.5"), list_of()('a, "b, c"')
     ([1.0, 2.5], ['a', 'b, c'])
     """
     return lambda text: [item(field) for field in next(csv.reader([text], skipinitialspace=True))]
@@ -117,6 +117,14 @@ def _is_unset(value: Any) -> bool:
 
 model_argument = click.argument("model_path", metavar="MODEL", type=input_path)
 jobs_option = click.option("-j", "--jobs", "n_jobs", type=int, help="The number of threads. By default, all.")
+seed_option = click.option("--seed", "random_state", type=click.IntRange(0), help="The random seed.")
+show_samples_option = click.option("--show-samples", is_flag=True, help="List the samples' labels too.")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def top_option(default: int, things: str) -> Decorator:
+    """Return a decorator that adds ``--top``, the number of rows or labels to print."""
+    return click.option("--top", type=click.IntRange(1), default=default, help=f"The number of {things}.")
 
 
 def scheduler_option(*, required: bool = False) -> Decorator:

@@ -1,5 +1,6 @@
 """The options that name a command's outputs, and the checks that are made on them before any work."""
 
+import functools
 import io
 import logging
 import os
@@ -21,18 +22,42 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _PICTURES = (".png", ".svg", ".pdf")
-_TABLES = ".csv, .tsv, .parquet or .xlsx"
-_FORCE = click.option("--force", is_flag=True, help="Replace an output that exists.")
+TABLE_FORMATS = ".csv, .tsv, .parquet or .xlsx"
+force_option = click.option("--force", is_flag=True, help="Replace an output that exists.")
 
 
-def output_options(metavar: str, description: str, *, required: bool = True) -> Decorator:
-    """Return a decorator that adds ``-o`` and ``--force``, taken as ``output: str`` and ``force: bool``."""
-    output = click.option("-o", "--output", metavar=metavar, required=required, help=description)
+def output_options(
+    metavar: str,
+    description: str,
+    *,
+    required: bool = True,
+    check: Callable[[str, bool], None] | None = None,
+) -> Decorator:
+    """Return a decorator that adds ``-o`` and ``--force``, taken as ``output: str`` and ``force: bool``.
+
+    `check` is called with both before the command runs.
+    """
 
     def decorate(command: Command) -> Command:
-        return output(_FORCE(command))
+        @click.option("-o", "--output", metavar=metavar, required=required, help=description)
+        @force_option
+        @functools.wraps(command)
+        def checked(output: str, force: bool, **options: Any) -> Any:
+            if check is not None:
+                check(output, force)
+            return command(output=output, force=force, **options)
+
+        return checked
 
     return decorate
+
+
+def check_table_output(output: str, force: bool) -> None:
+    """Refuse an output as `check_output` does, or if its suffix is not a table's."""
+    from swiftdask.io.exchange import TABLE_SUFFIXES, checked_suffix
+
+    check_output(output, force)
+    checked_suffix(output, TABLE_SUFFIXES)
 
 
 def check_output(output: str, force: bool, kind: "Kind | None" = None) -> None:
@@ -69,7 +94,7 @@ def check_not_read(output: "Url") -> None:
     from swiftdask.io.locations import locate
 
     location, read = locate(output), list(map(locate, input_paths()))
-    if location.is_file():  # Only then is it worth listing what the patterns and the folders hold.
+    if location.is_file():  # Only a file that exists can be among those in a glob or a folder.
         read += [match for given in read for pattern in (given, given / "**/*") for match in pattern.glob()]
     if not _identities(location.url, with_folders=True).isdisjoint(
         identity for found in read for identity in _identities(found.url)
@@ -78,7 +103,7 @@ def check_not_read(output: "Url") -> None:
 
 
 def _identities(url: str, *, with_folders: bool = False) -> set[Any]:
-    """Return what a place is, whatever links, letter case or spelling of the scheme lead to it."""
+    """Return keys that are equal for all the names of one file: its inode, or its service and object key."""
     scheme, is_remote, key = url.partition("://")
     path = Path(key) if is_remote else Path(url).resolve()
     places = [path, *path.parents] if with_folders else [path]
@@ -121,8 +146,10 @@ class Results:
 
 def result_options(table: str = "the table", *, plot: bool = False) -> Decorator:
     """Return a decorator that adds a repeatable ``-o`` and ``--force``, taken as ``results: Results``."""
-    description = f"Write {table} ({_TABLES})" + f", or a plot ({', '.join(_PICTURES)}). Repeatable" * plot
+    description = (
+        f"Write {table} ({TABLE_FORMATS})" + f", or a plot ({', '.join(_PICTURES)}). Repeatable" * plot
+    )
     files = click.option("-o", "--output", "files", metavar="FILE", multiple=True, help=f"{description}.")
     return option_group(
-        "results", lambda given: Results(_PICTURES * plot, **given), {"files": files, "force": _FORCE}
+        "results", lambda given: Results(_PICTURES * plot, **given), {"files": files, "force": force_option}
     )

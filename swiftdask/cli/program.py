@@ -40,7 +40,7 @@ class _Program(click.Group):
         try:
             with interrupt_on_termination():
                 return super().invoke(ctx)
-        except BrokenPipeError:  # click ends quietly when a pager or head has had enough.
+        except BrokenPipeError:  # click exits quietly when a pager or head closes the pipe.
             raise
         except click.BadParameter as error:
             # Older versions of click drop the reason that a parsing function gives.
@@ -72,7 +72,7 @@ def main(ctx: click.Context, quiet: bool, debug: bool) -> None:
 
     Start with: swiftdask fit events.csv --modes patient,diagnosis,drug --rank 10 -o model.zarr
     """
-    # Imports make a million lasting objects, and by default the collector looks them over many times.
+    # Imports create a million long-lived objects, which the garbage collector would scan many times.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     ctx.with_resource(messages_on_stderr("DEBUG" if debug else "WARNING" if quiet else "INFO"))

@@ -14,9 +14,10 @@ from swiftdask.cli.options import (
     by_mode,
     input_path,
     jobs_option,
-    listed,
+    list_of,
     number_or,
     option_group,
+    seed_option,
 )
 from swiftdask.estimators.names import ESTIMATORS, named_estimator
 
@@ -27,7 +28,7 @@ _STARTS = ("auto", "random")
 
 
 @dataclass(frozen=True)
-class Settings:
+class EstimatorOptions:
     """The estimator's options that the user gave, by the names of its parameters."""
 
     given: dict[str, Any]
@@ -46,7 +47,7 @@ class Settings:
         if self.starts_from_file:
             del given["init"]
         estimator.set_params(**given)
-        if not self.starts_from_file:  # Some checks need the start, and fitting makes them all again.
+        if not self.starts_from_file:  # Otherwise the checks wait for fit, as some need the start.
             estimator.check_params()
         return estimator
 
@@ -94,7 +95,8 @@ def _cost(text: str) -> tuple[list[str], CostSpec]:
     if not (modes and equals):
         raise ValueError(f"write MODE=SPEC, such as drug=names, not {text!r}.")
     spec = CostSpec.of(written)
-    for word in spec.words:  # Only the costs' package knows which word is the file, and it is slow to import.
+    # Every word is guarded as an input, since telling which one is the file takes a slow import.
+    for word in spec.words:
         input_path(word or text)
     return modes.split(","), spec
 
@@ -138,9 +140,7 @@ _OPTIONS = {
         type=by_mode(float),
         help="Concentrate components on fewer labels.",
     ),
-    "cap": click.option(
-        "--cap", metavar="C", type=number_or("none", "auto"), help="Lower larger values to C."
-    ),
+    "cap": click.option("--cap", metavar="C", type=number_or("none"), help="Lower larger values to C."),
     "smoothing": click.option(
         "--smoothing", metavar="N", type=number_or("auto"), help="The worth in nonzeros of transform's prior."
     ),
@@ -155,12 +155,12 @@ _OPTIONS = {
         "--fix",
         "fixed_modes",
         metavar="A,B",
-        type=listed(),
+        type=list_of(),
         help="Modes that stay as --init has them.",
     ),
     "max_iter": click.option("--max-iter", type=click.IntRange(0), help="The most iterations."),
     "tol": click.option("--tol", type=float, help="Stop once an iteration gains less. 0 runs them all."),
-    "random_state": click.option("--seed", "random_state", type=click.IntRange(0), help="The random seed."),
+    "random_state": seed_option,
     "method": click.option("--method", type=click.Choice(["newton", "paper"]), help="The transport solver."),
     "model": click.option("--model", type=click.Choice(list(ESTIMATORS)), help="SWIFT, or a baseline."),
     "n_jobs": jobs_option,
@@ -168,10 +168,10 @@ _OPTIONS = {
 
 
 def estimator_options(*, without: Collection[str] = ()) -> Decorator:
-    """Return a decorator that adds the estimator's options, which a command takes as ``settings: Settings``.
+    """Return a decorator that adds the estimator's options, taken as ``settings: EstimatorOptions``.
 
     `without` names parameters, such as ``rank``, for which the command has options of its own.
     """
     return option_group(
-        "settings", Settings, {name: o for name, o in _OPTIONS.items() if name not in without}
+        "settings", EstimatorOptions, {name: o for name, o in _OPTIONS.items() if name not in without}
     )

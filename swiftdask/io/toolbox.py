@@ -57,8 +57,7 @@ class _Words:
 
     def array(self, shape: tuple[int, ...], meaning: str) -> Floats:
         check_limit(math.prod(shape), "dense cells", self._file.url, "Save it as an sptensor.")
-        numbers: Floats = self.numbers(math.prod(shape), meaning)
-        return numbers
+        return self.numbers(math.prod(shape), meaning)
 
 
 def read_ktensor(file: File, options: ReadOptions) -> CPModel:

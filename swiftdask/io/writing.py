@@ -26,16 +26,16 @@ _SIGNED_NUMBER = r"[+-][0-9]*\.?[0-9]+([eE][+-]?[0-9]+)?"
 
 def write_csv(parts: Iterable[pd.DataFrame], stream: IO[bytes], separator: str = ",") -> None:
     """Write a table's columns as UTF-8, with an apostrophe before text that a spreadsheet would run."""
-    is_marked = False
+    has_bom = False
     for number, table in enumerate(parts):
-        names = _defused(pd.Series(table.columns, dtype="str")).tolist()
+        names = _without_formulas(pd.Series(table.columns, dtype="str")).tolist()
         columns = [
-            column if pd.api.types.is_numeric_dtype(column) else _defused(column.astype("str"))
+            column if pd.api.types.is_numeric_dtype(column) else _without_formulas(column.astype("str"))
             for _, column in table.items()
         ]
         texts = [pd.Series(names), *(column for column in columns if column.dtype == "str")]
-        if not is_marked and not all(text.str.isascii().all() for text in texts):
-            is_marked = True
+        if not has_bom and not all(text.str.isascii().all() for text in texts):
+            has_bom = True
             _prepend(codecs.BOM_UTF8, stream)  # Without it, Excel reads the local code page.
         options = pyarrow.csv.WriteOptions(include_header=number == 0, delimiter=separator)
         pyarrow.csv.write_csv(pa.Table.from_arrays(list(map(pa.array, columns)), names), stream, options)
@@ -51,7 +51,7 @@ def _prepend(start: bytes, stream: IO[bytes]) -> None:
         shutil.copyfileobj(rest, stream)
 
 
-def _defused(text: pd.Series) -> pd.Series:
+def _without_formulas(text: pd.Series) -> pd.Series:
     return text.mask(text.str.match(_FORMULA) & ~text.str.fullmatch(_SIGNED_NUMBER), "'" + text)
 
 

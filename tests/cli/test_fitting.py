@@ -71,7 +71,7 @@ def test_options_reach_the_estimator(run):
         ("--cost drug=none --cost drug,time=none", "twice for drug"),
         ("--cost drug=absent.csv", "absent.csv"),
         ("--rho -1", "rho"),
-        ("--cap auto", "leaves the data as they are"),
+        ("--cap auto", "--cap"),
         ("--rho nan", "rho"),
         ("--fix drug", "init"),
         ("--init events.csv", "not a ktensor file"),

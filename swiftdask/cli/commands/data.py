@@ -9,7 +9,7 @@ import click
 import swiftdask as sd
 from swiftdask.cli.console import show, show_components
 from swiftdask.cli.inputs import Source, input_options
-from swiftdask.cli.options import connect, scheduler_option
+from swiftdask.cli.options import connect, json_option, scheduler_option
 from swiftdask.cli.outputs import check_not_read, check_output, output_options
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 @click.command()
 @input_options
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 def info(source: Source, as_json: bool) -> None:
     """Describe a tensor and account for its rows, or describe a model.
 

@@ -8,18 +8,33 @@ from typing import Any
 import click
 
 from swiftdask.cli.console import progress_bar, show, show_components, show_table
-from swiftdask.cli.inputs import OutcomeOptions, Source, input_options, model_and_data, supervision_options
+from swiftdask.cli.inputs import (
+    ModelAndData,
+    OutcomeOptions,
+    Source,
+    input_options,
+    model_and_data_options,
+    supervision_options,
+)
 from swiftdask.cli.options import (
     connect,
     given_only,
-    jobs_option,
-    listed,
-    model_argument,
+    list_of,
     option_group,
     scheduler_option,
+    show_samples_option,
 )
-from swiftdask.cli.outputs import Results, check_not_read, check_output, output_options, result_options
-from swiftdask.cli.settings import Settings, estimator_options
+from swiftdask.cli.outputs import (
+    TABLE_FORMATS,
+    Results,
+    check_not_read,
+    check_output,
+    check_table_output,
+    force_option,
+    output_options,
+    result_options,
+)
+from swiftdask.cli.settings import EstimatorOptions, estimator_options
 from swiftdask.cluster.errors import ClusterError
 
 logger = logging.getLogger(__name__)
@@ -77,12 +92,12 @@ _destination_options = option_group(
         "output": click.option(
             "-o", "--output", metavar="MODEL", required=True, help="Where to save it: a path or a URL."
         ),
-        "force": click.option("--force", is_flag=True, help="Replace a model that is there."),
+        "force": force_option,
         "resume": click.option("--resume", is_flag=True, help="Go on from the checkpoint of a stopped fit."),
         "samples": click.option(
             "--samples/--no-samples", default=True, help="Whether the saved model holds the sample mode."
         ),
-        "show_samples": click.option("--show-samples", is_flag=True, help="List the samples' labels too."),
+        "show_samples": show_samples_option,
     },
 )
 
@@ -95,7 +110,7 @@ _destination_options = option_group(
 @scheduler_option()
 def fit(
     source: Source,
-    settings: Settings,
+    settings: EstimatorOptions,
     outcomes: OutcomeOptions,
     destination: _Destination,
     scheduler: str | None,
@@ -113,103 +128,66 @@ def fit(
 
 
 @click.command()
-@model_argument
 @_destination_options
 @click.option("--max-iter", type=click.IntRange(0), help="The most iterations. By default, the model's.")
 @click.option("--tol", type=float, help="Stop once an iteration gains less. By default, the model's.")
-@jobs_option
 @supervision_options
-@input_options
-@scheduler_option()
+@model_and_data_options
 def update(
-    model_path: str,
-    source: Source,
-    outcomes: OutcomeOptions,
-    destination: _Destination,
-    scheduler: str | None,
-    n_jobs: int | None,
-    **parameters: Any,
+    inputs: ModelAndData, outcomes: OutcomeOptions, destination: _Destination, **parameters: Any
 ) -> None:
     """Take more samples, labels or periods into a model. Components keep their numbers and names.
 
     INPUT is all the data, old and new. A table is read as the model's own was.
     """
-    with model_and_data(model_path, source, scheduler, n_jobs) as (model, tensor, client):
-        model.set_params(**given_only(parameters))
-        destination.run(model, model.update, tensor, outcomes.y_for(model, source, tensor), client=client)
+    model = inputs.model.set_params(**given_only(parameters))
+    y = outcomes.y_for(model, inputs.source, inputs.tensor)
+    destination.run(model, model.update, inputs.tensor, y, client=inputs.client)
 
 
 _mode_option = click.option("--mode", help="The mode whose slices are new. By default, the samples'.")
 _over_option = click.option(
-    "--over", metavar="MODE,...", type=listed(), help="Sum over these modes, such as periods that are new."
+    "--over", metavar="MODE,...", type=list_of(), help="Sum over these modes, such as periods that are new."
 )
 
 
 @click.command()
-@model_argument
-@output_options("FILE", "The table of loadings to write: .csv, .tsv, .parquet or .xlsx.")
+@output_options("FILE", f"The table of loadings to write: {TABLE_FORMATS}.", check=check_table_output)
 @_mode_option
 @_over_option
-@input_options
-@scheduler_option()
-@jobs_option
-def transform(
-    model_path: str,
-    source: Source,
-    output: str,
-    force: bool,
-    scheduler: str | None,
-    n_jobs: int | None,
-    **options: Any,
-) -> None:
+@model_and_data_options
+def transform(inputs: ModelAndData, output: str, force: bool, **options: Any) -> None:
     """Find the loadings of new samples on a model's components.
 
     A table is read as the model's own was, so it needs no --modes or --value. The rows of a store are
     written as they are found, so it may be of any size.
     """
-    from swiftdask.io.exchange import TABLE_SUFFIXES, checked_suffix
-
-    check_output(output, force)
-    checked_suffix(output, TABLE_SUFFIXES)
-    with model_and_data(model_path, source, scheduler, n_jobs) as (model, tensor, client):
-        model.transform(tensor, client=client, output=output, overwrite=force, **given_only(options))
+    inputs.model.transform(
+        inputs.tensor, client=inputs.client, output=output, overwrite=force, **given_only(options)
+    )
     logger.info("Wrote %s", output)
 
 
 @click.command()
-@model_argument
 @result_options("each sample's coverage")
 @_mode_option
 @_over_option
-@input_options
-@scheduler_option()
-@jobs_option
-def coverage(
-    model_path: str,
-    source: Source,
-    results: Results,
-    scheduler: str | None,
-    n_jobs: int | None,
-    **options: Any,
-) -> None:
+@model_and_data_options
+def coverage(inputs: ModelAndData, results: Results, **options: Any) -> None:
     """Say what share of each new sample's data transform uses.
 
     It prints the spread of the shares, and names samples only in the file that -o writes.
     """
-    with model_and_data(model_path, source, scheduler, n_jobs) as (model, tensor, client):
-        shares = model.coverage(tensor, client=client, **given_only(options)).rename("coverage")
+    shares = inputs.model.coverage(inputs.tensor, client=inputs.client, **given_only(options))
+    shares = shares.rename("coverage")
     show_table(shares.describe(percentiles=[0.05, 0.25, 0.5]).drop(["count", "std"]).to_frame().T)
     show(f"{(shares == 0).sum():,} of {len(shares):,} have no data that the model can use.")
     results.write(shares.to_frame())
 
 
 @click.command()
-@model_argument
 @_over_option
-@input_options
-@scheduler_option()
-@jobs_option
-def score(model_path: str, source: Source, scheduler: str | None, n_jobs: int | None, **options: Any) -> None:
+@model_and_data_options
+def score(inputs: ModelAndData, **options: Any) -> None:
     """Print how well a model predicts new samples, in bits over the labels' overall shares."""
-    with model_and_data(model_path, source, scheduler, n_jobs) as (model, tensor, client):
-        show(f"{model.score(tensor, client=client, **given_only(options)):.4f}")
+    show(f"{inputs.model.score(inputs.tensor, client=inputs.client, **given_only(options)):.4f}")

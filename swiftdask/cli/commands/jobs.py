@@ -12,13 +12,13 @@ import click
 import swiftdask as sd
 from swiftdask.cli.console import SECONDS_BETWEEN_LINES, printable, show
 from swiftdask.cli.inputs import OutcomeOptions, Source, input_options, supervision_options
-from swiftdask.cli.options import connect, scheduler_option
+from swiftdask.cli.options import connect, json_option, scheduler_option
 from swiftdask.cli.outputs import check_not_read, check_output, output_options
-from swiftdask.cli.settings import Settings, estimator_options
+from swiftdask.cli.settings import EstimatorOptions, estimator_options
 
 logger = logging.getLogger(__name__)
 
-_QUIET_MINUTES = 5
+_MINUTES_UNTIL_STALLED = 5
 
 
 @click.command()
@@ -32,7 +32,7 @@ _QUIET_MINUTES = 5
 @click.option("--wait", is_flag=True, help="Follow the job to its end. Ctrl-C leaves it running.")
 def submit(
     source: Source,
-    settings: Settings,
+    settings: EstimatorOptions,
     outcomes: OutcomeOptions,
     output: str | None,
     force: bool,
@@ -61,7 +61,7 @@ def submit(
 @click.command()
 @click.argument("job_id", metavar="[ID]", required=False)
 @scheduler_option(required=True)
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 @click.option("--log", is_flag=True, help="Print the job's log.")
 @click.option("--retry", is_flag=True, help="Queue the failed job again, from its checkpoint.")
 @click.option("--wait", is_flag=True, help="Follow the job to its end. The status is 1 unless it finishes.")
@@ -74,17 +74,17 @@ def submit(
     help="Delete the jobs that ended over DAYS ago, with the scheduler's copies of their models.",
 )
 def jobs(
-    job_id: str | None, scheduler: str, as_json: bool, log: bool, days: float | None, **acts: Any
+    job_id: str | None, scheduler: str, as_json: bool, log: bool, days: float | None, **actions: Any
 ) -> None:
     """List a scheduler's jobs, or follow one and fetch its model."""
     from swiftdask.service.client import Jobs
 
-    if job_id is None and (log or any(acts.values())):
+    if job_id is None and (log or any(actions.values())):
         raise click.UsageError("--log, --retry, --wait and --output need a job's ID.")
     with connect(scheduler) as client:
         listed = sd.jobs(client) if job_id is None else Jobs([sd.Job(job_id, client)])
         if job_id is not None:
-            _act(listed[0], **acts)
+            _act_on_job(listed[0], **actions)
         if log:
             click.echo(printable(listed[0].log()), nl=False)
         elif days is not None:
@@ -104,7 +104,7 @@ def cancel(ids: tuple[str, ...], scheduler: str) -> None:
             click.echo(f"{job.id} {'is now' if job.cancel() else 'had ended as'} {job.status()}")
 
 
-def _act(job: "sd.Job", retry: bool, wait: bool, output: str | None, force: bool) -> None:
+def _act_on_job(job: "sd.Job", retry: bool, wait: bool, output: str | None, force: bool) -> None:
     if output is not None:
         check_output(output, force, "model")
     if retry:
@@ -116,14 +116,15 @@ def _act(job: "sd.Job", retry: bool, wait: bool, output: str | None, force: bool
 
 def _wait(job: "sd.Job", output: str | None = None, force: bool = False) -> None:
     """Pass on a job's log and progress until it ends, and save its model at any `output`."""
-    said, next_line, shown = None, -math.inf, 0
+    last_status, next_line, lines_seen = None, -math.inf, 0
     for facts in job.follow():
-        if facts["status"] != said or time.monotonic() >= next_line:
+        if facts["status"] != last_status or time.monotonic() >= next_line:
             lines = job.log().splitlines()
-            if facts["status"] == "running" and lines[shown:]:
+            if facts["status"] == "running" and lines[lines_seen:]:
                 logger.info("%s", lines[-1])
             logger.info("Job %s: %s%s", job.id, facts["status"], _progress(facts))
-            said, next_line, shown = facts["status"], time.monotonic() + SECONDS_BETWEEN_LINES, len(lines)
+            last_status, lines_seen = facts["status"], len(lines)
+            next_line = time.monotonic() + SECONDS_BETWEEN_LINES
     try:
         if output is None:
             job.wait()
@@ -164,6 +165,6 @@ def _table(listed: list[dict[str, Any]]) -> str:
             lines.append(f"    {facts['error']}")
         elif facts["status"] == "running" and facts["active"]:
             minutes = (time.time() - facts["active"].timestamp()) / 60
-            if minutes >= _QUIET_MINUTES:
+            if minutes >= _MINUTES_UNTIL_STALLED:
                 lines.append(f"    No progress for {minutes:,.0f} minutes. See its --log, or cancel it.")
     return "\n".join(lines)

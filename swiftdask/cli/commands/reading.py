@@ -9,14 +9,20 @@ import click
 import swiftdask as sd
 from swiftdask.cli.console import show, show_components, show_table
 from swiftdask.cli.cost_specs import chosen_columns
-from swiftdask.cli.inputs import OutcomeOptions, Source, input_options, model_and_data, outcome_options
+from swiftdask.cli.inputs import (
+    ModelAndData,
+    OutcomeOptions,
+    Source,
+    model_and_data_options,
+    outcome_options,
+)
 from swiftdask.cli.options import (
     assignment,
     given_only,
     input_path,
-    jobs_option,
     model_argument,
-    scheduler_option,
+    show_samples_option,
+    top_option,
 )
 from swiftdask.cli.outputs import Results, check_output, output_options, result_options
 
@@ -51,7 +57,6 @@ _encoding_option = click.option(
 _by_option = click.option(
     "--by", type=click.Choice(["loading", "lift"]), default="loading", help="What ranks the labels."
 )
-_samples_option = click.option("--show-samples", is_flag=True, help="List the samples' labels too.")
 _mode_option = click.option("--mode", help="The mode whose slices are judged. By default, the samples'.")
 _reference_option = click.option(
     "--reference", metavar="INPUT", type=input_path, help="Ordinary data to judge by. By default, INPUT."
@@ -60,10 +65,10 @@ _reference_option = click.option(
 
 @click.command()
 @model_argument
-@click.option("--top", type=click.IntRange(1), default=5, help="The number of labels to list from each mode.")
+@top_option(5, "labels to list from each mode")
 @_by_option
 @_names_option
-@_samples_option
+@show_samples_option
 @_encoding_option
 @result_options()
 def components(
@@ -122,7 +127,7 @@ def rename(model_path: str, names: tuple[tuple[str, str], ...]) -> None:
 @click.option("--top", type=click.IntRange(1), help="The most labels to list for a component in each mode.")
 @_by_option
 @click.option("--ordered", metavar="MODE", multiple=True, help="Draw this mode as a curve. Repeatable.")
-@_samples_option
+@show_samples_option
 @click.option("--title", help="The page's heading.")
 @_encoding_option
 def report(model_path: str, output: str, force: bool, encoding: str | None, **options: Any) -> None:
@@ -144,7 +149,7 @@ def report(model_path: str, output: str, force: bool, encoding: str | None, **op
 
 def _tables_by_mode(source: Source, given: _ModeTables, *, may_hold_numbers: bool = False) -> dict[str, Any]:
     """Return each mode's columns, indexed by the column that is named as a mode, or else by the first."""
-    from swiftdask.tensor.labels import key_column
+    from swiftdask.tensor.keying import key_column
 
     tables: dict[str, Any] = {}
     for written, (path, columns) in given:
@@ -160,57 +165,32 @@ def _tables_by_mode(source: Source, given: _ModeTables, *, may_hold_numbers: boo
 
 
 @click.command()
-@model_argument
-@click.option("--top", type=click.IntRange(1), default=20, help="The number of samples to list.")
+@top_option(20, "samples to list")
 @_mode_option
 @_reference_option
 @result_options("every sample's row")
-@input_options
-@scheduler_option()
-@jobs_option
-def anomalies(
-    model_path: str,
-    source: Source,
-    top: int,
-    results: Results,
-    scheduler: str | None,
-    n_jobs: int | None,
-    **options: Any,
-) -> None:
+@model_and_data_options
+def anomalies(inputs: ModelAndData, top: int, results: Results, **options: Any) -> None:
     """List the samples that the components explain worst, each with its most surprising label.
 
     The score is for a sample's pattern, and the volume for its size. Above 4, either is unusual.
     """
-    with model_and_data(model_path, source, scheduler, n_jobs) as (model, tensor, client):
-        table = sd.anomalies(model, tensor, client=client, **_judged_by(source, model, options))
+    table = inputs.analyse(sd.anomalies, **_with_reference(inputs, options))
     show_table(table.sort_values("score", ascending=False), top)
     results.write(table)
 
 
 @click.command()
-@model_argument
 @click.option("--sample", metavar="LABEL", required=True, help="The sample to explain.")
-@click.option("--top", type=click.IntRange(1), default=20, help="The number of labels to list.")
+@top_option(20, "labels to list")
 @_mode_option
 @_reference_option
 @result_options()
-@input_options
-@scheduler_option()
-@jobs_option
-def explain(
-    model_path: str,
-    source: Source,
-    sample: str,
-    top: int,
-    results: Results,
-    scheduler: str | None,
-    n_jobs: int | None,
-    **options: Any,
-) -> None:
+@model_and_data_options
+def explain(inputs: ModelAndData, sample: str, top: int, results: Results, **options: Any) -> None:
     """Show one sample's components, and its observed and expected amounts by label."""
-    with model_and_data(model_path, source, scheduler, n_jobs) as (model, tensor, client):
-        table = sd.explain(model, tensor, sample, client=client, **_judged_by(source, model, options))
-    summary = model.summary()
+    table = inputs.analyse(sd.explain, sample, **_with_reference(inputs, options))
+    summary = inputs.model.summary()
     for component, share in table.attrs["shares"].items():
         show(f"{share:.0%} is component {component}. {summary.title(component)}")
     show_table(table.iloc[:, :6], top)
@@ -218,63 +198,42 @@ def explain(
 
 
 @click.command()
-@model_argument
 @click.option("--mode", required=True, help="A mode that has a cost.")
 @click.option("--sample", metavar="LABEL", help="Count only this sample's data.")
 @click.option("--component", metavar="NUMBER", type=int, help="Count only what this component supplies.")
-@click.option("--top", type=click.IntRange(1), default=20, help="The number of moves to list.")
+@top_option(20, "moves to list")
 @result_options("every move")
-@input_options
-@scheduler_option()
-@jobs_option
-def transfers(
-    model_path: str,
-    source: Source,
-    top: int,
-    results: Results,
-    scheduler: str | None,
-    n_jobs: int | None,
-    **options: Any,
-) -> None:
+@model_and_data_options
+def transfers(inputs: ModelAndData, top: int, results: Results, **options: Any) -> None:
     """List the mass that the model puts on one label and the data hold on another, largest first."""
-    with model_and_data(model_path, source, scheduler, n_jobs) as (model, tensor, client):
-        table = sd.transfers(model, tensor, client=client, **options)
+    table = inputs.analyse(sd.transfers, **options)
     show_table(table, top)
     results.write(table)
 
 
-def _judged_by(source: Source, model: Any, options: dict[str, Any]) -> dict[str, Any]:
+def _with_reference(inputs: ModelAndData, options: dict[str, Any]) -> dict[str, Any]:
+    """Return the options, with ``--reference`` read in the same way as the input."""
     path = options["reference"]
-    return given_only(options | {"reference": path and Source([path], source.options).read(like=model)})
+    reference = path and Source([path], inputs.source.options).read(like=inputs.model)
+    return options | {"reference": reference}
 
 
 @click.command()
-@model_argument
 @outcome_options(
     "A table of the samples' outcomes.", required=True, group="Samples that share it are not independent."
 )
-@click.option("--top", type=click.IntRange(1), default=5, help="The number of labels to list from each mode.")
+@top_option(5, "labels to list from each mode")
 @result_options()
-@input_options
-@scheduler_option()
-@jobs_option
-def phenotypes(
-    model_path: str,
-    source: Source,
-    outcomes: OutcomeOptions,
-    top: int,
-    results: Results,
-    scheduler: str | None,
-    n_jobs: int | None,
-) -> None:
+@model_and_data_options
+def phenotypes(inputs: ModelAndData, outcomes: OutcomeOptions, top: int, results: Results) -> None:
     """Give each component's rate of an outcome and its odds ratio, with 95% intervals.
 
     A table is read as the model's own was, so it needs no --modes or --value.
     """
-    with model_and_data(model_path, source, scheduler, n_jobs) as (model, tensor, client):
-        y, groups = outcomes.y(source, tensor), outcomes.column(outcomes.group, source, tensor)
-        table = sd.phenotypes(model, tensor, y, groups=groups, top=top, client=client)
-    _show_phenotypes(table, y.name, model.modes_[1:])
+    y = outcomes.y(inputs.source, inputs.tensor)
+    groups = outcomes.column(outcomes.group, inputs.source, inputs.tensor)
+    table = inputs.analyse(sd.phenotypes, y, groups=groups, top=top)
+    _show_phenotypes(table, y.name, inputs.model.modes_[1:])
     results.write(table)
 
 

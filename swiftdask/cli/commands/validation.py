@@ -8,10 +8,11 @@ import click
 import swiftdask as sd
 from swiftdask.cli.console import quietened, show, show_table
 from swiftdask.cli.inputs import (
+    ModelAndData,
     OutcomeOptions,
     Source,
     input_options,
-    model_and_data,
+    model_and_data_options,
     outcome_options,
     supervision_options,
 )
@@ -19,26 +20,26 @@ from swiftdask.cli.options import (
     connect,
     given_only,
     input_path,
-    jobs_option,
-    listed,
-    model_argument,
+    list_of,
     number_or,
+    option_group,
     rank_list,
     scheduler_option,
+    seed_option,
 )
 from swiftdask.cli.outputs import Results, check_output, result_options
-from swiftdask.cli.settings import Settings, estimator_options, mode_name, parse_lam, parse_rho
+from swiftdask.cli.settings import EstimatorOptions, estimator_options, mode_name, parse_lam, parse_rho
 
 logger = logging.getLogger(__name__)
 
 
 def _rhos(text: str) -> list[Any]:
-    return [parse_rho(text)] if "=" in text else listed(number_or("auto"))(text)
+    return [parse_rho(text)] if "=" in text else list_of(number_or("auto"))(text)
 
 
 def _strengths(text: str) -> tuple[str, list[float]]:
     mode, _, numbers = text.rpartition("=")
-    return mode, listed(float)(numbers)
+    return mode, list_of(float)(numbers)
 
 
 @click.command()
@@ -76,7 +77,7 @@ def _strengths(text: str) -> tuple[str, list[float]]:
 @scheduler_option()
 def select(
     source: Source,
-    settings: Settings,
+    settings: EstimatorOptions,
     outcomes: OutcomeOptions,
     rhos: tuple[list[Any], ...],
     strengths: tuple[tuple[str, list[float]], ...],
@@ -104,39 +105,41 @@ def select(
     results.write(found.table.astype(dict.fromkeys(found.table.select_dtypes("object"), "str")), found.plot)
 
 
+def _checked_consensus(given: dict[str, Any]) -> str | None:
+    if "consensus" in given:
+        check_output(given["consensus"], click.get_current_context().params["force"], "model")
+    return given.get("consensus")
+
+
+_consensus_option = option_group(
+    "consensus",
+    _checked_consensus,
+    {"consensus": click.option("--consensus", metavar="MODEL", help="Save the resamples' consensus here.")},
+)
+
+
 @click.command()
-@model_argument
 @click.option("-n", "n", type=click.IntRange(2), help="The number of resamples. By default, 20.")
 @click.option("--level", type=float, help="The intervals' coverage. By default, 0.95.")
-@click.option("--seed", "random_state", type=click.IntRange(0), help="The random seed.")
+@seed_option
 @result_options("the stability and the intervals, for report --bootstrap")
-@click.option("--consensus", metavar="MODEL", help="Save the resamples' consensus model here.")
+@_consensus_option
 @outcome_options(
     "A table of the samples' groups, or of their outcomes for supervised-cp.",
     group="Samples that share it are resampled together.",
 )
-@input_options
-@scheduler_option()
-@jobs_option
+@model_and_data_options
 def bootstrap(
-    model_path: str,
-    source: Source,
-    outcomes: OutcomeOptions,
-    results: Results,
-    consensus: str | None,
-    scheduler: str | None,
-    n_jobs: int | None,
-    **options: Any,
+    inputs: ModelAndData, outcomes: OutcomeOptions, results: Results, consensus: str | None, **options: Any
 ) -> None:
     """Refit a model to resampled data, for each component's stability and its labels' intervals.
 
     INPUT is the data to which the model was fitted. A table is read as it was then.
     """
-    if consensus is not None:
-        check_output(consensus, results.force, "model")
-    with model_and_data(model_path, source, scheduler, n_jobs) as (model, tensor, client), quietened():
-        y, groups = outcomes.y_for(model, source, tensor), outcomes.column(outcomes.group, source, tensor)
-        found = sd.bootstrap(model, tensor, groups=groups, y=y, client=client, **given_only(options))
+    with quietened():
+        y = outcomes.y_for(inputs.model, inputs.source, inputs.tensor)
+        groups = outcomes.column(outcomes.group, inputs.source, inputs.tensor)
+        found = inputs.analyse(sd.bootstrap, groups=groups, y=y, **options)
     show(repr(found))
     results.write(found.table)
     if consensus is not None:
@@ -146,7 +149,7 @@ def bootstrap(
 
 @click.command()
 @click.argument("paths", metavar="MODEL MODEL", nargs=2, type=input_path)
-@click.option("--modes", metavar="A,B", type=listed(), help="Compare only these modes.")
+@click.option("--modes", metavar="A,B", type=list_of(), help="Compare only these modes.")
 @result_options()
 def align(paths: tuple[str, str], modes: list[str] | None, results: Results) -> None:
     """Pair two models' components by label, and score each pair from 0 to 1."""
@@ -167,13 +170,13 @@ def align(paths: tuple[str, str], modes: list[str] | None, results: Results) -> 
     "--models",
     metavar="A,B,...",
     default="swift,cp-apr,marginals",
-    type=listed(str.strip),
+    type=list_of(str.strip),
     show_default=True,
     help="Any of swift, cp-als, cp-nmu, cp-apr, gcp-gamma, gcp-bernoulli, supervised-cp, similarity-cp "
     "and, on the data itself, lasso, forest, perceptron, neighbours and marginals. Or all.",
 )
 @click.option(
-    "--noise", metavar="P,P,...", default="0", type=listed(float), help="Chances of injected noise."
+    "--noise", metavar="P,P,...", default="0", type=list_of(float), help="Chances of injected noise."
 )
 @click.option("--folds", type=click.IntRange(3), default=5, help="The number of folds.")
 @click.option("--metric", type=click.Choice(["auto", "accuracy", "pr-auc", "roc-auc"]), default="auto")
@@ -183,7 +186,7 @@ def align(paths: tuple[str, str], modes: list[str] | None, results: Results) -> 
 @scheduler_option()
 def compare(
     source: Source,
-    settings: Settings,
+    settings: EstimatorOptions,
     outcomes: OutcomeOptions,
     results: Results,
     models: list[str],

@@ -19,7 +19,7 @@ from swiftdask.io.tables import files
 from swiftdask.io.tables.columns import ROWS_SEARCHED, Chunk, ColumnSelection, can_repeat
 from swiftdask.io.tables.options import ReadOptions
 
-# Database shells draw a rule under the header and count the rows, and DOS ends a file with a mark.
+# Lines that are not data: a database shell's rule under the header and count of rows, and DOS's Ctrl-Z.
 _DECORATION = re.compile(r"[-+=|,;\s]*--[-+=|,;\s]*|\(\d+ rows?( affected)?\)|\x1a")
 _QUOTED = {"double": r'"[^"]*(?:""[^"]*)*"', "backslash": r'"[^"\\]*(?:\\[\s\S][^"\\]*)*"'}
 _QUOTING_ADVICE = (
@@ -28,15 +28,15 @@ _QUOTING_ADVICE = (
 
 
 @dataclass(frozen=True)
-class Layout:
+class TextLayout:
     """How a text file holds a table.
 
     Attributes
     ----------
     preamble, header_line
         All the text above the first row of data, and the part of it that names the columns.
-    is_sure
-        Whether quotes surely enclose cells, so that one may hold lines that look like rows.
+    trusts_quotes
+        Whether quotes are known to enclose cells. Only then may a quoted cell hold lines that look like rows.
     """
 
     separator: str
@@ -45,7 +45,7 @@ class Layout:
     preamble: str
     header_line: str
     selected: dict[int, str]
-    is_sure: bool
+    trusts_quotes: bool
 
     @classmethod
     def of(cls, text: str, name: str, selection: ColumnSelection, options: ReadOptions) -> Self:
@@ -54,10 +54,14 @@ class Layout:
             raise ValueError(f"{name} is not text. Give it its format's suffix, such as .parquet or .gz.")
         lines = list(islice(io.StringIO(text, newline=""), ROWS_SEARCHED))
         stated = re.match(r'"?sep=(.)"?\s', text)
-        # Where several split the rows equally well, the one that is rarest inside a cell comes first.
+        # Of separators that split the rows equally well, the first wins, as it is the rarest inside cells.
         marks = options.separator or (stated[1] if stated else "\t;,|")
-        separator = max(marks, key=lambda mark: _evenness(_first_rows(lines, mark, options.quoting)))
-        escapes = '\\"' in text and _whole(text, separator, "backslash") > _whole(text, separator, "double")
+        separator = max(
+            marks, key=lambda mark: _rows_of_equal_width(_first_rows(lines, mark, options.quoting))
+        )
+        escapes = '\\"' in text and _end_of_rows(text, separator, "backslash") > _end_of_rows(
+            text, separator, "double"
+        )
         quoting = options.quoting or ("backslash" if escapes else "double")
         if not (rows := _first_rows(lines, separator, quoting)):
             raise ValueError(f"{name} is empty.")
@@ -78,8 +82,8 @@ class Layout:
         needs_quotes = re.search(
             rf'{mark}"[^"\r\n{mark}]+(""|{mark})([^"\r\n]|"")*"[{mark}\r\n]', "".join(lines)
         )
-        selected, is_sure = selection.within(header, name), bool(options.quoting or needs_quotes)
-        return cls(separator, quoting, header, "".join(lines[:above]), header_line, selected, is_sure)
+        selected, trusts_quotes = selection.within(header, name), bool(options.quoting or needs_quotes)
+        return cls(separator, quoting, header, "".join(lines[:above]), header_line, selected, trusts_quotes)
 
     def fits(self, text: str) -> bool:
         """Say whether another file, which begins with `text`, has this layout too."""
@@ -94,7 +98,7 @@ class Layout:
         line, row, unfinished = _line_breaks(self.preamble) + 1, 1, ""
         for block in chain(blocks, ["\n"]):
             text = unfinished + block
-            end = _whole(text, self.separator, self.quoting)
+            end = _end_of_rows(text, self.separator, self.quoting)
             text, unfinished = text[:end], text[end:]
             if (text and not text.isspace()) or (row == 1 and block == "\n"):
                 cells, headers = self._parse(text, f"{name}, line", line)
@@ -135,18 +139,19 @@ class Layout:
             delimiter=self.separator, quote_char=quote, newlines_in_values=True
         )
         parsing.invalid_row_handler = on_ragged_row
+        reading, converting = self._arrow_options
         content = pa.BufferOutputStream()
         content.write(text.encode())
         try:
-            cells = pyarrow.csv.read_csv(content.getvalue(), self._arrow[0], parsing, self._arrow[1])
+            cells = pyarrow.csv.read_csv(content.getvalue(), reading, parsing, converting)
         except pa.ArrowInvalid:
             raise ValueError(
                 f"{place(ragged[0].text)} has {ragged[0].actual_columns} fields under a header of "
                 f"{len(self.header)}: {ragged[0].text[:100]!r}. Correct the row, and put in quotes any cell "
                 f"that holds {self.separator!r}."
             ) from None
-        if not self.is_sure and '"' in text and _line_breaks(text) > len(cells):
-            for whole_row in re.findall(_row(self.separator, "double"), text):
+        if not self.trusts_quotes and '"' in text and _line_breaks(text) > len(cells):
+            for whole_row in re.findall(_row_pattern(self.separator, "double"), text):
                 lines = [*filter(None, re.split("[\r\n]", whole_row))]
                 if lines[1:] and {part.count(self.separator) + 1 for part in lines} == {len(self.header)}:
                     raise ValueError(
@@ -161,14 +166,14 @@ class Layout:
         return '"' + re.sub(r'\\(["\\])', r"\1", cell[1][1:-1]).replace('"', '""') + '"'
 
     @cached_property
-    def _arrow(self) -> tuple[Any, Any]:
+    def _arrow_options(self) -> tuple[Any, Any]:
         names, kept = list(map(str, range(len(self.header)))), list(map(str, self.selected))
         reading = pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=2**30)
         types = dict.fromkeys(kept, pa.string())
         return reading, pyarrow.csv.ConvertOptions(column_types=types, include_columns=kept, check_utf8=False)
 
 
-def _row(separator: str, quoting: str) -> str:
+def _row_pattern(separator: str, quoting: str) -> str:
     """Return a pattern for a row in which every quote that opens a cell also closes it."""
     mark = rf"\x{ord(separator):02x}"
     spaces = " *" * (separator != " ")
@@ -176,13 +181,13 @@ def _row(separator: str, quoting: str) -> str:
     return rf"{cell}(?:{mark}{cell})*[\r\n]"
 
 
-def _whole(text: str, separator: str, quoting: str) -> int:
+def _end_of_rows(text: str, separator: str, quoting: str) -> int:
     """Return the length of the whole, well-quoted rows with which a text begins."""
     end = max(text.rfind("\n"), text.rfind("\r", 0, -1)) + 1
     if quoting == "none" or '"' not in text:
         return end
-    rows = f"(?:{_row(separator, quoting)})*"
-    # Arrow's automaton is far quicker than Python's, but cannot say where the match ends.
+    rows = f"(?:{_row_pattern(separator, quoting)})*"
+    # Arrow's regular expressions are far quicker than Python's, but cannot say where the match ends.
     if pc.match_substring_regex(pa.scalar(text[:end]), f"^{rows}$").as_py():
         return end
     return re.compile(f"{rows}+").match(text, 0, end).end()  # type: ignore[union-attr]
@@ -203,6 +208,6 @@ def _first_rows(lines: list[str], separator: str, quoting: str | None) -> list[t
     return rows
 
 
-def _evenness(rows: list[tuple[int, list[str]]]) -> int:
+def _rows_of_equal_width(rows: list[tuple[int, list[str]]]) -> int:
     """Return the most rows that have the same number of cells, and more than one."""
     return max(Counter(len(cells) for _, cells in rows if len(cells) > 1).values(), default=0)

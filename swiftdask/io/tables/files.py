@@ -125,7 +125,7 @@ def _matches(location: Location) -> list[File]:
     is_folder = not entries and bool(location.names())
     root = location.url if is_folder else re.split(r"[*?[]", location.url)[0].rpartition("/")[0]
     files = [File(entry, root) for entry in (location.files() if is_folder else entries)]
-    files = [file for file in files if _is_meant(file, "" if is_folder else location.url[len(root) :])]
+    files = [file for file in files if _is_data(file, "" if is_folder else location.url[len(root) :])]
     if is_folder:
         files, others = ([file for file in files if file.is_parquet() == wanted] for wanted in (True, False))
         if not files:
@@ -138,7 +138,7 @@ def _matches(location: Location) -> list[File]:
     return _live(files, locate(re.sub(r"(/[^/=]+=[^/]*)+$", "", root) or "/"))
 
 
-def _is_meant(file: File, pattern: str) -> bool:
+def _is_data(file: File, pattern: str) -> bool:
     """Say whether a file that a folder or a glob's `pattern` holds is data, and no marker or hidden file."""
     is_table = file.suffix in PARQUET_SUFFIXES + TEXT_SUFFIXES
     # Spark and Hive hide their markers and unfinished parts under such names, and Excel its locks.

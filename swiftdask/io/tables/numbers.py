@@ -9,9 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from swiftdask.native.arrays import Array, Floats
-
-GAPS = ("", ".", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "\\N")
-"""What SAS, R, spreadsheets and databases write where they have no value."""
+from swiftdask.tensor.keying import GAPS
 
 _SPACES = " \u00a0\u202f'’"
 _GROUPING = {".": "," + _SPACES, ",": "." + _SPACES}
@@ -75,8 +73,8 @@ def refuse_numbers(wrong: Array, cell: Callable[[int], tuple[str, object]], deci
     raise ValueError(f"{name} {fault}. {remedy}")
 
 
-def to_numbers(column: pd.Series, decimal: str | None = None, *, allow_empty: bool = False) -> Floats:
-    """Return a column of `read_table` as finite numbers, and its gaps as NaN if `allow_empty`.
+def to_numbers(column: pd.Series, decimal: str | None = None) -> Floats:
+    """Return a column of `read_table` as finite numbers.
 
     Examples
     --------
@@ -86,10 +84,9 @@ def to_numbers(column: pd.Series, decimal: str | None = None, *, allow_empty: bo
     source, has_semicolons = column.attrs.get("source", "The table"), column.attrs.get("separator") == ";"
     codes, texts = pd.factorize(column.astype("str").fillna("").str.strip())
     decimal = decimal or settle_decimal(texts, f"{source}: {column.name}", has_semicolons=has_semicolons)
-    numbers, gaps = parse_numbers(texts, decimal)
-    wrong = ~np.isfinite(numbers) & ~(gaps & allow_empty)
+    numbers, _ = parse_numbers(texts, decimal)
     refuse_numbers(
-        wrong[codes],
+        ~np.isfinite(numbers)[codes],
         lambda row: (f"{source}, data row {column.index[row]}: {column.name}", texts[codes[row]]),
         decimal,
     )
@@ -110,5 +107,4 @@ def _parse(cells: pd.Index, decimal: str, *, only_check: bool = False) -> Floats
     valid = pc.if_else(is_number, texts, "nan")
     if pc.any(pc.match_substring_regex(valid, group), min_count=0).as_py():
         valid = pc.replace_substring_regex(valid, group, "")
-    numbers: Floats = pc.replace_substring(valid, ",", ".").cast(pa.float64()).to_numpy()
-    return numbers
+    return pc.replace_substring(valid, ",", ".").cast(pa.float64()).to_numpy()

@@ -19,7 +19,7 @@ import pyarrow.parquet
 
 from swiftdask.io.locations import Location
 from swiftdask.io.tables.columns import Chunk, ColumnSelection, matches
-from swiftdask.io.tables.delimited import Layout
+from swiftdask.io.tables.delimited import TextLayout
 from swiftdask.io.tables.files import File, find_files
 from swiftdask.io.tables.labels import TEXT, Coded, cast, common_type, telling_labels
 from swiftdask.io.tables.options import ReadOptions, check_limit
@@ -98,7 +98,7 @@ class Table:
     ) -> Iterator[Chunk]:
         """Yield the selected columns of every source, in at least one chunk for each."""
         layout = None
-        pa.array(pd.PeriodIndex([], freq="D"))  # This teaches Arrow pandas' periods and intervals.
+        pa.array(pd.PeriodIndex([], freq="D"))  # This registers pandas' extension types with Arrow.
         for file in self.files:
             if file.is_parquet():
                 yield from _parquet_chunks(file, selection, rows)
@@ -108,7 +108,7 @@ class Table:
                 blocks = file.text(options.encoding)
                 head = next(blocks, "")
                 if layout is None or not layout.fits(head):
-                    layout = Layout.of(head, file.url, selection, options)
+                    layout = TextLayout.of(head, file.url, selection, options)
                 yield from layout.chunks(chain([head[len(layout.preamble) :]], blocks), file.url)
         for frame in self.frames:
             yield from _frame_chunks(frame, selection, rows)
@@ -117,7 +117,7 @@ class Table:
         self, selection: ColumnSelection, options: ReadOptions, rows: int = BATCH_ROWS
     ) -> Iterator[tuple[Batch, bool]]:
         """Yield batches of about `rows` rows, each with whether semicolons separated its cells."""
-        for (separator, *_), alike in groupby(self.chunks(selection, options, rows), _kind):
+        for (separator, *_), alike in groupby(self.chunks(selection, options, rows), _coding_key):
             for chunks in in_groups(alike, lambda chunk: _size(chunk.cells, selection), rows):
                 yield _batch(chunks, selection, options), separator == ";"
 
@@ -171,7 +171,7 @@ def split_cells(batch: Batch, name: str, separator: str) -> Batch:
     return replace(batch, columns=batch.columns | {name: coded})
 
 
-def _kind(chunk: Chunk) -> tuple[Any, ...]:
+def _coding_key(chunk: Chunk) -> tuple[Any, ...]:
     """Return what chunks must share in order to be coded together."""
     schema = chunk.cells.schema
     ordered = [at for at, kind in enumerate(schema.types) if getattr(kind, "ordered", False)]
@@ -228,7 +228,7 @@ def _parquet_chunks(file: File, selection: ColumnSelection, rows: int) -> Iterat
         selected = selection.within([re.sub(r"^__index_level_\d+__$", "", name) for name in header], file.url)
         stored, start = [header[at] for at in selected if header[at] not in implied], 0
         step = max(rows // (len(header) if selection.rest else 1), 1)
-        if count > step // 16:  # Only a large file repays a second opening, which keeps its text coded.
+        if count > step // 16:  # Text stays dictionary-encoded only if the file is opened again.
             opened = parse(read_dictionary=[name for name in stored if schema.field(name).type in _TEXTS])
         batches = opened.iter_batches(step, columns=stored, use_threads=False)
         for part in batches if count else [schema.empty_table()]:
@@ -266,7 +266,7 @@ def _frame_chunks(frame: Any, selection: ColumnSelection, rows: int) -> Iterator
     if isinstance(frame, pd.DataFrame):
         levels = [frame.index.get_level_values(level) for level in range(frame.index.nlevels)]
         levels = [level for level in levels if level.name not in frame.columns]
-        # An index without a name is a wide table's corner.
+        # An unnamed index gets an empty name, like the column of row labels in a wide CSV file.
         header = ["" if level.name is None else str(level.name) for level in levels]
         selected = selection.within([*header, *map(str, frame.columns)], "The DataFrame")
         cells = [levels[at] if at < len(levels) else frame.iloc[:, at - len(levels)] for at in selected]

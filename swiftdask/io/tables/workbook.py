@@ -24,16 +24,16 @@ class _Merged(NamedTuple):
 
 def read_sheet(file: File, selection: ColumnSelection, options: ReadOptions) -> Chunk:
     """Read the sheet that is named, or else the only one that has the wanted columns."""
-    sheets, merits = {}, {}
+    sheets, scores = {}, {}
     for name, rows in _load(file, options.sheet).items():
         if top := [[_as_text(cell).strip() for cell in row] for row in rows[:ROWS_SEARCHED]]:
             position = selection.header_row(top)
             sheets[name] = top[position], rows[position], rows[position + 1 :]
             found = sum(bool(matches(top[position], column)) for column in selection.columns.values())
-            merits[name] = found, sum(map(bool, top[position])) > 1  # A sheet of notes has one column.
+            scores[name] = found, sum(map(bool, top[position])) > 1  # A sheet of notes has one column.
     if not sheets:
         raise ValueError(f"{file.url} is empty.")
-    best = [name for name in sheets if merits[name] == max(merits.values())]
+    best = [name for name in sheets if scores[name] == max(scores.values())]
     if len(best) > 1:
         raise ValueError(
             f"{file.url} has tables on the sheets {listed(best)}. Choose one with sheet (--sheet)."
@@ -82,7 +82,7 @@ def _rows(workbook: CalamineWorkbook, name: str, knows_merges: bool) -> list[lis
 
 
 def _as_value(cell: Any) -> str:
-    """Write a number without a decimal mark, so that the mark of cells of text does not apply to it."""
+    """Spell a number without a decimal mark, so that it is right whichever mark the sheet's text uses."""
     if not isinstance(cell, int | float):
         return "" if isinstance(cell, _Merged) else str(cell)
     digits, _, exponent = f"{cell:.16e}".partition("e")
