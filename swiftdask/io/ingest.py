@@ -14,7 +14,7 @@ import pandas as pd
 from swiftdask.io import tns, toolbox
 from swiftdask.io.locations import is_remote
 from swiftdask.io.reading import Request
-from swiftdask.io.shuffle import Span, UnseenStoreError, Workspace, sampled_counts, shuffle
+from swiftdask.io.shuffle import StagedValue, UnseenStoreError, Workspace, sampled_counts, shuffle
 from swiftdask.io.stores.blocks import write_blocks
 from swiftdask.io.stores.tensor_store import StoredTensor, commit_tensor
 from swiftdask.io.tables import reader
@@ -135,7 +135,7 @@ def _star(function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
 
 
 def _require_same(files: Sequence[File]) -> None:
-    """Raise unless this process sees the files that the caller listed. One object speaks for its bucket."""
+    """Raise unless this process sees the files that the caller listed. In a bucket, one is checked."""
     for file in files[:1] if files and is_remote(files[0].url) else files:
         with suppress(OSError):
             if file.entry.location.entries() == [file.entry]:
@@ -149,12 +149,13 @@ def _scan(scanner: reader.Scanner, number: int, table: Table) -> list[reader.Sca
 
 
 def _interpret(
-    space: Workspace, interpreter: reader.Interpreter, number: int, batch: Span
-) -> tuple[Span, list[pd.Series], Ledger, Ledger]:
+    space: Workspace, interpreter: reader.Interpreter, number: int, batch: StagedValue
+) -> tuple[StagedValue, list[pd.Series], Ledger, Ledger]:
     space.require_open()
     options, (rows, ledger, marked) = interpreter.options, interpreter(batch.load())
     counts, first = [rows.counts(at, options) for at in range(len(rows.columns))], options.table_modes[0]
-    if not (first.date_bin or interpreter.observation.is_time(first)):  # Periods must all be known.
+    # The samples are cut into ranges by a random part of their labels. Periods are all needed, to fill gaps.
+    if not (first.date_bin or interpreter.observation.is_time(first)):
         counts[0] = sampled_counts(rows.columns[0])
     return space.stage(f"rows/{number}", rows), counts, ledger, marked
 

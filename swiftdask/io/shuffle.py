@@ -47,7 +47,7 @@ class UnseenStoreError(StoreError):
     """A task does not see the store that the caller has begun."""
 
 
-class Span(NamedTuple):
+class StagedValue(NamedTuple):
     """A staged value: some bytes of a file."""
 
     file: Location
@@ -56,8 +56,8 @@ class Span(NamedTuple):
 
     def load(self) -> Any:
         content = pa.input_stream(self.file.read((self.start, self.stop)), "lz4").read()
-        arrays, layout = np.frombuffer(content, np.uint8), json.loads(content[content.rindex(b"\n") :])
-        return decode(layout, lambda ends: arrays[slice(*ends)], classes=_STAGED_CLASSES)
+        arrays, encoded = np.frombuffer(content, np.uint8), json.loads(content[content.rindex(b"\n") :])
+        return decode(encoded, lambda ends: arrays[slice(*ends)], classes=_STAGED_CLASSES)
 
 
 def _packed(value: Any) -> bytes:
@@ -70,8 +70,8 @@ def _packed(value: Any) -> bytes:
         content.extend(raw_bytes(array))
         return [start, len(content)]
 
-    layout = json.dumps(encode(value, "The table", append, classes=_STAGED_CLASSES))
-    content.extend(f"\n{layout}".encode())
+    encoded = json.dumps(encode(value, "The table", append, classes=_STAGED_CLASSES))
+    content.extend(f"\n{encoded}".encode())
     return bytes(pa.compress(content, "lz4", asbytes=True))
 
 
@@ -87,9 +87,9 @@ class Workspace:
         """Where the work is staged."""
         return self.draft.root / self.draft.generation / "staged"
 
-    def stage(self, name: str, value: Any) -> Span:
+    def stage(self, name: str, value: Any) -> StagedValue:
         """Write a value under a name of its own. It may be repeated."""
-        return Span(self.folder / name, *self.stage_all(name, [value]))
+        return StagedValue(self.folder / name, *self.stage_all(name, [value]))
 
     def stage_all(self, name: str, values: Iterable[Any]) -> list[int]:
         """Write values to one file, and return the offsets between them. None takes no room."""
@@ -174,13 +174,13 @@ class _Range:
         self.space.require_open()
         for part in np.flatnonzero(self.offsets[:, -1] > self.offsets[:, 0]):
             file, ends = self.space.folder / f"pieces/{part}", self.offsets[part, : values + 1].tolist()
-            yield [item for start, stop in pairwise(ends) for item in Span(file, start, stop).load()]
+            yield [item for start, stop in pairwise(ends) for item in StagedValue(file, start, stop).load()]
 
 
 def shuffle(
     space: Workspace,
     run: Callable[..., list[Any]],
-    parts: Sequence[Span],
+    parts: Sequence[StagedValue],
     sample: pd.Series,
     labelling: Labelling,
     labels: Sequence[pd.Index],
@@ -216,7 +216,12 @@ def shuffle(
 
 
 def _deal(
-    space: Workspace, cuts: _Ranges, labels: Sequence[pd.Index], options: ReadOptions, number: int, part: Span
+    space: Workspace,
+    cuts: _Ranges,
+    labels: Sequence[pd.Index],
+    options: ReadOptions,
+    number: int,
+    part: StagedValue,
 ) -> list[int]:
     """Stage each range's piece of a part, with the other modes numbered."""
     space.require_open()

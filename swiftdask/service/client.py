@@ -49,8 +49,7 @@ class Job:
 
     def status(self) -> Status:
         """Return "queued", "running", "finished", "failed" or "cancelled"."""
-        status: Status = self._describe()["status"]
-        return status
+        return self._describe()["status"]
 
     def info(self) -> dict[str, Any]:
         """Return the job's facts.
@@ -234,6 +233,6 @@ def jobs(client: Any = None) -> Jobs:
 def _facts(record: dict[str, Any]) -> dict[str, Any]:
     names = ("id", "status", "description", "iteration", "max_iter", "objective", "output", "error")
     return {name: record[name] for name in names} | {
-        name: record.get(name) and datetime.datetime.fromtimestamp(int(record[name])).astimezone()
+        name: record[name] and datetime.datetime.fromtimestamp(int(record[name])).astimezone()
         for name in ("submitted", "active", "ended")
     }

@@ -170,7 +170,7 @@ class JobQueue:
                 return False
             if driver := self._drivers.pop(job_id, None):
                 driver.kill()
-            try:  # Deleting needs no free space, and `_load` knows what these gaps mean.
+            try:  # On a full disk the record cannot be written, and `_load` infers the end from these files.
                 folder.model.unlink(missing_ok=True)
                 folder.request.unlink(missing_ok=True)
             finally:
@@ -227,7 +227,7 @@ class JobQueue:
         for record in sorted(records, key=lambda record: record.submitted):
             self._records[record.id] = record if record.ended else replace(record, status="queued")
             folder = self._folder(record.id)
-            if not (record.ended or folder.request.exists()):  # It ended on a full disk.
+            if not (record.ended or folder.request.exists()):  # Its end was not recorded: the disk was full.
                 status = "finished" if folder.model.exists() else "cancelled"
                 self._update(record.id, status=status, ended=time.time())
             if self._records[record.id].status in ("finished", "cancelled"):

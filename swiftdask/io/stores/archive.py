@@ -184,7 +184,8 @@ class Draft:
         return {"path": paths[key], "sha256": sha256}
 
     def _write_shards(self, name: str, sharded: Sharded) -> Json:
-        # No other writer deletes these without first changing the manifest, which fails this one's commit.
+        # Published shards need no copy. A rival deletes them only after it has changed the manifest, and
+        # this draft can then no longer be committed.
         published = set(_array_paths((_read_manifest(self.root) or {}).get("contents")))
 
         def record(shard: Shard) -> Json:
@@ -211,7 +212,7 @@ def check_output(url: Url, kind: Kind, *, overwrite: bool) -> None:
 
 def _check_replaceable(root: Location, manifest: Json, kind: Kind, *, overwrite: bool) -> None:
     if manifest is None:
-        foreign = {name for name in root.names() if not _is_ours(name)}
+        foreign = {name for name in root.names() if not _is_archive_name(name)}
         if _read_manifest(root) is not None:  # A rival has written it since it was looked for.
             foreign = set()
         if foreign or root.is_file():
@@ -245,7 +246,7 @@ def begin_archive(url: Url, kind: Kind, *, overwrite: bool, append: bool = False
     draft = Draft(root, kind, generation, arrays.digest(base), append and is_finished)
     with contextlib.ExitStack() as on_failure:
         on_failure.enter_context(draft)
-        if isinstance(file, LocalLocation):  # The new arrays are open to nobody to whom the manifest is not.
+        if isinstance(file, LocalLocation):  # Only those who may read the manifest may read the arrays.
             read_and_write = file.path.stat().st_mode & 0o666
             search = (read_and_write & 0o444) >> 2
             make_folder(file.path.with_name(generation), 0o700 | read_and_write | search)
@@ -260,7 +261,7 @@ def open_archive(url: Url, kind: Kind) -> Archive:
     manifest = _read_manifest(root)
     if manifest is None:
         names = root.names()
-        if any(map(_is_ours, names)):
+        if any(map(_is_archive_name, names)):
             raise UnfinishedStoreError(
                 f"{root} is damaged or unfinished: its manifest, {arrays.METADATA}, is missing. "
                 "Write it again."
@@ -304,7 +305,8 @@ def remove_archive(url: Url, kind: Kind) -> None:
 def _remove(root: Location, kind: Kind, current: bytes | None) -> None:
     """Delete an archive, unless another process has replaced its `current` manifest."""
     file, generations = root / arrays.METADATA, _generations(root)
-    # If this is cut short, what is left is unfinished, not damaged. On a full disk it cannot be marked so.
+    # Marking the archive as unfinished first means that an interrupted deletion is not taken for damage.
+    # The mark cannot be written on a full disk, where deleting must work all the same.
     withdrawn = _manifest_bytes(kind, {"generation": None})
     with contextlib.suppress(OSError):
         if not file.swap(current, withdrawn):
@@ -318,7 +320,7 @@ def _remove(root: Location, kind: Kind, current: bytes | None) -> None:
             root.path.rmdir()
 
 
-def _is_ours(name: str) -> bool:
+def _is_archive_name(name: str) -> bool:
     return bool(_GENERATION.fullmatch(name)) or is_staged(name, arrays.METADATA)
 
 

@@ -18,6 +18,7 @@ from swiftdask.io.errors import StoreError
 from swiftdask.io.locations import Location
 from swiftdask.io.stores.archive import Draft
 from swiftdask.io.stores.arrays import digest, read_checked
+from swiftdask.io.stores.encoding import Json
 from swiftdask.native.arrays import Array, Floats
 from swiftdask.tensor.blocks import BlockSource, FibreBlock
 
@@ -28,7 +29,7 @@ _ARRAY_BYTES = 2**25
 class BlockRecord(NamedTuple):
     """What the manifest says of a block: its size, its sum, and the span of a chunk that holds it.
 
-    `samples` are its first, and the one after its last. Formats before version 3 did not record them.
+    `samples` are the index of its first sample and the index after its last, if those were recorded.
     """
 
     mode: int
@@ -39,7 +40,12 @@ class BlockRecord(NamedTuple):
     start: int
     stop: int
     sha256: str
-    samples: tuple[int, int] | None = None
+    samples: tuple[int, int] | None
+
+    @classmethod
+    def from_json(cls, listed: Json) -> "BlockRecord":
+        """Return a record that a manifest lists."""
+        return cls(**listed | {"samples": listed["samples"] and tuple(listed["samples"])})
 
 
 @dataclass(frozen=True)

@@ -111,8 +111,7 @@ def _join_index(form: str, name: Any, **parts: Any) -> pd.Index:
             values = pa.ipc.open_stream(pa.py_buffer(parts["stream"])).read_pandas()["values"].array
         case _:
             values = parts["values"]
-    index: pd.Index = pd.Index(values, dtype=values.dtype, name=name, tupleize_cols=False)
-    return index
+    return pd.Index(values, dtype=values.dtype, name=name, tupleize_cols=False)
 
 
 def _split_series(series: pd.Series) -> dict[str, Any]:
@@ -141,8 +140,7 @@ def _join_frame(values: Array | list[pd.Index], index: pd.Index, columns: pd.Ind
 
 
 def _as_index(series: pd.Series) -> pd.Index:
-    index: pd.Index = pd.Index(series, dtype=series.dtype, tupleize_cols=False)
-    return index
+    return pd.Index(series, dtype=series.dtype, tupleize_cols=False)
 
 
 def _to_arrow(index: pd.Index) -> Array:

@@ -16,6 +16,7 @@ import numpy as np
 
 from swiftdask.io.errors import StoreError
 from swiftdask.io.locations import Url
+from swiftdask.io.stores import released
 from swiftdask.io.stores.appending import joined_exposure, joined_labels, joined_samples
 from swiftdask.io.stores.archive import Draft, begin_archive, open_archive
 from swiftdask.io.stores.arrays import digest
@@ -54,26 +55,24 @@ class StoredTensor(LazyTensor):
         The store's URL, or its absolute path.
     sha256
         A digest of all that the store held when it was opened. Writing it again, or appending, changes it.
+    version
+        The version of the format in which the store was last written.
     """
 
     def __init__(self, url: Url) -> None:
         self._archive = archive = open_archive(url, "tensor store")
-        contents = archive.contents
-        self.url, self.sha256 = archive.root.url, archive.sha256
+        self._contents = contents = released.current_contents(archive)
+        self.url, self.sha256, self.version = archive.root.url, archive.sha256, archive.version
         self.shape, self.modes = tuple(contents["shape"]), tuple(contents["modes"])
         labels = archive.decode(contents["labels"])
         self.labels = LazyDict({mode: stored(labels, number) for number, mode in enumerate(self.modes)})
         self.attrs = archive.decode(contents["attrs"])
-        if archive.version < 3:
-            records = [BlockRecord(**record) for records in contents["blocks"] for record in records]
-            self._segments = [_Segment(self.shape, records, [*map(range, self.shape[1:])])]
-        else:
-            self._segments = list(map(self._segment, contents["segments"]))
+        self._segments = list(map(self._segment, contents["segments"]))
         self._blocks: dict[int, list[BlockSource]] = {}
 
     @cached_property
     def exposure(self) -> Exposure | None:
-        exposure = self._archive.decode(self._archive.contents.get("exposure"))
+        exposure = self._archive.decode(self._contents["exposure"])
         return checks.checked_exposure(exposure, self.shape)
 
     @property
@@ -84,16 +83,15 @@ class StoredTensor(LazyTensor):
         return math.fsum(record.total for record in self._last_records())
 
     def fingerprint(self) -> str:
-        return str(self._archive.contents["fingerprint"])
+        return str(self._contents["fingerprint"])
 
     def blocks(self, mode: int) -> Sequence[BlockSource]:
-        # Before version 3 a store held its fibres along the samples too.
-        return self._unread_blocks(mode) if self._archive.version < 3 else super().blocks(mode)
+        return self._unread_blocks(mode) if released.is_cut_by_mode(self._archive) else super().blocks(mode)
 
     def partitions(self, modes: Iterable[int] | None = None) -> list[Partition]:
-        if self._archive.version >= 3:
+        if not released.is_cut_by_mode(self._archive):
             return super().partitions(modes)
-        chosen = range(1, self.ndim) if modes is None else modes  # Each mode was cut at other samples.
+        chosen = range(1, self.ndim) if modes is None else modes
         return [Partition(range(len(self)), {mode: list(self.blocks(mode)) for mode in chosen})]
 
     def _unread_blocks(self, mode: int) -> list[BlockSource]:
@@ -115,8 +113,7 @@ class StoredTensor(LazyTensor):
             needed = IndexMap(range(old), moved).span().stop if len(moved) else 0
             if len(moved) != old or needed > new:
                 raise StoreError(f"{self.url} is damaged: a segment has indices out of range.")
-        records = [BlockRecord(**r | {"samples": tuple(r["samples"])}) for r in listed["blocks"]]
-        return _Segment(shape, records, positions)
+        return _Segment(shape, list(map(BlockRecord.from_json, listed["blocks"])), positions)
 
     def _last_records(self) -> Iterator[BlockRecord]:
         return (r for segment in self._segments for r in segment.records if r.mode == self.ndim - 1)

@@ -1,0 +1,27 @@
+"""What tensor stores of earlier format versions need in order to be read as today's are.
+
+Versions 1 and 2 have no segments and no exposure. They hold blocks for every mode, the first included. Each
+mode's blocks are cut at other samples, and their records do not say at which.
+"""
+
+from swiftdask.io.stores.archive import Archive
+from swiftdask.io.stores.encoding import Json, encode
+
+
+def current_contents(archive: Archive) -> Json:
+    """Return the contents of a store's manifest in the form that the current version gives them."""
+    contents = archive.contents
+    if archive.version < 3:
+        shape = contents["shape"]
+        segment = {
+            "shape": shape,
+            "positions": encode([range(size) for size in shape[1:]], "positions"),
+            "blocks": [record | {"samples": None} for records in contents["blocks"] for record in records],
+        }
+        contents = contents | {"segments": [segment], "exposure": None}
+    return contents
+
+
+def is_cut_by_mode(archive: Archive) -> bool:
+    """Say whether each mode, the first included, has blocks of its own that form no partitions."""
+    return archive.version < 3
