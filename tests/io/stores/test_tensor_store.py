@@ -114,7 +114,7 @@ def test_a_damaged_chunk_is_named(tensor, folder_url, damage):
 def test_indices_out_of_range_reach_no_kernel(tensor, tmp_path):
     block = write_tensor(tensor, tmp_path / "x").blocks(1)[0]
     with pytest.raises(StoreError, match="out of range"):
-        dataclasses.replace(block, shape=(300, 2, 15)).load()
+        dataclasses.replace(block, shape=(300, int(block.load().rows[1].max()), 15)).load()
 
 
 @pytest.mark.parametrize(
