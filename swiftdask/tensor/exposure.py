@@ -191,6 +191,9 @@ class Exposure:
         return replace(self, starts=starts, lengths=lengths[kept], weights=weights[first[kept]])
 
 
+ExposureTable = Exposure
+
+
 def expand_ranges(starts: Array, stops: Array) -> tuple[Offsets, Offsets]:
     """Return, for every number in some ranges, which range it is in, and the number.
 
