@@ -4,8 +4,6 @@ A method takes the training tensor, its costs and a rank. It returns a fitted mo
 the rows of any tensor.
 """
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 import scipy.sparse
@@ -20,6 +18,7 @@ import swiftdask as sd
 from swiftdask.analysis.classifiers import root_shares
 from swiftdask.costs.derived import DerivedCost
 from swiftdask.costs.resolve import resolve_costs
+from swiftdask.costs.structure import Whole
 from swiftdask.cp.calibration import label_totals
 from swiftdask.runners.threads import ThreadRunner
 
@@ -39,12 +38,12 @@ class Shuffled(DerivedCost):
     def columns(self, indices):
         return self.inner.columns(self._places(indices))[:, self._places(np.arange(self.size))]
 
-    def groups(self):
-        return None
+    def between(self, model, data):
+        return self.inner.between(self._places(model), self._places(data))
 
-    def extended(self, unseen):
-        inner, is_priced = self.inner.extended(unseen)
-        return replace(self, inner=inner), is_priced
+    @property
+    def structure(self):
+        return Whole(self.shape)
 
 
 def built(costs, tensor):
@@ -75,7 +74,7 @@ def blurred_poisson(tensor, costs, rank):
         for number, (mode, cost) in enumerate(zip(tensor.modes, costs, strict=True)):
             if cost is not None:
                 columns = tensor.labels[mode].get_indexer(labels[mode])
-                extended, is_priced = cost.extended(labels[mode][columns < 0])
+                extended, is_priced = cost.knowledge.extended(labels[mode][columns < 0])
                 columns[columns < 0] = np.where(is_priced, cost.size + np.cumsum(is_priced) - 1, -1)
                 kernel = np.exp(-extended.columns(columns) / (1 + 1 / cost.proposed_rho))
                 kernel *= (columns >= 0)[:, None] / kernel.sum(axis=1, keepdims=True)

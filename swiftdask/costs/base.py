@@ -1,23 +1,26 @@
-"""The interface between ground costs and the solvers.
+"""The interface of a ground cost: the prices that solvers read, and apart from them its knowledge of labels.
 
-``C[i, j]`` is the cost of a move between model index i and data index j. The data's indices are the model's,
-followed by any unseen labels that the cost was extended to. A solver reads a cost only by its columns, at the
-data indices that a fibre holds, so a long mode needs no matrix.
+``C[i, j]`` is the cost of a move between model index i and data index j. The matrix need not be square: the
+data may hold labels that the model has not seen. A solver reads a cost only by its structure and by its
+columns, at the data indices that a fibre holds, so a long mode needs no matrix.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
+from swiftdask.costs.structure import Form as Form
+from swiftdask.costs.structure import Groups as Groups
+from swiftdask.costs.structure import NeighbourGraph, Structure, Whole
 from swiftdask.native.arrays import Array, Floats, Indices
 from swiftdask.runners.base import Runner
 from swiftdask.tensor.labels import locate
 
-_ENTRIES_A_PART = 2**22
+_ENTRIES_PER_BATCH = 2**22
 
 PLAIN_RHO = 10.0
 """The ρ for a cost that was not shaped, and is about 1 between unrelated labels."""
@@ -25,58 +28,6 @@ PLAIN_RHO = 10.0
 
 class CostWarning(UserWarning):
     """A cost is valid, but unlikely to do all that the user hopes."""
-
-
-class Form(NamedTuple):
-    """How a cost is held, which decides the memory and the time of a fit.
-
-    Attributes
-    ----------
-    kind
-        A whole ``"matrix"``, a ``"formula"`` that makes columns when they are needed, a formula for
-        ``"groups"`` of indices, or a ``"graph"``.
-    reach
-        The number of model indices that a data index can exchange mass with.
-    is_searched
-        Whether its graph is, or would be, searched for among vectors gathered from the data.
-    """
-
-    kind: Literal["matrix", "formula", "groups", "graph"]
-    reach: int
-    is_searched: bool = False
-
-
-class Groups(NamedTuple):
-    """Indices that a cost treats alike. Staying in place is free, and a move costs what its two groups say.
-
-    Attributes
-    ----------
-    of
-        The group of each data index. The model's indices come first, and their groups are below `count`.
-    count
-        The number of groups on the model's side. Some may have no index.
-    columns
-        Given some groups of data indices, returns the (groups, `count`) costs of moves between two different
-        indices.
-    parents, heights
-        None, unless the groups are the nodes of a tree. Node 0 is then the root, and every other node comes
-        after its parent. A move costs the height of the lowest node above both of its indices, and no node
-        is higher than its parent.
-    """
-
-    of: Indices
-    count: int  # type: ignore[assignment]
-    columns: Callable[[Indices], Floats]
-    parents: Indices | None = None
-    heights: Floats | None = None
-
-
-class Categories(NamedTuple):
-    """Named sets of labels, such as a level of a hierarchy. `members` is sparse (labels, names) and 0/1."""
-
-    title: str
-    names: pd.Index
-    members: Any
 
 
 class Cost(ABC):
@@ -88,15 +39,14 @@ class Cost(ABC):
     def __repr__(self) -> str:
         return f"<Cost of {self.size:,} labels: {self.description}>"
 
-    @property
-    @abstractmethod
-    def size(self) -> int:
-        """The number of the model's indices."""
+    def __getstate__(self) -> dict[str, Any]:
+        # A cached structure may hold local functions, which cannot be pickled.
+        return {name: value for name, value in vars(self).items() if name != "structure"}
 
     @property
-    def n_columns(self) -> int:
-        """The number of the data's indices, which passes `size` once the cost is `extended`."""
-        return self.size
+    @abstractmethod
+    def shape(self) -> tuple[int, int]:
+        """The numbers of model indices and of data indices."""
 
     @property
     @abstractmethod
@@ -109,28 +59,14 @@ class Cost(ABC):
         return PLAIN_RHO
 
     @property
-    def form(self) -> Form:
-        """How the cost is held."""
-        return Form("formula", self.size)
+    def structure(self) -> Structure:
+        """What a solver may assume about the matrix."""
+        return Whole(self.shape)
 
     @property
-    def graph(self) -> "NeighbourCost | None":
-        """The allowed moves, or None if every move is allowed."""
-        return None
-
-    @property
-    def is_ordered(self) -> bool:
-        """Whether the indices lie along a line or round a cycle."""
-        return False
-
-    @property
-    def places(self) -> Floats | None:
-        """Each index's latitude and longitude in degrees (NaN if unknown), or None if it is not a place."""
-        return None
-
-    def categories(self) -> list[Categories]:
-        """Return the levels of a hierarchy, broadest first, or the members of sets."""
-        return []
+    def knowledge(self) -> "Knowledge":
+        """What is known of the labels."""
+        return Knowledge(self)
 
     @abstractmethod
     def columns(self, indices: Indices) -> Floats:
@@ -140,22 +76,10 @@ class Cost(ABC):
     def between(self, model: Indices, data: Indices) -> Floats:
         """Return ``C[model][:, data]``, in time that does not grow with the length of the mode."""
 
-    def groups(self) -> Groups | None:
-        """Return the indices that the cost treats alike, or None if it has no such structure."""
-        return None
-
-    def extended(self, unseen: pd.Index) -> "tuple[Cost, Array]":
-        """Return the cost with a column for each `unseen` label that it can price, and which those are."""
-        return self, np.zeros(len(unseen), dtype=bool)
-
-    def without(self, labels: pd.Index) -> "Cost":
-        """Return the cost with nothing left of what its table says of `labels` that the model lacks."""
-        return self
-
     def nearest(self, k: int, runner: Runner) -> "NeighbourCost":
-        """Return the graph of each data index's `k` cheapest moves, staying in place among them."""
+        """Return the graph of each index's `k` cheapest moves, staying in place among them, if square."""
         found = []
-        for indices in in_parts(self, 0, self.size):
+        for indices in in_batches(self, 0, self.size):
             # Each column is read from its own index on, so that ties favour no index.
             rotated = (indices[:, None] + np.arange(self.size)) % self.size
             columns = np.take_along_axis(self.columns(indices), rotated, axis=1)
@@ -165,34 +89,123 @@ class Cost(ABC):
         others, costs, stays = map(np.concatenate, zip(*found, strict=True))
         return NeighbourCost.of(others, costs, self.description, stays)
 
+    @property
+    def size(self) -> int:
+        """The number of model indices."""
+        return self.shape[0]
+
+    @property
+    def n_columns(self) -> int:
+        """The number of data indices."""
+        return self.shape[1]
+
     def to_dense(self) -> Floats:
         """Return the whole matrix."""
         return self.columns(np.arange(self.n_columns, dtype=np.int32)).T
 
+    # The members below go once their callers read `structure` and `knowledge`.
+    form = property(lambda self: self.structure.form)
+    is_ordered = property(lambda self: self.knowledge.is_ordered)
+    places = property(lambda self: self.knowledge.places)
+    categories = property(lambda self: self.knowledge.categories)
+    extended = property(lambda self: self.knowledge.extended)
+    without = property(lambda self: self.knowledge.without)
+
+    @property
+    def graph(self) -> "NeighbourCost | None":
+        """The allowed moves, if some are forbidden."""
+        found = self.structure
+        return NeighbourCost.on(found, self.description) if isinstance(found, NeighbourGraph) else None
+
+    def groups(self) -> Groups | None:
+        """Return the structure, if it is groups."""
+        return self.structure if isinstance(self.structure, Groups) else None
+
+
+class Categories(NamedTuple):
+    """Named sets of labels, such as a level of a hierarchy. `members` is sparse (labels, names) and 0/1."""
+
+    title: str
+    names: pd.Index
+    members: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Knowledge:
+    """What `cost` knows of its labels. This class knows only their order, and a subclass may know more.
+
+    A cost that wraps another passes its knowledge on by `through`, and needs to know none of its members.
+
+    Attributes
+    ----------
+    is_ordered
+        Whether the labels lie along a line or round a cycle.
+    is_poolable
+        Whether near labels may share one row of the factor.
+    """
+
+    cost: Cost
+    is_ordered: bool = False
+    is_poolable: bool = False
+    _wrappers: tuple[Callable[[Cost], Cost], ...] = field(default=(), kw_only=True)
+
+    @property
+    def places(self) -> Floats | None:
+        """Each label's latitude and longitude in degrees (NaN if unknown), or None if they are not places."""
+        return None
+
+    def categories(self) -> list[Categories]:
+        """Return the levels of a hierarchy, broadest first, or the members of sets."""
+        return []
+
+    def extended(self, unseen: pd.Index) -> tuple[Cost, Array]:
+        """Return the cost with a column for each `unseen` label that it can price, and which those are."""
+        cost, is_priced = self._extended(unseen)
+        return self._wrapped(cost), is_priced
+
+    def without(self, labels: pd.Index) -> Cost:
+        """Return the cost with nothing left of what its table says of `labels` that the model lacks."""
+        return self._wrapped(self._without(labels))
+
+    def through(self, wrapper: Callable[[Cost], Cost]) -> Self:
+        """Return this knowledge as a wrapping cost has it. Each cost that it makes is put in `wrapper`."""
+        return replace(self, _wrappers=(*self._wrappers, wrapper))
+
+    def _extended(self, unseen: pd.Index) -> tuple[Cost, Array]:
+        return self.cost, np.zeros(len(unseen), dtype=bool)
+
+    def _without(self, labels: pd.Index) -> Cost:
+        return self.cost
+
+    def _wrapped(self, cost: Cost) -> Cost:
+        for wrapper in self._wrappers:
+            cost = wrapper(cost)
+        return cost
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class DenseCost(Cost):
-    """A cost held as its finite (size, columns) matrix, with `spare` columns for labels that it lacks."""
+    """A cost held as its finite matrix, with `spare` columns for labels that the model lacks."""
 
     matrix: Floats
     description: str = "given matrix"
     spare: pd.DataFrame | None = None
 
     @property
-    def size(self) -> int:
-        return len(self.matrix)
-
-    @property
-    def n_columns(self) -> int:
-        return int(self.matrix.shape[1])
-
-    @property
-    def form(self) -> Form:
-        return Form("matrix", self.size)
+    def shape(self) -> tuple[int, int]:
+        return self.matrix.shape[0], self.matrix.shape[1]
 
     @property
     def ceiling(self) -> float:
         return float(self.matrix.max(initial=0))
+
+    @property
+    def structure(self) -> Structure:
+        return Whole(self.shape, is_stored=True)
+
+    @property
+    def knowledge(self) -> Knowledge:
+        return Knowledge(self) if self.spare is None else _SpareColumns(self, spare=self.spare)
 
     def columns(self, indices: Indices) -> Floats:
         return self.matrix.T[indices]
@@ -200,32 +213,28 @@ class DenseCost(Cost):
     def between(self, model: Indices, data: Indices) -> Floats:
         return self.matrix[np.ix_(model, data)]
 
-    def extended(self, unseen: pd.Index) -> tuple[Cost, Array]:
-        if self.spare is None:
-            return super().extended(unseen)
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _SpareColumns(Knowledge):
+    """The columns that a labelled matrix has for labels that the model lacks."""
+
+    cost: DenseCost = field(kw_only=False)
+    spare: pd.DataFrame
+
+    def _extended(self, unseen: pd.Index) -> tuple[Cost, Array]:
         found = locate(unseen, self.spare.columns)
         columns = self.spare.to_numpy()[:, found[found >= 0]]
-        return DenseCost(np.hstack([self.matrix, columns]), self.description), found >= 0
+        return DenseCost(np.hstack([self.cost.matrix, columns]), self.cost.description), found >= 0
 
-    def without(self, labels: pd.Index) -> Cost:
-        if self.spare is None:
-            return self
-        return replace(self, spare=self.spare.loc[:, locate(self.spare.columns, labels) < 0])
+    def _without(self, labels: pd.Index) -> Cost:
+        return replace(self.cost, spare=self.spare.loc[:, locate(self.spare.columns, labels) < 0])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class NeighbourCost(Cost):
     """A cost that forbids every move outside a graph, so that a fibre is solved on the cells it can reach.
 
-    Attributes
-    ----------
-    neighbours
-        (columns, k). The model indices that each data index can reach: itself first, or for an unseen label
-        its nearest.
-    costs
-        (columns, k). The cost of each of those moves. An unused place repeats the first, at infinite cost.
-    n_unseen
-        How many of the data's indices follow the model's.
+    The arrays are those of a `NeighbourGraph`. The last `n_unseen` data indices have no model index.
     """
 
     neighbours: Indices
@@ -245,7 +254,7 @@ class NeighbourCost(Cost):
     def of(
         cls, others: Array, costs: Floats, description: str, stays: Floats | None = None
     ) -> "NeighbourCost":
-        """Put each index before its other neighbours, and in the places that infinite costs leave unused."""
+        """Put each index before its other neighbours, and in the slots that infinite costs leave unused."""
         own = np.arange(len(others))
         neighbours = np.column_stack([own, np.where(np.isinf(costs), own[:, None], others)]).astype(np.int32)
         costs = np.column_stack([np.zeros(len(own)) if stays is None else stays, costs])
@@ -254,21 +263,22 @@ class NeighbourCost(Cost):
             description += ", which tells no indices apart: no two have anything in common, so no mass moves"
         return cls(neighbours, costs, description)
 
+    @classmethod
+    def on(cls, graph: NeighbourGraph, description: str) -> "NeighbourCost":
+        """Return the cost that a graph describes."""
+        return cls(graph.neighbours, graph.costs, description, len(graph.neighbours) - graph.size)
+
     @property
-    def size(self) -> int:
-        return len(self.neighbours) - self.n_unseen
+    def shape(self) -> tuple[int, int]:
+        return len(self.neighbours) - self.n_unseen, len(self.neighbours)
 
     @property
     def ceiling(self) -> float:
         return float(self.costs.max(initial=0, where=np.isfinite(self.costs)))
 
     @property
-    def n_columns(self) -> int:
-        return len(self.neighbours)
-
-    @property
-    def form(self) -> Form:
-        return Form("graph", int(self.neighbours.shape[1]))
+    def structure(self) -> NeighbourGraph:
+        return NeighbourGraph(self.neighbours, self.costs, self.size)
 
     @property
     def graph(self) -> "NeighbourCost":
@@ -288,31 +298,34 @@ class NeighbourCost(Cost):
         return entries
 
     def nearest(self, k: int, runner: Runner) -> "NeighbourCost":
-        places = np.pad(1 + cheapest(self.costs[:, 1:], k - 1), [(0, 0), (1, 0)])
-        cells = np.arange(self.n_columns)[:, None], places
+        slots = np.pad(1 + cheapest(self.costs[:, 1:], k - 1), [(0, 0), (1, 0)])
+        cells = np.arange(self.n_columns)[:, None], slots
         return replace(self, neighbours=self.neighbours[cells], costs=self.costs[cells])
 
 
 def sampled_moves(cost: Cost) -> Floats:
-    """Return the costs of moves into evenly spread data indices: a row each, without the index."""
-    count = min(cost.size, 64, max(_ENTRIES_A_PART // 2 // cost.size, 3))
+    """Return the costs of moves into a few evenly spread indices: a row each, without staying in place."""
+    count = min(cost.size, 64, max(_ENTRIES_PER_BATCH // 2 // cost.size, 3))
     indices = np.linspace(0, cost.size - 1, count).astype(np.int32)
-    if cost.graph is not None:
-        return cost.graph.costs[indices, 1:]
+    if isinstance(graph := cost.structure, NeighbourGraph):
+        return graph.costs[indices, 1:]
     return np.reshape(cost.columns(indices)[np.arange(cost.size) != indices[:, None]], (count, -1))
 
 
-def in_parts(cost: Cost, start: int, stop: int) -> list[Indices]:
-    """Divide a range of data indices into parts whose columns take little memory."""
-    count = 1 + (stop - start) * cost.size // _ENTRIES_A_PART
+def in_batches(cost: Cost, start: int, stop: int) -> list[Indices]:
+    """Divide a range of data indices into batches whose columns take little memory."""
+    count = 1 + (stop - start) * cost.size // _ENTRIES_PER_BATCH
     return np.array_split(np.arange(start, stop, dtype=np.int32), count)
 
 
+in_parts = in_batches
+
+
 def cheapest(costs: Floats, k: int) -> Array:
-    """Return the places of each row's `k` least costs, in rising order."""
-    places = np.argpartition(costs, k, axis=1)[:, :k] if k < costs.shape[1] else np.indices(costs.shape)[1]
-    order = np.argsort(np.take_along_axis(costs, places, axis=1), axis=1, kind="stable")
-    return np.take_along_axis(places, order, axis=1)
+    """Return the positions of each row's `k` least costs, in rising order."""
+    least = np.argpartition(costs, k, axis=1)[:, :k] if k < costs.shape[1] else np.indices(costs.shape)[1]
+    order = np.argsort(np.take_along_axis(costs, least, axis=1), axis=1, kind="stable")
+    return np.take_along_axis(least, order, axis=1)
 
 
 def identity(size: int) -> NeighbourCost:

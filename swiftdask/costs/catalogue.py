@@ -13,16 +13,17 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from swiftdask.costs.base import Cost, DenseCost, Form, NeighbourCost, identity
+from swiftdask.costs.base import Cost, DenseCost, NeighbourCost, identity
 from swiftdask.costs.derived import PrunedCost, ScaledCost
 from swiftdask.costs.distances import ArcCost, CosineCost, PointCost, SetCost, TreeCost, UniformCost
 from swiftdask.costs.features import Cycle, Features, Haversine, Line, coordinate_columns
 from swiftdask.costs.given import Graph, Identity, Matrix, Uniform
 from swiftdask.costs.learned import BeyondChance, Cosine, Embedding
 from swiftdask.costs.names import Names
-from swiftdask.costs.recipe import NEIGHBOURS, LabelCost, Mode, Recipe, check_count
+from swiftdask.costs.recipe import NEIGHBOURS, LabelCost, Recipe, TensorMode, check_count
 from swiftdask.costs.sets import Hierarchy, Sets
 from swiftdask.costs.shaping import BridgedCost, ShapedCost
+from swiftdask.costs.structure import Form, NeighbourGraph
 from swiftdask.tensor.labels import listing, locate
 
 
@@ -59,7 +60,7 @@ class Neighbours(Recipe):
         whole = as_recipe(self.of).form(size)
         return Form("graph", min(int(self.k), size), whole.is_searched) if size > self.above else whole
 
-    def build(self, mode: Mode) -> Cost:
+    def build(self, mode: TensorMode) -> Cost:
         recipe = as_recipe(self.of)
         if mode.size <= self.above:
             return recipe.build(mode)
@@ -90,10 +91,14 @@ class Scaled(Recipe):
     def is_outside(self) -> bool:
         return as_recipe(self.of).is_outside
 
+    @property
+    def is_poolable(self) -> bool:
+        return self.strength > 0 and as_recipe(self.of).is_poolable
+
     def form(self, size: int) -> Form:
         return as_recipe(self.of).form(size) if self.strength else Form("graph", 1)
 
-    def build(self, mode: Mode) -> Cost:
+    def build(self, mode: TensorMode) -> Cost:
         if self.strength == 0:
             return identity(mode.size)
         cost = as_recipe(self.of).build(mode)
@@ -108,10 +113,14 @@ class _Built(Recipe):
 
     cost: Cost
 
-    def form(self, size: int) -> Form:
-        return self.cost.form
+    @property
+    def is_poolable(self) -> bool:
+        return self.cost.knowledge.is_poolable and not isinstance(self.cost.structure, NeighbourGraph)
 
-    def build(self, mode: Mode) -> Cost:
+    def form(self, size: int) -> Form:
+        return self.cost.structure.form
+
+    def build(self, mode: TensorMode) -> Cost:
         if self.cost.size != mode.size:
             raise ValueError(f"it has size {self.cost.size}, but the mode has size {mode.size}.")
         return self.cost

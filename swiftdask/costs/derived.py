@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-import pandas as pd
 
-from swiftdask.costs.base import Categories, Cost, Form, Groups, NeighbourCost, cheapest, in_parts
+from swiftdask.costs.base import Cost, Knowledge, NeighbourCost, cheapest, in_batches
+from swiftdask.costs.structure import NeighbourGraph, Structure
 from swiftdask.native.arrays import Array, Floats, Indices
 from swiftdask.runners.base import Runner
 
@@ -19,17 +19,25 @@ class DerivedCost(Cost):
     inner: Cost
     description: str
 
-    size = property(lambda self: self.inner.size)
-    n_columns = property(lambda self: self.inner.n_columns)
-    ceiling = property(lambda self: self.inner.ceiling)
-    proposed_rho = property(lambda self: self.inner.proposed_rho)
-    form = property(lambda self: self.inner.form)
-    graph = property(lambda self: self.inner.graph)
-    is_ordered = property(lambda self: self.inner.is_ordered)
-    places = property(lambda self: self.inner.places)
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.inner.shape
 
-    def categories(self) -> list[Categories]:
-        return self.inner.categories()
+    @property
+    def ceiling(self) -> float:
+        return self.inner.ceiling
+
+    @property
+    def proposed_rho(self) -> float:
+        return self.inner.proposed_rho
+
+    @property
+    def structure(self) -> Structure:
+        return self.inner.structure
+
+    @property
+    def knowledge(self) -> Knowledge:
+        return self.inner.knowledge.through(self.around)
 
     def columns(self, indices: Indices) -> Floats:
         return self.inner.columns(indices)
@@ -37,14 +45,12 @@ class DerivedCost(Cost):
     def between(self, model: Indices, data: Indices) -> Floats:
         return self.inner.between(model, data)
 
-    def groups(self) -> Groups | None:
-        return self.inner.groups()
-
     def nearest(self, k: int, runner: Runner) -> NeighbourCost:
         return self.inner.nearest(k, runner)
 
-    def without(self, labels: pd.Index) -> Cost:
-        return replace(self, inner=self.inner.without(labels))
+    def around(self, inner: Cost) -> Cost:
+        """Return this wrapper around a changed inner cost, which may have more columns, for unseen labels."""
+        return replace(self, inner=inner)
 
 
 class RepricedCost(DerivedCost):
@@ -54,9 +60,9 @@ class RepricedCost(DerivedCost):
     def _repriced(self, costs: Floats, data: Array) -> Floats:
         """Return the new prices of moves into the `data` indices, which have a row of `costs` each."""
 
-    @property
-    def graph(self) -> NeighbourCost | None:
-        return self.inner.graph and self._repriced_graph(self.inner.graph)
+    @cached_property
+    def structure(self) -> Structure:
+        return self.inner.structure.repriced(self._repriced)
 
     def columns(self, indices: Indices) -> Floats:
         return self._repriced(self.inner.columns(indices), indices)
@@ -64,22 +70,9 @@ class RepricedCost(DerivedCost):
     def between(self, model: Indices, data: Indices) -> Floats:
         return self._repriced(self.inner.between(model, data).T, data).T
 
-    def groups(self) -> Groups | None:
-        if (groups := self.inner.groups()) is None:
-            return None
-        members, columns = np.zeros(max(groups.count, groups.of.max() + 1), np.int32), groups.columns
-        members[groups.of] = np.arange(len(groups.of))
-        return groups._replace(
-            columns=lambda chosen: self._repriced(columns(chosen), members[chosen]),
-            heights=None if groups.heights is None else self._repriced(groups.heights[None], members[:1])[0],
-        )
-
     def nearest(self, k: int, runner: Runner) -> NeighbourCost:
-        return self._repriced_graph(self.inner.nearest(k, runner))
-
-    def _repriced_graph(self, graph: NeighbourCost) -> NeighbourCost:
-        costs = self._repriced(graph.costs, np.arange(graph.n_columns))
-        return replace(graph, costs=np.where(np.isinf(graph.costs), np.inf, costs))
+        found = self.inner.nearest(k, runner)
+        return NeighbourCost.on(found.structure.repriced(self._repriced), found.description)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -92,14 +85,6 @@ class ScaledCost(RepricedCost):
     def ceiling(self) -> float:
         return self.inner.ceiling / self.strength
 
-    @cached_property
-    def graph(self) -> NeighbourCost | None:
-        return super().graph
-
-    def extended(self, unseen: pd.Index) -> tuple[Cost, Array]:
-        inner, is_priced = self.inner.extended(unseen)
-        return replace(self, inner=inner), is_priced
-
     def _repriced(self, costs: Floats, data: Array) -> Floats:
         return costs / self.strength
 
@@ -111,12 +96,8 @@ class PrunedCost(DerivedCost):
     moves: NeighbourCost
 
     @property
-    def form(self) -> Form:
-        return self.moves.form
-
-    @property
-    def graph(self) -> NeighbourCost:
-        return self.moves
+    def structure(self) -> NeighbourGraph:
+        return self.moves.structure
 
     def columns(self, indices: Indices) -> Floats:
         return self.moves.columns(indices)
@@ -124,22 +105,20 @@ class PrunedCost(DerivedCost):
     def between(self, model: Indices, data: Indices) -> Floats:
         return self.moves.between(model, data)
 
-    def groups(self) -> None:
-        return None
-
     def nearest(self, k: int, runner: Runner) -> NeighbourCost:
         return self.moves.nearest(k, runner)
 
-    def extended(self, unseen: pd.Index) -> tuple[Cost, Array]:
-        full, is_priced = self.inner.extended(unseen)
+    def around(self, inner: Cost) -> Cost:
+        if inner.shape == self.shape:
+            return replace(self, inner=inner)
         neighbours, costs = [self.moves.neighbours], [self.moves.costs]
-        for indices in in_parts(full, full.size, full.n_columns):
-            columns = full.columns(indices)
-            best = cheapest(columns, self.moves.form.reach).astype(np.int32)
+        for indices in in_batches(inner, self.n_columns, inner.n_columns):
+            columns = inner.columns(indices)
+            best = cheapest(columns, self.structure.reach).astype(np.int32)
             costs.append(np.take_along_axis(columns, best, axis=1))
             neighbours.append(np.where(np.isinf(costs[-1]), best[:, :1], best))
-        moves = NeighbourCost(np.vstack(neighbours), np.vstack(costs), self.description, int(is_priced.sum()))
-        return replace(self, inner=full, moves=moves), is_priced
+        graph = NeighbourGraph(np.vstack(neighbours), np.vstack(costs), self.size)
+        return replace(self, inner=inner, moves=NeighbourCost.on(graph, self.description))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -150,16 +129,12 @@ class RectangularCost(DerivedCost):
     chosen: Indices
 
     @property
-    def size(self) -> int:
-        return self.length
+    def shape(self) -> tuple[int, int]:
+        return self.length, len(self.chosen)
 
-    @property
-    def n_columns(self) -> int:
-        return len(self.chosen)
-
-    @property
-    def form(self) -> Form:
-        return self.inner.form._replace(reach=self.length)
+    @cached_property
+    def structure(self) -> Structure:
+        return self.inner.structure.cut(self.length, self.chosen)
 
     def columns(self, indices: Indices) -> Floats:
         return self.inner.columns(self.chosen[indices])[:, : self.length]
@@ -167,20 +142,20 @@ class RectangularCost(DerivedCost):
     def between(self, model: Indices, data: Indices) -> Floats:
         return self.inner.between(model, self.chosen[data])
 
-    def groups(self) -> Groups | None:
-        groups = self.inner.groups()
-        return groups and groups._replace(of=groups.of[self.chosen])
-
 
 @dataclass(frozen=True, eq=False, repr=False)
-class _UnknownCost(DerivedCost):
+class _WithUnknown(DerivedCost):
     """A cost with one more data index, which is equally `far` from every model index."""
 
     far: float
 
     @property
-    def n_columns(self) -> int:
-        return self.inner.n_columns + 1
+    def shape(self) -> tuple[int, int]:
+        return self.inner.size, self.inner.n_columns + 1
+
+    @cached_property
+    def structure(self) -> Structure:
+        return self.inner.structure.with_unknown(self.far)
 
     def columns(self, indices: Indices) -> Floats:
         columns = self.inner.columns(indices % self.inner.n_columns)
@@ -191,17 +166,6 @@ class _UnknownCost(DerivedCost):
         costs = self.inner.between(model, data % self.inner.n_columns)
         return np.where(data == self.inner.n_columns, self.far, costs)
 
-    def groups(self) -> Groups | None:
-        if (groups := self.inner.groups()) is None:
-            return None
-        if groups.parents is not None:
-            return groups._replace(of=np.append(groups.of, np.int32(0)))
-        new, columns = groups.count, groups.columns
-        return groups._replace(
-            of=np.append(groups.of, np.int32(new)),
-            columns=lambda chosen: np.where(chosen[:, None] == new, self.far, columns(chosen % new)),
-        )
-
 
 def with_unknown(cost: Cost, far: float) -> Cost:
     """Return `cost` with a last data index for labels of which nothing is known, equally `far` from all.
@@ -209,8 +173,6 @@ def with_unknown(cost: Cost, far: float) -> Cost:
     A graph cannot reach every label from there. It gets a model index of its own instead, which is to hold
     the sum of the others.
     """
-    if (graph := cost.graph) is None:
-        return _UnknownCost(cost, cost.description, far)
-    width = graph.form.reach
-    neighbours = np.vstack([graph.neighbours, np.full(width, graph.n_columns, np.int32)])
-    return NeighbourCost(neighbours, np.vstack([graph.costs, [0, *[np.inf] * (width - 1)]]), cost.description)
+    if isinstance(graph := cost.structure, NeighbourGraph):
+        return NeighbourCost.on(graph.with_unknown(far), cost.description)
+    return _WithUnknown(cost, cost.description, far)

@@ -12,14 +12,24 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from swiftdask.costs.base import Cost, Form, Groups, NeighbourCost
+from swiftdask.costs.base import Cost, Knowledge, NeighbourCost
 from swiftdask.costs.marginals import Sparse
 from swiftdask.costs.neighbours import dense_product, nearest_points, nearest_rows
+from swiftdask.costs.structure import Groups, Structure, Whole
 from swiftdask.native.arrays import Array, Floats, Indices, Offsets
 from swiftdask.runners.base import Runner
 
 
 class _Distance(Cost):
+    @property
+    @abstractmethod
+    def _length(self) -> int:
+        """The number of indices."""
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self._length, self._length
+
     @abstractmethod
     def _moves(self, first: Indices, second: Indices | slice) -> Floats:
         """Return a new (first, second) array of costs. Those from an index to itself may be anything."""
@@ -42,7 +52,7 @@ class UniformCost(_Distance):
     description: str
 
     @property
-    def size(self) -> int:
+    def _length(self) -> int:
         return self.length
 
     @property
@@ -50,11 +60,10 @@ class UniformCost(_Distance):
         return self.cost
 
     @property
-    def form(self) -> Form:
-        return Form("groups", self.size)
-
-    def groups(self) -> Groups:
-        return Groups(np.zeros(self.length, np.int32), 1, lambda groups: np.full((len(groups), 1), self.cost))
+    def structure(self) -> Groups:
+        return Groups.square(
+            np.zeros(self.length, np.int32), 1, lambda groups: np.full((len(groups), 1), self.cost)
+        )
 
     def nearest(self, k: int, runner: Runner) -> NeighbourCost:
         raise ValueError("under a uniform cost no index is nearer than another, so there are no neighbours.")
@@ -72,7 +81,7 @@ class PointCost(_Distance):
     far: float = field(default=0.0, kw_only=True)
 
     @property
-    def size(self) -> int:
+    def _length(self) -> int:
         return len(self.points)
 
     @property
@@ -81,8 +90,8 @@ class PointCost(_Distance):
         return max(float(self._of_chords(np.array(diagonal))), self.far)
 
     @property
-    def is_ordered(self) -> bool:
-        return bool(self.points.shape[1] == 1)
+    def knowledge(self) -> Knowledge:
+        return Knowledge(self, is_ordered=self.points.shape[1] == 1)
 
     def nearest(self, k: int, runner: Runner) -> NeighbourCost:
         placed = np.flatnonzero(self._is_placed())
@@ -113,8 +122,8 @@ class ArcCost(PointCost):
     radius: float
 
     @property
-    def is_ordered(self) -> bool:
-        return bool(self.points.shape[1] == 2)
+    def knowledge(self) -> Knowledge:
+        return Knowledge(self, is_ordered=self.points.shape[1] == 2)
 
     def _of_chords(self, chords: Floats) -> Floats:
         return 2 * self.radius * np.arcsin(np.minimum(chords / (2 * self.radius), 1))
@@ -135,17 +144,16 @@ class CosineCost(PointCost):
         return 2.0
 
     @property
-    def is_ordered(self) -> bool:
-        return False
+    def knowledge(self) -> Knowledge:
+        return Knowledge(self)
 
     def _is_placed(self) -> Array:
         return np.asarray(self.points.any(axis=1))
 
     def _of_chords(self, chords: Floats) -> Floats:
         distances = chords * chords / 2
-        return np.where(
-            distances > 1 - 1e-12, np.inf, distances
-        )  # An index of no similarity is no neighbour.
+        # An index of no similarity is no neighbour.
+        return np.where(distances > 1 - 1e-12, np.inf, distances)
 
     def _moves(self, first: Indices, second: Indices | slice) -> Floats:
         return _of_cosines(self.points[first] @ self.points[second].T)
@@ -172,26 +180,23 @@ class SetCost(_Distance):
         return cls(*parts, description, rows.data if is_weighted else None)
 
     @property
-    def size(self) -> int:
+    def _length(self) -> int:
         return len(self.offsets) - 1
 
     @property
     def ceiling(self) -> float:
         return 1.0
 
-    @property
-    def form(self) -> Form:
-        return Form("groups" if self.weights is None else "formula", self.size)
-
-    def groups(self) -> Groups | None:
+    @cached_property
+    def structure(self) -> Structure:
         if self.weights is not None:
-            return None
+            return Whole(self.shape)
         # A member that only one index has, such as a leaf of a hierarchy, counts only towards a set's size.
         shared = self._vectors[:, np.bincount(self.members, minlength=self.n_members) > 1]
         of = pd.factorize(row_kinds(shared) * (self.n_members + 1) + np.diff(self.offsets))[0]
         rows = shared[np.unique(of, return_index=True)[1]]
         by_member = rows.T.tocsr()
-        return Groups(
+        return Groups.square(
             of.astype(np.int32),
             rows.shape[0],
             lambda groups: _of_cosines(dense_product(rows[groups], by_member)),
@@ -211,7 +216,7 @@ class SetCost(_Distance):
     @cached_property
     def _by_member(self) -> Sparse:
         by_member = self._vectors.T.tocsr()
-        by_member.indices = by_member.indices.astype(np.int32)  # Or each product would convert them.
+        by_member.indices = by_member.indices.astype(np.int32)  # Otherwise every product converts them.
         return by_member
 
     def _moves(self, first: Indices, second: Indices | slice) -> Floats:
@@ -230,7 +235,7 @@ class TreeCost(_Distance):
     rho: float
 
     @property
-    def size(self) -> int:
+    def _length(self) -> int:
         return len(self.nodes)
 
     @property
@@ -242,15 +247,12 @@ class TreeCost(_Distance):
         return self.rho
 
     @property
-    def form(self) -> Form:
-        return Form("groups", self.size)
-
-    def groups(self) -> Groups:
+    def structure(self) -> Groups:
         every = np.arange(len(self.parents))
-        return Groups(
+        return Groups.square(
             self.nodes,
             len(every),
-            lambda nodes: self._meet(nodes[:, None], every),
+            lambda nodes: self._meeting_heights(nodes[:, None], every),
             self.parents,
             self.heights,
         )
@@ -258,23 +260,23 @@ class TreeCost(_Distance):
     def nearest(self, k: int, runner: Runner) -> NeighbourCost:
         # In the order of a walk round the tree, the nearest indices are among the next few on either side.
         order = np.lexsort(self._paths[::-1, self.nodes])
-        places = np.argsort(order)[:, None] + np.outer(np.arange(1, k), [1, -1]).ravel()
-        others = order[places % self.size]
-        costs = self._meet(self.nodes[:, None], self.nodes[others])
-        costs[(places < 0) | (places >= self.size) | (costs >= self.ceiling)] = np.inf
+        ranks = np.argsort(order)[:, None] + np.outer(np.arange(1, k), [1, -1]).ravel()
+        others = order[ranks % self.size]
+        costs = self._meeting_heights(self.nodes[:, None], self.nodes[others])
+        costs[(ranks < 0) | (ranks >= self.size) | (costs >= self.ceiling)] = np.inf
         best = np.arange(self.size)[:, None], np.argsort(costs, axis=1, kind="stable")[:, : k - 1]
         return NeighbourCost.of(others[best], costs[best], self.description)
 
     @cached_property
     def _paths(self) -> Indices:
-        """Each node's ancestor at every depth below the root, as (depths, nodes). Below it, itself."""
+        """Each node's ancestor at every depth below the root, as (depths, nodes), padded with the node."""
         upward = [np.arange(len(self.parents), dtype=np.int32)]
         while upward[-1].any():
             upward.append(np.maximum(self.parents, 0)[upward[-1]])
         steps = np.count_nonzero(upward, axis=0) - np.arange(1, len(upward) + 1)[:, None]
         return np.take_along_axis(np.array(upward), np.maximum(steps, 0), axis=0)
 
-    def _meet(self, first: Array, second: Array) -> Floats:
+    def _meeting_heights(self, first: Array, second: Array) -> Floats:
         """Return the height at which nodes meet, given two arrays that broadcast."""
         costs = np.full(np.broadcast_shapes(first.shape, second.shape), self.ceiling)
         for ancestors in self._paths:
@@ -282,7 +284,7 @@ class TreeCost(_Distance):
         return costs
 
     def _moves(self, first: Indices, second: Indices | slice) -> Floats:
-        return self._meet(self.nodes[first][:, None], self.nodes[second])
+        return self._meeting_heights(self.nodes[first][:, None], self.nodes[second])
 
 
 def row_kinds(rows: Sparse) -> Array:

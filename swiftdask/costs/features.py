@@ -57,7 +57,7 @@ class Features(LabelRecipe):
         points, what = _points(features, total), f"{features.shape[1]} features"
         if self.metric == "cosine":
             return cosine_cost(points, size, what, shaped=self.shaped)
-        cost = _with_far(
+        cost = _with_unplaced_far(
             PointCost(points - np.nanmin(points[:size], axis=0), f"Euclidean distance between {what}"), size
         )
         is_plain = self.scale is not None or not self.shaped
@@ -99,17 +99,23 @@ class Haversine(LabelRecipe):
     def measure(self, features: pd.DataFrame, size: int, total: int) -> Cost:
         latitude, longitude = np.radians(_points(features, total)).T
         points = np.column_stack([_on_circle(longitude) * np.cos(latitude)[:, None], np.sin(latitude)])
-        cost = _with_far(ArcCost(_EARTH_RADIUS_KM * points, "great-circle distance", _EARTH_RADIUS_KM), size)
+        cost = _with_unplaced_far(
+            ArcCost(_EARTH_RADIUS_KM * points, "great-circle distance", _EARTH_RADIUS_KM), size
+        )
         is_plain = self.scale is not None or not self.shaped
         return _plain(cost, size, self.scale, " km") if is_plain else shaping.as_surroundings(cost, size)
 
 
-class _Track(LabelRecipe):
+class _Positions(LabelRecipe):
     """A recipe from one position for each label. The name of the features' one column is their unit."""
 
     table_field: ClassVar[str] = "positions"
     positions: Any
     scale: float | None
+
+    @property
+    def is_poolable(self) -> bool:
+        return False
 
     @abstractmethod
     def _distances(self, positions: Floats, distinct: Floats, unit: str) -> PointCost:
@@ -120,7 +126,7 @@ class _Track(LabelRecipe):
             raise ValueError(f"positions must be one column, not {listing(rows.columns)}.")
         rows = rows[~_has_gap(rows)]
         values = pd.Index(rows.iloc[:, 0])
-        readings = pd.DataFrame(_readings(values), rows.index)
+        readings = pd.DataFrame(_numbers_and_days(values), rows.index)
         if known is not None:
             return readings[known.columns].dropna()
         best = readings[[readings.count().idxmax()]]
@@ -134,20 +140,20 @@ class _Track(LabelRecipe):
     def measure(self, features: pd.DataFrame, size: int, total: int) -> Cost:
         positions, unit = _points(features, total)[:, 0], str(features.columns[0])
         distinct = np.unique(features[features.index < size])
-        cost = _with_far(self._distances(positions - distinct[0], distinct, unit), size)
+        cost = _with_unplaced_far(self._distances(positions - distinct[0], distinct, unit), size)
         if self.scale is not None or not self.shaped:
             return _plain(cost, size, self.scale, unit)
         step = float(np.median(np.diff(distinct))) if len(distinct) > 1 else 1.0
         return shaping.as_shifts(cost, step, len(distinct))
 
-    def _table(self, labels: pd.Index) -> pd.DataFrame | None:
+    def keyed_table(self, labels: pd.Index) -> pd.DataFrame | None:
         if self.positions is None and isinstance(labels, pd.CategoricalIndex) and labels.ordered:
             return pd.DataFrame(np.arange(len(labels.categories)), labels.categories)
-        return super()._table(labels)
+        return super().keyed_table(labels)
 
 
 @dataclass(frozen=True, eq=False)
-class Line(_Track):
+class Line(_Positions):
     """Distances along a line, such as time, on which a component's peak may shift from sample to sample.
 
     Parameters
@@ -168,7 +174,7 @@ class Line(_Track):
 
 
 @dataclass(frozen=True, eq=False)
-class Cycle(_Track):
+class Cycle(_Positions):
     """Distances the shorter way round a cycle, such as the hours of a day.
 
     Parameters
@@ -190,10 +196,12 @@ class Cycle(_Track):
             return found
         # A label outside the one turn that was assumed shows that the cycle is longer, by an unknown amount.
         distinct, positions = np.unique(known), found.iloc[:, 0]
-        return found[positions.between(distinct[0], distinct[0] + _turn(distinct), inclusive="left")]
+        return found[
+            positions.between(distinct[0], distinct[0] + _assumed_period(distinct), inclusive="left")
+        ]
 
     def _distances(self, positions: Floats, distinct: Floats, unit: str) -> PointCost:
-        period = _turn(distinct) if self.period is None else self.period
+        period = _assumed_period(distinct) if self.period is None else self.period
         check_positive("period", period)
         radius = float(period) / (2 * np.pi)
         points = radius * _on_circle(positions % period / radius)
@@ -205,7 +213,7 @@ def cosine_cost(vectors: Floats, size: int, what: str, *, shaped: bool) -> Cost:
     cost = CosineCost.of(np.nan_to_num(vectors), f"cosine distance between {what}")
     if not shaped:
         return cost
-    # What all the vectors share, which in some embeddings is most of each, tells no labels apart.
+    # The vectors are centred, because their mean tells no labels apart and in some embeddings dominates.
     is_placed = np.count_nonzero(cost.points, axis=1)[:, None] > 0
     centre = cost.points[:size].sum(axis=0) / max(is_placed[:size].sum(), 1)
     return shaping.as_meanings(CosineCost.of((cost.points - centre) * is_placed, cost.description), size)
@@ -220,7 +228,7 @@ def coordinate_columns(frame: pd.DataFrame) -> list[Any]:
 def coordinates(table: Any, labels: pd.Index) -> Floats:
     """Return each label's latitude and longitude, or NaN, from a table that `Haversine` would take."""
     recipe = Haversine(table)
-    return recipe.places(recipe.read(recipe._table(labels), labels, None)[0], len(labels))
+    return recipe.places(recipe.read(recipe.keyed_table(labels), labels, None)[0], len(labels))
 
 
 def _has_gap(rows: pd.DataFrame) -> Array:
@@ -237,7 +245,7 @@ def _numbers(rows: pd.DataFrame, *, is_strict: bool) -> pd.DataFrame:
     return pd.DataFrame(finite_numbers(rows), rows.index)
 
 
-def _readings(values: pd.Index) -> dict[str, Any]:
+def _numbers_and_days(values: pd.Index) -> dict[str, Any]:
     """Read positions both as plain numbers and as days, with NaN for those that are not."""
     nothing, day = np.full(len(values), np.nan), pd.Timedelta(days=1)
     if isinstance(values, pd.CategoricalIndex) and values.ordered:
@@ -264,7 +272,7 @@ def _points(features: pd.DataFrame, total: int) -> Floats:
     return np.ascontiguousarray(features.reindex(range(total)).to_numpy(np.float64))
 
 
-def _turn(distinct: Floats) -> float:
+def _assumed_period(distinct: Floats) -> float:
     """Return the length of the cycle that closes one step after the last of these positions."""
     steps = np.diff(distinct)
     return float(steps.sum() + steps.min()) if len(steps) else 1.0
@@ -274,8 +282,8 @@ def _on_circle(angles: Floats) -> Floats:
     return np.column_stack([np.cos(angles), np.sin(angles)])
 
 
-def _with_far(cost: PointCost, size: int) -> PointCost:
-    """Put the labels without a position well beyond all the model's others."""
+def _with_unplaced_far(cost: PointCost, size: int) -> PointCost:
+    """Put each label without a position ten times as far from the others as any two of the model's are."""
     if not np.isnan(cost.points).any():
         return cost
     return replace(cost, far=10 * (replace(cost, points=cost.points[:size]).ceiling or 1))

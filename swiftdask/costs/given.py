@@ -8,13 +8,15 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from swiftdask.costs.base import Cost, DenseCost, Form, NeighbourCost, identity
+from swiftdask.costs.base import Cost, DenseCost, NeighbourCost, identity
 from swiftdask.costs.distances import UniformCost
-from swiftdask.costs.recipe import Mode, Recipe, check_positive, warn_of_missing
+from swiftdask.costs.recipe import Recipe, TensorMode, check_positive, warn_of_missing
+from swiftdask.costs.structure import Form
 from swiftdask.native.arrays import Array, Floats
-from swiftdask.tensor.labels import finite_numbers, keyed, listing, locate, positions_in
+from swiftdask.tensor.keying import keyed
+from swiftdask.tensor.labels import finite_numbers, listing, locate, positions_in
 
-_MOST_GRAPH_PLACES = 2**26
+_MOST_GRAPH_SLOTS = 2**26
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,13 +26,13 @@ class Matrix(Recipe):
     matrix: Any
 
     def form(self, size: int) -> Form:
-        # One that is too small is to be refused for that, and not for the memory that the right one needs.
+        # A matrix that is far too small must fail on its shape, so it must not fail the memory plan first.
         shape = getattr(self.matrix, "shape", None)
         if not shape:
             shape = [len(self.matrix) if isinstance(self.matrix, Sized) else 1]
         return Form("matrix", size) if 2 * min(shape) >= size else Form("graph", 1)
 
-    def build(self, mode: Mode) -> Cost:
+    def build(self, mode: TensorMode) -> Cost:
         spare = None
         if isinstance(self.matrix, pd.DataFrame):
             matrix, spare = _labelled_matrix(keyed(self.matrix, mode.labels), mode.labels)
@@ -70,11 +72,11 @@ class Graph(Recipe):
         moves = self.edges.nnz if scipy.sparse.issparse(self.edges) else 2 * np.size(self.edges) // 3
         return Form("graph", min(1 + int(moves) // size, size))
 
-    def build(self, mode: Mode) -> Cost:
+    def build(self, mode: TensorMode) -> Cost:
         return self.graph(mode, mode.size)
 
-    def graph(self, mode: Mode, k: int) -> NeighbourCost:
-        listed = self._stored(mode) if scipy.sparse.issparse(self.edges) else self._listed(mode)
+    def graph(self, mode: TensorMode, k: int) -> NeighbourCost:
+        listed = self._sparse_edges(mode) if scipy.sparse.issparse(self.edges) else self._table_edges(mode)
         stays = np.arange(mode.size)
         sources, targets, costs = map(np.concatenate, zip(listed, (stays, stays, 0.0 * stays), strict=True))
         if (wrong := np.flatnonzero(~np.isfinite(costs) | (costs < 0))).size:
@@ -83,27 +85,27 @@ class Graph(Recipe):
         first = np.unique(sources * mode.size + targets, return_index=True)[1]
         order = first[np.lexsort((costs[first], sources[first] != targets[first], targets[first]))]
         sources, targets, costs = sources[order], targets[order], costs[order]
-        places = np.arange(len(targets)) - np.searchsorted(targets, targets)
-        k = min(k, int(places.max(initial=0)) + 1)
-        if k * mode.size > _MOST_GRAPH_PLACES:
+        slots = np.arange(len(targets)) - np.searchsorted(targets, targets)
+        k = min(k, int(slots.max(initial=0)) + 1)
+        if k * mode.size > _MOST_GRAPH_SLOTS:
             raise ValueError(
-                f"{listing(mode.labels[[targets[places.argmax()]]])} has {k:,} neighbours, and that many "
+                f"{listing(mode.labels[[targets[slots.argmax()]]])} has {k:,} neighbours, and that many "
                 f"for each of {mode.size:,} indices is too many. Keep the nearest with costs.Neighbours."
             )
-        kept = places < k
-        cells: tuple[Array, Array] = (targets[kept], places[kept])
+        kept = slots < k
+        cells: tuple[Array, Array] = (targets[kept], slots[kept])
         neighbours = np.repeat(stays.astype(np.int32)[:, None], k, axis=1)
         table = np.full((mode.size, k), np.inf)
         neighbours[cells], table[cells] = sources[kept], costs[kept]
         return NeighbourCost(neighbours, table, f"given graph of up to {k} neighbours")
 
-    def _stored(self, mode: Mode) -> tuple[Array, Array, Floats]:
+    def _sparse_edges(self, mode: TensorMode) -> tuple[Array, Array, Floats]:
         if self.edges.shape != (mode.size, mode.size):
             raise ValueError(f"the graph has shape {self.edges.shape}, but the mode has size {mode.size}.")
         entries = self.edges.tocsr().tocoo()
         return entries.row, entries.col, entries.data
 
-    def _listed(self, mode: Mode) -> tuple[Array, Array, Floats]:
+    def _table_edges(self, mode: TensorMode) -> tuple[Array, Array, Floats]:
         """Return the table's edges, and then their reverses, which count only where they are new."""
         if not isinstance(self.edges, pd.DataFrame) or self.edges.shape[1] != 3:
             raise ValueError(
@@ -135,7 +137,7 @@ class Uniform(Recipe):
     def form(self, size: int) -> Form:
         return Form("groups", size)
 
-    def build(self, mode: Mode) -> UniformCost:
+    def build(self, mode: TensorMode) -> UniformCost:
         return UniformCost(mode.size, float(self.cost), f"uniform, {self.cost:g} a move")
 
 
@@ -148,15 +150,15 @@ class Identity(Recipe):
     def form(self, size: int) -> Form:
         return Form("graph", 1)
 
-    def build(self, mode: Mode) -> NeighbourCost:
+    def build(self, mode: TensorMode) -> NeighbourCost:
         return identity(mode.size)
 
 
 def _labelled_matrix(frame: pd.DataFrame, labels: pd.Index) -> tuple[Floats, pd.DataFrame | None]:
-    """Return the matrix for `labels`, with any missing ones the farthest, and other labels' columns."""
+    """Return the matrix for `labels`, and other labels' columns. A missing label gets the highest cost."""
     is_listed = np.all([locate(labels, side.unique()) >= 0 for side in (frame.index, frame.columns)], axis=0)
     if 2 * is_listed.sum() < len(labels):
-        is_listed[:] = True  # Looking for all of them says what is wrong.
+        is_listed[:] = True  # Then `positions_in` refuses the matrix, and names the missing labels.
     rows = positions_in(frame.index, labels[is_listed], "the matrix's rows")
     columns = positions_in(frame.columns, labels[is_listed], "the matrix's columns")
     listed = finite_numbers(frame.iloc[rows, columns])

@@ -13,11 +13,12 @@ import pandas as pd
 import scipy.sparse
 
 from swiftdask.costs import marginals
-from swiftdask.costs.base import Cost, DenseCost, Form, NeighbourCost
+from swiftdask.costs.base import Cost, DenseCost, NeighbourCost
 from swiftdask.costs.distances import CosineCost
 from swiftdask.costs.marginals import Sparse
 from swiftdask.costs.neighbours import nearest_rows
-from swiftdask.costs.recipe import LONGEST_DENSE, NEIGHBOURS, Mode, Recipe, check_count
+from swiftdask.costs.recipe import LONGEST_DENSE, NEIGHBOURS, Recipe, TensorMode, check_count
+from swiftdask.costs.structure import Form
 from swiftdask.native.arrays import Array, Floats, Indices
 from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.blocks import FibreBlock
@@ -28,7 +29,7 @@ _VECTORS = {"presence": "presence vectors", "tfidf": "TF-IDF vectors", "fibres":
 # Vectors with more entries than this are gathered on a sample of their coordinates, to bound the memory.
 MOST_GATHERED = 20_000_000
 # At this cost a move has a ten-thousandth of the weight of staying in place.
-_BY_CHANCE = 10.0
+_CHANCE_COST = 10.0
 
 
 class _Learned(Recipe):
@@ -38,13 +39,13 @@ class _Learned(Recipe):
     longest_whole: ClassVar[int] = LONGEST_DENSE
 
     @abstractmethod
-    def _whole(self, mode: Mode) -> Cost:
+    def _whole(self, mode: TensorMode) -> Cost:
         """Return the cost of every move."""
 
     def form(self, size: int) -> Form:
         return Form("graph", NEIGHBOURS, True) if size > self.longest_whole else Form("matrix", size, True)
 
-    def build(self, mode: Mode) -> Cost:
+    def build(self, mode: TensorMode) -> Cost:
         return self.graph(mode, NEIGHBOURS) if mode.size > self.longest_whole else self._whole(mode)
 
 
@@ -66,25 +67,25 @@ class Cosine(_Learned):
         if self.vectors not in _VECTORS:
             raise ValueError(f"vectors must be one of {', '.join(_VECTORS)}, not {self.vectors!r}.")
 
-    def _whole(self, mode: Mode) -> DenseCost:
+    def _whole(self, mode: TensorMode) -> DenseCost:
         return DenseCost(_cosine_distances(self._gram(mode)), self._description)
 
-    def graph(self, mode: Mode, k: int) -> NeighbourCost:
+    def graph(self, mode: TensorMode, k: int) -> NeighbourCost:
         return NeighbourCost.of(
-            *nearest_rows(_gather(mode, self.vectors), k - 1, mode.runner), self._description
+            *nearest_rows(_index_vectors(mode, self.vectors), k - 1, mode.runner), self._description
         )
 
     @property
     def _description(self) -> str:
         return f"cosine distance between {_VECTORS[self.vectors]}"
 
-    def _gram(self, mode: Mode) -> Floats:
-        tensor, number, runner = _source(mode), mode.number, mode.runner
+    def _gram(self, mode: TensorMode) -> Floats:
+        tensor, number, runner = _nonempty_tensor(mode), mode.number, mode.runner
         if self.vectors == "fibres":
             function = partial(_fibre_gram, mode.size, tensor.sum() / tensor.nnz)
             return marginals.as_dense(runner.fold(function, tensor.blocks(number), operator.add))
         if number == 0:
-            return marginals.as_dense(marginals.gram(_gather(mode, self.vectors).T))
+            return marginals.as_dense(marginals.gram(_index_vectors(mode, self.vectors).T))
         return marginals.sample_gram(tensor, number, runner, _weighing(mode, number, self.vectors))
 
 
@@ -106,16 +107,16 @@ class Embedding(_Learned):
     def __post_init__(self) -> None:
         check_count("dimensions", self.dimensions)
 
-    def graph(self, mode: Mode, k: int) -> NeighbourCost:
+    def graph(self, mode: TensorMode, k: int) -> NeighbourCost:
         return self._whole(mode).nearest(k, mode.runner)
 
     def form(self, size: int) -> Form:
         return super().form(size) if size > self.longest_whole else Form("formula", size, True)
 
-    def _whole(self, mode: Mode) -> CosineCost:
+    def _whole(self, mode: TensorMode) -> CosineCost:
         from sklearn.utils.extmath import randomized_svd
 
-        vectors = _gather(mode, "tfidf")
+        vectors = _index_vectors(mode, "tfidf")
         dimensions = min(int(self.dimensions), *vectors.shape)
         basis = randomized_svd(vectors, dimensions, random_state=0)[2]
         return CosineCost.of(vectors @ basis.T, f"cosine distance in a {dimensions}-dimensional embedding")
@@ -134,7 +135,7 @@ class BeyondChance(_Learned):
     def form(self, size: int) -> Form:
         return super().form(size)._replace(is_searched=size > LONGEST_DENSE)
 
-    def graph(self, mode: Mode, k: int) -> NeighbourCost:
+    def graph(self, mode: TensorMode, k: int) -> NeighbourCost:
         if mode.size > LONGEST_DENSE:
             graph = Cosine().graph(mode, k)
             costs = self._priced(mode, graph.costs, graph.neighbours)
@@ -142,27 +143,27 @@ class BeyondChance(_Learned):
         else:  # The matrix is summed where the blocks are, so nothing as large as the data is gathered.
             graph = self._whole(mode).nearest(k, mode.runner)
         # Moves that are no nearer than chance carry next to nothing, and would take as long as the others.
-        is_kept = graph.costs < _BY_CHANCE
+        is_kept = graph.costs < _CHANCE_COST
         neighbours = np.where(is_kept, graph.neighbours, graph.neighbours[:, :1])
         graph = replace(graph, neighbours=neighbours, costs=np.where(is_kept, graph.costs, np.inf))
         return graph.nearest(int(is_kept.sum(axis=1).max(initial=2)), mode.runner)
 
-    def _whole(self, mode: Mode) -> DenseCost:
+    def _whole(self, mode: TensorMode) -> DenseCost:
         whole = Cosine()._whole(mode)
         costs = self._priced(mode, whole.matrix, np.arange(mode.size))
         return DenseCost(costs, f"{whole.description}, priced against chance")
 
-    def _priced(self, mode: Mode, distances: Floats, others: Array) -> Floats:
+    def _priced(self, mode: TensorMode, distances: Floats, others: Array) -> Floats:
         """Return the costs of moves at `distances`, between each index and some `others`."""
         n_samples = mode.tensor.shape[0]
         lengths = np.sqrt(marginals.holder_counts(mode.tensor, mode.number, mode.runner) / n_samples)
         by_chance = 1 - lengths[:, None] * lengths[others]
         # With one sample's worth added to both distances, two indices that every sample holds are unrelated.
         ratios = np.minimum((distances + 1 / n_samples) / (by_chance + 1 / n_samples), 1)
-        return np.where(others == np.arange(mode.size)[:, None], 0, _BY_CHANCE * ratios)
+        return np.where(others == np.arange(mode.size)[:, None], 0, _CHANCE_COST * ratios)
 
 
-def _source(mode: Mode) -> Tensor:
+def _nonempty_tensor(mode: TensorMode) -> Tensor:
     if mode.tensor.nnz == 0:
         raise ValueError("it cannot be learned from data with no positive entries. Give a matrix.")
     return mode.tensor
@@ -178,7 +179,7 @@ def _cosine_distances(gram: Floats) -> Floats:
     return np.maximum(gram, 0, out=gram)
 
 
-def _weighing(mode: Mode, number: int, vectors: str) -> Callable[[Sparse], Sparse]:
+def _weighing(mode: TensorMode, number: int, vectors: str) -> Callable[[Sparse], Sparse]:
     """Return the function that weighs rows of the marginal of mode `number`."""
     if vectors == "presence":
         return marginals.presence
@@ -186,9 +187,9 @@ def _weighing(mode: Mode, number: int, vectors: str) -> Callable[[Sparse], Spars
     return partial(marginals.tfidf, holders=holders, n_samples=mode.tensor.shape[0])
 
 
-def _gather(mode: Mode, vectors: str) -> Sparse:
+def _index_vectors(mode: TensorMode, vectors: str) -> Sparse:
     """Return a vector for each index of the mode, as the rows of a matrix of bounded size."""
-    tensor, runner = _source(mode), mode.runner
+    tensor, runner = _nonempty_tensor(mode), mode.runner
     if vectors == "fibres":
         function = partial(_sampled_fibres, mode.size, _kept_share(mode, tensor.nnz))
         parts = runner.fold(function, tensor.blocks(mode.number), operator.iadd)
@@ -210,7 +211,7 @@ def _gather(mode: Mode, vectors: str) -> Sparse:
     return scipy.sparse.hstack(parts, format="csr")
 
 
-def _kept_share(mode: Mode, entries: int) -> float:
+def _kept_share(mode: TensorMode, entries: int) -> float:
     share = MOST_GATHERED / entries
     if share < 1:
         logger.info("The cost of %s is estimated from %.2g%% of the data", mode.name, 100 * share)

@@ -84,15 +84,15 @@ def _sentence_model(name: str) -> Any:
 
 
 def _spelling_vectors(texts: list[str], size: int) -> Sparse:
-    """Return the TF-IDF of the pieces of each text's words, by their rarity in the first `size`."""
+    """Return the TF-IDF of the character n-grams of each text, with rarity counted in the first `size`."""
     from sklearn.feature_extraction.text import CountVectorizer
 
     words = CountVectorizer(analyzer=_words, binary=True)
     held, distinct = words.fit_transform(texts), words.get_feature_names_out()
     # Short words are mostly units and forms, such as "mg" and "tab", and long ones say what the thing is.
     weights = scipy.sparse.diags_array(np.sqrt([len(word) for word in distinct]))
-    pieces = CountVectorizer(analyzer=_pieces, binary=True).fit_transform(distinct)
-    vectors = scipy.sparse.csr_array(held @ weights @ pieces)
+    ngrams = CountVectorizer(analyzer=_ngrams, binary=True).fit_transform(distinct)
+    vectors = scipy.sparse.csr_array(held @ weights @ ngrams)
     holders = np.bincount(vectors[:size].indices, minlength=vectors.shape[1])
     vectors.data *= np.log((1 + size) / (0.5 + holders))[vectors.indices]
     return unit_rows(vectors)
@@ -109,7 +109,7 @@ def _words(text: str) -> list[str]:
     return runs.get("L") or runs.get("N") or plain.split()
 
 
-def _pieces(word: str) -> list[str]:
+def _ngrams(word: str) -> list[str]:
     """Return a word's runs of 3 to 5 characters, its edges included."""
     edged, lengths = f" {word} ", (3, 4, 5)
     # A wide character, as in Chinese, Japanese and Korean, says as much as several letters do.

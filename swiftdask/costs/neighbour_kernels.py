@@ -54,15 +54,15 @@ def search_rows(
             head = min(start + window // 2, stop)
             rest = min(window - window // 2, stop - head)
             near = min(max(_position(holders, head, stop, row) - rest // 2, head), stop - rest)
-            count = _meet(columns, start, head, values[entry], scores, met, count)
-            count = _meet(columns, near, near + rest, values[entry], scores, met, count)
+            count = _add_scores(columns, start, head, values[entry], scores, met, count)
+            count = _add_scores(columns, near, near + rest, values[entry], scores, met, count)
         scores[row] = 0
         _keep_best(row, scores, met, count, found[place], products[place])
         _rescore(rows, row, spread, found[place], products[place])
 
 
 @routine
-def _meet(
+def _add_scores(
     columns: Compressed, start: int, stop: int, value: float, scores: Array, met: Indices, count: int
 ) -> int:
     """Add to the scores of the rows in part of a column, list the new ones, and return the list's length."""

@@ -21,10 +21,10 @@ logger = logging.getLogger(__name__)
 
 # The search of sparse rows may take this many steps in all, or this many for each entry if that is more.
 _FREE_STEPS = 2**26
-_STEPS_AN_ENTRY = 512
+_STEPS_PER_ENTRY = 512
 # Where it must skip some, it scores this many candidates exactly for each neighbour that it keeps.
-_CANDIDATES_A_NEIGHBOUR = 4
-_STEPS_A_TASK = 2**24
+_CANDIDATES_PER_NEIGHBOUR = 4
+_STEPS_PER_TASK = 2**24
 
 _MOST_TREE_DIMENSIONS = 6
 _CELL_POINTS = 256
@@ -46,9 +46,9 @@ def nearest_rows(vectors: Sparse, k: int, runner: Runner) -> tuple[Array, Floats
     order = _search_order(vectors, lengths)
     rows = unit_rows(vectors).astype(np.float32)[order]
     window = _window(lengths)
-    candidates = k * (1 if window >= lengths.max() else _CANDIDATES_A_NEIGHBOUR)
+    candidates = k * (1 if window >= lengths.max() else _CANDIDATES_PER_NEIGHBOUR)
     search = partial(_search_rows, _arrays(rows), _arrays(rows.tocsc()), window, candidates, k)
-    tasks = 1 + int(np.minimum(lengths, window) @ lengths // _STEPS_A_TASK)
+    tasks = 1 + int(np.minimum(lengths, window) @ lengths // _STEPS_PER_TASK)
     cuts = np.searchsorted(rows.indptr, np.linspace(0, rows.nnz, tasks + 1)[1:-1])
     del rows
     parts = _in_rounds(search, list(pairwise(np.unique([0, *cuts, size]).tolist())), runner)
@@ -77,7 +77,7 @@ def _search_order(vectors: Sparse, lengths: Array) -> Array:
 
 def _window(lengths: Array) -> int:
     """Return how many rows a row may meet in each column, for the search to stay within its steps."""
-    steps = max(_FREE_STEPS, _STEPS_AN_ENTRY * int(lengths.sum()))
+    steps = max(_FREE_STEPS, _STEPS_PER_ENTRY * int(lengths.sum()))
     window = int(lengths.max())
     while np.minimum(lengths, window) @ lengths > steps:
         window = window * 7 // 8
@@ -120,7 +120,7 @@ def nearest_points(points: Floats, k: int, runner: Runner) -> tuple[Array, Float
         cells = _split(apart, np.arange(len(points)))
         centres = np.array([apart[cell].mean(axis=0) for cell in cells])
         tasks = np.array_split(
-            np.arange(len(cells)), 1 + len(points) * _COMPARED_POINTS // (4 * _STEPS_A_TASK)
+            np.arange(len(cells)), 1 + len(points) * _COMPARED_POINTS // (4 * _STEPS_PER_TASK)
         )
         parts = _in_rounds(partial(_search_cells, apart, cells, centres, k), tasks, runner)
         found = np.concatenate(parts)[np.argsort(np.concatenate(cells))]
@@ -131,7 +131,7 @@ def nearest_points(points: Floats, k: int, runner: Runner) -> tuple[Array, Float
 
 def _set_apart(points: Floats) -> Floats:
     """Centre the points, and shift those that repeat another a little, at random."""
-    apart: Floats = points - np.median(points, axis=0)
+    apart = points - np.median(points, axis=0)
     repeats = pd.DataFrame(apart).duplicated().to_numpy()
     # A shift must survive rounding, also in the squares that cells are searched by.
     sizes = np.abs(apart).max(axis=1)
@@ -161,21 +161,21 @@ def _search_cells(points: Floats, cells: list[Array], centres: Floats, k: int, c
     for number in chosen:
         own = points[cells[number]]
         # A cell ranks by the best place that any of this cell's points gives it. This cell comes first.
-        gaps = _squares_less_own(own, centres)
+        gaps = _shifted_squared_distances(own, centres)
         gaps = (gaps - gaps.min(axis=1, keepdims=True)).min(axis=0)
         gaps[number] = -1
         near = np.argsort(gaps, kind="stable")
         near = near[: np.searchsorted(np.cumsum(sizes[near]), max(_COMPARED_POINTS, k + 1)) + 1]
         others = np.concatenate([cells[cell] for cell in near])
-        squares = _squares_less_own(own, points[others])
+        squares = _shifted_squared_distances(own, points[others])
         np.fill_diagonal(squares, np.inf)
         found.append(others[np.argpartition(squares, k, axis=1)[:, :k]])
     return np.concatenate(found)
 
 
-def _squares_less_own(points: Floats, others: Floats) -> Floats:
+def _shifted_squared_distances(points: Floats, others: Floats) -> Floats:
     """Return squared distances less the points' own squared lengths, which do not change the order."""
-    squares: Floats = (-2 * points) @ others.T
+    squares = (-2 * points) @ others.T
     squares += np.einsum("ij,ij->i", others, others)
     return squares
 

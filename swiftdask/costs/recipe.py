@@ -9,24 +9,24 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from swiftdask.costs.base import Categories, Cost, CostWarning, Form, in_parts
+from swiftdask.costs.base import Categories, Cost, CostWarning, Knowledge, in_batches
 from swiftdask.costs.derived import DerivedCost, PrunedCost, RectangularCost
+from swiftdask.costs.structure import Form
 from swiftdask.native.arrays import Array, Floats
 from swiftdask.runners.base import Runner
 from swiftdask.tensor.base import Tensor
-from swiftdask.tensor.labels import keyed, listing, locate, require_all
+from swiftdask.tensor.keying import NULL_WORDS, by_position, keyed, one_each, without_words
+from swiftdask.tensor.labels import listing, locate, require_all
 
 LONGEST_DENSE = 4096
 """A cosine cost from the data is a matrix up to this many indices, and a neighbour graph above."""
 
 NEIGHBOURS = 16
-
-# "NA" and "None" are not here, because they also name real groups, such as North America.
-_NULLS = ["\\N", "NULL", "null", "N/A", "n/a", "#N/A", "NaN", "nan"]
+"""The number of moves that a neighbour graph keeps for each index, by default."""
 
 
 @dataclass(frozen=True)
-class Mode:
+class TensorMode:
     """The mode of a tensor for which a cost is wanted, and whether that cost may shape itself."""
 
     tensor: Tensor
@@ -50,6 +50,9 @@ class Mode:
         return self.tensor.labels[self.name].rename(self.name)
 
 
+Mode = TensorMode
+
+
 class Recipe(ABC):
     """How to make a mode's cost, once the tensor is known."""
 
@@ -58,15 +61,20 @@ class Recipe(ABC):
         """Whether the cost brings knowledge from outside the tensor."""
         return True
 
+    @property
+    def is_poolable(self) -> bool:
+        """Whether labels that the cost finds near may share one row of the factor."""
+        return False
+
     @abstractmethod
-    def build(self, mode: Mode) -> Cost:
+    def build(self, mode: TensorMode) -> Cost:
         """Return the cost."""
 
     def form(self, size: int) -> Form:
         """Return how the cost of a mode of this size will be held, without building it."""
         return Form("formula", size)
 
-    def graph(self, mode: Mode, k: int) -> Cost:
+    def graph(self, mode: TensorMode, k: int) -> Cost:
         """Return the cost with only the `k` cheapest moves of each data index allowed."""
         full = self.build(mode)
         moves = full.nearest(k, mode.runner)
@@ -87,9 +95,13 @@ class LabelRecipe(Recipe):
     has_many_rows: ClassVar[bool] = False
     """Whether a label may have several rows."""
 
+    @property
+    def is_poolable(self) -> bool:
+        return True
+
     @classmethod
     def from_stored(cls, **parts: Any) -> Self:
-        """Return a stored recipe. One from before recipes were shaped keeps its meaning."""
+        """Rebuild a stored recipe. One that was stored without `shaped` gave plain distances."""
         return cls(**{"shaped": False} | parts)
 
     @abstractmethod
@@ -108,19 +120,19 @@ class LabelRecipe(Recipe):
         """
 
     def places(self, features: pd.DataFrame, size: int) -> Floats | None:
-        """Return what `Cost.places` does."""
+        """Return what `Knowledge.places` does."""
         return None
 
     def categories(self, features: pd.DataFrame, size: int) -> list[Categories]:
-        """Return what `Cost.categories` does."""
+        """Return what `Knowledge.categories` does."""
         return []
 
-    def build(self, mode: Mode) -> Cost:
+    def build(self, mode: TensorMode) -> Cost:
         labels = mode.labels
-        table = self._table(labels)
+        table = self.keyed_table(labels)
         features, positions = self.read(table, labels, None)
         _check_missing(labels.delete(positions), labels)
-        # The cost keeps the rows of other labels only, as a copy that the user's edits do not reach.
+        # The rest of the table can price unseen labels later. It is a copy, safe from the user's edits.
         spare = None if table is None else table[locate(table.index, labels) < 0]
         recipe = replace(self, shaped=self.shaped and mode.shaped, **{self.table_field: spare})
         cost = recipe.measure(features, mode.size, mode.size)
@@ -133,35 +145,20 @@ class LabelRecipe(Recipe):
         if table is None:
             rows = labels.to_flat_index().to_frame(name="label")
         else:
-            found = locate(table.index, labels)
-            if known is None and 2 * len(np.unique(found[found >= 0])) < len(labels):
-                require_all(found, table.index, labels, "the table's rows")
-            order = np.argsort(found, kind="stable")[np.count_nonzero(found < 0) :]
-            rows = table.iloc[order].apply(_without_nulls).set_axis(labels[found[order]])
+            rows = by_position(table, labels)
+            if known is None and 2 * rows.index.nunique() < len(labels):
+                require_all(rows.index.to_numpy(), table.index, labels, "the table's rows")
+            rows = rows.apply(without_words, words=NULL_WORDS).set_axis(labels[rows.index])
         features = self.features(rows, known)
         features = features.set_axis(labels.get_indexer(features.index))
-        if not (self.has_many_rows or features.index.is_unique):
-            features = features[~features.rename_axis(" ").reset_index().duplicated().to_numpy()]
-            is_repeated = features.index.duplicated(keep=False)
-            if known is None and is_repeated.any():
-                repeated = listing(labels[features.index[is_repeated].unique()])
-                raise ValueError(f"the table's rows hold {repeated} more than once. Keep one of each.")
-            features = features[~is_repeated]
+        if not self.has_many_rows:
+            features = one_each(features, labels, "the table's rows" if known is None else None)
         return features, features.index.unique().to_numpy()
 
-    def _table(self, labels: pd.Index) -> pd.DataFrame | None:
+    def keyed_table(self, labels: pd.Index) -> pd.DataFrame | None:
         """Return the user's table, indexed by label."""
         table = getattr(self, self.table_field)
-        if table is None:
-            return None
-        if isinstance(table, pd.DataFrame | pd.Series | dict):
-            return keyed(pd.Series(table) if isinstance(table, dict) else table, labels)
-        array = np.asarray(table)
-        if array.ndim not in (1, 2) or len(array) != len(labels):
-            raise ValueError(
-                f"it needs a row for each of {len(labels):,} indices, but has shape {array.shape}."
-            )
-        return pd.DataFrame(array, labels)
+        return None if table is None else keyed(table, labels)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -172,42 +169,48 @@ class LabelCost(DerivedCost):
     features: pd.DataFrame
 
     @property
-    def places(self) -> Floats | None:
-        return self.recipe.places(self.features, self.size)
+    def knowledge(self) -> Knowledge:
+        return _LabelKnowledge(self, self.inner.knowledge.is_ordered, self.recipe.is_poolable)
 
-    def categories(self) -> list[Categories]:
-        return self.recipe.categories(self.features, self.size)
 
-    def extended(self, unseen: pd.Index) -> tuple[Cost, Array]:
-        size, is_priced = self.size, np.zeros(len(unseen), dtype=bool)
-        new, found = self.recipe.read(self._spare, unseen, self.features)
-        if len(found) == 0:
-            return self, is_priced
-        features = pd.concat([self.features, new.set_axis(size + np.searchsorted(found, new.index))])
-        square = self.recipe.measure(features, size, size + len(found))
-        # A label that is equally far from all the model's says nothing of any.
-        columns = (square.columns(part)[:, :size] for part in in_parts(square, size, square.size))
-        is_priced[found] = np.concatenate(
-            [np.ptp(part, axis=1) > 1e-9 * part.max(axis=1) for part in columns]
-        )
-        chosen = np.flatnonzero(np.append(np.ones(size, dtype=bool), is_priced[found])).astype(np.int32)
-        return RectangularCost(square, self.description, size, chosen), is_priced
+@dataclass(frozen=True, eq=False)
+class _LabelKnowledge(Knowledge):
+    """What a recipe read of the model's labels, and the rows that its table has for other labels."""
 
-    def without(self, labels: pd.Index) -> Cost:
-        if (spare := self._spare) is None:
-            return self
-        kept: dict[str, Any] = {self.recipe.table_field: spare[locate(spare.index, labels) < 0]}
-        return replace(self, recipe=replace(self.recipe, **kept))
+    cost: LabelCost
 
     @property
-    def _spare(self) -> pd.DataFrame | None:
-        spare: pd.DataFrame | None = getattr(self.recipe, self.recipe.table_field)
-        return spare
+    def places(self) -> Floats | None:
+        return self.cost.recipe.places(self.cost.features, self.cost.size)
 
+    def categories(self) -> list[Categories]:
+        return self.cost.recipe.categories(self.cost.features, self.cost.size)
 
-def _without_nulls(cells: pd.Series) -> pd.Series:
-    """Empty the cells that spell out a gap, so that their labels are not alike for sharing that text."""
-    return cells.mask(cells.astype(str).isin(_NULLS)) if cells.dtype.kind in "OU" else cells
+    def _extended(self, unseen: pd.Index) -> tuple[Cost, Array]:
+        cost, size, is_priced = self.cost, self.cost.size, np.zeros(len(unseen), dtype=bool)
+        new, found = cost.recipe.read(self._spare_rows, unseen, cost.features)
+        if len(found) == 0:
+            return cost, is_priced
+        features = pd.concat([cost.features, new.set_axis(size + np.searchsorted(found, new.index))])
+        square = cost.recipe.measure(features, size, size + len(found))
+        # A label that is equally far from all of the model's labels resembles none, so it is not priced.
+        columns = (square.columns(batch)[:, :size] for batch in in_batches(square, size, square.size))
+        is_priced[found] = np.concatenate(
+            [np.ptp(batch, axis=1) > 1e-9 * batch.max(axis=1) for batch in columns]
+        )
+        chosen = np.flatnonzero(np.append(np.ones(size, dtype=bool), is_priced[found])).astype(np.int32)
+        return RectangularCost(square, cost.description, size, chosen), is_priced
+
+    def _without(self, labels: pd.Index) -> Cost:
+        if (spare := self._spare_rows) is None:
+            return self.cost
+        recipe = self.cost.recipe
+        kept: dict[str, Any] = {recipe.table_field: spare[locate(spare.index, labels) < 0]}
+        return replace(self.cost, recipe=replace(recipe, **kept))
+
+    @property
+    def _spare_rows(self) -> pd.DataFrame | None:
+        return getattr(self.cost.recipe, self.cost.recipe.table_field)
 
 
 def _check_missing(missing: pd.Index, labels: pd.Index) -> None:

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from swiftdask.costs.base import Cost, CostWarning, Form, sampled_moves
+from swiftdask.costs.base import Cost, CostWarning, sampled_moves
 from swiftdask.costs.catalogue import as_recipe
 from swiftdask.costs.learned import BeyondChance, Cosine
-from swiftdask.costs.recipe import Mode, Recipe
+from swiftdask.costs.recipe import Recipe, TensorMode
+from swiftdask.costs.structure import Form, NeighbourGraph
 from swiftdask.runners.base import Runner
 from swiftdask.tensor.base import Tensor, mode_number
 
@@ -32,7 +33,7 @@ def resolve_costs(costs: Any, tensor: Tensor, runner: Runner, *, shaped: bool = 
     resolved = []
     for number, recipe in enumerate(recipes_by_mode(costs, tensor.modes, shaped=shaped)):
         with _naming(tensor.modes[number]):
-            cost = recipe.build(Mode(tensor, number, runner, shaped)) if recipe else None
+            cost = recipe.build(TensorMode(tensor, number, runner, shaped)) if recipe else None
         logger.info("Cost of %s: %s", tensor.modes[number], cost.description if cost else "none")
         resolved.append(cost)
     if not any(resolved):
@@ -82,7 +83,7 @@ def warn_of_scale(cost: Cost, mode: str, rho: float, lam: float) -> None:
             f"{cheapest:.3g}. Rescale it so that near indices cost under 1: divide it by about "
             f"{2 * cheapest:.2g}, or give its recipe a larger scale."
         )
-    elif rho * moves.max() < 0.5 and cost.graph is None:
+    elif rho * moves.max() < 0.5 and not isinstance(cost.structure, NeighbourGraph):
         note = (
             f"The cost of {mode!r} tells no indices apart at rho={rho:g}: a typical move costs "
             f"{typical:.3g}, so mass spreads freely. Rescale it so that unrelated indices cost about 1."

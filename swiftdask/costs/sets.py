@@ -12,10 +12,11 @@ import pandas as pd
 import scipy.sparse
 
 from swiftdask.costs import shaping
-from swiftdask.costs.base import PLAIN_RHO, Categories, Cost, CostWarning, Form
+from swiftdask.costs.base import PLAIN_RHO, Categories, Cost, CostWarning
 from swiftdask.costs.distances import SetCost, TreeCost, row_kinds
 from swiftdask.costs.marginals import Sparse
 from swiftdask.costs.recipe import LabelRecipe, check_count
+from swiftdask.costs.structure import Form
 from swiftdask.native.arrays import Array
 from swiftdask.tensor.labels import as_text, listing
 
@@ -131,10 +132,12 @@ class Hierarchy(LabelRecipe):
         if self.shaped:
             nodes, parents, counts, _ = _tree(paths, size)
             description += ", shaped for categories"
-            return TreeCost(nodes, parents, shaping.crowd_cost(counts), description, shaping.CATEGORY_RHO)
+            return TreeCost(
+                nodes, parents, shaping.cost_within_group(counts), description, shaping.CATEGORY_RHO
+            )
         if self.table is not None:
             paths = np.column_stack([paths, paths.max() + 1 + np.arange(total)])
-        if paths.all():  # At one depth the distance is that of a tree, which is faster to solve.
+        if paths.all():  # With all labels at one depth, this is a tree's distance, which is solved faster.
             nodes, parents, _, depths = _tree(paths, size)
             return TreeCost(nodes, parents, 1 - depths / paths.shape[1], description, PLAIN_RHO)
         owners, levels = np.nonzero(paths)
@@ -199,7 +202,7 @@ def _tree(paths: Array, size: int) -> tuple[Array, Array, Array, Array]:
     in_model[0] = size
     is_kept = (held > 1) & (in_model > 0)
     is_kept[0] = True
-    # Nodes are numbered downwards, so a running maximum is the lowest kept node so far.
+    # A child has a higher number than its parent, so a running maximum finds the lowest kept node.
     lowest = np.maximum.accumulate(((np.cumsum(is_kept) - 1) * is_kept)[paths], axis=1).astype(np.int32)
     parents, descends = np.zeros(is_kept.sum(), np.int32), lowest[:, 1:] > lowest[:, :-1]
     parents[lowest[:, 1:][descends]] = lowest[:, :-1][descends]

@@ -4,8 +4,8 @@ A fibre with one nonzero, at j, draws on the model's a in proportion to aᵢ^Φ 
 Φ = λ₁ / (λ₁ + ε). The cost sets that kernel. ρ sets Φ: near 0 the fit sees blurred data, and near 1 it
 undoes a blur. Each function here chooses both for one meaning of nearness, at λ₁ = 1.
 
-They are given the distances between the model's `size` labels and any unseen ones after them. A label's
-column depends on that label and on the model's alone.
+Each takes the square matrix of distances among the model's `size` labels and any unseen labels after them. A
+label's column depends only on that label and the model's labels, so unseen labels do not affect each other.
 """
 
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from swiftdask.costs.base import Cost, NeighbourCost, cheapest, in_parts
+from swiftdask.costs.base import Cost, NeighbourCost, cheapest, in_batches
 from swiftdask.costs.derived import DerivedCost, RepricedCost
 from swiftdask.native.arrays import Array, Floats, Indices
 from swiftdask.runners.base import Runner
@@ -30,7 +30,10 @@ CATEGORY_RHO = 5.0
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ShapedCost(RepricedCost):
-    """A cost that rises with a power of the distance, from a data index's floor to `height` at its reach."""
+    """A capped power of a distance d: floor + (height − floor) min(d / reach, 1)^power.
+
+    Each data index has its own floor and its own reach. Staying in place is free.
+    """
 
     floors: Floats
     reaches: Floats
@@ -81,23 +84,23 @@ class BridgedCost(DerivedCost):
     count: int
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # What was found stays behind, as arrays may reach a worker read-only.
+        # The cache of nearest labels is not sent, because arrays may reach a worker read-only.
         return BridgedCost, (self.inner, self.description, self.length, self.count)
 
     def columns(self, indices: Indices) -> Floats:
         return self._bridged(self.inner.columns(indices), np.arange(self.size), indices)
 
     def between(self, model: Indices, data: Indices) -> Floats:
-        distinct, places = np.unique(model, return_inverse=True)
-        return self._bridged(self.inner.between(distinct, data).T, distinct, data).T[places]
+        distinct, inverse = np.unique(model, return_inverse=True)
+        return self._bridged(self.inner.between(distinct, data).T, distinct, data).T[inverse]
 
     def _bridged(self, direct: Floats, model: Array, data: Indices) -> Floats:
         """Return the (data, model) `direct` distances as bridges shorten them. `model` must be sorted."""
         bridges, there = self._near(data)
         ends, onward = self._near(bridges)
-        places = np.searchsorted(model, ends)
-        is_asked = np.append(model, -1)[places] == ends
-        cells = places + len(model) * np.arange(len(data))[:, None, None]
+        positions = np.searchsorted(model, ends)
+        is_asked = np.append(model, -1)[positions] == ends
+        cells = positions + len(model) * np.arange(len(data))[:, None, None]
         distances, detours = direct.ravel(), 1 - (1 - there[..., None]) * (1 - onward)
         np.minimum.at(distances, cells[is_asked], detours[is_asked])
         return distances.reshape(direct.shape)
@@ -106,7 +109,7 @@ class BridgedCost(DerivedCost):
         """Return each label's nearest and the distances to them, which are found when first needed."""
         is_found, nearest, distances = self._found
         missing = np.unique(labels[~is_found[labels]])
-        for part in in_parts(self, 0, len(missing)):
+        for part in in_batches(self, 0, len(missing)):
             # Two threads may find one label's at once. They write the same bytes.
             chosen, columns = missing[part], self.inner.columns(missing[part])[:, : self.length]
             nearest[chosen] = best = cheapest(columns, self.count)
@@ -132,27 +135,27 @@ def as_spellings(cosines: Cost, size: int) -> Cost:
 def as_meanings(cosines: Cost, size: int) -> Cost:
     """Let labels with near vectors stand in for each other, with Φ = 0.4.
 
-    A label in a crowd, as every label is in a few dimensions, reaches less far and does not become a hub.
+    A label with many close neighbours gets a shorter reach, so that it does not absorb the mass of them all.
     """
     return _as_synonyms(cosines, reaches=np.minimum(_near_distances(cosines, size) / 0.75, 1), rho=2 / 3)
 
 
 def _as_synonyms(distances: Cost, reaches: Floats | float, rho: float) -> Cost:
     """Give an unrelated label e^−3.8 of the weight of a label itself."""
-    return _shaped(distances, "synonyms", reaches=reaches, height=3.8 * _width(rho), power=4, rho=rho)
+    return _shaped(distances, "synonyms", reaches=reaches, height=3.8 * _kernel_width(rho), power=4, rho=rho)
 
 
 def as_surroundings(distances: Cost, size: int) -> Cost:
-    """Let a label borrow from those around it, as places do. The few nearest cost up to 1.5 anywhere."""
+    """Let a label borrow from those around it, as positions do. The few nearest cost up to 1.5 anywhere."""
     height = 8.0
     reaches = height / 1.5 * _near_distances(distances, size)
     return _shaped(distances, "surroundings", reaches=reaches, height=height, power=1, rho=3.5)
 
 
 def as_shifts(distances: Cost, step: float, steps: float) -> Cost:
-    """Let a peak shift along a track of so many `steps`, and keep its width.
+    """Let a peak shift along a line of so many `steps`, and keep its width.
 
-    The squared distance makes the mean of shifted peaks a peak, not their smear. A longer track allows
+    The squared distance makes the mean of shifted peaks a peak, not their smear. A longer line allows
     longer shifts, and its ρ rises to match, so that the entropy always blurs by under one step.
     """
     steps = min(steps, 500)
@@ -160,20 +163,19 @@ def as_shifts(distances: Cost, step: float, steps: float) -> Cost:
 
 
 def as_categories(cosines: Cost, twins: Array, size: int) -> Cost:
-    """Let a label borrow a little from those of its kind. Each has so many exact `twins` in the model."""
-    floors, height = crowd_cost(np.maximum(twins, 2)), float(crowd_cost(max(size, 2)))
+    """Let a label borrow a little from those of its kind. `twins` counts the labels with its very set."""
+    floors, height = cost_within_group(np.maximum(twins, 2)), float(cost_within_group(max(size, 2)))
     return _shaped(
         cosines, "categories", reaches=1.0, height=height, power=1, rho=CATEGORY_RHO, floors=floors
     )
 
 
-def crowd_cost(count: Array | int) -> Floats:
+def cost_within_group(count: Array | int) -> Floats:
     """Return the cost of a move within a group of `count` labels, which together weigh as much as staying."""
-    costs: Floats = _width(CATEGORY_RHO) * np.log(count)
-    return costs
+    return _kernel_width(CATEGORY_RHO) * np.log(count)
 
 
-def _width(rho: float) -> float:
+def _kernel_width(rho: float) -> float:
     """Return λ₁ + ε, the cost at which the kernel falls to 1/e."""
     return 1 + 1 / rho
 

@@ -70,7 +70,7 @@ def test_a_cycle_goes_the_shorter_way(cost_for, hours, period):
 @pytest.mark.parametrize(("period", "is_priced"), [(None, [False, True, True, False]), (24, [True] * 4)])
 def test_a_cycle_of_unknown_period_does_not_wrap_unseen_labels(cost_for, period, is_priced):
     cost = cost_for(Cycle(period=period), list(range(6, 23)))
-    assert cost.extended(pd.Index([0, 6.5, 22.5, 23]))[1].tolist() == is_priced
+    assert cost.knowledge.extended(pd.Index([0, 6.5, 22.5, 23]))[1].tolist() == is_priced
 
 
 @pytest.mark.parametrize("positions", [np.arange(50), [*range(50), 1e9], [*range(50), *[0] * 200]])

@@ -67,7 +67,7 @@ def test_a_sparse_matrix_allows_its_stored_entries(cost_for):
 
 
 def test_a_hub_is_refused_unless_trimmed(monkeypatch, cost_for):
-    monkeypatch.setattr(given, "_MOST_GRAPH_PLACES", 1000)
+    monkeypatch.setattr(given, "_MOST_GRAPH_SLOTS", 1000)
     star = Graph(pd.DataFrame({"from": 0, "to": range(1, 100), "cost": np.arange(99, 0, -1)}))
     with pytest.raises(ValueError, match=r"'0' has 100 neighbours.*Neighbours"):
         cost_for(star, 100)

@@ -29,7 +29,7 @@ def test_spellings_of_one_name_are_near_in_any_script(cost_for, labels):
     matrix = cost_for("names", labels).to_dense()
     assert max(matrix[0, 2], matrix[1, 3]) < 0.9
     assert min(matrix[0, 1], matrix[0, 3], matrix[1, 2]) > 0.95
-    extended, is_priced = cost_for("names", labels[:2], shaped=True).extended(pd.Index(labels[2:]))
+    extended, is_priced = cost_for("names", labels[:2], shaped=True).knowledge.extended(pd.Index(labels[2:]))
     assert is_priced.all()
     assert extended.to_dense()[:, 2:].argmin(axis=0).tolist() == [0, 1]
 
@@ -44,9 +44,9 @@ def test_a_label_with_two_names_joins_them(cost_for):
     apart, joined = (cost_for("names", each, shaped=True) for each in (labels[:3], labels))
     assert apart.to_dense()[0, 1] == apart.ceiling == joined.to_dense()[0, 2]
     assert joined.to_dense()[0, 1] < joined.ceiling / 4
-    assert joined.extended(pd.Index(["zofran odt"]))[0].to_dense()[1, -1] < joined.ceiling / 2
+    assert joined.knowledge.extended(pd.Index(["zofran odt"]))[0].to_dense()[1, -1] < joined.ceiling / 2
     # Only the model's labels join others, or a sample's row would depend on its batch.
-    assert apart.extended(pd.Index(["zofran odt", labels[3]]))[0].to_dense()[1, -2] == apart.ceiling
+    assert apart.knowledge.extended(pd.Index(["zofran odt", labels[3]]))[0].to_dense()[1, -2] == apart.ceiling
 
 
 @pytest.mark.parametrize("count", [3, 100])
@@ -99,7 +99,7 @@ def test_meanings_come_from_a_model_in_a_folder(cost_for, tmp_path):
     tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel({word: n for n, word in enumerate(words)}))
     library.SentenceTransformer(modules=[modules.StaticEmbedding(tokenizer, vectors)]).save(str(tmp_path))
 
-    extended, _ = cost_for(Names(model=str(tmp_path)), words[:3]).extended(pd.Index(words[3:]))
+    extended, _ = cost_for(Names(model=str(tmp_path)), words[:3]).knowledge.extended(pd.Index(words[3:]))
     np.testing.assert_allclose(extended.to_dense(), cosine_distances(vectors)[:3], atol=1e-6)
 
 

@@ -14,9 +14,11 @@ CODES = [f"{a}{b}{c}" for a in "ABCD" for b in "xyz" for c in "01234"]
 
 def assert_well_formed(graph):
     own = np.arange(graph.size)[:, None]
-    assert (graph.neighbours[:, :1] == own).all()
-    np.testing.assert_array_equal(graph.neighbours[:, 1:] == own, np.isinf(graph.costs[:, 1:]))
-    assert np.isfinite(graph.to_dense()).sum() == np.isfinite(graph.costs).sum()
+    assert (graph.structure.neighbours[:, :1] == own).all()
+    np.testing.assert_array_equal(
+        graph.structure.neighbours[:, 1:] == own, np.isinf(graph.structure.costs[:, 1:])
+    )
+    assert np.isfinite(graph.to_dense()).sum() == np.isfinite(graph.structure.costs).sum()
 
 
 @pytest.mark.parametrize("k", [1, 7, 1000])
@@ -35,12 +37,14 @@ def assert_well_formed(graph):
 )
 def test_a_graph_holds_the_cheapest_moves_of_its_cost(cost_for, entry, unrelated, k):
     labels = CODES if isinstance(entry, Hierarchy) else 60
-    full, graph = cost_for(entry, labels).to_dense(), cost_for(Neighbours(entry, k), labels).graph
+    full, graph = cost_for(entry, labels).to_dense(), cost_for(Neighbours(entry, k), labels)
     assert_well_formed(graph)
     allowed = np.isfinite(graph.to_dense())
     np.testing.assert_allclose(graph.to_dense()[allowed], full[allowed], atol=1e-6)
     moves = np.where((full < unrelated) & ~np.eye(60, dtype=bool), full, np.inf)
-    np.testing.assert_allclose(graph.costs[:, 1:], np.sort(moves, axis=0)[: min(k, 60) - 1].T, atol=1e-6)
+    np.testing.assert_allclose(
+        graph.structure.costs[:, 1:], np.sort(moves, axis=0)[: min(k, 60) - 1].T, atol=1e-6
+    )
 
 
 def test_a_search_on_a_tenth_of_the_steps_finds_most_neighbours(monkeypatch):
@@ -50,8 +54,8 @@ def test_a_search_on_a_tenth_of_the_steps_finds_most_neighbours(monkeypatch):
     rows = scipy.sparse.csr_array((np.ones(60_000), np.hstack(draws)), shape=(size, size)).sign()
     lengths = rows.sum(axis=0)
     monkeypatch.setattr(neighbours, "_FREE_STEPS", lengths @ lengths // 10)
-    monkeypatch.setattr(neighbours, "_STEPS_AN_ENTRY", 1)
-    monkeypatch.setattr(neighbours, "_STEPS_A_TASK", 2**15)
+    monkeypatch.setattr(neighbours, "_STEPS_PER_ENTRY", 1)
+    monkeypatch.setattr(neighbours, "_STEPS_PER_TASK", 2**15)
     graphs = []
     for threads in (1, 3):
         with ThreadRunner(threads) as runner:
@@ -94,7 +98,8 @@ def test_a_graph_with_an_index_out_of_range_never_reaches_a_kernel():
     ],
 )
 def test_indices_in_one_place_do_not_all_choose_the_same_neighbours(cost_for, entry):
-    graph = cost_for(Neighbours(entry, 5), 300).graph
+    graph = cost_for(Neighbours(entry, 5), 300)
     assert_well_formed(graph)
+    graph = graph.structure
     np.testing.assert_allclose(graph.costs, 0, atol=1e-6)
     assert np.bincount(graph.neighbours.ravel()).max() < 50

@@ -17,6 +17,7 @@ from swiftdask.costs import (
     Sets,
 )
 from swiftdask.costs.derived import with_unknown
+from swiftdask.costs.structure import Groups
 
 RNG = np.random.default_rng(0)
 EVERY = pd.Index([f"{a}{b}{c}" for a in ("cardio", "neuro", "gastro") for b in "xyz" for c in "abcd"])
@@ -56,30 +57,33 @@ RECIPES |= {
 
 def from_groups(cost):
     """Return the matrix that a cost's groups describe, and that its tree does."""
-    groups, stays = cost.groups(), np.eye(cost.size, cost.n_columns, dtype=bool)
-    yield np.where(stays, 0, groups.columns(groups.of).T[groups.of[: cost.size]])
+    groups = cost.structure
+    stays = np.arange(cost.size)[:, None] == groups.homes
+    yield np.where(stays, 0, groups.columns(groups.of_data).T[groups.of_model])
     if groups.parents is not None:
 
         def above(node):
             return {node} | (above(groups.parents[node]) if node else set())
 
-        meetings = [[max(above(i) & above(j)) for j in groups.of] for i in groups.of[: cost.size]]
+        meetings = [[max(above(i) & above(j)) for j in groups.of_data] for i in groups.of_model]
         yield np.where(stays, 0, groups.heights[meetings])
 
 
 @pytest.mark.parametrize("name", RECIPES)
 def test_unseen_labels_get_columns_that_depend_on_no_other(cost_for, name):
     cost = cost_for(RECIPES[name], KNOWN, shaped=True)
-    extended, is_priced = cost.extended(UNSEEN.insert(1, "###"))
+    extended, is_priced = cost.knowledge.extended(UNSEEN.insert(1, "###"))
     assert is_priced.tolist() == [True, False, True, True]
     assert (extended.size, extended.n_columns) == (33, 36)
     matrix = extended.to_dense()
     np.testing.assert_allclose(matrix[:, :33], cost.to_dense(), atol=1e-9)
-    np.testing.assert_allclose(cost.extended(UNSEEN[2:])[0].to_dense()[:, -1], matrix[:, -1], atol=1e-9)
+    np.testing.assert_allclose(
+        cost.knowledge.extended(UNSEEN[2:])[0].to_dense()[:, -1], matrix[:, -1], atol=1e-9
+    )
 
     model, data = np.array([4, 0, 32]), np.array([35, 4, 33, 36])
     for each in (cost, extended, with_unknown(extended, cost.ceiling)):
-        for described in from_groups(each) if each.groups() else ():
+        for described in from_groups(each) if isinstance(each.structure, Groups) else ():
             np.testing.assert_allclose(described, each.to_dense(), atol=1e-9)
     np.testing.assert_allclose(each.between(model, data), each.to_dense()[np.ix_(model, data)], atol=1e-9)
 
@@ -88,12 +92,14 @@ def test_unseen_labels_get_columns_that_depend_on_no_other(cost_for, name):
 def test_an_unseen_label_has_the_distances_that_it_would_have_had(cost_for, name):
     recipe = RECIPES[f"{name}, plain"]
     whole = cost_for(recipe, KNOWN.append(UNSEEN)).to_dense()
-    np.testing.assert_allclose(cost_for(recipe, KNOWN).extended(UNSEEN)[0].to_dense(), whole[:33], atol=1e-9)
+    np.testing.assert_allclose(
+        cost_for(recipe, KNOWN).knowledge.extended(UNSEEN)[0].to_dense(), whole[:33], atol=1e-9
+    )
 
 
 def test_new_dates_are_priced_while_they_are_near(cost_for):
     cost = cost_for("line", pd.date_range("2024-01-01", periods=30), shaped=True)
-    extended, is_priced = cost.extended(pd.Index(["2024-01-31", "2025-06-01", "soon"]))
+    extended, is_priced = cost.knowledge.extended(pd.Index(["2024-01-31", "2025-06-01", "soon"]))
     assert is_priced.tolist() == [True, False, False]
     assert extended.to_dense()[:, -1].argmin() == 29
 
@@ -115,7 +121,9 @@ def test_a_gap_in_a_table_or_a_matrix_is_a_missing_label(cost_for):
     places = pd.DataFrame({"lat": ["1", "NULL", "3"], "lon": ["1", "", "1"]}, list("abc"))
     matrix = pd.DataFrame([[0, 2], [5, 0]], list("ac"), list("ac"))
     with pytest.warns(CostWarning, match="'b'"):
-        np.testing.assert_array_equal(cost_for(Haversine(places), list("abc")).places[:, 0], [1, np.nan, 3])
+        np.testing.assert_array_equal(
+            cost_for(Haversine(places), list("abc")).knowledge.places[:, 0], [1, np.nan, 3]
+        )
     with pytest.warns(CostWarning, match="'b'"):
         np.testing.assert_array_equal(
             cost_for(matrix, list("abc")).to_dense(), [[0, 5, 2], [5, 0, 5], [5, 5, 0]]
@@ -124,16 +132,16 @@ def test_a_gap_in_a_table_or_a_matrix_is_a_missing_label(cost_for):
 
 @pytest.mark.parametrize("name", ["cosine, shaped", "near places", "matrix"])
 def test_a_cost_can_forget_rows_of_its_table(cost_for, name):
-    cost = cost_for(RECIPES[name], KNOWN, shaped=True).without(UNSEEN[:1])
-    assert cost.extended(UNSEEN)[1].tolist() == [False, True, True]
+    cost = cost_for(RECIPES[name], KNOWN, shaped=True).knowledge.without(UNSEEN[:1])
+    assert cost.knowledge.extended(UNSEEN)[1].tolist() == [False, True, True]
 
 
 def test_a_cost_is_safe_from_later_edits_of_its_table(cost_for):
     rows = TABLES["cosine"][1].copy()
     cost = cost_for(Features(rows), KNOWN, shaped=True)
-    before = cost.extended(UNSEEN)[0].to_dense()
+    before = cost.knowledge.extended(UNSEEN)[0].to_dense()
     rows.iloc[:] = 1.0
-    np.testing.assert_array_equal(cost.extended(UNSEEN)[0].to_dense(), before)
+    np.testing.assert_array_equal(cost.knowledge.extended(UNSEEN)[0].to_dense(), before)
 
 
 @pytest.mark.parametrize("name", ["euclidean", "line", "cycle"])
@@ -154,7 +162,7 @@ def test_a_hierarchy_weighs_a_move_by_the_size_of_the_group(cost_for):
     cost = cost_for(Hierarchy(separator="|"), ["a|x|1", "a|x|2", "a|y|1", "b|x|1"], shaped=True)
     kernel = np.exp(-cost.to_dense()[0] / (1 + 1 / cost.proposed_rho))
     np.testing.assert_allclose(kernel, [1, 1 / 2, 1 / 3, 1 / 4])
-    top, middle = cost.categories()
+    top, middle = cost.knowledge.categories()
     assert (list(top.names), list(middle.names)) == (["a", "b"], ["x", "y", "x"])
     np.testing.assert_array_equal(middle.members.toarray(), np.eye(3)[[0, 0, 1, 2]])
 
@@ -162,7 +170,7 @@ def test_a_hierarchy_weighs_a_move_by_the_size_of_the_group(cost_for):
 @pytest.mark.parametrize("name", ["hierarchy, shaped", "sets, shaped", "haversine, shaped", "spelling"])
 def test_the_neighbours_of_a_shaped_cost_are_its_cheapest_moves(cost_for, name):
     full, graph = (cost_for(entry, EVERY, True) for entry in (RECIPES[name], Neighbours(RECIPES[name], 5)))
-    np.testing.assert_allclose(graph.graph.costs, np.sort(full.to_dense(), axis=0)[:5].T, atol=1e-5)
+    np.testing.assert_allclose(graph.structure.costs, np.sort(full.to_dense(), axis=0)[:5].T, atol=1e-5)
     assert graph.proposed_rho == full.proposed_rho
 
 
@@ -175,7 +183,7 @@ def test_labels_are_not_alike_for_sharing_a_null(cost_for, make, null, dtype):
     cost = cost_for(make(groups), list("abcdef"), shaped=True)
     matrix = cost.to_dense()
     assert matrix[0, 1] < matrix[0, 2] == pytest.approx(matrix[4, 5])
-    assert not cost.extended(pd.Index(["g"]))[1].any()
+    assert not cost.knowledge.extended(pd.Index(["g"]))[1].any()
 
 
 @pytest.mark.parametrize("name", RECIPES)

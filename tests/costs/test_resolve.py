@@ -46,7 +46,7 @@ def test_a_cost_from_outside_leaves_the_automatic_modes_without_one_however_it_i
 )
 def test_a_recipe_tells_its_form_and_a_cost_its_ceiling(resolve, straddling, name):
     cost = resolve({1: name}, straddling)[1]
-    assert cost_forms({1: name}, straddling.modes, straddling.shape)[1][:2] == cost.form[:2]
+    assert cost_forms({1: name}, straddling.modes, straddling.shape)[1][:2] == cost.structure.form[:2]
     matrix = cost.to_dense()
     assert matrix[np.isfinite(matrix)].max() <= cost.ceiling * (1 + 1e-12)
 
