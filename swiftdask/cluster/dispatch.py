@@ -25,14 +25,15 @@ from swiftdask.native.blas import single_threaded_blas
 logger = logging.getLogger(__name__)
 
 # Larger values are scattered: the client and the scheduler each keep their last thousand messages.
-_MOST_INLINE_BYTES = 4096
+_MAX_INLINE_BYTES = 4096
 _CHECK_SECONDS = 0.5
-# Four heartbeats of the largest cluster, and far longer than Dask needs to spill a paused worker's data.
+# A worker is stalled after this long without progress. That is four heartbeats on the largest clusters, and
+# far longer than Dask needs to spill a paused worker's data.
 _STALL_SECONDS = 20.0
 
 
-class Call(NamedTuple):
-    """A task's own arguments, and its worker. The result of call number `after` is one more."""
+class WorkerCall(NamedTuple):
+    """A task's worker and its own arguments. The result of call number `after` is appended to those."""
 
     worker: str
     args: Sequence[Any]
@@ -75,7 +76,7 @@ class Dispatcher:
     def workers(self, *, fresh: bool = False) -> dict[str, int]:
         """Return the number of threads of each worker that can work, as of a moment ago."""
         if fresh or time.monotonic() - self._checked > _CHECK_SECONDS:
-            self._look()
+            self._refresh_workers()
         return self._threads
 
     def await_workers(self) -> dict[str, int]:
@@ -101,7 +102,7 @@ class Dispatcher:
         name: str,
         function: Callable[..., Any],
         shared: Sequence[Any],
-        calls: Sequence[Call],
+        calls: Sequence[WorkerCall],
         *,
         is_pinned: bool = True,
     ) -> list[Future[Any]]:
@@ -114,15 +115,17 @@ class Dispatcher:
         common, *own = self._send(name, sent, workers)
         keys = [self._new_key(name) for _ in calls]
         graph, places = {}, {}
-        able = list(self._threads) if self._stalled else []  # Dask balances best where it has a free hand.
+        # Unpinned tasks are restricted only to avoid a stalled worker, as Dask otherwise balances them
+        # better.
+        able = list(self._threads) if self._stalled else []
         for key, call, args in zip(keys, calls, own, strict=True):
             earlier = [] if call.after is None else [TaskRef(keys[call.after])]
             refs = [TaskRef(arg.key) if isinstance(arg, Future) else arg for arg in (*common, *args)]
             graph[key] = Task(key, _run, len(refs), *refs, *earlier)
             places[key] = [call.worker] if is_pinned else able
         inner = {call.after for call in calls}
-        # The client sends messages in batches, 10 ms apart. So all the tasks are one message, and those of
-        # the last round are released only now, where that message cannot hold this one up.
+        # The client sends its messages in batches, 10 ms apart. So all the tasks go in one message, and the
+        # last round's are released only after it. Releasing them earlier would delay this round by a batch.
         with annotate(workers=places.get, allow_other_workers=not is_pinned):
             wanted = [key for number, key in enumerate(keys) if number not in inner]
             self._started = self._client.get(graph, wanted, sync=False)
@@ -145,7 +148,8 @@ class Dispatcher:
             raise
 
     def _new_key(self, name: str) -> Key:
-        # The scheduler remembers every group of tasks, so the tasks of one name and their inputs are one.
+        # The scheduler never forgets a group of tasks, so all tasks of one name share a group with their
+        # inputs.
         return f"swiftdask-{name.strip('_').replace('_', '-')}-{self._token}", next(self._numbers)
 
     def _send(
@@ -186,11 +190,11 @@ class Dispatcher:
         return asyncio.run_coroutine_threadsafe(call(), self._client.loop.asyncio_loop)  # type: ignore[union-attr]
 
     def _require(self, needed: Collection[str], known: set[str]) -> None:
-        self._look()
+        self._refresh_workers()
         if not self._threads or not self._threads.keys() >= set(needed) or known & self._stalled:
             raise LostError("A worker left the cluster, or has stalled.")
 
-    def _look(self) -> None:
+    def _refresh_workers(self) -> None:
         asked = time.monotonic()
         workers = self._ask_scheduler()
         now = time.monotonic()
@@ -254,10 +258,9 @@ class _Opaque:
 def _pickle_if_small(value: Any) -> bytes | None:
     buffers: list[pickle.PickleBuffer] = []  # Arrays are measured without being copied.
     outline = cloudpickle.dumps(value, protocol=5, buffer_callback=buffers.append)
-    if len(outline) + sum(memoryview(buffer).nbytes for buffer in buffers) > _MOST_INLINE_BYTES:
+    if len(outline) + sum(memoryview(buffer).nbytes for buffer in buffers) > _MAX_INLINE_BYTES:
         return None
-    pickled: bytes = cloudpickle.dumps(value, protocol=5) if buffers else outline
-    return pickled
+    return cloudpickle.dumps(value, protocol=5) if buffers else outline
 
 
 def _run(n_sent: int, *values: Any) -> Any:

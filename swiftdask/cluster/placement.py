@@ -28,7 +28,8 @@ def place_blocks(blocks: Sequence[BlockSource], threads: Mapping[str, int]) -> l
     chosen = np.zeros(len(blocks), dtype=int)
     for mode in np.unique(modes):
         own = work[modes == mode]
-        # A block goes where one point of it falls. The point varies by mode, so that roundings cancel.
+        # A block that straddles two workers' stretches goes to the one that holds this point of it. The point
+        # varies by mode, so that the same worker does not get the extra block of every mode.
         point = (0.5 + mode * _GOLDEN_RATIO) % 1
         chosen[modes == mode] = np.searchsorted(ends, (np.cumsum(own) - point * own) / own.sum())
     return [workers[number] for number in chosen]
@@ -39,8 +40,8 @@ def place_partitions(
 ) -> list[str]:
     """Return a worker for each partition, given its work and its owner so far, if any.
 
-    Moving a partition moves its samples' rows, so a worker keeps its own as far as its due goes. The others
-    are dealt out in stretches, to the workers that are short of theirs.
+    Moving a partition moves its samples' rows, so a worker keeps its own up to its share of the work. The
+    others are dealt out in stretches, to the workers that have less than their share.
     """
     due = {worker: sum(work) * count / sum(threads.values()) for worker, count in threads.items()}
     placed: dict[int, str] = {}

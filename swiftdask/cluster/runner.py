@@ -21,7 +21,7 @@ from dask.utils import parse_bytes
 from distributed import Client, KilledWorker
 
 from swiftdask.cluster.cost_model import Machines, core_slowness
-from swiftdask.cluster.dispatch import Call, Dispatcher
+from swiftdask.cluster.dispatch import Dispatcher, WorkerCall
 from swiftdask.cluster.errors import ClusterError, UnreadableError
 from swiftdask.cluster.memory import array_bytes, driver_limit
 from swiftdask.cluster.placement import block_work, place_blocks, place_partitions
@@ -39,18 +39,18 @@ from swiftdask.runners.base import (
     sweep_partitions,
     take_rows,
 )
-from swiftdask.runners.partitioned import Layout, Node, Partitioned, ancestry, loaded, new_key
+from swiftdask.runners.partitioned import Node, Partitioned, Partitioning, ancestry, loaded, new_key
 from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.blocks import BlockSource, FibreBlock
 from swiftdask.tensor.shards import Sharded
 
 logger = logging.getLogger(__name__)
 
-Settings = TypeVar("Settings")
+SweepSettings = TypeVar("SweepSettings")
 
-_MOST_ATTEMPTS = 6
+_MAX_ATTEMPTS = 6
 _SECONDS_BETWEEN_ATTEMPTS = 0.1
-_TASKS_A_THREAD = 8
+_TASKS_PER_THREAD = 8
 
 
 class DaskRunner:
@@ -59,15 +59,15 @@ class DaskRunner:
     def __init__(self, client: Client) -> None:
         self._dispatcher = Dispatcher(client)
         self._sessions = Sessions(self._dispatcher)
-        self._layouts: dict[tuple[range, ...], Layout] = {}
+        self._partitionings: dict[tuple[range, ...], Partitioning] = {}
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self._sessions.close()
-        while self._layouts:
-            self._layouts.popitem()[1].close()
+        while self._partitionings:
+            self._partitionings.popitem()[1].close()
 
     @property
     def threads(self) -> int:
@@ -112,19 +112,21 @@ class DaskRunner:
     def partition(self, tensor: Tensor, rows: Array | Sharded) -> Any:
         if (spans := partition_spans(tensor)) is None:
             return loaded(rows)
-        if spans not in self._layouts:
+        if spans not in self._partitionings:
             blocks = (itertools.chain(*partition.blocks.values()) for partition in tensor.partitions())
-            self._layouts[spans] = _DaskLayout(self, spans, [sum(map(block_work, own)) + 1 for own in blocks])
-        return Partitioned(self._layouts[spans], Node(source=rows))
+            self._partitionings[spans] = _DaskPartitioning(
+                self, spans, [sum(map(block_work, own)) + 1 for own in blocks]
+            )
+        return Partitioned(self._partitionings[spans], Node(source=rows))
 
-    def sweep(self, work: BlockWork[Settings], blocks: Sequence[BlockSource]) -> Sweep[Settings]:
+    def sweep(self, work: BlockWork[SweepSettings], blocks: Sequence[BlockSource]) -> Sweep[SweepSettings]:
         return _DaskSweep(self, work, blocks)
 
     def retrying(self, attempt: Callable[[Sessions], Result]) -> Result:
         """Call `attempt` with sessions on the present workers, again if something is lost on the way."""
         retry = tenacity.Retrying(
             retry=tenacity.retry_if_exception_type((CancelledError, KilledWorker, OSError, UnreadableError)),
-            stop=tenacity.stop_after_attempt(_MOST_ATTEMPTS),
+            stop=tenacity.stop_after_attempt(_MAX_ATTEMPTS),
             wait=tenacity.wait_exponential(_SECONDS_BETWEEN_ATTEMPTS),
             before_sleep=self._note_failure,
         )
@@ -132,7 +134,7 @@ class DaskRunner:
             return retry(lambda: attempt(self._sessions.opened()))
         except tenacity.RetryError as error:
             raise ClusterError(
-                f"A round on the cluster failed {_MOST_ATTEMPTS} times in a row, last with "
+                f"A round on the cluster failed {_MAX_ATTEMPTS} times in a row, last with "
                 f"{error.last_attempt.exception()!r}. See the workers' logs: if they ran out of memory, "
                 "raise their limit or lower the rank."
             ) from None
@@ -149,22 +151,24 @@ class DaskRunner:
 
     def _map(self, function: Callable[[Any], Result], items: Sequence[Any]) -> list[Result]:
         workers = self._sessions.workers
-        size = 1 + (len(items) - 1) // (_TASKS_A_THREAD * sum(workers.values()))
+        size = 1 + (len(items) - 1) // (_TASKS_PER_THREAD * sum(workers.values()))
         batches = ([items[start : start + size]] for start in range(0, len(items), size))
-        calls = list(map(Call, itertools.cycle(workers), batches))
+        calls = list(map(WorkerCall, itertools.cycle(workers), batches))
         futures = self._dispatcher.submit("map", _map_batch, [function], calls, is_pinned=False)
         return list(itertools.chain.from_iterable(self._dispatcher.gather(futures, ())))
 
 
-class _DaskSweep(Generic[Settings]):
-    def __init__(self, runner: DaskRunner, work: BlockWork[Settings], blocks: Sequence[BlockSource]) -> None:
+class _DaskSweep(Generic[SweepSettings]):
+    def __init__(
+        self, runner: DaskRunner, work: BlockWork[SweepSettings], blocks: Sequence[BlockSource]
+    ) -> None:
         self._runner, self._work, self._blocks = runner, work, blocks
         # Its blocks are placed in one way if the driver has the samples' rows, and in another if not.
         self._key, self._partitioned_key = new_key(), new_key()
         self._order: list[str] = []
         self._rows: dict[str, Rows] = {}
 
-    def __call__(self, factors: Sequence[Any], settings: Settings) -> Gathered:
+    def __call__(self, factors: Sequence[Any], settings: SweepSettings) -> Gathered:
         if isinstance(factors[0], Partitioned):
             bound = Node(source=self, is_kept=False, key=self._partitioned_key)
             return sweep_partitions(bound, factors[0], factors[1:], settings)
@@ -209,7 +213,7 @@ class _DaskSweep(Generic[Settings]):
         sessions.sweeps[self._key] = self
 
 
-class _DaskLayout(Layout):
+class _DaskPartitioning(Partitioning):
     """Partitions that each belong to one worker, for as long as the workers' loads stay even."""
 
     def __init__(self, runner: DaskRunner, spans: Sequence[range], work: Sequence[float]) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 from distributed import Future
 
-from swiftdask.cluster.dispatch import Call, Dispatcher
+from swiftdask.cluster.dispatch import Dispatcher, WorkerCall
 from swiftdask.cluster.errors import ClusterError
 from swiftdask.cluster.memory import array_bytes
 from swiftdask.cluster.worker import Session, hold_worker, in_session, open_session
@@ -79,7 +79,7 @@ class Sessions:
         self, method: Callable[..., Any], shared: Sequence[Any], own: Mapping[str, Any]
     ) -> dict[str, Any]:
         """Return ``method(session, *shared, own[worker])`` from each of some workers, in one round."""
-        calls = [Call(worker, [self._name(worker), value]) for worker, value in own.items()]
+        calls = [WorkerCall(worker, [self._name(worker), value]) for worker, value in own.items()]
         futures = self._dispatcher.submit(method.__name__, in_session, [method, shared], calls)
         return dict(zip(own, self._dispatcher.gather(futures, own), strict=True))
 
@@ -104,13 +104,15 @@ class Sessions:
         self._placed.update(zip(workers, numbers, strict=True))
         return numbers
 
-    def move_rows(self, layout: int, moves: Sequence[tuple[range, str, str]]) -> None:
+    def move_rows(self, partitioning: int, moves: Sequence[tuple[range, str, str]]) -> None:
         """Send partitions' rows straight from one worker to another, given as (samples, sender, receiver)."""
-        calls: list[Call] = []
+        calls: list[WorkerCall] = []
         for span, sender, receiver in moves:
             taking = len(calls)
-            calls.append(Call(sender, [Session.take_rows, [layout], self._name(sender), span]))
-            calls.append(Call(receiver, [Session.put_rows, [layout], self._name(receiver), span], taking))
+            calls.append(WorkerCall(sender, [Session.take_rows, [partitioning], self._name(sender), span]))
+            calls.append(
+                WorkerCall(receiver, [Session.put_rows, [partitioning], self._name(receiver), span], taking)
+            )
         if calls:
             futures = self._dispatcher.submit("move_rows", in_session, (), calls)
             self._dispatcher.gather(futures, {call.worker for call in calls})
@@ -119,7 +121,7 @@ class Sessions:
         return f"{self._token} {worker}"  # Workers may share a process.
 
     def _open(self, workers: dict[str, int]) -> None:
-        calls = [Call(worker, [self._name(worker)]) for worker in workers]
+        calls = [WorkerCall(worker, [self._name(worker)]) for worker in workers]
         leases = self._dispatcher.submit("open_session", open_session, (), calls)
         # The earlier leases stay until the new sessions have taken over their rows.
         for worker, lease in zip(workers, leases, strict=True):

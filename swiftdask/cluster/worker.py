@@ -54,7 +54,8 @@ class Session:
         self._sweeps: dict[int, _WorkerSweep] = {}
         self._runs: dict[int, Sequence[Sequence[range]]] = {}
         self._supplies: Cache[tuple[int, range], Any] = Cache(pool, Priority.ROWS, spills=True)
-        # A round that the driver has given up may still be running when the next one comes.
+        # A round that the driver has abandoned may still be running when the next one comes, so they share a
+        # lock.
         self.lock: threading.Lock = earlier.lock if earlier else threading.Lock()
         self._rows: dict[tuple[int, range], Cache[int, Any]] = earlier._rows if earlier else {}
 
@@ -107,7 +108,7 @@ class Session:
 
     def run(
         self,
-        layout: int,
+        partitioning: int,
         program: Program,
         combine: Callable[[Any, Any], Any],
         runs: Sequence[Sequence[range]] | None,
@@ -117,26 +118,26 @@ class Session:
         self._reserved.reserve(SENT_ROW_COPIES * largest)
 
         def run_on(span: range) -> Any:
-            return program.run(span, self._held(layout, span), functools.partial(self._supplied, span))
+            return program.run(span, self._held(partitioning, span), functools.partial(self._supplied, span))
 
-        results = self._fold_runs(run_on, combine, runs or self._runs[layout])
+        results = self._fold_runs(run_on, combine, runs or self._runs[partitioning])
         for key in self._supplies:
             del self._supplies[key]
         return results, sum(rows.nbytes + rows.spilled_bytes for rows in self._rows.values())
 
-    def take_rows(self, layout: int, span: range) -> dict[int, Any]:
+    def take_rows(self, partitioning: int, span: range) -> dict[int, Any]:
         """Give up a partition's rows."""
-        return dict(self._rows.pop((layout, span), {}))
+        return dict(self._rows.pop((partitioning, span), {}))
 
-    def put_rows(self, layout: int, span: range, rows: Mapping[int, Any]) -> None:
+    def put_rows(self, partitioning: int, span: range, rows: Mapping[int, Any]) -> None:
         """Take over a partition's rows."""
-        self._held(layout, span).update(rows)
+        self._held(partitioning, span).update(rows)
 
-    def assign(self, layout: int, runs: Sequence[Sequence[range]]) -> None:
+    def assign(self, partitioning: int, runs: Sequence[Sequence[range]]) -> None:
         """Take note of this worker's runs of partitions, and drop the rows of any others."""
-        self._runs[layout], own = runs, set(itertools.chain(*runs))
+        self._runs[partitioning], own = runs, set(itertools.chain(*runs))
         for key, span in list(self._rows):
-            if key == layout and span not in own:
+            if key == partitioning and span not in own:
                 del self._rows[key, span]
 
     def _fold_runs(
@@ -149,10 +150,10 @@ class Session:
         with contextlib.closing(results):
             return [functools.reduce(combine, itertools.islice(results, len(run))) for run in runs]
 
-    def _held(self, layout: int, span: range) -> Cache[int, Any]:
-        if (layout, span) not in self._rows:
-            self._rows[layout, span] = Cache(self._pool, Priority.ROWS, spills=True)
-        return self._rows[layout, span]
+    def _held(self, partitioning: int, span: range) -> Cache[int, Any]:
+        if (partitioning, span) not in self._rows:
+            self._rows[partitioning, span] = Cache(self._pool, Priority.ROWS, spills=True)
+        return self._rows[partitioning, span]
 
     def _supplied(self, span: range, key: int) -> Any:
         if sweep := self._sweeps.get(key):

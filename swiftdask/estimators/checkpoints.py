@@ -17,6 +17,7 @@ import pandas as pd
 
 from swiftdask.cluster.errors import ClusterError
 from swiftdask.cp.model import CPModel
+from swiftdask.estimators.released.checkpoints import implied_memory, under_present_loss
 from swiftdask.estimators.storing import CLASSES, write_rows
 from swiftdask.io.errors import MissingStoreError, OutputExistsError, StoreError, UnfinishedStoreError
 from swiftdask.io.locations import Url, locate
@@ -30,8 +31,13 @@ from swiftdask.io.stores.archive import (
 )
 from swiftdask.io.stores.arrays import raw_bytes
 from swiftdask.io.stores.encoding import Json, split
+from swiftdask.native.arrays import Floats
 from swiftdask.runners.partitioned import Partitioned
-from swiftdask.solver.driver import Iterate, Progress
+from swiftdask.solver.baselines.generalised import AdamMemory
+from swiftdask.solver.baselines.least_squares import Momentum
+from swiftdask.solver.baselines.penalised import PenalisedMemory
+from swiftdask.solver.driver import Iterate, Memory, Progress, Step
+from swiftdask.solver.multiplicative import MultiplicativeMemory
 from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.shards import Sharded, sharded, stored
 
@@ -54,11 +60,6 @@ class Checkpoints:
         What is fitted, and by name everything else that decides the result.
     resume
         Whether to go on from a checkpoint that is there, which is otherwise refused.
-
-    Attributes
-    ----------
-    is_from_another_release
-        Whether the checkpoint that is there may have been made under other automatic choices.
     """
 
     def __init__(self, url: Url, tensor: Tensor, settings: Mapping[str, Any], *, resume: bool) -> None:
@@ -71,7 +72,7 @@ class Checkpoints:
         self._due = time.monotonic() + _LEAST_SECONDS_BETWEEN
 
         self._archive = archive = self._existing()
-        self.is_from_another_release = bool(archive and archive.contents.get("release") != _RELEASE)
+        self._is_from_another_release = bool(archive and archive.contents.get("release") != _RELEASE)
         if archive:
             if not resume:
                 raise OutputExistsError(
@@ -83,16 +84,36 @@ class Checkpoints:
             logger.info("There is no checkpoint at %s yet, so the fit starts from the beginning.", self.root)
         begin_archive(self.root, "checkpoint", overwrite=True).discard()  # Fail now if none can be written.
 
+    is_from_another_release = False
+
     def read(self, place: Callable[[Any], Any] | None) -> Progress | None:
-        """Return the progress to go on from, if there is any. `place` gives the samples' rows to workers."""
+        """Do as `resume` does, for a caller that has no step to give."""
         if self._archive is None:
             return None
-        progress = self._newest_whole_state(self._archive)
+        names = self._archive.decode(self._archive.contents["states"][0]["parts"]["memory"])
+        kinds = {
+            "stride": MultiplicativeMemory,
+            "run": Momentum,
+            "rate": AdamMemory,
+            "scales": PenalisedMemory,
+        }
+        memory_type = next((kind for name, kind in kinds.items() if name in names), Memory)
+        self.is_from_another_release = self._is_from_another_release
+        progress = self._newest_whole_state(self._archive, memory_type)
+        self._written = progress.seconds
+        logger.info("Resuming after iteration %d, from %s", progress.iteration, self.root)
+        return progress if place is None else progress.with_samples(place)
+
+    def resume(self, step: Step, place: Callable[[Any], Any] | None) -> Progress | None:
+        """Return the progress that `step` goes on from, if any. `place` gives samples' rows to workers."""
+        if self._archive is None:
+            return None
+        progress = self._newest_whole_state(self._archive, step.memory_type)
         if place is not None:
             progress = progress.with_samples(place)
         self._written = progress.seconds
         logger.info("Resuming after iteration %d, from %s", progress.iteration, self.root)
-        return progress
+        return under_present_loss(step, progress) if self._is_from_another_release else progress
 
     def write_when_due(self, progress: Progress) -> None:
         """Observe a fit, and write its progress from time to time."""
@@ -138,21 +159,21 @@ class Checkpoints:
         for name, then in contents["settings"].items():
             now = self._settings.get(name)
             # No checkpoint holds what "auto" came to, so the fit compares the objective at its model instead.
-            is_open = self.is_from_another_release and (name == "costs" or "auto" in (then, now))
+            is_open = self._is_from_another_release and (name == "costs" or "auto" in (then, now))
             if not (is_open or _matches(then, now)):
                 is_plain = not isinstance(then, dict) and not isinstance(now, dict)
                 change = f"was {reprlib.repr(then)} and is {reprlib.repr(now)}" if is_plain else "differs"
                 raise StoreError(f"{refusal} other settings: {name} {change}. {remedy}")
 
-    def _newest_whole_state(self, archive: Archive) -> Progress:
+    def _newest_whole_state(self, archive: Archive, memory_type: type[Memory]) -> Progress:
         *newer, oldest = archive.contents["states"]
         for self._newest in newer:
             try:
-                return _read_state(archive, self._newest)
+                return _read_state(archive, self._newest, memory_type)
             except StoreError as error:
                 logger.warning("Going back to the checkpoint's older state. %s", error)
         self._newest = oldest
-        return _read_state(archive, oldest)
+        return _read_state(archive, oldest, memory_type)
 
 
 def remove_checkpoint(url: Url) -> None:
@@ -169,30 +190,50 @@ def _in_shards(draft: Draft, written: list[tuple[Partitioned, Sharded]], rows: A
 
 
 def _write_state(draft: Draft, progress: Progress) -> Json:
-    iterate = progress.iterate
+    iterate, best = progress.iterate, progress.earlier_best
+    memory = iterate.memory.to_arrays() | {"start": np.array(progress.start_number)}
+    if best is not None:
+        weights, factors = best.iterate.model
+        memory |= {"best_history": _history(best), "best_scale": np.array(best.iterate.scale)}
+        memory |= {"best_weights": weights} | {f"best_factor{m}": factor for m, factor in enumerate(factors)}
     parts = {
         "weights": iterate.model.weights,
         "factors": list(iterate.model.factors),
         "objective": iterate.objective,
         "scale": iterate.scale,
-        "memory": iterate.memory,
-        "history": np.array([progress.objectives, progress.seconds]),
+        "memory": memory,
+        "history": _history(progress),
     }
     encoded = {name: draft.encode(part, name) for name, part in parts.items()}
     return {"generation": draft.generation, "iteration": progress.iteration, "parts": encoded}
 
 
-def _read_state(archive: Archive, state: Json) -> Progress:
+def _history(progress: Progress) -> Floats:
+    return np.array([progress.objectives, progress.seconds])
+
+
+def _read_state(archive: Archive, state: Json, memory_type: type[Memory]) -> Progress:
     parts = {name: archive.decode(part) for name, part in state["parts"].items()}
-    # Shards are not kept, but are checked now, while the older state can still take the place of this one.
-    factors = [stored(parts["factors"], mode) for mode in range(len(parts["factors"]))]
-    memory = {name: stored(parts["memory"], name) for name in parts["memory"]}
-    for value in (factors[0], *memory.values()):
+    modes = range(len(parts["factors"]))
+    model = CPModel(parts["weights"], [stored(parts["factors"], mode) for mode in modes])
+    arrays = {name: stored(parts["memory"], name) for name in parts["memory"]}
+    # Shards are read now only to check them, while the older state can still take the place of this one.
+    for value in (model.factors[0], *arrays.values()):
         if isinstance(value, Sharded):
             deque(value.parts(), maxlen=0)
-    model = CPModel(parts["weights"], factors)
+
+    start_number, best = int(arrays.get("start", 0)), None
+    if start_number:
+        objectives, seconds = map(tuple, arrays["best_history"].tolist())
+        best_model = CPModel(arrays["best_weights"], [arrays[f"best_factor{mode}"] for mode in modes])
+        best = Progress(
+            Iterate(best_model, objectives[-1], float(arrays["best_scale"]), Memory()), objectives, seconds
+        )
+    memory = memory_type.from_arrays(implied_memory(model) | arrays, len(modes))
     objectives, seconds = map(tuple, parts["history"].tolist())
-    return Progress(Iterate(model, parts["objective"], parts["scale"], memory), objectives, seconds)
+    return Progress(
+        Iterate(model, parts["objective"], parts["scale"], memory), objectives, seconds, start_number, best
+    )
 
 
 def _summary(value: Any, name: str) -> Json:

@@ -16,7 +16,7 @@ from swiftdask.tensor.blocks import BlockSource, FibreBlock
 from swiftdask.tensor.shards import Sharded
 
 Result = TypeVar("Result")
-Settings_contra = TypeVar("Settings_contra", contravariant=True)
+SweepSettings_contra = TypeVar("SweepSettings_contra", contravariant=True)
 
 Rows: TypeAlias = tuple[Indices, ...]
 """Sorted distinct indices for every mode."""
@@ -48,7 +48,7 @@ class Contribution:
     whole: Array | None = None
 
 
-class BlockWork(Protocol[Settings_contra]):
+class BlockWork(Protocol[SweepSettings_contra]):
     """The work of a sweep on one block. It holds what stays the same in a fit, and travels once."""
 
     def rows(self, block: FibreBlock) -> Rows:
@@ -59,8 +59,9 @@ class BlockWork(Protocol[Settings_contra]):
         block: FibreBlock,
         rows: Rows,
         factors: Sequence[Floats],
-        settings: Settings_contra,
+        settings: SweepSettings_contra,
         state: Array | None,
+        /,
     ) -> Contribution:
         """Do the work, given just those rows of each factor. No argument may be written to."""
 
@@ -95,10 +96,10 @@ class Gathered:
             self.wholes.append(contribution.whole)
 
 
-class Sweep(Protocol[Settings_contra]):
+class Sweep(Protocol[SweepSettings_contra]):
     """One piece of work bound to its blocks, to be run again and again with new factors."""
 
-    def __call__(self, factors: Sequence[Floats], settings: Settings_contra) -> Gathered:
+    def __call__(self, factors: Sequence[Floats], settings: SweepSettings_contra) -> Gathered:
         """Run the work on every block, in one round. `settings` travels every round, so keep it small.
 
         If the samples' factor is `Partitioned`, so are its sums. No block may then run along the samples,
@@ -135,13 +136,13 @@ class Runner(Protocol):
         """Return `rows`, one for each sample, `Partitioned` as the tensor is. If it is small, as an array."""
 
     def sweep(
-        self, work: BlockWork[Settings_contra], blocks: Sequence[BlockSource]
-    ) -> Sweep[Settings_contra]:
+        self, work: BlockWork[SweepSettings_contra], blocks: Sequence[BlockSource]
+    ) -> Sweep[SweepSettings_contra]:
         """Bind `work` to `blocks`. What the sweep holds is released with it, or with the runner."""
 
 
 class BoundWork:
-    """Work on blocks that go by number, in the process that keeps their warm starts."""
+    """Work on numbered blocks, in the process that keeps their warm starts."""
 
     def __init__(
         self,
@@ -213,13 +214,14 @@ def blocks_by_partition(blocks: Sequence[BlockSource], spans: Sequence[range]) -
 def sweep_partitions(bound: Node, own: Partitioned, others: Sequence[Floats], settings: Any) -> Gathered:
     """Run a sweep in which each partition's slice of `bound` is its `BoundWork.on_partition`."""
     swept = Node(operator.call, [bound, Ref(), own.node, others, settings], is_kept=False)
-    sums: Any = Partitioned(own.layout, Node(operator.itemgetter(0), [swept]))
+    sums: Any = Partitioned(own.partitioning, Node(operator.itemgetter(0), [swept]))
     merge = functools.partial(_merged, [0, *map(len, others)])
     rest = Node(operator.itemgetter(1), [swept], is_kept=False)
     try:
-        gathered = merge(own.layout.fold(rest, merge, own.layout.spans))
+        gathered = merge(own.partitioning.fold(rest, merge, own.partitioning.spans))
     except BaseException:
-        del sums  # Or the traceback would keep them in use, and the next round would sweep again.
+        # The traceback would keep `sums` alive, and the next round would then repeat the sweep to make them.
+        del sums
         raise
     gathered.sums[0] = sums
     return gathered

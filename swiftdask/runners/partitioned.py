@@ -24,7 +24,7 @@ from swiftdask.tensor.shards import Sharded
 Result = TypeVar("Result")
 
 new_key = itertools.count().__next__
-"""Keys rise, so every node comes after its inputs."""
+"""Returns increasing keys, so that sorting nodes by key puts each after its inputs."""
 
 
 class Ref(NamedTuple):
@@ -52,11 +52,11 @@ class Node:
 
     @property
     def values(self) -> list[Any]:
-        """The arguments that are no nodes."""
+        """The arguments that are not nodes."""
         return [arg for arg in self.args if not isinstance(arg, Node)]
 
     def cut(self, source: Any) -> None:
-        """Forget how the node was computed."""
+        """Forget how the node was computed, and read its rows from `source` if they are lost."""
         self.function, self.args, self.source, self.is_kept = None, (), source, True
 
 
@@ -107,7 +107,7 @@ class Program:
         return [arg.key for arg in self.calls[key][1] if isinstance(arg, Ref) and arg.key is not None]
 
 
-class Layout(ABC):
+class Partitioning(ABC):
     """Consecutive ranges of the samples, and the way to run a program on them.
 
     Attributes
@@ -159,12 +159,12 @@ class Partitioned(NDArrayOperatorsMixin):
     A ufunc of it, other such arrays and small values is a lazy view. ``numpy.asarray`` gathers it.
     """
 
-    def __init__(self, layout: Layout, node: Node) -> None:
-        self.layout, self.node = layout, node
-        layout.arrays[id(self)] = self
+    def __init__(self, partitioning: Partitioning, node: Node) -> None:
+        self.partitioning, self.node = partitioning, node
+        partitioning.arrays[id(self)] = self
 
     def __len__(self) -> int:
-        return self.layout.spans[-1].stop
+        return self.partitioning.spans[-1].stop
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         whole = np.empty(0)
@@ -194,29 +194,27 @@ Matrix: TypeAlias = Array | Partitioned
 
 def map_rows(function: Callable[..., Any], *args: Any) -> Any:
     """Return ``function(*args)``, for a pure function that treats each row of its arrays by itself."""
-    layout, node = _record(function, args, is_kept=True)
-    return function(*args) if layout is None else Partitioned(layout, node)
+    partitioning, node = _record(function, args, is_kept=True)
+    return function(*args) if partitioning is None else Partitioned(partitioning, node)
 
 
 def view_rows(function: Callable[..., Any], *args: Any) -> Any:
     """Do as `map_rows` does, but compute the rows again whenever they are used, so as to save memory."""
-    layout, node = _record(function, args, is_kept=False)
-    return function(*args) if layout is None else Partitioned(layout, node)
+    partitioning, node = _record(function, args, is_kept=False)
+    return function(*args) if partitioning is None else Partitioned(partitioning, node)
 
 
 def fold_rows(
     function: Callable[..., Result], combine: Callable[[Result, Result], Result], *args: Any
 ) -> Result:
     """Call `function` on each partition's rows, and combine the small results in order. It takes a round."""
-    layout, node = _record(function, args, is_kept=False)
-    result: Result = function(*args) if layout is None else layout.fold(node, combine, layout.spans)
-    return result
+    partitioning, node = _record(function, args, is_kept=False)
+    return function(*args) if partitioning is None else partitioning.fold(node, combine, partitioning.spans)
 
 
 def sum_rows(function: Callable[..., Result], *args: Any) -> Result:
     """Call `function` on each partition's rows, and add up the small results. It takes a round."""
-    total: Result = fold_rows(function, operator.add, *args)
-    return total
+    return fold_rows(function, operator.add, *args)
 
 
 def span_of(matrix: Matrix) -> Any:
@@ -226,10 +224,10 @@ def span_of(matrix: Matrix) -> Any:
 
 def sliced_like(matrix: Partitioned, source: Any) -> Partitioned:
     """Return ``source[span]`` beside each of the partitions of `matrix`, for a source that can be hashed."""
-    layout = matrix.layout
-    if source not in layout.sliced:
-        layout.sliced[source] = Partitioned(layout, Node(source=source))
-    return layout.sliced[source]
+    partitioning = matrix.partitioning
+    if source not in partitioning.sliced:
+        partitioning.sliced[source] = Partitioned(partitioning, Node(source=source))
+    return partitioning.sliced[source]
 
 
 def parts(matrix: Matrix) -> Iterator[tuple[slice, Array]]:
@@ -237,9 +235,11 @@ def parts(matrix: Matrix) -> Iterator[tuple[slice, Array]]:
     if not isinstance(matrix, Partitioned):
         yield span_of(matrix), matrix
         return
-    layout, target = matrix.layout, Node(_listed, [_pair, Ref(), matrix.node], is_kept=False)
-    for first in range(0, len(layout.spans), layout.batch):
-        yield from layout.fold(target, operator.iadd, layout.spans[first : first + layout.batch])
+    partitioning, target = matrix.partitioning, Node(_listed, [_pair, Ref(), matrix.node], is_kept=False)
+    for first in range(0, len(partitioning.spans), partitioning.batch):
+        yield from partitioning.fold(
+            target, operator.iadd, partitioning.spans[first : first + partitioning.batch]
+        )
 
 
 def save_rows(write: Callable[[slice, Array], Result], matrix: Matrix) -> list[Result]:
@@ -256,12 +256,14 @@ def loaded(part: Any) -> Any:
     return part.load() if isinstance(part, Sharded) else part
 
 
-def _record(function: Callable[..., Any], args: Sequence[Any], is_kept: bool) -> tuple[Layout | None, Node]:
-    layouts = {arg.layout for arg in args if isinstance(arg, Partitioned)}
-    if len(layouts) > 1:
+def _record(
+    function: Callable[..., Any], args: Sequence[Any], is_kept: bool
+) -> tuple[Partitioning | None, Node]:
+    partitionings = {arg.partitioning for arg in args if isinstance(arg, Partitioned)}
+    if len(partitionings) > 1:
         raise ValueError("These rows belong to different runners or tensors. Gather one with numpy.asarray.")
     inputs = [arg.node if isinstance(arg, Partitioned) else arg for arg in args]
-    return next(iter(layouts), None), Node(function, inputs, is_kept=is_kept)
+    return next(iter(partitionings), None), Node(function, inputs, is_kept=is_kept)
 
 
 def ancestry(starts: Iterable[Node], is_end: Callable[[Node], bool] = lambda node: False) -> list[Node]:

@@ -22,17 +22,17 @@ from swiftdask.runners.base import (
     partition_spans,
     sweep_partitions,
 )
-from swiftdask.runners.partitioned import Layout, Node, Partitioned, loaded
+from swiftdask.runners.partitioned import Node, Partitioned, Partitioning, loaded
 from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.blocks import BlockSource, FibreBlock
 from swiftdask.tensor.shards import Sharded
 
-Settings = TypeVar("Settings")
+SweepSettings = TypeVar("SweepSettings")
 
 # Blocks from a store are kept in this many bytes, or this share of the memory limit if that is more. The rest
 # are read again in each sweep.
-_LEAST_CACHE_BYTES, _CACHE_SHARE = 2e8, 0.2
-_BYTES_A_NONZERO = 32
+_MIN_CACHE_BYTES, _CACHE_SHARE = 2e8, 0.2
+_BYTES_PER_NONZERO = 32
 
 
 class ThreadRunner:
@@ -48,7 +48,7 @@ class ThreadRunner:
         self._resources = contextlib.ExitStack()
         self._kept: dict[BlockSource, FibreBlock] = {}
         self._kept_bytes, self._memory_limit = 0, functools.cache(memory_limit)
-        self._layouts: dict[tuple[range, ...], Layout] = {}
+        self._partitionings: dict[tuple[range, ...], Partitioning] = {}
 
     def __enter__(self) -> Self:
         self._resources.enter_context(single_threaded_blas())
@@ -58,8 +58,8 @@ class ThreadRunner:
     def __exit__(self, *exception: object) -> None:
         self._resources.close()
         self._kept.clear()
-        while self._layouts:
-            self._layouts.popitem()[1].close()
+        while self._partitionings:
+            self._partitionings.popitem()[1].close()
 
     def fold(
         self,
@@ -78,9 +78,11 @@ class ThreadRunner:
     def partition(self, tensor: Tensor, rows: Array | Sharded) -> Any:
         if (spans := partition_spans(tensor)) is None:
             return loaded(rows)
-        return Partitioned(self._layouts.setdefault(spans, _ThreadLayout(self, spans)), Node(source=rows))
+        return Partitioned(
+            self._partitionings.setdefault(spans, _ThreadPartitioning(self, spans)), Node(source=rows)
+        )
 
-    def sweep(self, work: BlockWork[Settings], blocks: Sequence[BlockSource]) -> Sweep[Settings]:
+    def sweep(self, work: BlockWork[SweepSettings], blocks: Sequence[BlockSource]) -> Sweep[SweepSettings]:
         return _ThreadSweep(self, work, blocks)
 
     def load(self, source: BlockSource) -> FibreBlock:
@@ -89,12 +91,12 @@ class ThreadRunner:
             return self._kept[source]
         block = source.load()
         if block is not source and self._has_memory():
-            self._kept_bytes += _BYTES_A_NONZERO * block.nnz
+            self._kept_bytes += _BYTES_PER_NONZERO * block.nnz
             self._kept[source] = block
         return block
 
     def _has_memory(self) -> bool:
-        return self._kept_bytes < _LEAST_CACHE_BYTES or self._kept_bytes < _CACHE_SHARE * self._memory_limit()
+        return self._kept_bytes < _MIN_CACHE_BYTES or self._kept_bytes < _CACHE_SHARE * self._memory_limit()
 
     def in_order(
         self, function: Callable[[Any], Result], items: Iterable[Any]
@@ -111,7 +113,8 @@ class ThreadRunner:
                     yield _first_result(started)
             while started:
                 yield _first_result(started)
-        finally:  # After an error or Ctrl-C, nothing may still be changing what the next round reads.
+        finally:
+            # After an error or Ctrl-C, a function that still ran could change what the next round reads.
             wait([future for future in started if not future.cancel()])
 
 
@@ -121,16 +124,16 @@ def _first_result(started: deque[Future[Result]]) -> Result:
     return result
 
 
-class _ThreadSweep(Generic[Settings]):
+class _ThreadSweep(Generic[SweepSettings]):
     def __init__(
-        self, runner: ThreadRunner, work: BlockWork[Settings], blocks: Sequence[BlockSource]
+        self, runner: ThreadRunner, work: BlockWork[SweepSettings], blocks: Sequence[BlockSource]
     ) -> None:
         self._runner, self._blocks = runner, blocks
         self._work = BoundWork(work, lambda number: runner.load(blocks[number]), {}, {})
 
-    def __call__(self, factors: Sequence[Any], settings: Settings) -> Gathered:
+    def __call__(self, factors: Sequence[Any], settings: SweepSettings) -> Gathered:
         if isinstance(factors[0], Partitioned):
-            bound = _ByPartition(self._work, blocks_by_partition(self._blocks, factors[0].layout.spans))
+            bound = _ByPartition(self._work, blocks_by_partition(self._blocks, factors[0].partitioning.spans))
             return sweep_partitions(Node(source=bound, is_kept=False), factors[0], factors[1:], settings)
         gathered = Gathered([len(factor) for factor in factors])
         work_on = functools.partial(self._work, factors, tuple, settings)
@@ -148,7 +151,7 @@ class _ByPartition:
         return functools.partial(self.work.on_partition, self.numbers[span.start])
 
 
-class _ThreadLayout(Layout):
+class _ThreadPartitioning(Partitioning):
     def __init__(self, runner: ThreadRunner, spans: Sequence[range]) -> None:
         super().__init__(spans)
         self._runner, self.batch = runner, runner.threads

@@ -1,23 +1,47 @@
 """The one loop that every estimator runs: stopping, history, and the hook for progress and checkpoints."""
 
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, Protocol, TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Generic, Protocol, Self, TypeAlias, TypeVar
 
 import numpy as np
 
 from swiftdask.cp.model import CPModel
 from swiftdask.native.arrays import Array
 
-# An accelerated step gains little just after a restart, so one small gain does not show convergence.
+# An accelerated step gains little just after it has dropped its momentum, so convergence takes this many
+# small gains in a row.
 PATIENCE = 3
-# What the multiplicative step, and the restarts, remember of each sample.
-_BY_SAMPLE = ("updated1", "pull1", "move1", "best_factor0")
 
 
 @dataclass(frozen=True)
-class Iterate:
+class Memory:
+    """What a step needs, beside the model, in order to go on. This base is that of a step that needs nothing.
+
+    A checkpoint holds what `to_arrays` gives, so those names are part of the stored format and the fields'
+    names are not.
+    """
+
+    def with_samples(self, convert: Callable[[Any], Any]) -> Self:
+        """Return this memory with `convert` applied to the samples' rows, if workers may hold those."""
+        return self
+
+    def to_arrays(self) -> dict[str, Array]:
+        """Return the memory as a checkpoint stores it."""
+        return {}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Array], ndim: int) -> Self:
+        """Return the memory that a checkpoint stored for a tensor of `ndim` modes."""
+        return cls()
+
+
+Memory_co = TypeVar("Memory_co", bound=Memory, covariant=True)
+
+
+@dataclass(frozen=True)
+class Iterate(Generic[Memory_co]):
     """A point on the way to a fit.
 
     Attributes
@@ -27,35 +51,51 @@ class Iterate:
     scale
         The amount against which a change in the objective is measured.
     memory
-        All else that the step needs in order to go on. A checkpoint holds it.
+        All else that the step needs in order to go on.
     """
 
     model: CPModel
     objective: float
     scale: float
-    memory: dict[str, Array] = field(default_factory=dict)
+    memory: Memory_co
 
 
 class Step(Protocol):
     """One method's iteration. It may use any number of a runner's rounds."""
 
-    def begin(self, model: CPModel) -> Iterate:
+    @property
+    def memory_type(self) -> type[Memory]:
+        """The class of its iterates' memory."""
+
+    def begin(self, model: CPModel) -> Iterate[Any]:
         """Evaluate the start. A resumed fit does not call this."""
 
-    def advance(self, current: Iterate) -> Iterate:
+    def advance(self, current: Iterate[Any]) -> Iterate[Any]:
         """Take one iteration, leaving `current` as it is."""
 
-    def final_objective(self, current: Iterate) -> float:
+    def final_objective(self, current: Iterate[Any]) -> float:
         """Return the objective at `current` to the accuracy that is reported."""
 
 
 @dataclass(frozen=True)
 class Progress:
-    """Where a fit stands. Entry k of `objectives` and of `seconds` is after k iterations."""
+    """Where a fit stands.
 
-    iterate: Iterate
+    Attributes
+    ----------
+    iterate
+        The latest iterate.
+    objectives, seconds
+        Entry k of each is after k iterations.
+    start_number, earlier_best
+        Which of several starts this is, from zero, and the best result of those before it.
+    """
+
+    iterate: Iterate[Any]
     objectives: tuple[float, ...]
     seconds: tuple[float, ...]
+    start_number: int = 0
+    earlier_best: "Progress | None" = None
 
     @property
     def iteration(self) -> int:
@@ -64,10 +104,13 @@ class Progress:
 
     def with_samples(self, convert: Callable[[Any], Any]) -> "Progress":
         """Return this progress with `convert` applied to every array that has a row for each sample."""
-        (weights, (samples, *others)), memory = self.iterate.model, self.iterate.memory
-        converted = {name: convert(memory[name]) for name in _BY_SAMPLE if name in memory}
-        model = CPModel(weights, [convert(samples), *others])
-        return replace(self, iterate=replace(self.iterate, model=model, memory={**memory, **converted}))
+        weights, (samples, *others) = self.iterate.model
+        model, memory = (
+            CPModel(weights, [convert(samples), *others]),
+            self.iterate.memory.with_samples(convert),
+        )
+        best = self.earlier_best and self.earlier_best.with_samples(convert)
+        return replace(self, iterate=replace(self.iterate, model=model, memory=memory), earlier_best=best)
 
     def has_converged(self, tol: float, patience: int = PATIENCE) -> bool:
         """Say whether the last `patience` iterations each gained under `tol` of the objective's scale."""
@@ -96,7 +139,7 @@ def drive(
     else:
         iterate = step.begin(start)
         progress = Progress(iterate, (iterate.objective,), (time.perf_counter() - began,))
-    del start  # A long mode makes each copy of the factors count.
+    del start  # On a long mode, each copy of the factors takes much memory.
 
     while True:
         for observe in observers:

@@ -28,9 +28,10 @@ from swiftdask.tensor.exposure import Exposure
 from swiftdask.tensor.views import revalued
 
 # An entry has at most one piece for each bit of a hash.
-_MOST_PIECES = 64
-# A model may give an entry next to no chance, so it is mixed with the overall shares: in the best of these
-# proportions, the last of which is the overall shares alone.
+_MAX_PIECES = 64
+# A model may give an entry almost no probability, so its prediction is mixed with the overall shares. The
+# score is that of the best of these weights on the overall shares. The last is one, so a score is never
+# negative.
 _BLENDS = np.append(expit(np.arange(-8, 4, 0.5)), 1)
 
 
@@ -106,7 +107,7 @@ def _gain(
     """Compare the predictions of the samples' `rows` with the overall shares'."""
     columns = [shares[:, None] for shares in overall]
     pairs = list(zip(model.factors[1:], columns, strict=True))
-    # A label without data has a lift of one.
+    # A lift is a label's loading over its overall share. A label without data has a lift of one.
     lifts = [
         np.divide(factor, shares, out=np.ones(factor.shape), where=shares > 0) for factor, shares in pairs
     ]
@@ -132,19 +133,18 @@ def _part(seed: int, piece: float, is_held_out: bool, columns: Indices, values: 
     hashes = np.full(len(values), np.random.SeedSequence(seed).generate_state(1, np.uint64)[0])
     for column in columns:
         hashes = _scrambled(hashes + column.astype(np.uint64))
-    pieces = np.maximum(values // np.maximum(piece, values / _MOST_PIECES), 1).astype(np.uint64)
-    # Two hashes both have a bit set one time in four.
-    held_out = np.bitwise_count((hashes & _scrambled(hashes)) >> (_MOST_PIECES - pieces))
-    part: Floats = values * ((held_out if is_held_out else pieces - held_out) / pieces)
-    return part
+    pieces = np.maximum(values // np.maximum(piece, values / _MAX_PIECES), 1).astype(np.uint64)
+    # A bit is set in both of two hashes with probability 1/4, so each piece is held out with that
+    # probability.
+    held_out = np.bitwise_count((hashes & _scrambled(hashes)) >> (_MAX_PIECES - pieces))
+    return values * ((held_out if is_held_out else pieces - held_out) / pieces)
 
 
 def _scrambled(numbers: Array) -> Array:
     """Apply the finaliser of SplitMix64."""
     numbers = (numbers ^ (numbers >> 30)) * 0xBF58476D1CE4E5B9
     numbers = (numbers ^ (numbers >> 27)) * 0x94D049BB133111EB
-    scrambled: Array = numbers ^ (numbers >> 31)
-    return scrambled
+    return numbers ^ (numbers >> 31)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 from swiftdask.cp.model import CPModel
 from swiftdask.native.arrays import Floats
 from swiftdask.runners.base import Runner
-from swiftdask.solver.driver import Iterate
+from swiftdask.solver.driver import Iterate, Memory
 from swiftdask.tensor.base import Tensor
 
 
@@ -18,7 +18,8 @@ class Evaluation(NamedTuple):
     objective, scale
         The loss, and the amount against which a change in it is measured.
     sums
-        Each component's share of the target, by mode and row.
+        Each component's share of the target, summed by mode and row. The target is the tensor that a plain
+        update fits: the data for Poisson CP, and for SWIFT the mass that the plans take from each cell.
     masses
         Each component's mass in the observed cells.
     target_power
@@ -41,7 +42,7 @@ class Loss(Protocol):
     tensor: Tensor
     runner: Runner
     row_tolerance: float
-    """How closely a projection fits its rows. It is worth less where a sweep costs more."""
+    """The tolerance to which a projection fits its rows. A loss with costlier sweeps has a looser one."""
 
     @property
     def mass_price(self) -> float:
@@ -54,11 +55,11 @@ class Loss(Protocol):
     def on(self, tensor: Tensor) -> "Loss":
         """Return the same loss for other data."""
 
-    def evaluate(self, model: CPModel, slack: float) -> Evaluation:
-        """Sweep at `model`. The objective may be too high by `slack` times its scale."""
+    def evaluate(self, model: CPModel, tolerance: float) -> Evaluation:
+        """Sweep at `model`. The objective may be too high by `tolerance` times its scale."""
 
-    def row_sums(self, factors: Sequence[Floats], mode: int, slack: float) -> Floats:
+    def row_sums(self, factors: Sequence[Floats], mode: int, tolerance: float) -> Floats:
         """Return the sums of one mode, whose factor holds the weights. Its rows of zeros are skipped."""
 
-    def final_objective(self, current: Iterate) -> float:
+    def final_objective(self, current: Iterate[Memory]) -> float:
         """Return the objective at `current` to the accuracy that is reported."""

@@ -8,17 +8,19 @@ from swiftdask.costs.base import Cost
 from swiftdask.cp.model import CPModel, floored
 from swiftdask.native.arrays import Array, Floats
 from swiftdask.runners.base import Runner
-from swiftdask.solver.driver import Iterate
+from swiftdask.solver.driver import Iterate, Memory
 from swiftdask.solver.wasserstein import WassersteinLoss
 from swiftdask.tensor.base import Tensor
 from swiftdask.transport.relaxation import Relaxation
 from swiftdask.transport.sinkhorn import SinkhornWork, key_products
 
-_SLACK = 1e-6
+_OBJECTIVE_TOLERANCE = 1e-6
 
 
 class PaperStep:
     """SWIFT as published. A fixed number of Sinkhorn steps gives no objective, so a second sweep does."""
+
+    memory_type = Memory
 
     def __init__(
         self,
@@ -34,12 +36,12 @@ class PaperStep:
         self._sweep, self._steps = runner.sweep(work, blocks), steps
         self._block_modes, self._terms = [block.mode for block in blocks], len(work.kernels)
 
-    def begin(self, model: CPModel) -> Iterate:
+    def begin(self, model: CPModel) -> Iterate[Memory]:
         model = floored(model)
-        evaluation = self._loss.evaluate(model, _SLACK)
-        return Iterate(model, evaluation.objective, evaluation.scale)
+        evaluation = self._loss.evaluate(model, _OBJECTIVE_TOLERANCE)
+        return Iterate(model, evaluation.objective, evaluation.scale, Memory())
 
-    def advance(self, current: Iterate) -> Iterate:
+    def advance(self, current: Iterate[Memory]) -> Iterate[Memory]:
         factors = current.model.weighted_factors()
         deltas = self._sweep(factors, self._steps).wholes
         for mode in range(len(factors)):
@@ -50,7 +52,7 @@ class PaperStep:
             factors[mode] = shares / (self._terms * others)
         return self.begin(CPModel.from_factors(factors))
 
-    def final_objective(self, current: Iterate) -> float:
+    def final_objective(self, current: Iterate[Memory]) -> float:
         return self._loss.final_objective(current)
 
 

@@ -11,7 +11,7 @@ from swiftdask.cp.observed import observed_parts
 from swiftdask.cp.products import CellWork, bind
 from swiftdask.native.arrays import Floats
 from swiftdask.runners.base import Runner
-from swiftdask.solver.driver import Iterate
+from swiftdask.solver.driver import Iterate, Memory
 from swiftdask.solver.loss import Evaluation
 from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.blocks import FibreBlock
@@ -30,7 +30,7 @@ class PoissonLoss:
     def on(self, tensor: Tensor) -> "PoissonLoss":
         return PoissonLoss(tensor, self.runner)
 
-    def evaluate(self, model: CPModel, slack: float) -> Evaluation:
+    def evaluate(self, model: CPModel, tolerance: float) -> Evaluation:
         factors = model.weighted_factors()
         gathered = self._sweep(factors, None)
         masses = model.weights * observed_parts(self.tensor.exposure, model.factors)
@@ -38,21 +38,21 @@ class PoissonLoss:
         sums = [factor * gathered.sums[mode] for mode, factor in enumerate(factors)]
         return Evaluation(objective, self._mass, sums, masses)
 
-    def row_sums(self, factors: Sequence[Floats], mode: int, slack: float) -> Floats:
-        # The sweep divides by the model's values, in the rows that are to be skipped too.
+    def row_sums(self, factors: Sequence[Floats], mode: int, tolerance: float) -> Floats:
+        # The sweep divides by the model's values in every row, so rows of zeros go in as ones.
         rows = factors[mode] + ~factors[mode].any(axis=1, keepdims=True)
         return factors[mode] * self._sweep([*factors[:mode], rows, *factors[mode + 1 :]], mode).sums[mode]
 
-    def final_objective(self, current: Iterate) -> float:
+    def final_objective(self, current: Iterate[Memory]) -> float:
         return current.objective
 
     @cached_property
     def _constant(self) -> float:
+        """The terms of the loss that do not depend on the model: −Σ x (1 + log exposure)."""
         if (exposure := self.tensor.exposure) is None:
             return -self._mass
         blocks = self.tensor.blocks(self.tensor.ndim - 1)
-        logs: float = self.runner.fold(partial(_log_exposure, exposure), blocks, operator.add)
-        return -self._mass - logs
+        return -self._mass - self.runner.fold(partial(_log_exposure, exposure), blocks, operator.add)
 
 
 class _PoissonWork(CellWork):

@@ -16,15 +16,16 @@ from swiftdask.solver.poisson import PoissonLoss
 from swiftdask.solver.row_kernels import Search, step_rows
 from swiftdask.tensor.base import Tensor
 
-# Poisson updates cost a small part of a sweep of transport, and lead most of the way.
+# A row starts from this many Poisson updates, which are cheap and end near its optimum. This share of its
+# mass is then spread evenly, so that no component starts at zero.
 _POISSON_UPDATES, _FLAT_PART = 12, 0.01
-# The slack falls by the count of sweeps alone, so that a row does not depend on its batch. The sums err by
-# about its square root, and rows can settle only once that is below their tolerance.
-_FIRST_SLACK, _SLACK_RATIO, _LEAST_SLACK = 3e-3, 0.35, 1e-8
-_LEAST_TOLERANCE = 1e-4
-# The rows that are left go on by themselves after so many sweeps, and whenever those have doubled. That loses
-# their warm starts, so it too happens at fixed counts.
-_FIRST_SWEEPS, _MOST_SWEEPS = 16, 256
+# A sweep's tolerance depends only on how many came before it, so that a row does not depend on its batch. The
+# sums err by about its square root, and a row can converge only once that is below the row's own tolerance.
+_FIRST_SWEEP_TOLERANCE, _SWEEP_TOLERANCE_RATIO, _MIN_SWEEP_TOLERANCE = 3e-3, 0.35, 1e-8
+_MIN_ROW_TOLERANCE = 1e-4
+# After this many sweeps, and each time that the count doubles, the unconverged slices are copied to a smaller
+# tensor. That drops their warm starts, so it too happens at fixed counts.
+_FIRST_SWEEPS, _MAX_SWEEPS = 16, 256
 
 
 class Prior(NamedTuple):
@@ -54,7 +55,7 @@ def project(
     ]
     rates = _rates(tensor, factors, mode, sizes or tensor.shape)
     slices = _Slices(loss, factors, mode, np.broadcast_to(rates, (tensor.shape[mode], rank)), prior)
-    return slices.settle(*slices.start()) * rates
+    return slices.solve(*slices.start()) * rates
 
 
 @dataclass(frozen=True)
@@ -77,25 +78,25 @@ class _Slices:
         sums += _FLAT_PART / self.rates.shape[1] * masses[:, None]
         return Search.starting_at(_shares(blended(sums, self.prior))), masses
 
-    def settle(self, search: Search, masses: Floats, done: int = 0) -> Floats:
+    def solve(self, search: Search, masses: Floats, done: int = 0) -> Floats:
         """Return the rows at which a search that has `done` so many sweeps ends."""
-        # A prior steadies a row, which then settles closely for next to nothing.
-        unsteadied = np.ones(len(masses)) if self.prior is None else 1 - self.prior.parts[:, 0]
-        tolerances = frozen(np.maximum(self.loss.row_tolerance * unsteadied**2, _LEAST_TOLERANCE))
+        # A prior adds curvature, so the rows that it dominates reach a tighter tolerance in no more sweeps.
+        data_parts = np.ones(len(masses)) if self.prior is None else 1 - self.prior.parts[:, 0]
+        row_tolerances = frozen(np.maximum(self.loss.row_tolerance * data_parts**2, _MIN_ROW_TOLERANCE))
         moving, last = search.is_moving, max(2 * done, _FIRST_SWEEPS)
         while done < last and moving.any():
-            slack = max(_FIRST_SLACK * _SLACK_RATIO**done, _LEAST_SLACK)
-            sums = self._sums_at(search.roots**2 * (masses * moving)[:, None], slack)
-            # Scaling a row by c scales its target by c^p, and at the best c they have one mass.
+            tolerance = max(_FIRST_SWEEP_TOLERANCE * _SWEEP_TOLERANCE_RATIO**done, _MIN_SWEEP_TOLERANCE)
+            sums = self._sums_at(search.roots**2 * (masses * moving)[:, None], tolerance)
+            # Scaling a row by c scales its target by c^p. At the best c, the two have the same mass.
             masses[moving] *= (sums.sum(axis=1)[moving] / masses[moving]) ** (
                 1 / (1 - self.loss.target_power)
             )
-            step_rows(search, frozen(blended(sums, self.prior)), tolerances, done)
+            step_rows(search, frozen(blended(sums, self.prior)), row_tolerances, done)
             done += 1
         rows: Floats = search.roots**2 * masses[:, None]
-        if moving.any() and done < _MOST_SWEEPS:
+        if moving.any() and done < _MAX_SWEEPS:
             left = np.flatnonzero(moving)
-            rows[left] = self._only(left).settle(Search(*(part[left] for part in search)), masses[left], done)
+            rows[left] = self._only(left).solve(Search(*(part[left] for part in search)), masses[left], done)
         return rows
 
     def _only(self, chosen: Array) -> "_Slices":
@@ -103,10 +104,10 @@ class _Slices:
         prior = self.prior and Prior(self.prior.shares[chosen], self.prior.parts[chosen])
         return replace(self, loss=self.loss.on(tensor), rates=self.rates[chosen], prior=prior)
 
-    def _sums_at(self, rows: Floats, slack: float) -> Floats:
+    def _sums_at(self, rows: Floats, tolerance: float) -> Floats:
         rows *= self.rates
         factors = [rows if mode == self.mode else factor for mode, factor in enumerate(self.factors)]
-        return self.loss.row_sums(factors, self.mode, slack)
+        return self.loss.row_sums(factors, self.mode, tolerance)
 
 
 def project_poisson(
@@ -124,14 +125,12 @@ def _rates(tensor: Tensor, factors: Sequence[Floats], mode: int, sizes: Sequence
     observed = denominator(tensor.exposure, own, mode)
     # A component that was next to unobserved would otherwise explain a stray event by an enormous loading.
     observed = np.maximum(observed, 1e-9 * observed.max(axis=1, keepdims=True))
-    rates: Floats = 1 / np.where(observed > 0, observed, 1)
-    return rates
+    return 1 / np.where(observed > 0, observed, 1)
 
 
 def _shares(sums: Floats) -> Floats:
     masses = sums.sum(axis=1, keepdims=True)
-    shares: Floats = sums / np.where(masses > 0, masses, 1)
-    return shares
+    return sums / np.where(masses > 0, masses, 1)
 
 
 def blended(sums: Floats, prior: Prior | None) -> Floats:

@@ -14,9 +14,9 @@ from swiftdask.native.arrays import Array, Floats
 from swiftdask.native.jit import kernel, routine
 
 _SECANTS = 5
-_LONGEST_STEP, _FIRST_CURVATURE, _LEAST_CURVATURE = 0.5, 0.4, 0.02
-# A root that is cut too far at once takes many steps to grow again.
-_MOST_CUT, _LEAST_ROOT = 0.05, 1e-6
+_LONGEST_STEP, _FIRST_CURVATURE, _MIN_CURVATURE = 0.5, 0.4, 0.02
+# One step leaves at least this share of a root, as a root near zero takes many steps to grow again.
+_MIN_SHARE_KEPT, _MIN_ROOT = 0.05, 1e-6
 # A share below this takes at least the plain update, as the secants know next to nothing of it.
 _SMALL_SHARE = 1e-3
 
@@ -27,7 +27,7 @@ class Search(NamedTuple):
     Attributes
     ----------
     roots, is_moving
-        (rows, rank) roots of the shares, and whether each row has yet to settle.
+        (rows, rank) roots of the shares, and whether each row has yet to converge.
     steps, changes
         (rows, secants, rank) rings of the last steps, and of the changes in the gradient over them. The
         newest step has yet to be evaluated, and its place in `changes` holds the negated gradient before it.
@@ -56,7 +56,7 @@ def step_rows(search: Search, sums: Floats, tolerances: Floats, count: int) -> N
     """Take the step after `count` others, given each component's share of the target at the present rows.
 
     A row's problem is convex in its shares, so the most that the plain update would raise one of them bounds
-    how far its loss is from the least. Within its tolerance of that, a row takes one last step and settles.
+    how far its loss is from the least. Within its tolerance of that, a row takes one last step and stops.
     """
     rank = sums.shape[1]
     growth, gradient, step, alphas = np.empty(rank), np.empty(rank), np.empty(rank), np.empty(_SECANTS)
@@ -75,7 +75,7 @@ def step_rows(search: Search, sums: Floats, tolerances: Floats, count: int) -> N
             search.changes[row, newest, r] += gradient[r] if count else 0.0
             most = max(most, growth[r])
         if count:
-            _learn(search, row, newest, gradient, growth)
+            _adapt(search, row, newest, gradient, growth)
         _direction(search, row, newest, gradient, growth, alphas, step)
         length = _move(roots, step, growth, search.radii[row])
         for r in range(rank):
@@ -93,18 +93,18 @@ def _dot(left: Array, right: Array) -> float:
 
 
 @routine
-def _learn(search: Search, row: int, newest: int, gradient: Floats, growth: Floats) -> None:
-    """Take the curvature and the radius from the last step, and forget it if it curves downwards."""
+def _adapt(search: Search, row: int, newest: int, gradient: Floats, growth: Floats) -> None:
+    """Take the curvature and the radius from the last step, and drop its secant unless that is convex."""
     step, change = search.steps[row, newest], search.changes[row, newest]
-    bend, square = _dot(step, change), _dot(step, step)
-    # No loss is at hand for a row, but the mean of the slopes at both ends tells whether it rose.
-    has_risen = _dot(step, gradient) > bend / 2
+    secant_product, square = _dot(step, change), _dot(step, step)
+    # A sweep gives no loss by row, but the mean of the slopes at the step's two ends says whether it rose.
+    has_risen = _dot(step, gradient) > secant_product / 2
     radius = math.sqrt(square) / 2 if has_risen else max(search.radii[row], 2 * math.sqrt(square))
     search.radii[row] = min(radius, _LONGEST_STEP)
-    if bend > 1e-3 * math.sqrt(square * _dot(change, change)):
+    if secant_product > 1e-3 * math.sqrt(square * _dot(change, change)):
         for r in range(len(step)):
-            bend -= 2 * max(1 - growth[r], 0.0) * step[r] * step[r]
-        search.curvatures[row] = min(max(bend / (4 * square), _LEAST_CURVATURE), 1.0)
+            secant_product -= 2 * max(1 - growth[r], 0.0) * step[r] * step[r]
+        search.curvatures[row] = min(max(secant_product / (4 * square), _MIN_CURVATURE), 1.0)
     else:
         for r in range(len(step)):
             step[r] = 0
@@ -127,9 +127,9 @@ def _direction(
         step[r] /= 4 * search.curvatures[row] + 2 * max(1 - growth[r], 0.0)
     for age in range(1, _SECANTS + 1):
         k = (newest + age) % _SECANTS
-        bend = _dot(steps[k], changes[k])
-        if bend > 0:
-            correction = alphas[k] - _dot(changes[k], step) / bend
+        secant_product = _dot(steps[k], changes[k])
+        if secant_product > 0:
+            correction = alphas[k] - _dot(changes[k], step) / secant_product
             for r in range(rank):
                 step[r] += correction * steps[k, r]
 
@@ -140,8 +140,8 @@ def _move(roots: Floats, step: Floats, growth: Floats, radius: float) -> float:
     shortening = min(radius / (math.sqrt(_dot(step, step)) + 1e-300), 1.0)
     for r in range(len(roots)):
         is_rising = growth[r] > 1 and roots[r] * roots[r] < _SMALL_SHARE
-        least = roots[r] * (math.sqrt(growth[r]) if is_rising else _MOST_CUT)
-        step[r] = max(abs(roots[r] + shortening * step[r]), least, _LEAST_ROOT)
+        least = roots[r] * (math.sqrt(growth[r]) if is_rising else _MIN_SHARE_KEPT)
+        step[r] = max(abs(roots[r] + shortening * step[r]), least, _MIN_ROOT)
     length = math.sqrt(_dot(step, step))
     for r in range(len(roots)):
         roots[r], step[r] = step[r] / length, step[r] / length - roots[r]

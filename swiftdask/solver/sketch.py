@@ -17,6 +17,7 @@ from swiftdask.tensor.exposure import Exposure
 from swiftdask.tensor.ordering import renumber
 from swiftdask.tensor.sparse_tensor import SparseTensor
 
+# A sketch holds parts of at least this many slices, if the tensor has them.
 _LEAST_SLICES = 2_000
 # Topics come from about this share of the nonzeros, within these bounds.
 _TOPIC_SHARE = 0.1

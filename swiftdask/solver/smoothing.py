@@ -4,7 +4,7 @@ The loss takes each nonzero as separate evidence. Where a slice pairs all of a f
 repeat the same few facts, and the least loss stakes the whole row on one or two components. The labels
 themselves, each counted about once, are then the steadier guide.
 
-The map from labels to shares is a latent semantic analysis of the samples' totals by label, turned to face
+The map from labels to shares is a latent semantic analysis of the samples' totals by label, rotated to match
 the fitted components. A regression on every label would reproduce the fit's rows more closely, and their
 noise with them.
 """
@@ -31,9 +31,10 @@ from swiftdask.tensor.blocks import FibreBlock
 # A total counts as a power of itself, times a power of the share of samples that hold its label. The offset
 # to that share keeps the rarest labels from outweighing the rest.
 _TOTAL_POWER, _SHARE_POWER, _SHARE_OFFSET = 0.4, -0.7, 0.05
-# A root below zero is cut off, and what it said is lost. All are raised until only this share of them is.
-# Shrinking them towards their means would do that too, but would give rare groups to the large components.
-_CUT_OFF = 0.05
+# The encoder clips negative roots to zero, which loses information. So its intercept is raised until only
+# this share of them is negative. Shrinking them towards their means would assign rare groups to large
+# components.
+_CLIPPED_SHARE = 0.05
 _SPARE_AXES = 10
 
 
@@ -108,7 +109,7 @@ class SemanticSpace(NamedTuple):
         return cls(weighings, axes, samples, stacked @ directions)
 
     def encoder(self, model: CPModel) -> Encoder:
-        """Turn, scale and shift the space so that its samples lie nearest the roots of their shares."""
+        """Rotate, scale and shift the space so that its samples lie nearest the roots of their shares."""
         factor = model.factors[0]
         rows = np.vstack(fold_rows(_chosen_rows, operator.add, self.samples, span_of(factor), factor))
         rows *= model.weights
@@ -118,10 +119,12 @@ class SemanticSpace(NamedTuple):
         left, _, right = np.linalg.svd(points.T @ roots, full_matrices=False)
         # Features of about unit length that differ by less than this are alike but for rounding.
         extent = max(float(np.linalg.norm(points)), 1e-6 * np.sqrt(len(points)))
-        turn = left @ right * (np.linalg.norm(roots) / extent)
-        lift = max(-np.quantile(points @ turn + mean_roots, _CUT_OFF), 0)
-        slopes = [axes @ turn for axes in self.axes]
-        return Encoder(weighings=self.weighings, slopes=slopes, intercept=mean_roots + lift - centre @ turn)
+        rotation = left @ right * (np.linalg.norm(roots) / extent)
+        offset = max(-np.quantile(points @ rotation + mean_roots, _CLIPPED_SHARE), 0)
+        slopes = [axes @ rotation for axes in self.axes]
+        return Encoder(
+            weighings=self.weighings, slopes=slopes, intercept=mean_roots + offset - centre @ rotation
+        )
 
 
 def row_prior(
@@ -132,6 +135,11 @@ def row_prior(
         rows = _regressed_rows(model, tensor, runner)
     else:
         rows = encoded_rows(encoder, tensor, runner)
+    return prior_towards(rows, strength, tensor, runner)
+
+
+def prior_towards(rows: Floats, strength: float, tensor: Tensor, runner: Runner) -> Prior:
+    """Return a prior, worth `strength` nonzeros, that draws each sample towards the shares of its row."""
     nonzeros = np.zeros((len(rows), 1))
     for samples, counts in runner.fold(_nonzero_counts, tensor.blocks(tensor.ndim - 1), operator.iadd):
         nonzeros[samples, 0] += counts
@@ -180,13 +188,11 @@ def _principal_directions(rows: Sparse, count: int) -> Floats:
     points = rows @ span
     points -= points.mean(axis=0)
     variances, axes = np.linalg.eigh(points.T @ points / len(points))
-    directions: Floats = span @ (axes * np.abs(variances) ** 0.25)[:, -count:]
-    return directions
+    return span @ (axes * np.abs(variances) ** 0.25)[:, -count:]
 
 
 def _products(weighing: Weighing, slopes: Floats, totals: Sparse) -> Floats:
-    products: Floats = _features(totals[:, : len(slopes)], **weighing) @ slopes
-    return products
+    return _features(totals[:, : len(slopes)], **weighing) @ slopes
 
 
 def _nonzero_counts(block: FibreBlock) -> list[tuple[Indices, Array]]:
@@ -216,5 +222,4 @@ def _regressed_rows(model: CPModel, tensor: Tensor, runner: Runner) -> Floats:
 
 
 def _damped_products(profiles: Floats, totals: Sparse) -> Floats:
-    products: Floats = totals[:, : len(profiles)].power(1 / 3) @ profiles
-    return products
+    return totals[:, : len(profiles)].power(1 / 3) @ profiles

@@ -18,18 +18,19 @@ from swiftdask.solver.multiplicative import MultiplicativeStep
 from swiftdask.solver.poisson import PoissonLoss
 from swiftdask.solver.sketch import RandomRows, topic_sketch
 from swiftdask.solver.topics import marginal_topics
-from swiftdask.solver.updates import Update
+from swiftdask.solver.updates import MultiplicativeUpdate
 from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.labels import is_labelled, positions_in
 from swiftdask.tensor.sparse_tensor import SparseTensor
 
 # Topics are found among the samples, unless there are fewer than this many for each component.
-_SLICES_A_TOPIC = 2
-# A multiplicative update is slow to raise an entry from near zero, so every entry starts above it.
+_MIN_SLICES_PER_TOPIC = 2
+# A multiplicative update is slow to raise an entry from near zero, so each gets this share of its row's mean.
 _BLUR = 0.05
 _POISSON_STEPS = 2
-# Twice the rank gives no lower loss than this, and makes the seeds agree less.
-_SPARE = 1.5
+# The sketch is fitted at this multiple of the rank. A multiple of 2 gives no lower loss, and makes the
+# results of different seeds agree less.
+_SKETCH_RANK_RATIO = 1.5
 
 
 def make_start(
@@ -46,7 +47,8 @@ def make_start(
     if not isinstance(init, str):
         weights, (samples, *others) = given_start(init, tensor, rank)
         return CPModel(weights, [place(samples), *others])
-    # Factors without columns, which say how many rows each will have, and where.
+    # These factors have no columns. They only say how many rows each factor will have, and where those are
+    # kept.
     blanks = [place(np.empty((len(tensor), 0))), *(np.empty((size, 0)) for size in tensor.shape[1:])]
     if init == "auto":
         return _automatic_start(tensor, blanks, rank, runner, rng)
@@ -59,8 +61,8 @@ def make_start(
 def _automatic_start(
     tensor: Tensor, blanks: Sequence[Floats], rank: int, runner: Runner, rng: np.random.Generator
 ) -> CPModel:
-    """Return a sketch's model, brought to the whole tensor's counts."""
-    anchor = 0 if tensor.shape[0] >= _SLICES_A_TOPIC * rank else int(np.argmax(tensor.shape))
+    """Return the model of a sketch, after a few Poisson updates on the whole tensor."""
+    anchor = 0 if tensor.shape[0] >= _MIN_SLICES_PER_TOPIC * rank else int(np.argmax(tensor.shape))
     drawn = topic_sketch(tensor, anchor, runner, rng)
     rows = [np.zeros((0, rank))] * tensor.ndim
     if len(drawn.values):
@@ -68,7 +70,7 @@ def _automatic_start(
     parts = zip(blanks, drawn.indices, rows, strict=True)
     model, loss = CPModel.from_factors([_blurred(*part, rng) for part in parts]), PoissonLoss(tensor, runner)
     for _ in range(_POISSON_STEPS):
-        model, _ = Update()(model, loss.evaluate(floored(model), 0).sums, tensor.exposure)
+        model, _ = MultiplicativeUpdate()(model, loss.evaluate(floored(model), 0).sums, tensor.exposure)
     return model
 
 
@@ -80,11 +82,11 @@ def _sketch_model(
     A fit at the wanted rank often has two components on one pattern and one on two others. No small change
     mends that, whereas with components to spare every pattern gets one.
     """
-    topics = marginal_topics(sketch, anchor, math.ceil(_SPARE * rank), rng)
+    topics = marginal_topics(sketch, anchor, math.ceil(_SKETCH_RANK_RATIO * rank), rng)
     factors = [_blurred(rows, np.arange(len(rows), dtype=np.int32), rows, rng) for rows in topics]
     step = MultiplicativeStep(PoissonLoss(sketch, runner))
-    weights, factors = step.descended(CPModel.from_factors(factors))
-    # Components are compared in the observed cells, as nothing holds them in the others.
+    weights, factors = step.rough_fit(CPModel.from_factors(factors))
+    # Components are compared in the observed cells, because the loss leaves them arbitrary in the others.
     masses = [weights * f * denominator(sketch.exposure, factors, mode) for mode, f in enumerate(factors)]
     groups = _merged(masses, rank)
     return CPModel.from_factors(
@@ -113,19 +115,17 @@ def _merged(masses: Sequence[Floats], rank: int) -> Floats:
         for mass, root, overlap in zip(masses, roots, overlaps, strict=True):
             root[kept] = np.sqrt(mass[kept] / mass[kept].sum())
             overlap[kept] = overlap[:, kept] = root @ root[kept]
-    chosen: Floats = groups[is_left].T
-    return chosen
+    return groups[is_left].T
 
 
 def _blurred(blank: Floats, seen: Indices, rows: Floats, rng: np.random.Generator) -> Floats:
     """Return a factor with these rows and zeros elsewhere, and a little of each row's mean added to it.
 
-    That is added unevenly, which sets empty components apart.
+    The addition varies at random, so that components which start empty do not stay identical.
     """
     rank = rows.shape[1]
     least = _BLUR * (rows.sum() / (len(blank) * rank) or 1)
-    factor: Floats = map_rows(_blurred_part, span_of(blank), _uniform(blank, rank, rng), seen, rows, least)
-    return factor
+    return map_rows(_blurred_part, span_of(blank), _uniform(blank, rank, rng), seen, rows, least)
 
 
 def _blurred_part(span: slice, noise: Floats, seen: Indices, rows: Floats, least: float) -> Floats:
@@ -138,8 +138,7 @@ def _blurred_part(span: slice, noise: Floats, seen: Indices, rows: Floats, least
 def _uniform(blank: Floats, rank: int, rng: np.random.Generator) -> Floats:
     """Return numbers between 0 and 1, which do not depend on how the rows are partitioned."""
     draws = RandomRows(rng, len(blank), rank)
-    numbers: Floats = view_rows(lambda span, _: draws[span], span_of(blank), blank)
-    return numbers
+    return view_rows(lambda span, _: draws[span], span_of(blank), blank)
 
 
 def given_start(init: Any, tensor: Tensor, rank: int) -> CPModel:

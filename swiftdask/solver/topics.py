@@ -55,8 +55,7 @@ def _rotated_axes(weights: Sparse, rank: int, rng: np.random.Generator) -> Float
         turned = rotation @ axes
         left, _, right = np.linalg.svd(np.square(turned) @ axes.T)
         rotation = left @ right
-    positive_parts: Floats = np.maximum(rotation @ axes, 0)
-    return positive_parts
+    return np.maximum(rotation @ axes, 0)
 
 
 def descend(factor: Floats, gram: Floats, targets: Floats) -> None:

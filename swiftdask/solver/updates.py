@@ -25,7 +25,7 @@ _UNOBSERVED = 1e-12
 
 
 @dataclass(frozen=True)
-class Update:
+class MultiplicativeUpdate:
     """The multiplicative update, under the user's constraints.
 
     Attributes
@@ -100,5 +100,7 @@ def _divided(sums: Floats, prices: Floats, factor: Floats, least: Floats, weight
 
 
 def _entropy(factor: Floats) -> Floats:
-    entropy: Floats = -sum_rows(np.einsum, "ir,ir->r", factor, np.log(factor))
-    return entropy
+    return -sum_rows(np.einsum, "ir,ir->r", factor, np.log(factor))
+
+
+Update = MultiplicativeUpdate

@@ -11,14 +11,14 @@ from swiftdask.cp.model import CPModel
 from swiftdask.cp.observed import observed_parts
 from swiftdask.native.arrays import Floats
 from swiftdask.runners.base import Runner
-from swiftdask.solver.driver import Iterate
+from swiftdask.solver.driver import Iterate, Memory
 from swiftdask.solver.loss import Evaluation
 from swiftdask.tensor.base import Tensor
 from swiftdask.transport.accuracy import duality_gap
 from swiftdask.transport.contraction import Request, TransportWork
 from swiftdask.transport.relaxation import Relaxation
 
-# The reported objective is promised to a relative 1e-6. The rest of that is left for rounding.
+# The reported objective is promised to a relative 1e-6, of which the remainder is left for rounding.
 _REPORTED_ERROR = 4e-7
 
 
@@ -74,13 +74,14 @@ class WassersteinLoss:
     def on(self, tensor: Tensor) -> Self:
         return type(self)(tensor, *self._terms, self.runner)
 
-    def evaluate(self, model: CPModel, slack: float) -> Evaluation:
-        gathered = self._sweep(model.weighted_factors(), Request(slack))
+    def evaluate(self, model: CPModel, tolerance: float) -> Evaluation:
+        gathered = self._sweep(model.weighted_factors(), Request(tolerance))
         masses = model.weights * observed_parts(self.tensor.exposure, model.factors)
         objective = scale = power = 0.0
         for mode, relaxation in self._relaxations.items():
             plan_mass, divergence, _ = gathered.totals[mode].tolist()
-            # The dual is a lower bound. Histories compare sweeps of unequal accuracy, and want the upper one.
+            # The dual is a lower bound on the loss, and adding the gap gives an upper bound. With that, an
+            # inexact sweep can never pass for progress.
             objective += relaxation.loss(masses.sum(), self._data_mass, plan_mass)
             objective += duality_gap(divergence, relaxation)
             scale += relaxation.lam_model * plan_mass
@@ -93,12 +94,13 @@ class WassersteinLoss:
         sums = [gathered.sums.pop(mode) / len(self._relaxations) for mode in range(len(model.factors))]
         return Evaluation(float(objective), scale, sums, masses, power / scale)
 
-    def row_sums(self, factors: Sequence[Floats], mode: int, slack: float) -> Floats:
-        return self._sweep(factors, Request(slack, mode)).sums[mode] / len(self._relaxations)
+    def row_sums(self, factors: Sequence[Floats], mode: int, tolerance: float) -> Floats:
+        return self._sweep(factors, Request(tolerance, mode)).sums[mode] / len(self._relaxations)
 
-    def final_objective(self, current: Iterate) -> float:
+    def final_objective(self, current: Iterate[Memory]) -> float:
         size, objective = math.inf, current.objective
-        while abs(objective) < size / 2:  # An objective near zero shows its size only in a closer look.
+        # The error allowed is relative to the objective, which may turn out far smaller than it first seemed.
+        while abs(objective) < size / 2:
             size = abs(objective)
             objective = self.evaluate(current.model, _REPORTED_ERROR * min(size / current.scale, 1)).objective
         return objective

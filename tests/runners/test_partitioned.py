@@ -8,7 +8,7 @@ import pytest
 
 from swiftdask.runners.partitioned import Partitioned, fold_rows, map_rows, parts, save_rows, span_of
 from swiftdask.runners.threads import ThreadRunner
-from swiftdask.solver.updates import Update
+from swiftdask.solver.updates import MultiplicativeUpdate
 from swiftdask.tensor.shards import Sharded
 from tests.fixtures.exposures import KINDS, random_exposure
 from tests.fixtures.toy_work import FinelyCut, Shares, counts, fit_rows, random_factors
@@ -103,8 +103,8 @@ def assert_same_path(found, expected):
     [
         {},
         {"init": "random", "is_poisson": True},
-        {"update": Update(sparsity={0: 0.1, 2: 0.2})},
-        {"init": FACTORS, "update": Update(fixed_modes={0})},
+        {"update": MultiplicativeUpdate(sparsity={0: 0.1, 2: 0.2})},
+        {"init": FACTORS, "update": MultiplicativeUpdate(fixed_modes={0})},
     ],
 )
 def test_a_fit_takes_the_same_path_as_with_whole_rows(runner, options):

@@ -1,6 +1,6 @@
 import pytest
 
-from swiftdask.solver.driver import Iterate, drive
+from swiftdask.solver.driver import Iterate, Memory, drive
 
 
 class Scripted:
@@ -10,7 +10,7 @@ class Scripted:
         self.objectives = objectives
 
     def begin(self, model):
-        return Iterate(model, self.objectives[model], scale=100)
+        return Iterate(model, self.objectives[model], scale=100, memory=Memory())
 
     def advance(self, current):
         return self.begin(current.model + 1)

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.stats import entropy
 
 from swiftdask.cp.model import CPModel
 from swiftdask.runners.threads import ThreadRunner
@@ -68,6 +69,17 @@ def test_under_an_exposure_they_count_observed_cells_alone(runner, kind):
     expected = counts[held] @ np.log2(means[held] / independent[held]) / counts.sum()
     assert information_gain(model, tensor, runner) == pytest.approx(expected, rel=2e-3)
     assert dispersion(model, tensor, runner) == pytest.approx(((counts - means) ** 2).sum() / counts.sum())
+
+
+def test_the_gain_is_that_of_the_best_blend_with_the_overall_shares(runner):
+    # Each of two samples is predicted to hold its own label alone, and a share of its data is the other's.
+    # The best blend predicts the true shares, which gains one bit less their entropy.
+    model = CPModel(np.array([100.0, 100.0]), [np.eye(2), np.eye(2)])
+    for stray in (0.01, 0.1, 0.3):
+        counts = 100 * np.array([[1 - stray, stray], [stray, 1 - stray]])
+        expected = 1 - entropy([stray, 1 - stray], base=2)
+        assert information_gain(model, as_tensor(counts), runner) == pytest.approx(expected, abs=3e-3)
+    assert information_gain(model, as_tensor(100 * (1 - np.eye(2))), runner) == 0
 
 
 def test_too_few_entries_are_refused(runner):

@@ -39,8 +39,7 @@ def draw_cells(model: CPModel, saturation: float, size: int, rng: np.random.Gene
 
 def typical_entries(factor: Floats) -> Floats:
     """Return the mean entry of each column, when the column is itself the distribution over them."""
-    entries: Floats = np.square(factor).sum(axis=0)
-    return entries
+    return np.square(factor).sum(axis=0)
 
 
 def _as_block(shape: Sequence[int], columns: Sequence[Indices]) -> FibreBlock:

@@ -7,7 +7,9 @@ is estimated from sampled cells. The fit is by Adam, in the logarithms of the fa
 
 import logging
 import math
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -16,7 +18,7 @@ from swiftdask.cp.products import CellWork, Products, bind
 from swiftdask.native.arrays import Array, Floats
 from swiftdask.runners.base import Runner
 from swiftdask.solver.baselines.cell_sampling import draw_cells
-from swiftdask.solver.driver import Iterate
+from swiftdask.solver.driver import Iterate, Memory
 from swiftdask.tensor.base import Tensor
 
 logger = logging.getLogger(__name__)
@@ -26,16 +28,16 @@ EPSILON = 1e-10
 
 # One iteration is this many steps. If they do not lower the estimate, they are retaken at half the rate.
 _STEPS = 10
-_FIRST_RATE, _LEAST_RATE = 0.5, 0.005
-# Adam's usual memories are far longer than these fits, in which gradients shrink by many powers of ten.
-_MEAN_MEMORY, _SQUARE_MEMORY = 0.8, 0.95
+_FIRST_RATE, _MIN_RATE = 0.5, 0.005
+# Adam's usual decay rates are too slow for these short fits, in which gradients shrink by many powers of ten.
+_BETA_1, _BETA_2 = 0.8, 0.95
 # The cells drawn for a gradient, and how many times as many are drawn for an estimate of the loss.
-_LEAST_CELLS, _CELLS_A_ROW = 2**14, 2
+_MIN_CELLS, _CELLS_PER_ROW = 2**14, 2
 _HISTORY_DRAWS, _FINAL_DRAWS = 4, 32
 # The gamma loss gains from every power of ten by which the model falls at a zero, down to ε.
 _FLOOR = 1e-30
 
-_MOST_UPDATES = 300
+_MAX_UPDATES = 300
 _TOLERANCE = 1e-4
 _SLICE_CELLS = 2048
 # The model's values at the cells of this many slices stay in the processor's cache.
@@ -81,47 +83,61 @@ class Bernoulli(CellLoss):
 LOSSES: dict[str, CellLoss] = {"gamma": Gamma(), "bernoulli": Bernoulli()}
 
 
+@dataclass(frozen=True)
+class AdamMemory(Memory):
+    """The gradient's two running moments, the seed of the sampled cells, the learning rate, and the steps."""
+
+    moments: Floats
+    seed: int
+    rate: float
+    steps: int
+
+    def to_arrays(self) -> dict[str, Array]:
+        numbers = {"seed": self.seed, "rate": self.rate, "steps": self.steps}
+        return {"moments": self.moments} | {name: np.array(number) for name, number in numbers.items()}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Array], ndim: int) -> Self:
+        return cls(arrays["moments"], int(arrays["seed"]), float(arrays["rate"]), int(arrays["steps"]))
+
+
 class GeneralisedStep:
     """Stochastic descent on a `CellLoss`. Its objective is an estimate."""
+
+    memory_type = AdamMemory
 
     def __init__(self, tensor: Tensor, runner: Runner, loss: CellLoss, seed: int | None) -> None:
         self._loss, self._seed = loss, seed
         self._sweep = bind(loss, tensor, runner)
-        self._cells = max(_LEAST_CELLS, _CELLS_A_ROW * sum(tensor.shape))
+        self._cells = max(_MIN_CELLS, _CELLS_PER_ROW * sum(tensor.shape))
         self._all_cells = math.prod(map(float, tensor.shape))
 
-    def begin(self, model: CPModel) -> Iterate:
+    def begin(self, model: CPModel) -> Iterate[AdamMemory]:
         start = _positive(model.factors, model.weights)
         seed = np.random.default_rng(self._seed).integers(2**63)
         moments = np.zeros((2, sum(map(len, model.factors)), len(model.weights)))
-        memory = {
-            "moments": moments,
-            "seed": np.array(seed),
-            "rate": np.array(_FIRST_RATE),
-            "steps": np.array(0),
-        }
-        return self._iterate(start, memory)
+        return self._iterate(start, AdamMemory(moments, int(seed), _FIRST_RATE, steps=0))
 
-    def advance(self, current: Iterate) -> Iterate:
-        while current.memory["rate"] >= _LEAST_RATE:
+    def advance(self, current: Iterate[AdamMemory]) -> Iterate[AdamMemory]:
+        while current.memory.rate >= _MIN_RATE:
             trial = self._iterate(*self._descend(current.model, current.memory))
             if trial.objective < current.objective:
                 return trial
-            trial.memory["moments"][0] = 0
-            current = replace(current, memory=trial.memory | {"rate": np.array(trial.memory["rate"] / 2)})
+            trial.memory.moments[0] = 0
+            current = replace(current, memory=replace(trial.memory, rate=trial.memory.rate / 2))
         return current
 
-    def final_objective(self, current: Iterate) -> float:
-        # New cells: the history's were used to choose among the iterates, which flatters the one kept.
-        rng = np.random.default_rng([int(current.memory["seed"]), 0, 1])
+    def final_objective(self, current: Iterate[AdamMemory]) -> float:
+        # The history's cells chose among the iterates, so they are biased towards this one. New ones are not.
+        rng = np.random.default_rng([current.memory.seed, 0, 1])
         draws = self._cell_terms(current.model, _FINAL_DRAWS, rng)
         error = draws.std(ddof=1) / math.sqrt(len(draws))
         logger.info("The loss is an estimate from sampled cells, with a standard error of %.2g", error)
         return self._exact_terms(current.model) + float(draws.mean())
 
-    def _iterate(self, model: CPModel, memory: dict[str, Array]) -> Iterate:
-        # The same random numbers each time, so that two near models' estimates err alike.
-        rng = np.random.default_rng(int(memory["seed"]))
+    def _iterate(self, model: CPModel, memory: AdamMemory) -> Iterate[AdamMemory]:
+        # Every iterate uses the same random numbers, so that the estimates of two near models err alike.
+        rng = np.random.default_rng(memory.seed)
         estimate = float(self._cell_terms(model, _HISTORY_DRAWS, rng).mean())
         # Beyond one for each cell, the estimate only counts how far the model is above ε.
         return Iterate(model, self._exact_terms(model) + estimate, min(estimate, self._all_cells), memory)
@@ -139,29 +155,31 @@ class GeneralisedStep:
             [cells.values @ np.log1p(Products(cells, factors).model_values() / offset) for cells in samples]
         )
 
-    def _descend(self, model: CPModel, memory: dict[str, Array]) -> tuple[CPModel, dict[str, Array]]:
-        moments, taken = memory["moments"].copy(), int(memory["steps"])
+    def _descend(self, model: CPModel, memory: AdamMemory) -> tuple[CPModel, AdamMemory]:
+        moments, taken = memory.moments.copy(), memory.steps
         mean, square = moments
-        rng = np.random.default_rng([int(memory["seed"]), taken + 1])
+        rng = np.random.default_rng([memory.seed, taken + 1])
         cuts = np.cumsum([len(factor) for factor in model.factors[:-1]])
         for step in range(taken + 1, taken + _STEPS + 1):
-            downhill = self._downhill(model, rng)
-            mean += (1 - _MEAN_MEMORY) * (downhill - mean)
-            square += (1 - _SQUARE_MEMORY) * (np.square(downhill) - square)
-            rate = memory["rate"] * math.sqrt(1 - _SQUARE_MEMORY**step) / (1 - _MEAN_MEMORY**step)
+            descent = self._negative_gradient(model, rng)
+            mean += (1 - _BETA_1) * (descent - mean)
+            square += (1 - _BETA_2) * (np.square(descent) - square)
+            rate = memory.rate * math.sqrt(1 - _BETA_2**step) / (1 - _BETA_1**step)
             growth = np.split(np.exp(rate * mean / np.sqrt(square + np.finfo(np.float64).tiny)), cuts)
             model = _positive(
                 [factor * part for factor, part in zip(model.factors, growth, strict=True)], model.weights
             )
-        return model, memory | {"moments": moments, "steps": np.array(taken + _STEPS)}
+        return model, replace(memory, moments=moments, steps=taken + _STEPS)
 
-    def _downhill(self, model: CPModel, rng: np.random.Generator) -> Floats:
+    def _negative_gradient(self, model: CPModel, rng: np.random.Generator) -> Floats:
         """Estimate the negated gradient in the logarithms of the factors, one mode below another."""
         factors, cells = model.weighted_factors(), draw_cells(model, self._loss.offset, self._cells, rng)
         products = Products(cells, factors)
-        pushes = products.mttkrp(cells.values / (products.model_values() + self._loss.offset))
-        pulls = self._sweep(factors, None).sums
-        return np.concatenate([factor * (pulls[mode] - pushes[mode]) for mode, factor in enumerate(factors)])
+        of_cells = products.mttkrp(cells.values / (products.model_values() + self._loss.offset))
+        of_nonzeros = self._sweep(factors, None).sums
+        return np.concatenate(
+            [factor * (of_nonzeros[mode] - of_cells[mode]) for mode, factor in enumerate(factors)]
+        )
 
 
 def _positive(factors: list[Floats], weights: Floats) -> CPModel:
@@ -180,12 +198,12 @@ def project_generalised(model: CPModel, tensor: Tensor, mode: int, runner: Runne
     factors = list(model.factors)
     factors[mode] = rows = np.tile(model.weights, (tensor.shape[mode], 1))
     moving = np.arange(len(rows))
-    for _ in range(_MOST_UPDATES):
+    for _ in range(_MAX_UPDATES):
         current = rows[moving]
-        pulls, pushes = sweep(factors, mode).sums[mode][moving], cells.gradient(current)
-        updated = current * (pulls / pushes) ** loss.safe_power
+        of_nonzeros, of_cells = sweep(factors, mode).sums[mode][moving], cells.gradient(current)
+        updated = current * (of_nonzeros / of_cells) ** loss.safe_power
         rows[moving] = np.maximum(updated, _ROW_FLOOR * updated.max(axis=1, keepdims=True))
-        imbalance, scale = np.vecdot(current, np.abs(pulls - pushes)), np.vecdot(current, pushes)
+        imbalance, scale = np.vecdot(current, np.abs(of_nonzeros - of_cells)), np.vecdot(current, of_cells)
         moving = moving[(imbalance > _TOLERANCE * scale) & updated.any(axis=1)]
         if len(moving) == 0:
             break

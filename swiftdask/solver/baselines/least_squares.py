@@ -1,8 +1,9 @@
 """CP under the squared error, one mode at a time."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import reduce
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 import scipy.linalg
@@ -12,7 +13,7 @@ from swiftdask.cp.model import CPModel
 from swiftdask.cp.products import NonzeroWork, Products, bind
 from swiftdask.native.arrays import Array, Floats
 from swiftdask.runners.base import Contribution, Rows, Runner
-from swiftdask.solver.driver import Iterate
+from swiftdask.solver.driver import Iterate, Memory
 from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.blocks import FibreBlock
 
@@ -74,7 +75,7 @@ class SquaredError:
         return NormalEquations(gram, gathered.sums[mode], float(gathered.totals[0]))
 
 
-Update: TypeAlias = Callable[[NormalEquations, Floats], Floats]
+FactorUpdate: TypeAlias = Callable[[NormalEquations, Floats], Floats]
 """Given a mode's equations and its factor, returns a factor whose error is no larger."""
 
 
@@ -87,8 +88,7 @@ def solve(equations: NormalEquations, factor: Floats) -> Floats:
 def multiply(equations: NormalEquations, factor: Floats) -> Floats:
     """Return the multiplicative update of Lee and Seung."""
     factor = np.maximum(factor, _FLOOR * factor.max())
-    updated: Floats = factor * equations.target / np.maximum(factor @ equations.gram, _TINY)
-    return updated
+    return factor * equations.target / np.maximum(factor @ equations.gram, _TINY)
 
 
 def solve_nonnegative(equations: NormalEquations, factor: Floats) -> Floats:
@@ -100,24 +100,42 @@ def solve_nonnegative(equations: NormalEquations, factor: Floats) -> Floats:
 class AlternatingStep:
     """Updates each mode in turn, with a round of the runner for each."""
 
-    def __init__(self, tensor: Tensor, runner: Runner, update: Update) -> None:
+    memory_type = Memory
+
+    def __init__(self, tensor: Tensor, runner: Runner, update: FactorUpdate) -> None:
         self._error, self._update = SquaredError(tensor, runner), update
 
-    def begin(self, model: CPModel) -> Iterate:
+    def begin(self, model: CPModel) -> Iterate[Any]:
         factors = model.weighted_factors()
-        return Iterate(model, *self._error.along(0, factors).measure(factors[0]))
+        return Iterate(model, *self._error.along(0, factors).measure(factors[0]), self.memory_type())
 
-    def advance(self, current: Iterate) -> Iterate:
+    def advance(self, current: Iterate[Any]) -> Iterate[Any]:
         return self._update_each(current.model.weighted_factors())
 
-    def final_objective(self, current: Iterate) -> float:
+    def final_objective(self, current: Iterate[Any]) -> float:
         return current.objective
 
-    def _update_each(self, factors: list[Floats]) -> Iterate:
+    def _update_each(self, factors: list[Floats]) -> Iterate[Any]:
         for mode in range(len(factors)):
             equations = self._error.along(mode, factors)
             factors[mode] = self._update(equations, factors[mode])
-        return Iterate(CPModel.from_factors(factors), *equations.measure(factors[-1]))
+        return Iterate(CPModel.from_factors(factors), *equations.measure(factors[-1]), self.memory_type())
+
+
+@dataclass(frozen=True)
+class Momentum(Memory):
+    """How many iterations have passed since an extrapolation failed, and the last move of each later mode."""
+
+    run: int = 0
+    moves: Sequence[Floats] = ()
+
+    def to_arrays(self) -> dict[str, Array]:
+        return {"run": np.array(self.run)} | {f"move{m}": move for m, move in enumerate(self.moves, start=1)}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Array], ndim: int) -> Self:
+        run = int(arrays.get("run", 0))
+        return cls(run, [arrays[f"move{mode}"] for mode in range(1, ndim)] if run else ())
 
 
 class ExtrapolatedStep(AlternatingStep):
@@ -126,28 +144,27 @@ class ExtrapolatedStep(AlternatingStep):
     Where that would raise the error, it takes the plain iteration instead and builds up its momentum anew.
     """
 
+    memory_type = Momentum
+
     def __init__(self, tensor: Tensor, runner: Runner) -> None:
         super().__init__(tensor, runner, solve)
 
-    def advance(self, current: Iterate) -> Iterate:
+    def advance(self, current: Iterate[Momentum]) -> Iterate[Momentum]:
         # The first mode is solved for first, so where its factor starts makes no difference.
         first, *others = current.model.factors
-        run, following = int(current.memory.get("run", 0)), None
+        run, following = current.memory.run, None
         if run > 1:
-            momentum = (run - 1) / run
-            leap = [
-                factor + momentum * current.memory[f"move{m}"] for m, factor in enumerate(others, start=1)
-            ]
-            following = self._update_each([first, *leap])
+            pairs = zip(others, current.memory.moves, strict=True)
+            following = self._update_each(
+                [first, *(factor + (run - 1) / run * move for factor, move in pairs)]
+            )
         if following is None or following.objective > current.objective:
             following, run = self._update_each([first, *others]), min(run, 1)
-        for mode, factor in enumerate(others, start=1):
-            following.memory[f"move{mode}"] = following.model.factors[mode] - factor
-        following.memory["run"] = np.array(run + 1)
-        return following
+        moves = [new - old for new, old in zip(following.model.factors[1:], others, strict=True)]
+        return replace(following, memory=Momentum(run + 1, moves))
 
 
-def project(model: CPModel, tensor: Tensor, mode: int, runner: Runner, solver: Update) -> Floats:
+def project(model: CPModel, tensor: Tensor, mode: int, runner: Runner, solver: FactorUpdate) -> Floats:
     """Return the rows that `solver` finds for `mode`, with the other factors fixed."""
     factors = list(model.factors)
     factors[mode] = np.zeros((tensor.shape[mode], len(model.weights)))

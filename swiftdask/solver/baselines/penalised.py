@@ -16,13 +16,13 @@ from swiftdask.cp.model import CPModel
 from swiftdask.native.arrays import Array, Floats, Offsets
 from swiftdask.runners.base import Runner
 from swiftdask.solver.baselines.least_squares import NormalEquations, SquaredError
-from swiftdask.solver.driver import Iterate
+from swiftdask.solver.driver import Iterate, Memory
 from swiftdask.tensor.base import Tensor
 
 _REGRESSION_STEPS = 5
 
 _COLUMN_SWEEPS = 3
-_MOST_TRIALS = 30
+_MAX_TRIALS = 30
 # A column of zeros would leave its component undetermined in the other modes, and never come back.
 _FLOOR = np.finfo(np.float64).eps
 
@@ -109,10 +109,24 @@ class SimilarityPenalty:
         return self.strength * float(distance), 4 * self.strength * (factor @ gram - smoothed)
 
 
+@dataclass(frozen=True)
+class PenalisedMemory(Memory):
+    """The (modes, rank) scales of the columns, on which penalties depend, and each penalty's parameters."""
+
+    scales: Floats
+    parameters: Mapping[int, Floats]
+
+    def to_arrays(self) -> dict[str, Array]:
+        return {"scales": self.scales} | {f"parameters{mode}": own for mode, own in self.parameters.items()}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Array], ndim: int) -> Self:
+        names = {mode: f"parameters{mode}" for mode in range(ndim)}
+        return cls(arrays["scales"], {mode: arrays[name] for mode, name in names.items() if name in arrays})
+
+
 class PenalisedStep:
     """Block coordinate descent, which never raises the objective.
-
-    A penalty depends on the scale of its factor's columns, so the iterate's memory holds those scales.
 
     Parameters
     ----------
@@ -120,10 +134,12 @@ class PenalisedStep:
         By mode. Modes may be left out.
     """
 
+    memory_type = PenalisedMemory
+
     def __init__(self, tensor: Tensor, runner: Runner, penalties: Mapping[int, Penalty]) -> None:
         self._error, self._penalties = SquaredError(tensor, runner), penalties
 
-    def begin(self, model: CPModel) -> Iterate:
+    def begin(self, model: CPModel) -> Iterate[PenalisedMemory]:
         # A normalised similarity's largest eigenvalue is one, so columns of length one suit it.
         lengths = np.array([np.linalg.norm(factor, axis=0) for factor in model.factors[1:]])
         scales = [
@@ -134,29 +150,28 @@ class PenalisedStep:
         parameters = {mode: penalty.refit(factors[mode], None) for mode, penalty in self._penalties.items()}
         return self._iterate(factors, parameters, self._error.along(len(factors) - 1, factors))
 
-    def advance(self, current: Iterate) -> Iterate:
-        scales, parameters = current.memory["scales"], {}
+    def advance(self, current: Iterate[PenalisedMemory]) -> Iterate[PenalisedMemory]:
+        scales, parameters = current.memory.scales, {}
         factors = [factor * scale for factor, scale in zip(current.model.factors, scales, strict=True)]
         for mode, factor in enumerate(factors):
             equations = self._error.along(mode, factors)
             if penalty := self._penalties.get(mode):
-                parameters[mode] = penalty.refit(factor, current.memory[f"parameters{mode}"])
+                parameters[mode] = penalty.refit(factor, current.memory.parameters[mode])
                 factors[mode] = _descend_penalised(equations, factor, penalty, parameters[mode])
             else:
                 factors[mode] = _descend(equations.definite_gram(), equations.target, factor)
         return self._iterate(factors, parameters, equations)
 
-    def final_objective(self, current: Iterate) -> float:
+    def final_objective(self, current: Iterate[PenalisedMemory]) -> float:
         return current.objective
 
     def _iterate(
         self, factors: list[Floats], parameters: dict[int, Floats], last: NormalEquations
-    ) -> Iterate:
+    ) -> Iterate[PenalisedMemory]:
         objective, explained = last.measure(factors[-1])
-        memory: dict[str, Array] = {"scales": np.array([factor.sum(axis=0) for factor in factors])}
+        memory = PenalisedMemory(np.array([factor.sum(axis=0) for factor in factors]), parameters)
         for mode, penalty in self._penalties.items():
             objective += penalty.evaluate(factors[mode], parameters[mode])[0]
-            memory[f"parameters{mode}"] = parameters[mode]
         return Iterate(CPModel.from_factors(factors), objective, explained, memory)
 
 
@@ -175,7 +190,7 @@ def _descend_penalised(
     """Descend with a quadratic in the penalty's place, made steeper until it bounds the penalty."""
     value, gradient = penalty.evaluate(factor, parameters)
     gram, curvature = equations.definite_gram(), 0.0
-    for _ in range(_MOST_TRIALS):
+    for _ in range(_MAX_TRIALS):
         target = equations.target - gradient / 2 + curvature * factor
         trial = _descend(gram + curvature * np.eye(len(gram)), target, factor)
         move = trial - factor

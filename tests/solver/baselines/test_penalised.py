@@ -62,10 +62,10 @@ def test_descent_reaches_a_stationary_point_of_the_written_objective():
         start = CPModel.from_factors(dense.random_factors(SHAPE, 2))
         fit = drive(PenalisedStep(dense.sparse(array), runner, penalties), start, max_iter=400, tol=0)
     model, memory = fit.iterate.model, fit.iterate.memory
-    factors = [factor * scale for factor, scale in zip(model.factors, memory["scales"], strict=True)]
+    factors = [factor * scale for factor, scale in zip(model.factors, memory.scales, strict=True)]
 
     def objective(a, b, c):
-        outcomes = omega * naive_outcome_loss(a[known], classes, memory["parameters0"])
+        outcomes = omega * naive_outcome_loss(a[known], classes, memory.parameters[0])
         return (
             dense.loss_of("squared", array, [a, b, c]) + outcomes + mu * np.sum((similarity - c @ c.T) ** 2)
         )
