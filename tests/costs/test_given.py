@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import scipy.sparse
 
-from swiftdask.costs import Graph, Neighbours, Uniform, given
+from swiftdask.costs import Graph, Neighbours, Uniform
 
 INF = np.inf
 ASYMMETRIC = np.array([[0, 1, 2], [3, 0, 4], [5, 6, 0.5]])
@@ -66,12 +66,11 @@ def test_a_sparse_matrix_allows_its_stored_entries(cost_for):
     np.testing.assert_array_equal(cost_for(matrix, 3).to_dense(), [[0, 3, INF], [INF, 0, INF], [INF, 0, 0]])
 
 
-def test_a_hub_is_refused_unless_trimmed(monkeypatch, cost_for):
-    monkeypatch.setattr(given, "_MOST_GRAPH_SLOTS", 1000)
-    star = Graph(pd.DataFrame({"from": 0, "to": range(1, 100), "cost": np.arange(99, 0, -1)}))
-    with pytest.raises(ValueError, match=r"'0' has 100 neighbours.*Neighbours"):
-        cost_for(star, 100)
-    np.testing.assert_array_equal(cost_for(Neighbours(star, 3), 100).neighbours[0], [0, 99, 98])
+def test_a_hub_is_refused_unless_trimmed(cost_for):
+    star = Graph(pd.DataFrame({"from": 0, "to": range(1, 9000), "cost": np.arange(8999, 0, -1)}))
+    with pytest.raises(ValueError, match=r"'0' has 9,000 neighbours.*Neighbours"):
+        cost_for(star, 9000)
+    np.testing.assert_array_equal(cost_for(Neighbours(star, 3), 9000).neighbours[0], [0, 8999, 8998])
 
 
 def test_uniform_and_identity(cost_for):
