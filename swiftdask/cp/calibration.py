@@ -15,14 +15,11 @@ from functools import partial
 
 import numpy as np
 
+from swiftdask.cp.marginals import label_totals as label_totals
 from swiftdask.cp.model import CPModel, floored_weights
 from swiftdask.cp.observed import denominator, observed_parts
-from swiftdask.cp.products import NonzeroWork, bind
-from swiftdask.native.arrays import Array, Floats
-from swiftdask.runners.base import Contribution, Rows, Runner
+from swiftdask.native.arrays import Floats
 from swiftdask.runners.partitioned import fold_rows, map_rows, sum_rows, view_rows
-from swiftdask.tensor.base import Tensor
-from swiftdask.tensor.blocks import FibreBlock
 from swiftdask.tensor.exposure import Exposure
 
 # Every component gets this much of the overall shares, so that a label which the fit discarded is divided
@@ -34,31 +31,14 @@ _MOST_ROUNDS = 200
 _ENOUGH = 0.2
 
 
-def label_totals(tensor: Tensor, runner: Runner, *, partitioned: bool = False) -> list[Floats]:
-    """Return, for each mode, the sum of the entries at each of its indices.
-
-    If `partitioned`, the samples' sums stay where the runner keeps their rows.
-    """
-    nothing = [np.empty((size, 0)) for size in tensor.shape]
-    if partitioned:
-        nothing[0] = runner.partition(tensor, nothing[0])
-    sums = bind(_TotalsWork(), tensor, runner)(nothing, None).sums
-    return [map_rows(np.ravel, sums[m]) if sums else np.zeros(size) for m, size in enumerate(tensor.shape)]
-
-
-def calibrated(
-    model: CPModel, totals: Sequence[Floats], counts: Floats | None = None, exposure: Exposure | None = None
-) -> CPModel:
+def calibrated(model: CPModel, totals: Sequence[Floats], exposure: Exposure | None = None) -> CPModel:
     """Return `model` with its rows scaled to the data's `totals`, by iterative proportional fitting.
 
-    With an `exposure` the result holds rates, and its product with the exposure has those totals. For a
-    model without its samples, give the `counts`: the calibrated weights that it had with them. The samples'
-    factor and totals may be `Partitioned`, and are then never gathered.
+    With an `exposure` the result holds rates, and its product with the exposure has those totals. The
+    samples' factor and totals may be `Partitioned`, and are then never gathered.
     """
     weights, given = _shrunk(nonnegative_part(model), exposure)
-    mass, totals = totals[-1].sum(), list(totals)
-    if counts is not None:  # One sample for each component holds it to its count.
-        given[0], totals[0] = np.eye(len(weights)), counts
+    mass = totals[-1].sum()
     given = [view_rows(_with_background, f, total, mass) for f, total in zip(given, totals, strict=True)]
     weights = floored_weights(weights) * mass / (floored_weights(weights) @ observed_parts(exposure, given))
 
@@ -76,9 +56,15 @@ def calibrated(
             factors[mode], sums[mode] = _scaled(given[mode], total, observed)
         if misplaced < _TOLERANCE * mass:
             break
-    return CPModel(
-        weights * sums.prod(axis=0), factors if counts is None else [model.factors[0], *factors[1:]]
-    )
+    return CPModel(weights * sums.prod(axis=0), factors)
+
+
+def overall_shares(totals: Sequence[Floats], exposure: Exposure | None) -> list[Floats]:
+    """Return how the labels of each mode but the samples' divide the data, had all been observed alike."""
+    if exposure is None:
+        return [total / total.sum() for total in totals[1:]]
+    flat = CPModel.from_factors([map_rows(_column_of_ones, total) for total in totals])
+    return [factor[:, 0] for factor in calibrated(flat, totals, exposure).factors[1:]]
 
 
 def bounded(rows: Floats, factors: Sequence[Floats], mode: int, exposure: Exposure | None) -> Floats:
@@ -91,8 +77,7 @@ def bounded(rows: Floats, factors: Sequence[Floats], mode: int, exposure: Exposu
     observed = denominator(exposure, factors, mode)
     masses, least = np.vecdot(rows, observed), _ENOUGH * observed.mean(axis=1)
     limits = np.divide(masses, least, out=np.full(len(rows), np.inf), where=least > 0)
-    limited: Floats = np.minimum(rows, limits[:, None])
-    return limited
+    return np.minimum(rows, limits[:, None])
 
 
 def sizes(model: CPModel, exposure: Exposure | None) -> Floats:
@@ -144,8 +129,11 @@ def _shrunk_rows(factor: Floats, observed: Floats, weights: Floats, parts: Float
     doubts = np.maximum(is_observed - seen / (_ENOUGH * average), 0)
     # The events that a row no longer explains go to the overall mixture, or calibration would restore them.
     masses = doubts * np.vecdot(rows, observed)[:, None] + np.vecdot(doubts * rows, observed)[:, None]
-    result: Floats = (1 - doubts) * rows + masses * shares / (usual * average)
-    return result
+    return (1 - doubts) * rows + masses * shares / (usual * average)
+
+
+def _column_of_ones(totals: Floats) -> Floats:
+    return np.ones((len(totals), 1))
 
 
 def _with_background(factor: Floats, total: Floats, mass: float) -> Floats:
@@ -175,17 +163,3 @@ def _sums_and_count(rows: Floats, observed: Floats) -> Floats:
 
 def _filled(rows: Floats, observed: Floats, mean: Floats) -> Floats:
     return np.where(observed.any(axis=1, keepdims=True), rows, mean)
-
-
-class _TotalsWork(NonzeroWork):
-    def __call__(
-        self, block: FibreBlock, rows: Rows, factors: Sequence[Floats], settings: None, state: Array | None
-    ) -> Contribution:
-        of_fibres = np.add.reduceat(block.values, block.offsets[:-1])
-        parts = {mode: (keys, of_fibres) for mode, keys in zip(block.other_modes, block.keys.T, strict=True)}
-        parts[block.mode] = block.positions, block.values
-        sums = {
-            mode: np.bincount(*part, len(rows[mode])).astype(np.float64)[:, None]
-            for mode, part in parts.items()
-        }
-        return Contribution(sums, np.zeros(()))

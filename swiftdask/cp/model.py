@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from swiftdask.native.arrays import Floats
+from swiftdask.native.arrays import Array, Floats
 from swiftdask.runners.partitioned import map_rows
 
 # The least share of a column, or of the largest weight, that an entry keeps. An entry at zero could never
@@ -36,18 +36,30 @@ class CPModel(NamedTuple):
         return [factor * self.weights if m == mode else factor for m, factor in enumerate(self.factors)]
 
 
+def carried_rows(factor: Floats, positions: Array, fill: Floats | float | None = None) -> Floats:
+    """Return a factor for other labels, given each one's position in `factor`, or -1 if it is new.
+
+    A new label gets the row `fill`. By default that is a flat column's value.
+
+    Examples
+    --------
+    >>> carried_rows(np.array([[0.75], [0.25]]), np.array([1, -1, 0])).ravel()
+    array([0.25, 0.5 , 0.75])
+    """
+    rows = np.empty((len(positions), factor.shape[1]))
+    rows[:] = 1 / (len(factor) or len(positions)) if fill is None else fill
+    rows[positions >= 0] = factor[positions[positions >= 0]]
+    return rows
+
+
 def floored_columns(factor: Floats, sums: Floats | None = None) -> Floats:
     """Return nonnegative columns divided by their `sums`, with no entry below `FLOOR`."""
-    shares: Floats = map_rows(
-        _floored_shares, factor, factor.sum(axis=0) if sums is None else sums, len(factor)
-    )
-    return shares
+    return map_rows(_floored_shares, factor, factor.sum(axis=0) if sums is None else sums, len(factor))
 
 
 def floored_weights(weights: Floats) -> Floats:
     """Return weights with none below `FLOOR` times the largest."""
-    floored: Floats = np.maximum(weights, FLOOR * weights.max())
-    return floored
+    return np.maximum(weights, FLOOR * weights.max())
 
 
 def floored(model: CPModel) -> CPModel:

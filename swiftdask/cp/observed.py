@@ -20,14 +20,12 @@ def denominator(exposure: Exposure | None, factors: Sequence[Floats], mode: int)
     result is (size, rank), or (1, rank) if the exposure is the same for all of the mode's labels. Without an
     exposure the columns are taken to sum to one.
     """
-    products: Floats = _contract(exposure, factors, mode)
-    return products
+    return _contract(exposure, factors, mode)
 
 
 def observed_parts(exposure: Exposure | None, factors: Sequence[Floats]) -> Floats:
     """Return Σ E ∗ X̂ for each component at a weight of one."""
-    parts: Floats = _contract(exposure, factors, None)[0]
-    return parts
+    return _contract(exposure, factors, None)[0]
 
 
 def _contract(exposure: Exposure | None, factors: Sequence[Any], mode: int | None) -> Any:
@@ -59,8 +57,7 @@ def _contract_part(exposure: Exposure, samples: Floats, others: Sequence[Floats]
     rank = samples.shape[1]
 
     def column_sums(modes: Sequence[int]) -> Floats:
-        sums: Floats = np.prod([np.einsum("ir->r", factors[m]) for m in modes if m != mode], axis=0)
-        return sums
+        return np.prod([np.einsum("ir->r", factors[m]) for m in modes if m != mode], axis=0)
 
     *keys, along = exposure.modes
     wanted = exposure.modes.index(mode) if mode in exposure.modes else -1

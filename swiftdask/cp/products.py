@@ -14,7 +14,7 @@ from swiftdask.runners.base import BlockWork, Contribution, Rows, Runner, Sweep
 from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.blocks import FibreBlock
 
-Settings = TypeVar("Settings")
+Argument = TypeVar("Argument")
 
 
 class NonzeroWork:
@@ -43,11 +43,11 @@ class CellWork(NonzeroWork, ABC):
         state: Array | None,
     ) -> Contribution:
         products = Products(block, factors)
-        terms, pulls = self.at_nonzeros(block.values, products.model_values())
-        return Contribution(products.mttkrp(pulls, settings), np.array([terms.sum()]))
+        terms, gradients = self.at_nonzeros(block.values, products.model_values())
+        return Contribution(products.mttkrp(gradients, settings), np.array([terms.sum()]))
 
 
-def bind(work: BlockWork[Settings], tensor: Tensor, runner: Runner) -> Sweep[Settings]:
+def bind(work: BlockWork[Argument], tensor: Tensor, runner: Runner) -> Sweep[Argument]:
     """Bind work to the last mode's blocks, which need no sorting and hold runs of samples."""
     return runner.sweep(work, tensor.blocks(tensor.ndim - 1))
 

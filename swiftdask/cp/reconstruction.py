@@ -47,8 +47,7 @@ def positions_of(sought: pd.Series, labels: Mapping[str, pd.Index], mode: str) -
             f"There is no {mode} {listing(distinct[positions < 0])}. "
             f"The labels of {mode} are {listing(labels[mode])}"
         )
-    found: Array = positions[codes]
-    return found
+    return positions[codes]
 
 
 def _require_labels(labels: Mapping[str, pd.Index], mode: str) -> None:

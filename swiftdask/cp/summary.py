@@ -66,8 +66,7 @@ class ModeSummary:
 
     def lifts(self, component: int) -> Floats:
         """Return each label's loading over its overall share, or NaN for a label without data."""
-        lifts: Floats = self.loadings[:, component] / np.where(self.overall > 0, self.overall, np.nan)
-        return lifts
+        return self.loadings[:, component] / np.where(self.overall > 0, self.overall, np.nan)
 
     def top(self, component: int, count: int, by: str = "loading") -> Array:
         """Return the positions of the labels of largest loading, or of largest lift if they have support."""
@@ -149,8 +148,7 @@ class Summary:
     @property
     def shares(self) -> Floats:
         """Each component's share of the data."""
-        shares: Floats = self.sizes / self.sizes.sum()
-        return shares
+        return self.sizes / self.sizes.sum()
 
     def title(self, component: int) -> str:
         """Return a component's name, or else its `description`."""

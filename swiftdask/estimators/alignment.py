@@ -16,7 +16,7 @@ import pandas as pd
 
 from swiftdask.costs.base import Cost, in_parts
 from swiftdask.costs.derived import with_unknown
-from swiftdask.cp.calibration import label_totals
+from swiftdask.cp.marginals import label_totals
 from swiftdask.cp.model import CPModel
 from swiftdask.io.tables.options import ReadOptions
 from swiftdask.native.arrays import Floats, Indices
@@ -36,11 +36,16 @@ class UnseenLabelsWarning(UserWarning):
     """New data holds labels that the model was not fitted on, and that its costs cannot price."""
 
 
-class Fitted(Protocol):
+class Matchable(Protocol):
     """What matching reads of a fitted estimator. SWIFT also has `relaxations_`, for the modes with a cost."""
 
-    modes_: tuple[str, ...]
-    attrs_: dict[str, Any]
+    @property
+    def modes_(self) -> tuple[str, ...]:
+        """The modes' names."""
+
+    @property
+    def attrs_(self) -> Mapping[str, Any]:
+        """How the fitted tensor was read."""
 
     @property
     def labels_(self) -> Mapping[str, pd.Index]:
@@ -79,7 +84,7 @@ class _Extension:
     unknown: float = 0.0
 
     @classmethod
-    def of(cls, given: pd.Index, positions: Indices, model: Fitted, mode: int) -> Self:
+    def of(cls, given: pd.Index, positions: Indices, model: Matchable, mode: int) -> Self:
         """Price the `given` labels that have no position in the model."""
         labels, cost, width = model.labels_[model.modes_[mode]], model.costs_[mode], 1.0
         if cost is not None and len(unseen := np.flatnonzero(positions < 0)):
@@ -152,7 +157,7 @@ class Matched:
 
 def match(
     tensor: Tensor,
-    model: Fitted,
+    model: Matchable,
     runner: Runner,
     mode: int = 0,
     *,
@@ -206,7 +211,7 @@ def match(
     return Matched(tensor, costs, CPModel(weights, extended), tuple(sizes), unknown, given, mode, extensions)
 
 
-def check_matchable(tensor: Tensor, model: Fitted, matching: Sequence[int]) -> None:
+def check_matchable(tensor: Tensor, model: Matchable, matching: Sequence[int]) -> None:
     """Refuse data whose labels in the `matching` modes cannot mean what the model's do."""
     samples = model.modes_[0]
     if 0 in matching and model.labels_[samples].empty:
@@ -249,7 +254,7 @@ def _with_modes_in_order(tensor: Tensor, modes: tuple[str, ...]) -> Tensor:
     )
 
 
-def _positions(given: pd.Index, target: pd.Index, model: Fitted, mode: int) -> Indices | None:
+def _positions(given: pd.Index, target: pd.Index, model: Matchable, mode: int) -> Indices | None:
     """Return the model's index for each of the data's, -1 for an unseen label, or None if all are alike."""
     if is_labelled(given) and not given.equals(target):
         positions = locate(given, target).astype(np.int32)
@@ -265,8 +270,7 @@ def _positions(given: pd.Index, target: pd.Index, model: Fitted, mode: int) -> I
 
 
 def _if_any_known(unknown: Mapping[int, int], columns: Indices, values: Floats) -> Floats:
-    kept: Floats = values * np.any([columns[mode] != index for mode, index in unknown.items()], axis=0)
-    return kept
+    return values * np.any([columns[mode] != index for mode, index in unknown.items()], axis=0)
 
 
 def _warn_of_unpriced(given: Tensor, kept: Tensor, unpriced: Mapping[str, pd.Index]) -> None:

@@ -1,11 +1,10 @@
 """What SWIFT and the baselines share: their common parameters, `fit` and `update`."""
 
-import copy
 import logging
 import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
@@ -18,7 +17,8 @@ from sklearn.utils._param_validation import Interval
 from swiftdask.cluster.choice import is_client, open_runner
 from swiftdask.cp.model import CPModel
 from swiftdask.estimators.checkpoints import Checkpoints
-from swiftdask.estimators.fitting import Call, Fit, Method, Settings, fit_tensor
+from swiftdask.estimators.fitted_model import FittedModel
+from swiftdask.estimators.fitting import FitArguments, FitSettings, Method, fit_tensor
 from swiftdask.estimators.storing import class_name, draw_seed, stored_parameters, write_model
 from swiftdask.estimators.transforming import CPTransformer
 from swiftdask.estimators.updating import carried_over, earlier_positions
@@ -30,8 +30,6 @@ from swiftdask.solver.driver import PATIENCE, Observer
 from swiftdask.solver.starts import make_start
 from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.conversion import as_tensor
-from swiftdask.tensor.labels import is_labelled
-from swiftdask.tensor.shards import LazyDict, sharded, stored
 
 logger = logging.getLogger(__name__)
 
@@ -50,10 +48,12 @@ class _Output(NamedTuple):
     samples: bool = True
 
 
+@dataclass(eq=False, repr=False)
 class CPEstimator(CPTransformer):
     """A CP factorization. A subclass gives its parameters, its method, and its projection of new slices.
 
-    `FittedCP` lists the attributes of a fitted model.
+    Each parameter is a field, from which `dataclass` writes the constructor. A subclass may add fields, or
+    write a constructor of its own. `FittedCP` lists the attributes of a fitted model.
     """
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
@@ -72,27 +72,29 @@ class CPEstimator(CPTransformer):
         ],
     }
 
-    rank: int
-    n_init: int
+    rank: int = 10
+    _: KW_ONLY
+    init: Any = "auto"
+    n_init: int = 1
     cap: float | None = None
     smoothing: float = 0.0
-    max_iter: int
-    tol: float
-    random_state: Seed
-    n_jobs: int | None
+    max_iter: int = 200
+    tol: float = 1e-4
+    random_state: Seed = 0
+    n_jobs: int | None = -1
+
+    def __dask_tokenize__(self) -> Any:
+        from dask.tokenize import normalize_token
+
+        # Dask would know a dataclass by its fields alone, and so take two fitted models for the same.
+        return type(self), normalize_token(vars(self))
 
     @abstractmethod
-    def _settle(self, call: Call, tensor: Tensor, runner: Runner) -> Method:
+    def _settle(self, arguments: FitArguments, tensor: Tensor, runner: Runner) -> Method:
         """Return what the parameters come to on `tensor`, leaving the estimator as it is."""
 
     def check_params(self) -> None:
         """Raise ValueError if a parameter is wrong whatever the data."""
-        for name, neutral in {"cap": None, "smoothing": 0}.items():
-            if isinstance(getattr(self, name), str):
-                raise ValueError(
-                    f"{name} (--{name}) must be a number, not {getattr(self, name)!r}. "
-                    f"The default, {neutral}, leaves the data as they are."
-                )
         self._validate_params()
         if self.n_init > 1 and not isinstance(self.init, str):
             raise ValueError(f"n_init={self.n_init} would repeat the start that init gives. Leave one out.")
@@ -167,7 +169,7 @@ class CPEstimator(CPTransformer):
         y, client, checkpoint, resume, observers, output, overwrite, samples
             As for `fit`.
         """
-        rank, destination = len(self.cp_.weights), _Output(output, overwrite, samples)
+        rank, destination = self.fitted_.rank, _Output(output, overwrite, samples)
         tensor = self._to_fit(X, destination)
         if self.rank != rank:
             raise ValueError(
@@ -184,10 +186,13 @@ class CPEstimator(CPTransformer):
 
         `X` has the model's labels in those modes. Nothing is fitted but the rows.
         """
-        other, tensor = copy.copy(self), self._to_fit(X, _Output())
-        other.factors_ = [np.empty((0, len(self.cp_.weights))), *CPModel.from_factors(factors).factors]
-        rows = np.asarray(other.transform(tensor, client=client))
-        start = CPModel.from_factors([rows, *other.factors_[1:]])
+        tensor, no_rows = self._to_fit(X, _Output()), np.empty((0, self.fitted_.rank))
+        given = CPModel(self.weights_, [no_rows, *CPModel.from_factors(factors).factors])
+        rows = self._holding(self.fitted_.for_projection(given)).transform(tensor, client=client)
+        other, start = (
+            self._holding(self.fitted_),
+            CPModel.from_factors([np.asarray(rows), *given.factors[1:]]),
+        )
         settings = replace(other._settings(y, _Output(), lambda *_: start), max_iter=0)
         return other._run(tensor, settings, client, _Output())
 
@@ -199,23 +204,24 @@ class CPEstimator(CPTransformer):
     def _run(
         self,
         tensor: Tensor,
-        settings: Settings,
+        settings: FitSettings,
         client: Any,
         output: _Output,
         checkpoints: Checkpoints | None = None,
         observers: Sequence[Observer] = (),
     ) -> Self:
         with open_runner(client, self.n_jobs) as runner:
-            fit = fit_tensor(tensor, settings, runner, checkpoints, observers)
-            if output.url is not None and fit.is_partitioned:
-                self._take_written(fit, tensor, settings, output.url, output)
+            fitted, interruption = fit_tensor(tensor, settings, runner, checkpoints, observers)
+            names = self.names_ if settings.keeps_order else {}
+            if output.url is not None and fitted.is_partitioned:
+                self.fitted_, self.names_ = self._written(fitted, names, output.url, output), names
             else:
-                self._take(fit.gathered(), tensor, settings)
+                self.fitted_, self.names_ = fitted.gathered(), names
                 if output.url is not None:
                     self.save(output.url, overwrite=output.overwrite, samples=output.samples)
-        if fit.interruption is not None:
-            raise fit.interruption
-        if settings.tol > 0 and settings.max_iter > 0 and not fit.converged:
+        if interruption is not None:
+            raise interruption
+        if settings.tol > 0 and settings.max_iter > 0 and not self.converged_:
             message = f"The fit was still improving after max_iter={self.max_iter} (--max-iter) iterations."
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
         return self
@@ -237,7 +243,7 @@ class CPEstimator(CPTransformer):
             raise ValueError("The tensor is empty: it has no positive entries, so there is nothing to fit.")
         return tensor
 
-    def _settings(self, y: Any, output: _Output, warm: _WarmStart | None = None) -> Settings:
+    def _settings(self, y: Any, output: _Output, warm: _WarmStart | None = None) -> FitSettings:
         rank, seed = int(self.rank), draw_seed(self.random_state)
 
         def start(tensor: Tensor, runner: Runner, partitioned: bool, rng: np.random.Generator) -> CPModel:
@@ -246,8 +252,8 @@ class CPEstimator(CPTransformer):
             weights, (rows, *others) = warm(tensor, runner)
             return CPModel(weights, [runner.partition(tensor, rows) if partitioned else rows, *others])
 
-        return Settings(
-            settle=partial(self._settle, Call(y, seed, output.url is None, is_warm=warm is not None)),
+        return FitSettings(
+            settle=partial(self._settle, FitArguments(y, seed, output.url is None, is_warm=warm is not None)),
             start=start,
             keeps_order=warm is not None,
             rank=rank,
@@ -274,37 +280,10 @@ class CPEstimator(CPTransformer):
         settings = {"estimator": class_name(type(self)), **settings, **changes, "y": outcomes}
         return Checkpoints(url, tensor, settings, resume=resume)
 
-    def _take(self, fit: Fit, tensor: Tensor, settings: Settings) -> None:
-        """Set every fitted attribute."""
-        self.weights_, self.factors_ = fit.model
-        self.names_ = self.names_ if settings.keeps_order else {}
-        self.objective_, self.n_iter_ = fit.progress.iterate.objective, fit.progress.iteration
-        self.converged_ = fit.converged
-        history = {"objective": fit.progress.objectives, "seconds": fit.progress.seconds}
-        self.history_ = pd.DataFrame(history).rename_axis("iteration")
-        self.costs_ = fit.method.costs or [None] * tensor.ndim
-        self.cap_, self.removed_mass_ = settings.cap, fit.removed_mass
-        self.smoothing_, self.encoder_ = 0.0 if fit.encoder is None else settings.smoothing, fit.encoder
-        self.modes_, self.attrs_ = tensor.modes, dict(tensor.attrs)
-        self.labels_ = _labels_in_shards(tensor) if fit.is_partitioned else dict(tensor.labels)
-        self.shape_, self.nnz_, self.totals_ = tensor.shape, tensor.nnz, fit.totals
-        self.exposure_, self.has_exposure_ = tensor.exposure, tensor.exposure is not None
-        self.counts_ = self.calibrated_ = self.overall_ = None
-        for name, value in fit.method.attributes.items():
-            setattr(self, name, value)
-
-    def _take_written(self, fit: Fit, tensor: Tensor, settings: Settings, url: Url, output: _Output) -> None:
-        """Save a fit whose rows are with the workers, and take the attributes that the store then has."""
-        model = copy.copy(self)
-        model._take(fit, tensor, settings)
-        bare = model.without_samples()
-        model.counts_, model.calibrated_, model.overall_ = bare.counts_, bare.calibrated_, bare.overall_
-        saved = model if output.samples else bare
-        written = write_model(url, saved, saved._fitted(), overwrite=output.overwrite)
-        for name, value in written.items():
-            setattr(self, name, value)
-
-
-def _labels_in_shards(tensor: Tensor) -> Any:
-    labels, first = LazyDict(tensor.labels), tensor.modes[0]
-    return labels | {first: sharded(labels, first)} if is_labelled(stored(labels, first)) else labels
+    def _written(self, fitted: FittedModel, names: dict[int, str], url: Url, output: _Output) -> FittedModel:
+        """Save a model whose rows are with the workers, and return it as the store then has it."""
+        model = self._holding(replace(fitted, kept_calibration=fitted.calibration))
+        model.names_ = names
+        return write_model(
+            url, model if output.samples else model.without_samples(), overwrite=output.overwrite
+        )

@@ -1,5 +1,6 @@
 """The CP methods that SWIFT is compared with. They take the same input and give the same attributes."""
 
+from dataclasses import dataclass, field
 from functools import partial
 from numbers import Real
 from typing import Any, ClassVar
@@ -13,8 +14,8 @@ from swiftdask.costs.base import Cost
 from swiftdask.costs.resolve import resolve_costs
 from swiftdask.cp.model import CPModel
 from swiftdask.estimators.alignment import Matched
-from swiftdask.estimators.base import CPEstimator, Seed
-from swiftdask.estimators.fitting import Call, Fit, Method, Settings
+from swiftdask.estimators.base import CPEstimator
+from swiftdask.estimators.fitting import FitArguments, Method
 from swiftdask.native.arrays import Floats, Offsets
 from swiftdask.runners.base import Runner
 from swiftdask.solver.baselines import least_squares
@@ -23,42 +24,14 @@ from swiftdask.solver.baselines.generalised import LOSSES, GeneralisedStep, proj
 from swiftdask.solver.baselines.penalised import OutcomePenalty, PenalisedStep, SimilarityPenalty
 from swiftdask.solver.multiplicative import MultiplicativeStep
 from swiftdask.solver.poisson import PoissonLoss
-from swiftdask.solver.projection import Prior, project
-from swiftdask.solver.projection import blended as blended
+from swiftdask.solver.projection import Prior, blended, project
 from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.labels import is_labelled, positions_in
 
 _STRENGTH = [Interval(Real, 0, np.inf, closed="left")]
 
 
-class _Nonnegative(CPEstimator):
-    """The parameters that every nonnegative baseline has."""
-
-    def __init__(
-        self,
-        rank: int = 10,
-        *,
-        init: Any = "auto",
-        n_init: int = 1,
-        cap: float | None = None,
-        smoothing: float = 0.0,
-        max_iter: int = 200,
-        tol: float = 1e-4,
-        random_state: Seed = 0,
-        n_jobs: int | None = -1,
-    ) -> None:
-        self.rank = rank
-        self.init = init
-        self.n_init = n_init
-        self.cap = cap
-        self.smoothing = smoothing
-        self.max_iter = max_iter
-        self.tol = tol
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-
-
-class _NonnegativeLeastSquares(_Nonnegative):
+class _NonnegativeLeastSquares(CPEstimator):
     """A baseline whose new rows are the nonnegative ones of least squared error."""
 
     def _fit_rows(self, matched: Matched, mode: int, runner: Runner, prior: Prior | None) -> Floats:
@@ -67,6 +40,7 @@ class _NonnegativeLeastSquares(_Nonnegative):
         return blended(rows, prior)
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class CPALS(CPEstimator):
     """CP under the squared error, by alternating least squares with momentum.
 
@@ -78,26 +52,11 @@ class CPALS(CPEstimator):
         As for `SWIFT`. `tol` is relative to ‖X̂‖².
     """
 
-    def __init__(
-        self,
-        rank: int = 10,
-        *,
-        init: Any = "auto",
-        n_init: int = 1,
-        max_iter: int = 200,
-        tol: float = 1e-4,
-        random_state: Seed = 0,
-        n_jobs: int | None = -1,
-    ) -> None:
-        self.rank = rank
-        self.init = init
-        self.n_init = n_init
-        self.max_iter = max_iter
-        self.tol = tol
-        self.random_state = random_state
-        self.n_jobs = n_jobs
+    # These two are not parameters here, so the constructor leaves them out.
+    cap: float | None = field(default=None, init=False)
+    smoothing: float = field(default=0.0, init=False)
 
-    def _settle(self, call: Call, tensor: Tensor, runner: Runner) -> Method:
+    def _settle(self, arguments: FitArguments, tensor: Tensor, runner: Runner) -> Method:
         return Method(least_squares.ExtrapolatedStep)
 
     def _fit_rows(self, matched: Matched, mode: int, runner: Runner, prior: Prior | None) -> Floats:
@@ -115,11 +74,11 @@ class CPNMU(_NonnegativeLeastSquares):
         As for `SWIFT`. `tol` is relative to ‖X̂‖².
     """
 
-    def _settle(self, call: Call, tensor: Tensor, runner: Runner) -> Method:
+    def _settle(self, arguments: FitArguments, tensor: Tensor, runner: Runner) -> Method:
         return Method(partial(least_squares.AlternatingStep, update=least_squares.multiply))
 
 
-class CPAPR(_Nonnegative):
+class CPAPR(CPEstimator):
     """Nonnegative CP under the Poisson loss, for counts.
 
     `objective_` is the generalised KL divergence Σ x log(x/m) − x + m, where m is the model's value.
@@ -138,7 +97,7 @@ class CPAPR(_Nonnegative):
 
     fits_masses = True
 
-    def _settle(self, call: Call, tensor: Tensor, runner: Runner) -> Method:
+    def _settle(self, arguments: FitArguments, tensor: Tensor, runner: Runner) -> Method:
         return Method(lambda *data: MultiplicativeStep(PoissonLoss(*data)), is_by_sample=True)
 
     def _fit_rows(self, matched: Matched, mode: int, runner: Runner, prior: Prior | None) -> Floats:
@@ -146,7 +105,8 @@ class CPAPR(_Nonnegative):
         return project(loss, matched.model, mode, sizes=matched.sizes, prior=prior)
 
 
-class GCP(_Nonnegative):
+@dataclass(eq=False, repr=False, kw_only=True)
+class GCP(CPEstimator):
     """Nonnegative generalised CP, under the Bernoulli or the gamma loss.
 
     The loss has a term at every cell, so the zeros are sampled: `objective_` and `history_` are estimates.
@@ -172,40 +132,16 @@ class GCP(_Nonnegative):
     _parameter_constraints: ClassVar[dict[str, Any]] = CPEstimator._parameter_constraints | {
         "loss": [StrOptions(set(LOSSES))]
     }
-    fitted_names = (*CPEstimator.fitted_names, "loss_", "typical_rows_")
+    fitted_names = ("loss_", "typical_rows_")
 
-    loss_: str
+    loss: str = "bernoulli"
 
-    def __init__(
-        self,
-        rank: int = 10,
-        *,
-        loss: str = "bernoulli",
-        init: Any = "auto",
-        n_init: int = 1,
-        cap: float | None = None,
-        smoothing: float = 0.0,
-        max_iter: int = 200,
-        tol: float = 1e-4,
-        random_state: Seed = 0,
-        n_jobs: int | None = -1,
-    ) -> None:
-        super().__init__(
-            rank,
-            init=init,
-            n_init=n_init,
-            cap=cap,
-            smoothing=smoothing,
-            max_iter=max_iter,
-            tol=tol,
-            random_state=random_state,
-            n_jobs=n_jobs,
-        )
-        self.loss = loss
+    loss_: str = field(init=False)
+    typical_rows_: Floats = field(init=False)
 
-    def _settle(self, call: Call, tensor: Tensor, runner: Runner) -> Method:
-        make_step = partial(GeneralisedStep, loss=LOSSES[self.loss], seed=call.seed)
-        return Method(make_step, attributes={"loss_": self.loss})
+    def _settle(self, arguments: FitArguments, tensor: Tensor, runner: Runner) -> Method:
+        make_step = partial(GeneralisedStep, loss=LOSSES[self.loss], seed=arguments.seed)
+        return Method(make_step, attributes={"loss_": self.loss}, derive=_typical_rows)
 
     def _fit_rows(self, matched: Matched, mode: int, runner: Runner, prior: Prior | None) -> Floats:
         factors = [np.ones((1, f.shape[1])) if m == mode else f for m, f in enumerate(matched.model.factors)]
@@ -213,12 +149,8 @@ class GCP(_Nonnegative):
         rows = project_generalised(typical_slice, matched.tensor, mode, runner, LOSSES[self.loss_])
         return blended(rows, prior)
 
-    def _take(self, fit: Fit, tensor: Tensor, settings: Settings) -> None:
-        super()._take(fit, tensor, settings)
-        # Kept apart from the factors, as a model may be saved without its samples.
-        self.typical_rows_ = self.weights_ * np.array([typical_entries(factor) for factor in self.factors_])
 
-
+@dataclass(eq=False, repr=False, kw_only=True)
 class SupervisedCP(_NonnegativeLeastSquares):
     """Nonnegative CP under the squared error, with sample rows that are drawn to predict a class.
 
@@ -238,45 +170,21 @@ class SupervisedCP(_NonnegativeLeastSquares):
         "omega": _STRENGTH
     }
 
-    def __init__(
-        self,
-        rank: int = 10,
-        *,
-        omega: float = 0.1,
-        init: Any = "auto",
-        n_init: int = 1,
-        cap: float | None = None,
-        smoothing: float = 0.0,
-        max_iter: int = 200,
-        tol: float = 1e-4,
-        random_state: Seed = 0,
-        n_jobs: int | None = -1,
-    ) -> None:
-        super().__init__(
-            rank,
-            init=init,
-            n_init=n_init,
-            cap=cap,
-            smoothing=smoothing,
-            max_iter=max_iter,
-            tol=tol,
-            random_state=random_state,
-            n_jobs=n_jobs,
-        )
-        self.omega = omega
+    omega: float = 0.1
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.required = True
         return tags
 
-    def _settle(self, call: Call, tensor: Tensor, runner: Runner) -> Method:
-        classes = _class_numbers(call.y, tensor.labels[tensor.modes[0]])
+    def _settle(self, arguments: FitArguments, tensor: Tensor, runner: Runner) -> Method:
+        classes = _class_numbers(arguments.y, tensor.labels[tensor.modes[0]])
         known = np.flatnonzero(classes >= 0)
         penalty = OutcomePenalty(known, classes[known], float(self.omega))
         return Method(partial(PenalisedStep, penalties={0: penalty}))
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class SimilarityCP(_NonnegativeLeastSquares):
     """Nonnegative CP under the squared error, with factors that are drawn to group similar indices.
 
@@ -297,42 +205,21 @@ class SimilarityCP(_NonnegativeLeastSquares):
 
     _parameter_constraints: ClassVar[dict[str, Any]] = CPEstimator._parameter_constraints | {"mu": _STRENGTH}
 
-    def __init__(
-        self,
-        rank: int = 10,
-        *,
-        mu: float = 10.0,
-        costs: Any = "auto",
-        init: Any = "auto",
-        n_init: int = 1,
-        cap: float | None = None,
-        smoothing: float = 0.0,
-        max_iter: int = 200,
-        tol: float = 1e-4,
-        random_state: Seed = 0,
-        n_jobs: int | None = -1,
-    ) -> None:
-        super().__init__(
-            rank,
-            init=init,
-            n_init=n_init,
-            cap=cap,
-            smoothing=smoothing,
-            max_iter=max_iter,
-            tol=tol,
-            random_state=random_state,
-            n_jobs=n_jobs,
-        )
-        self.mu = mu
-        self.costs = costs
+    mu: float = 10.0
+    costs: Any = "auto"
 
-    def _settle(self, call: Call, tensor: Tensor, runner: Runner) -> Method:
+    def _settle(self, arguments: FitArguments, tensor: Tensor, runner: Runner) -> Method:
         penalties = {
             mode: SimilarityPenalty.from_cost(cost, float(self.mu), runner)
             for mode, cost in enumerate(resolve_costs(self.costs, tensor, runner, shaped=False))
             if cost is not None and not _is_uniform(cost)
         }
         return Method(partial(PenalisedStep, penalties=penalties))
+
+
+def _typical_rows(model: CPModel) -> dict[str, Floats]:
+    """Return what `GCP.transform` needs of every factor, since a model may be saved without its samples."""
+    return {"typical_rows_": model.weights * np.array([typical_entries(factor) for factor in model.factors])}
 
 
 def _is_uniform(cost: Cost) -> bool:

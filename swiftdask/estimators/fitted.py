@@ -1,10 +1,10 @@
-"""What a fitted model holds, and how it is read and saved."""
+"""The attributes of a fitted estimator, and how it is read and saved."""
 
 import copy
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from numbers import Integral, Real
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Generic, NoReturn, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -13,23 +13,34 @@ from sklearn.utils.validation import check_is_fitted
 
 from swiftdask.costs.base import Cost
 from swiftdask.costs.resolve import entries_by_mode
-from swiftdask.cp.calibration import calibrated, is_signed, sizes
+from swiftdask.cp.calibration import is_signed
 from swiftdask.cp.model import CPModel
 from swiftdask.cp.reconstruction import reconstruct
 from swiftdask.cp.summary import Summary, summarize
+from swiftdask.estimators.fitted_model import FittedModel
 from swiftdask.estimators.storing import write_model
 from swiftdask.io.locations import Url
 from swiftdask.native.arrays import Array, Floats
-from swiftdask.solver.holdout import overall_shares
-from swiftdask.solver.smoothing import Encoder
 from swiftdask.tensor.base import mode_number
-from swiftdask.tensor.exposure import Exposure
-from swiftdask.tensor.labels import is_labelled
-from swiftdask.tensor.shards import sharded, stored
+
+Value = TypeVar("Value")
+
+
+class _Fitted(Generic[Value]):
+    """A read-only attribute that an estimator takes from its `FittedModel`."""
+
+    def __init__(self, read: Callable[[FittedModel], Value]) -> None:
+        self._read = read
+
+    def __get__(self, estimator: Any, owner: type | None = None) -> Value:
+        return self if estimator is None else self._read(estimator.fitted_)  # type: ignore[return-value]
+
+    def __set__(self, estimator: Any, value: NoReturn) -> None:
+        raise AttributeError("Fitted attributes are read-only. Give other factors as init, with max_iter=0.")
 
 
 class FittedCP(BaseEstimator):  # type: ignore[misc]
-    """A weighted sum of outer products, with what it remembers of its data.
+    """An estimator that holds a weighted sum of outer products, with what it remembers of its data.
 
     Attributes
     ----------
@@ -56,65 +67,56 @@ class FittedCP(BaseEstimator):  # type: ignore[misc]
         The names of the modes, and each one's labels by its name.
     shape_, nnz_, attrs_, exposure_
         Those of the fitted tensor.
-    has_exposure_
-        Whether it had an exposure, which a model without its samples does not keep.
     totals_
         For each mode, the data's sum at each label.
-    counts_, calibrated_, overall_
-        None, unless the model's samples were left out or left in its store. They are then what would take
-        the samples to find: each component's size, ``calibrated(samples=False)`` and `overall_shares()`.
+    fitted_
+        The frozen `FittedModel` from which all of these but `names_` are read. Its `samples` are None if the
+        model is without them.
     """
 
-    # All that a saved model holds beside its parameters. A subclass adds its own.
-    fitted_names: ClassVar[tuple[str, ...]] = (
-        *("weights_", "factors_", "names_"),
-        *("objective_", "n_iter_", "converged_", "history_"),
-        *("costs_", "cap_", "removed_mass_", "smoothing_", "encoder_"),
-        *("modes_", "labels_", "shape_", "nnz_", "attrs_", "exposure_", "has_exposure_", "totals_"),
-        *("counts_", "calibrated_", "overall_"),
-    )
+    # The further attributes that a subclass has fitted, and that are saved with it.
+    fitted_names: ClassVar[tuple[str, ...]] = ()
 
     init: Any
-    weights_: Floats
-    factors_: list[Floats]
     names_: dict[int, str]
-    objective_: float
-    n_iter_: int
-    converged_: bool
-    history_: pd.DataFrame
-    costs_: list[Cost | None]
-    cap_: float | None
-    removed_mass_: float
-    smoothing_: float
-    encoder_: Encoder | None
-    modes_: tuple[str, ...]
-    labels_: dict[str, pd.Index]
-    shape_: tuple[int, ...]
-    nnz_: int
-    attrs_: dict[str, Any]
-    exposure_: Exposure | None
-    has_exposure_: bool
-    totals_: list[Floats]
-    counts_: Floats | None
-    calibrated_: tuple[Floats, list[Floats]] | None
-    overall_: list[Floats] | None
+    _fitted: FittedModel
 
-    # The last model that was calibrated, and the result.
-    _calibration: tuple[CPModel, CPModel] | None = None
+    cp_ = _Fitted(lambda fitted: fitted.cp)
+    weights_ = _Fitted(lambda fitted: fitted.weights)
+    factors_ = _Fitted(lambda fitted: fitted.factors)
+    objective_ = _Fitted(lambda fitted: fitted.convergence.objective)
+    n_iter_ = _Fitted(lambda fitted: fitted.convergence.n_iter)
+    converged_ = _Fitted(lambda fitted: fitted.convergence.converged)
+    history_ = _Fitted(lambda fitted: fitted.convergence.history)
+    costs_ = _Fitted(lambda fitted: fitted.costs)
+    cap_ = _Fitted(lambda fitted: fitted.cap)
+    removed_mass_ = _Fitted(lambda fitted: fitted.removed_mass)
+    smoothing_ = _Fitted(lambda fitted: fitted.smoothing)
+    encoder_ = _Fitted(lambda fitted: fitted.encoder)
+    modes_ = _Fitted(lambda fitted: fitted.modes)
+    labels_ = _Fitted(lambda fitted: fitted.labels)
+    shape_ = _Fitted(lambda fitted: fitted.shape)
+    nnz_ = _Fitted(lambda fitted: fitted.nnz)
+    attrs_ = _Fitted(lambda fitted: fitted.attrs)
+    exposure_ = _Fitted(lambda fitted: fitted.exposure)
+    totals_ = _Fitted(lambda fitted: fitted.totals)
+    # Scikit-learn counts the second mode's labels as the features.
+    n_features_in_ = _Fitted(lambda fitted: fitted.shape[1])
+
+    @property
+    def fitted_(self) -> FittedModel:
+        """All that the fit found, as one frozen value."""
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
+        return self._fitted
+
+    @fitted_.setter
+    def fitted_(self, fitted: FittedModel) -> None:
+        # One step, so that an interruption leaves either the old model or the new one.
+        vars(self).update(fitted.attributes, _fitted=fitted)
 
     def __sklearn_is_fitted__(self) -> bool:
-        return "factors_" in vars(self)
-
-    @property
-    def cp_(self) -> CPModel:
-        """The pair of `weights_` and `factors_`."""
-        check_is_fitted(self)
-        return CPModel(self.weights_, self.factors_)
-
-    @property
-    def n_features_in_(self) -> int:
-        """The length of the second mode, which is what scikit-learn counts."""
-        return len(self.cp_.factors[1])
+        return "_fitted" in vars(self)
 
     def calibrated(self, *, samples: bool = True) -> CPModel:
         """Return (weights, factors) in the data's own units: the model with the data's total at every label.
@@ -128,15 +130,11 @@ class FittedCP(BaseEstimator):  # type: ignore[misc]
         samples
             Whether the first factor is to have its rows.
         """
-        has_samples = len(stored(self.cp_.factors, 0)) > 0
-        kept = None if samples and has_samples else self.calibrated_
-        weights, (first, *others) = kept or self._calibrated()
-        return copy.deepcopy(CPModel(weights, [first if samples else np.empty((0, len(weights))), *others]))
+        return copy.deepcopy(self.fitted_.calibrated if samples else self.fitted_.calibration.model)
 
     def overall_shares(self) -> list[Floats]:
         """Return each label's share of the data, by mode after the first, had all been observed alike."""
-        check_is_fitted(self)
-        return self.overall_ or overall_shares(self.totals_, self.exposure_)
+        return self.fitted_.calibration.overall
 
     def summary(self, *, samples: bool = False) -> Summary:
         """Return the components' sizes, loadings, lifts and titles, in the data's units.
@@ -150,9 +148,9 @@ class FittedCP(BaseEstimator):  # type: ignore[misc]
         pairs = zip(self.modes_, self.costs_, strict=True)
         return summarize(
             model,
-            self.labels_ if samples else self._without_rows().labels_,
+            self.labels_ if samples else self.fitted_.for_projection().labels,
             self.nnz_,
-            sizes=sizes(self._calibrated(), self.exposure_) if self.counts_ is None else self.counts_,
+            sizes=self.fitted_.calibration.sizes,
             names=self.names_,
             ordered=[mode for mode, cost in pairs if cost is not None and cost.is_ordered],
         )
@@ -197,7 +195,7 @@ class FittedCP(BaseEstimator):  # type: ignore[misc]
             A dict from some components' numbers or present names, or a list with an entry for each
             component. None takes a name away.
         """
-        rank = len(self.cp_.weights)
+        rank = self.fitted_.rank
         if not isinstance(names, Mapping | pd.Series):
             if isinstance(names, str) or len(names) != rank:
                 raise ValueError(f"Give a list of {rank} names, or a dict such as {{0: 'sepsis'}}.")
@@ -215,12 +213,12 @@ class FittedCP(BaseEstimator):  # type: ignore[misc]
 
     def component_index(self) -> pd.Index:
         """Return the columns of `transform` and `factor`: numbers, or text once a component has a name."""
-        rank = len(self.cp_.weights)
+        rank = self.fitted_.rank
         return pd.Index(_column_names(self.names_, rank) if self.names_ else range(rank), name="component")
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """Return each component's name, or else component_0, component_1 and so on."""
-        rank = len(self.cp_.weights)
+        rank = self.fitted_.rank
         return np.array(_column_names(self.names_, rank), dtype=object)
 
     def save(self, url: Url, *, overwrite: bool = False, samples: bool = True) -> None:
@@ -236,46 +234,28 @@ class FittedCP(BaseEstimator):  # type: ignore[misc]
             Whether to keep the first mode: its labels, its factor, its cost, the exposure, and a given
             `init`. A model without them is smaller and names no sample, and it still transforms new ones.
         """
-        check_is_fitted(self)
         model = self if samples else self.without_samples()
-        write_model(url, model, model._fitted(), overwrite=overwrite)
+        write_model(url, model, overwrite=overwrite)
 
     def without_samples(self) -> Self:
         """Return a copy whose first mode is empty, and which holds nothing of any one sample."""
-        check_is_fitted(self)
-        bare = self._without_rows()
-        weights, factors = self.calibrated(samples=False)
-        bare.counts_, bare.calibrated_ = self.summary().sizes, (weights, factors)
-        bare.overall_ = self.overall_shares()
-        # A cost keeps the rest of its table, to price unseen labels, and that may list the samples too.
-        samples = sharded(self.labels_, self.modes_[0])
-        for labels in filter(is_labelled, samples.parts() if any(bare.costs_) else ()):
-            bare.costs_ = [cost and cost.without(labels) for cost in bare.costs_]
+        bare = self.fitted_.without_samples()
+        costs = {}
         if hasattr(self, "costs"):
-            bare.costs = _costs_without_tables(self.costs, bare.costs_, self.modes_)
-        return bare
+            costs["costs"] = _costs_without_tables(self.costs, bare.costs, self.modes_)
+        return self._holding(bare, **costs)
 
-    def _without_rows(self) -> Self:
-        """Return a copy without anything by sample. It transforms new ones, but cannot be calibrated."""
-        bare, (first, *others) = copy.copy(self), self.modes_
-        bare.factors_ = [np.empty((0, len(self.weights_))), *self.factors_[1:]]
-        bare.totals_, bare.costs_ = [np.empty(0), *self.totals_[1:]], [None, *self.costs_[1:]]
-        bare.labels_ = {first: pd.Index([], name=first)} | {mode: self.labels_[mode] for mode in others}
-        bare.exposure_ = bare._calibration = None
-        if not isinstance(self.init, str):
-            bare.init = "auto"
-        return bare
-
-    def _fitted(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self.fitted_names}
-
-    def _calibrated(self) -> CPModel:
-        """Calibrate the model with its samples, unless that has been done for these very arrays."""
-        model = CPModel(self.weights_, list(self.factors_))
-        if self._calibration is None or not _is_same(self._calibration[0], model):
-            counts = None if len(model.factors[0]) else self.counts_
-            self._calibration = model, calibrated(model, self.totals_, counts, self.exposure_)
-        return self._calibration[1]
+    def _holding(self, fitted: FittedModel, **changes: Any) -> Self:
+        """Return a new estimator like this one, that holds `fitted` and has some parameters changed."""
+        parameters = self.get_params(deep=False) | changes
+        if fitted.samples is None and not isinstance(self.init, str):
+            parameters["init"] = "auto"  # A given start has a row for each sample.
+        other = type(self)(**parameters)
+        # These are a subclass's attributes, the components' names, and the choice of `set_output`.
+        kept = {*self.fitted_names, "names_", "_sklearn_output_config"}
+        vars(other).update({name: value for name, value in vars(self).items() if name in kept})
+        other.fitted_ = fitted
+        return other
 
     def _component_number(self, key: Any) -> int:
         names = list(self.get_feature_names_out())
@@ -291,11 +271,6 @@ class FittedCP(BaseEstimator):  # type: ignore[misc]
             return str(super()._html_repr())
         caption = f"{type(self).__name__} of rank {len(self.weights_)}, after {self.n_iter_:,} iterations"
         return self.summary().html(caption)
-
-
-def _is_same(first: CPModel, second: CPModel) -> bool:
-    pairs = zip([first.weights, *first.factors], [second.weights, *second.factors], strict=True)
-    return all(ours is theirs for ours, theirs in pairs)
 
 
 def _column_names(names: Mapping[int, str], rank: int) -> list[str]:

@@ -3,29 +3,33 @@
 import logging
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from swiftdask.costs.base import Cost
-from swiftdask.cp.calibration import label_totals, sizes
+from swiftdask.cp.calibration import sizes
+from swiftdask.cp.marginals import label_totals
 from swiftdask.cp.model import CPModel
 from swiftdask.estimators.checkpoints import Checkpoints
-from swiftdask.native.arrays import Floats
+from swiftdask.estimators.fitted_model import Convergence, FittedMode, FittedModel, FittedSamples
 from swiftdask.runners.base import Runner
 from swiftdask.runners.partitioned import Partitioned, map_rows
 from swiftdask.solver.driver import Observer, Progress, Step, drive
 from swiftdask.solver.restarts import best_so_far, drive_restarts, under_present_loss
-from swiftdask.solver.smoothing import Encoder, SemanticSpace
+from swiftdask.solver.smoothing import SemanticSpace
 from swiftdask.tensor.base import Tensor
+from swiftdask.tensor.labels import is_labelled
+from swiftdask.tensor.shards import sharded, stored
 from swiftdask.tensor.views import capped
 
 logger = logging.getLogger(__name__)
 
 
-class Call(NamedTuple):
+class FitArguments(NamedTuple):
     """What one call of `fit` adds to an estimator's parameters.
 
     Attributes
@@ -58,16 +62,19 @@ class Method:
         Whether the step updates each sample's row from its own entries, so that workers can keep the rows.
     attributes
         The other choices that the fitted model keeps, by the names of its attributes.
+    derive
+        Returns more such attributes, given the fitted weights and factors.
     """
 
     make_step: Callable[[Tensor, Runner], Step]
     costs: list[Cost | None] | None = None
     is_by_sample: bool = False
     attributes: Mapping[str, Any] = field(default_factory=dict)
+    derive: Callable[[CPModel], Mapping[str, Any]] = lambda model: {}
 
 
 @dataclass(frozen=True)
-class Settings:
+class FitSettings:
     """What a fit is asked to do.
 
     Attributes
@@ -97,50 +104,20 @@ class Settings:
     smoothing: float
 
 
-@dataclass(frozen=True)
-class Fit:
-    """The result of a fit. What it has by sample may be `Partitioned`, and then lasts as long as the runner.
-
-    Attributes
-    ----------
-    progress
-        Where the best start ended.
-    totals, removed_mass
-        For each mode, the data's sum at each label, and how much of the data the cap took off.
-    encoder
-        The map from a sample's labels to its prior, if rows are to be smoothed.
-    interruption
-        The Ctrl-C that ended the fit at its last whole iteration, which the caller is to raise.
-    """
-
-    model: CPModel
-    method: Method
-    progress: Progress
-    converged: bool
-    totals: list[Floats]
-    removed_mass: float
-    encoder: Encoder | None
-    interruption: KeyboardInterrupt | None
-
-    @property
-    def is_partitioned(self) -> bool:
-        """Whether the samples' rows are still with the workers."""
-        return isinstance(self.model.factors[0], Partitioned)
-
-    def gathered(self) -> "Fit":
-        """Return the result with arrays in this process."""
-        model = CPModel(self.model.weights, list(map(np.asarray, self.model.factors)))
-        return replace(self, model=model, totals=list(map(np.asarray, self.totals)))
-
-
 def fit_tensor(
     tensor: Tensor,
-    settings: Settings,
+    settings: FitSettings,
     runner: Runner,
     checkpoints: Checkpoints | None = None,
     observers: Sequence[Observer] = (),
-) -> Fit:
-    """Settle the choices, make the starts and the step, and drive."""
+) -> tuple[FittedModel, KeyboardInterrupt | None]:
+    """Settle the choices, make the starts and the step, and drive.
+
+    Returns
+    -------
+    The model, and the Ctrl-C that ended the fit at its last whole iteration, which the caller is to raise.
+    The model's samples may be partitioned, and then last as long as the runner.
+    """
     data = capped(tensor, settings.cap, runner.fold)
     removed_mass = _removed_mass(tensor, data, settings.cap)
     method = settings.settle(data, runner)
@@ -155,18 +132,33 @@ def fit_tensor(
     progress, interruption = _drive(step, starts, place, settings, checkpoints, observers)
 
     model = progress.iterate.model if settings.keeps_order else _largest_first(progress.iterate.model, data)
-    # The last objective is measured anew, which may hide the small gain at which the fit stopped.
-    stopped_early = interruption is None and progress.iteration < settings.max_iter
-    converged = stopped_early or progress.has_converged(settings.tol, settings.patience)
-    encoder = None if space is None else space.encoder(model)
-    return Fit(model, method, progress, converged, totals, removed_mass, encoder, interruption)
+    costs = method.costs or [None] * tensor.ndim
+    first = _sample_labels(tensor, in_shards=isinstance(model.factors[0], Partitioned))
+    labels = [tensor.labels[mode] for mode in tensor.modes[1:]]
+    fitted = FittedModel(
+        modes=tensor.modes,
+        shape=tensor.shape,
+        nnz=tensor.nnz,
+        attrs=dict(tensor.attrs),
+        weights=model.weights,
+        samples=FittedSamples(first, model.factors[0], totals[0], costs[0], tensor.exposure),
+        others=tuple(map(FittedMode, labels, model.factors[1:], totals[1:], costs[1:])),
+        has_exposure=tensor.exposure is not None,
+        convergence=_convergence(progress, settings, was_interrupted=interruption is not None),
+        cap=settings.cap,
+        removed_mass=removed_mass,
+        smoothing=0.0 if space is None else settings.smoothing,
+        encoder=None if space is None else space.encoder(model),
+        attributes={**method.attributes, **method.derive(model)},
+    )
+    return fitted, interruption
 
 
 def _drive(
     step: Step,
     starts: Sequence[Callable[[], CPModel]],
     place: Callable[[Any], Any] | None,
-    settings: Settings,
+    settings: FitSettings,
     checkpoints: Checkpoints | None,
     observers: Sequence[Observer],
 ) -> tuple[Progress, KeyboardInterrupt | None]:
@@ -191,6 +183,22 @@ def _drive(
     finally:
         if checkpoints is not None and latest:
             checkpoints.write(latest[0])
+
+
+def _convergence(progress: Progress, settings: FitSettings, *, was_interrupted: bool) -> Convergence:
+    # The last objective is measured anew, which may hide the small gain at which the fit stopped.
+    stopped_early = not was_interrupted and progress.iteration < settings.max_iter
+    converged = stopped_early or progress.has_converged(settings.tol, settings.patience)
+    history = pd.DataFrame({"objective": progress.objectives, "seconds": progress.seconds})
+    return Convergence(
+        progress.iterate.objective, progress.iteration, converged, history.rename_axis("iteration")
+    )
+
+
+def _sample_labels(tensor: Tensor, *, in_shards: bool) -> Any:
+    """Return the samples' labels unread, and if need be in shards, so that they are saved one at a time."""
+    labels = stored(tensor.labels, tensor.modes[0])
+    return sharded(tensor.labels, tensor.modes[0]) if in_shards and is_labelled(labels) else labels
 
 
 def _largest_first(model: CPModel, tensor: Tensor) -> CPModel:

@@ -22,5 +22,4 @@ ESTIMATORS: dict[str, tuple[str, dict[str, Any]]] = {
 def named_estimator(name: str) -> "CPEstimator":
     """Return a new estimator for one of the names in `ESTIMATORS`."""
     public_name, parameters = ESTIMATORS[name]
-    estimator: CPEstimator = getattr(swiftdask, public_name)(**parameters)
-    return estimator
+    return getattr(swiftdask, public_name)(**parameters)

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from swiftdask.estimators.base import CPEstimator
 from swiftdask.estimators.baselines import CPALS, CPAPR, CPNMU, GCP, SimilarityCP, SupervisedCP
-from swiftdask.estimators.released.models import chosen_parameters, implied_attributes
-from swiftdask.estimators.storing import CLASSES, class_name, stored_parameters
+from swiftdask.estimators.released.models import upgraded
+from swiftdask.estimators.storing import CLASSES, class_name, from_record, stored_parameters
 from swiftdask.estimators.swift import SWIFT
 from swiftdask.io.errors import StoreError
 from swiftdask.io.locations import Url
@@ -32,23 +32,18 @@ def load_model(url: Url) -> CPEstimator:
     """
     archive = open_archive(url, "model")
     model = _estimator_class(archive.contents["estimator"])()
-    parameters, fitted = (
+    parameters, record = (
         {name: archive.decode(encoded, classes=CLASSES) for name, encoded in archive.contents[part].items()}
         for part in ("parameters", "fitted")
     )
-    if "names_" not in fitted:
-        parameters, fitted = (
-            chosen_parameters(parameters, fitted),
-            implied_attributes(parameters, fitted) | fitted,
-        )
+    parameters, record = upgraded(parameters, record, archive.version)
     known = model.get_params(deep=False)
     for name, value in parameters.items():
         if name in known:
             setattr(model, name, value)
         else:
             logger.warning("%s has the parameter %r, which this swiftdask lacks.", archive.root, name)
-    for name in model.fitted_names:
-        setattr(model, name, fitted[name])
+    model.fitted_, model.names_ = from_record(record, model.fitted_names), record["names_"]
     return model
 
 
@@ -64,9 +59,7 @@ def estimator_from_json(record: Json) -> CPEstimator:
     """Return the unfitted estimator that `estimator_to_json` described."""
     estimator = _estimator_class(record["estimator"])()
     parameters = {name: decode(value, classes=CLASSES) for name, value in record["parameters"].items()}
-    # A job may have waited in its queue since cap and smoothing could be "auto".
-    estimator.set_params(**chosen_parameters(parameters, {"cap_": None, "smoothing_": 0.0}))
-    return estimator
+    return estimator.set_params(**parameters)
 
 
 def _estimator_class(name: str) -> type[CPEstimator]:

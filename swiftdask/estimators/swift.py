@@ -1,6 +1,7 @@
 """The SWIFT estimator."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from numbers import Integral, Real
 from typing import Any, ClassVar
 
@@ -10,8 +11,8 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from swiftdask.cluster.choice import open_runner
 from swiftdask.costs.resolve import resolve_costs, warn_of_scale
 from swiftdask.estimators.alignment import Matched
-from swiftdask.estimators.base import CPEstimator, Seed
-from swiftdask.estimators.fitting import Call, Method
+from swiftdask.estimators.base import CPEstimator
+from swiftdask.estimators.fitting import FitArguments, Method
 from swiftdask.estimators.plan import Plan, make_plan
 from swiftdask.io.locations import Url
 from swiftdask.native.arrays import Floats
@@ -31,6 +32,7 @@ from swiftdask.transport.relaxation import Relaxation
 _LAM = (1.0, 100.0)
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class SWIFT(CPEstimator):
     """Nonnegative CP factorization under a Wasserstein loss.
 
@@ -104,51 +106,21 @@ class SWIFT(CPEstimator):
         "device": [StrOptions({"cpu"})],
     }
 
-    fitted_names = (*CPEstimator.fitted_names, "rho_", "lam_", "entropy_unit_")
+    fitted_names = ("rho_", "lam_", "entropy_unit_")
     fits_masses = True
 
-    rho_: float | dict[str, float]
-    lam_: Any
-    entropy_unit_: float
+    rho: float | Mapping[str | int, float | str] | str = "auto"
+    lam: float | tuple[float, float] | str = "auto"
+    costs: Any = "auto"
+    method: str = "newton"
+    sinkhorn_steps: int = 25
+    sparsity: float | Mapping[str | int, float] = 0.0
+    fixed_modes: tuple[str | int, ...] = ()
+    device: str = "cpu"
 
-    def __init__(
-        self,
-        rank: int = 10,
-        *,
-        rho: float | Mapping[str | int, float | str] | str = "auto",
-        lam: float | tuple[float, float] | str = "auto",
-        costs: Any = "auto",
-        init: Any = "auto",
-        n_init: int = 1,
-        method: str = "newton",
-        sinkhorn_steps: int = 25,
-        sparsity: float | Mapping[str | int, float] = 0.0,
-        cap: float | None = None,
-        smoothing: float = 0.0,
-        fixed_modes: tuple[str | int, ...] = (),
-        max_iter: int = 200,
-        tol: float = 1e-4,
-        random_state: Seed = 0,
-        n_jobs: int | None = -1,
-        device: str = "cpu",
-    ) -> None:
-        self.rank = rank
-        self.rho = rho
-        self.lam = lam
-        self.costs = costs
-        self.init = init
-        self.n_init = n_init
-        self.method = method
-        self.sinkhorn_steps = sinkhorn_steps
-        self.sparsity = sparsity
-        self.cap = cap
-        self.smoothing = smoothing
-        self.fixed_modes = fixed_modes
-        self.max_iter = max_iter
-        self.tol = tol
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self.device = device
+    rho_: float | dict[str, float] = field(init=False)
+    lam_: Any = field(init=False)
+    entropy_unit_: float = field(init=False)
 
     @property
     def relaxations_(self) -> list[Relaxation | None]:
@@ -181,14 +153,14 @@ class SWIFT(CPEstimator):
         steps = int(self.sinkhorn_steps) if self.method == "paper" else 0
         return make_plan(tensor, runner, int(self.rank), self.costs, steps, returns_samples=returns_samples)
 
-    def _settle(self, call: Call, tensor: Tensor, runner: Runner) -> Method:
+    def _settle(self, arguments: FitArguments, tensor: Tensor, runner: Runner) -> Method:
         update, given_rho = self._constraints(tensor.modes), _by_mode(self.rho, tensor.modes)
         lam = self._lam
-        if self.fixed_modes and isinstance(self.init, str) and not call.is_warm:
+        if self.fixed_modes and isinstance(self.init, str) and not arguments.is_warm:
             raise ValueError("fixed_modes keeps factors as init gives them, so init must give factors.")
         if self.method == "paper" and tensor.exposure is not None:
             raise ValueError("The published iteration takes unobserved cells for zeros. Use method='newton'.")
-        self._plan(tensor, runner, call.returns_samples).enforce()
+        self._plan(tensor, runner, arguments.returns_samples).enforce()
         costs = resolve_costs(self.costs, tensor, runner)
 
         rhos = {
@@ -207,7 +179,7 @@ class SWIFT(CPEstimator):
         def make_step(tensor: Tensor, runner: Runner) -> Step:
             if self.method == "paper":
                 return PaperStep(tensor, costs, relaxations, runner, int(self.sinkhorn_steps))
-            guide = None if call.is_warm else PoissonLoss(tensor, runner)
+            guide = None if arguments.is_warm else PoissonLoss(tensor, runner)
             return MultiplicativeStep(WassersteinLoss(tensor, costs, relaxations, runner), update, guide)
 
         is_by_sample = costs[0] is None and self.method != "paper"

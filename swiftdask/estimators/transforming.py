@@ -1,6 +1,5 @@
 """What a fitted model makes of new data: their rows, their score, and how much of them it could use."""
 
-import copy
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -121,10 +120,9 @@ class CPTransformer(TransformerMixin, FittedCP, ABC):  # type: ignore[misc]
         """
         weights, (_, *factors) = self.calibrated(samples=False)
         # The overall shares go as one more component, so that they too get rows for unseen labels.
-        both, rank = copy.copy(self), len(weights)
-        both.weights_ = np.append(weights, 1)
-        pairs = zip(factors, self.overall_shares(), strict=True)
-        both.factors_ = [np.empty((0, rank + 1)), *map(np.column_stack, pairs)]
+        rank, pairs = len(weights), zip(factors, self.overall_shares(), strict=True)
+        stacked = CPModel(np.append(weights, 1), [np.empty((0, rank + 1)), *map(np.column_stack, pairs)])
+        both = self._holding(self.fitted_.for_projection(stacked))
         with open_runner(client, self.n_jobs) as runner:
             matched = alignment.match(self._as_tensor(X), both, runner, over=self._numbers(over))
             if matched.tensor.nnz == 0:
@@ -142,7 +140,7 @@ class CPTransformer(TransformerMixin, FittedCP, ABC):  # type: ignore[misc]
         if mode in unmatched:
             raise ValueError(f"over (--over) names {self.modes_[mode]}, whose rows are wanted. Name another.")
         tensor = views.capped(tensor, self.cap_ if capped else None, runner.fold)
-        model = self._without_rows() if mode == 0 else self
+        model = self._holding(self.fitted_.for_projection()) if mode == 0 else self
         drops = not self.fits_masses
         return alignment.match(tensor, model, runner, mode, over=unmatched, drops_unpriced=drops)
 
@@ -176,11 +174,12 @@ class CPTransformer(TransformerMixin, FittedCP, ABC):  # type: ignore[misc]
 
     def _blind_to(self, over: Modes, matched: Matched) -> Self:
         """Return a copy that is light to send, and whose prior reads nothing into the labels of `over`."""
-        model = self._without_rows()
+        light = self.fitted_.for_projection()
+        factors, encoder = list(light.factors), light.encoder
         for mode in self._numbers(over) - {0}:
-            model.factors_[mode] = matched.model.factors[mode]
-            model.encoder_ = model.encoder_ and blind_to(model.encoder_, mode, matched.sizes[mode])
-        return model
+            factors[mode] = matched.model.factors[mode]
+            encoder = encoder and blind_to(encoder, mode, matched.sizes[mode])
+        return self._holding(replace(light.for_projection(CPModel(light.weights, factors)), encoder=encoder))
 
     def _tables(self, matched: Matched, mode: int, runner: Runner) -> Iterator[pd.DataFrame]:
         """Yield the rows in order, in one table or in several."""

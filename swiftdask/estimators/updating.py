@@ -9,7 +9,7 @@ import pandas as pd
 from swiftdask.costs.base import Cost
 from swiftdask.costs.resolve import entries_by_mode
 from swiftdask.cp.calibration import is_signed
-from swiftdask.cp.model import CPModel, floored
+from swiftdask.cp.model import CPModel, carried_rows, floored
 from swiftdask.cp.observed import denominator, observed_parts
 from swiftdask.estimators.alignment import check_matchable
 from swiftdask.estimators.fitted import FittedCP
@@ -36,7 +36,7 @@ def earlier_positions(model: FittedCP, tensor: Tensor) -> list[Array]:
             "Read the data with the model's modes, in their order."
         )
     check_matchable(tensor, model, range(1, tensor.ndim))
-    if tensor.exposure is None and model.has_exposure_:
+    if tensor.exposure is None and model.fitted_.has_exposure:
         raise ValueError(
             "The model knows which cells were observed, and the data do not, so the update would take the "
             "others for zeros. Read the data with observed (--observed) or missing (--missing), or call fit."
@@ -72,9 +72,9 @@ def carried_over(model: FittedCP, positions: list[Array], tensor: Tensor, runner
     This is incremental EM under the Poisson loss (Neal and Hinton, 1998). The earlier entries' sums are those
     that the model expects, so only the new entries are swept.
     """
-    weights, rank = model.weights_, len(model.weights_)
+    weights = model.weights_
     pairs = zip(model.factors_, positions, strict=True)
-    known = [np.vstack([factor, np.zeros(rank)])[found] for factor, found in pairs]
+    known = [carried_rows(factor, found, 0) for factor, found in pairs]
     # A label that had no data is as good as new.
     is_new = [np.append(total, 0)[found] == 0 for total, found in zip(model.totals_, positions, strict=True)]
     # Least squares of any sign finds each row in one step, wherever it starts.
@@ -122,5 +122,4 @@ def _positions(given: pd.Index, fitted: pd.Index) -> Array:
 
 
 def _if_new(is_new: list[Array], columns: Indices, values: Floats) -> Floats:
-    kept: Floats = values * np.any(list(map(np.take, is_new, columns)), axis=0)
-    return kept
+    return values * np.any(list(map(np.take, is_new, columns)), axis=0)

@@ -4,7 +4,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import swiftdask as sd
-from swiftdask.cp.calibration import calibrated, label_totals, sizes
+from swiftdask.cp.calibration import calibrated, sizes
+from swiftdask.cp.marginals import label_totals
 from swiftdask.cp.model import CPModel
 from swiftdask.runners.partitioned import Partitioned
 from swiftdask.runners.threads import ThreadRunner

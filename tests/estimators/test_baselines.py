@@ -9,7 +9,7 @@ import scipy.optimize
 from sklearn.base import clone
 
 from swiftdask.estimators.baselines import CPALS, CPAPR, CPNMU, GCP, SimilarityCP, SupervisedCP
-from swiftdask.estimators.fitting import Call
+from swiftdask.estimators.fitting import FitArguments
 from swiftdask.estimators.persistence import load_model
 from swiftdask.io.stores.tensor_store import write_tensor
 from swiftdask.runners.threads import ThreadRunner
@@ -112,7 +112,10 @@ def test_a_new_step_resumes_exactly_from_a_read_only_iterate(name):
     for part in (*halfway.iterate.memory.values(), *halfway.iterate.model.factors):
         part.flags.writeable = False
     with ThreadRunner(1) as runner:
-        tensor, call = dense.sparse(LARGER), Call(outcomes(LARGER), None, returns_samples=True, is_warm=False)
+        tensor, call = (
+            dense.sparse(LARGER),
+            FitArguments(outcomes(LARGER), None, returns_samples=True, is_warm=False),
+        )
         step = clone(whole)._settle(call, tensor, runner).make_step(tensor, runner)
         resumed = drive(step, halfway, max_iter=4, tol=0)
     assert list(resumed.objectives) == whole.history_["objective"].tolist()

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import zarr
+from dask.base import tokenize
 from sklearn.exceptions import NotFittedError
 
 import swiftdask as sd
@@ -47,7 +48,7 @@ def test_a_model_comes_back_equal(model, folder_url):
     found = sd.load_model(f"{folder_url}/run.zarr")
     assert estimator_to_json(found) == estimator_to_json(model)
     assert (type(found), type(found.rank), type(found.rho)) == (sd.SWIFT, int, float)
-    assert {name for name in vars(model) if name[-1] == "_"} == set(model.fitted_names) <= set(vars(found))
+    assert vars(found).keys() == vars(model).keys()
     assert (found.objective_, found.modes_, found.attrs_) == (model.objective_, TENSOR.modes, TENSOR.attrs)
     np.testing.assert_equal(found.factors_, model.factors_)
     pd.testing.assert_frame_equal(found.history_, model.history_)
@@ -115,6 +116,16 @@ def test_the_loss_of_any_chunk_is_noticed(model, tmp_path):
         with pytest.raises(StoreError, match=f"{chunk.parent.name}.* missing"):
             sd.load_model(tmp_path)
         hidden.rename(chunk)
+
+
+def test_fitted_attributes_cannot_be_assigned(model):
+    with pytest.raises(AttributeError, match="read-only"):
+        model.weights_ = np.ones(3)
+
+
+def test_dask_tells_apart_two_fits_with_the_same_parameters():
+    first, second = (sd.CPAPR(2, max_iter=0).fit(part) for part in (TENSOR[:30], TENSOR[30:]))
+    assert tokenize(first) == tokenize(first) != tokenize(second)
 
 
 def test_an_unfitted_model_is_not_saved(tmp_path):

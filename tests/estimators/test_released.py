@@ -4,7 +4,6 @@ import pytest
 from sklearn.base import clone
 
 import swiftdask as sd
-from swiftdask.estimators.persistence import estimator_from_json, estimator_to_json
 from tests.storage.test_released_formats import RELEASED, TENSOR
 
 
@@ -25,8 +24,3 @@ def test_other_labels_get_a_cost_of_their_own(model):
     model.update(TENSOR.sel(drug=["B.1", "A.1", "A.2"]))
     assert model.costs_[1].size == 3
     assert model.costs_[2].description == earlier[2].description
-
-
-def test_a_queued_job_that_asks_for_an_automatic_cap_gets_none():
-    record = estimator_to_json(sd.SWIFT(cap="auto", smoothing="auto"))
-    assert estimator_from_json(record).get_params() == sd.SWIFT().get_params()

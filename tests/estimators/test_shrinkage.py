@@ -51,8 +51,10 @@ def test_members_who_saw_every_component_keep_their_rates(model):
 def test_partitioned_rows_are_not_gathered(model, few_samples_are_partitioned, monkeypatch, tmp_path):
     monkeypatch.delattr(Partitioned, "__array__")
     written = fitted(output=tmp_path / "model")
-    assert written.calibrated_ is not None
-    np.testing.assert_allclose(written.calibrated_[0], model.calibrated().weights, rtol=1e-4)
+    assert written.fitted_.kept_calibration is not None
+    np.testing.assert_allclose(
+        written.calibrated(samples=False).weights, model.calibrated().weights, rtol=1e-4
+    )
 
 
 @pytest.mark.parametrize("kind", [sd.SWIFT, sd.CPAPR])

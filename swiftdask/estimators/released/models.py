@@ -1,9 +1,10 @@
-"""Models of formats 1 and 2, whose ``"auto"`` settings followed rules that are gone."""
+"""Saved models of earlier formats, as the present format would hold them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from swiftdask.costs.base import Cost, Form
@@ -11,6 +12,8 @@ from swiftdask.costs.catalogue import as_recipe
 from swiftdask.costs.learned import BeyondChance
 from swiftdask.costs.recipe import Mode, Recipe
 from swiftdask.costs.resolve import entries_by_mode
+from swiftdask.cp.calibration import calibrated, overall_shares
+from swiftdask.cp.model import CPModel
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,8 +39,19 @@ class Chosen(Recipe):
         return BeyondChance() if self.name == "auto" else as_recipe(self.name)
 
 
-def chosen_parameters(parameters: Mapping[str, Any], fitted: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the parameters with what each ``"auto"`` came to, so that they state the model's own loss."""
+def upgraded(
+    parameters: dict[str, Any], record: dict[str, Any], version: int
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the parameters and the fitted record of a model that was saved at a format `version`."""
+    if version < 3:
+        parameters, record = _chosen_parameters(parameters, record), _implied(parameters, record) | record
+        if not len(record["factors_"][0]):
+            record |= _calibration_from_counts(record)
+    return parameters, record
+
+
+def _chosen_parameters(parameters: Mapping[str, Any], fitted: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the parameters with what each ``"auto"`` came to, as formats 1 and 2 had other rules for it."""
     chosen = {
         name: fitted[f"{name}_"]
         for name in ("cap", "smoothing", "lam")
@@ -52,8 +66,8 @@ def chosen_parameters(parameters: Mapping[str, Any], fitted: Mapping[str, Any]) 
     return {**parameters, **chosen}
 
 
-def implied_attributes(parameters: Mapping[str, Any], fitted: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the attributes that these formats may lack, as they were for every model then."""
+def _implied(parameters: Mapping[str, Any], fitted: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the attributes that formats 1 and 2 may lack, as they were for every model then."""
     return {
         "names_": {},
         "costs_": [None] * len(fitted["modes_"]),
@@ -65,3 +79,12 @@ def implied_attributes(parameters: Mapping[str, Any], fitted: Mapping[str, Any])
         "entropy_unit_": 1.0,
         "loss_": parameters.get("loss"),
     } | dict.fromkeys(["encoder_", "exposure_", "counts_", "calibrated_", "overall_"])
+
+
+def _calibration_from_counts(record: Mapping[str, Any]) -> dict[str, Any]:
+    """Calibrate a model of format 1 or 2 without its samples, which kept only each component's size."""
+    counts, (no_rows, *factors), totals = record["counts_"], record["factors_"], record["totals_"]
+    # One stand-in sample for each component holds it to its size.
+    model = CPModel(record["weights_"], [np.eye(len(counts)), *factors])
+    weights, (_, *factors) = calibrated(model, [counts, *totals[1:]])
+    return {"calibrated_": (weights, [no_rows, *factors]), "overall_": overall_shares(totals, None)}
