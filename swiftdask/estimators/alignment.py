@@ -14,7 +14,7 @@ from typing import Any, Protocol, Self
 import numpy as np
 import pandas as pd
 
-from swiftdask.costs.base import Cost, in_parts
+from swiftdask.costs.base import Cost, in_batches
 from swiftdask.costs.derived import with_unknown
 from swiftdask.cp.marginals import label_totals
 from swiftdask.cp.model import CPModel
@@ -88,7 +88,7 @@ class _Extension:
         """Price the `given` labels that have no position in the model."""
         labels, cost, width = model.labels_[model.modes_[mode]], model.costs_[mode], 1.0
         if cost is not None and len(unseen := np.flatnonzero(positions < 0)):
-            cost, is_priced = cost.extended(given[unseen])
+            cost, is_priced = cost.knowledge.extended(given[unseen])
             relaxation: Relaxation = model.relaxations_[mode]  # type: ignore[attr-defined]
             width = relaxation.lam_model + 1 / relaxation.rho
             if len(priced := unseen[is_priced]):
@@ -106,7 +106,7 @@ class _Extension:
     def __call__(self, factor: Floats) -> Floats:
         rows, cost = [factor], self.cost
         if cost is not None and cost.n_columns > cost.size:
-            for indices in in_parts(cost, cost.size, cost.n_columns):
+            for indices in in_batches(cost, cost.size, cost.n_columns):
                 costs = cost.columns(indices)
                 kernel = np.exp((costs.min(axis=1, keepdims=True) - costs) / self.width)
                 rows.append(kernel @ factor / kernel.sum(axis=1, keepdims=True))

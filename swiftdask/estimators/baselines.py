@@ -12,6 +12,7 @@ from sklearn.utils._param_validation import Interval, StrOptions
 
 from swiftdask.costs.base import Cost
 from swiftdask.costs.resolve import resolve_costs
+from swiftdask.costs.structure import Groups
 from swiftdask.cp.model import CPModel
 from swiftdask.estimators.alignment import Matched
 from swiftdask.estimators.base import CPEstimator
@@ -223,7 +224,7 @@ def _typical_rows(model: CPModel) -> dict[str, Floats]:
 
 
 def _is_uniform(cost: Cost) -> bool:
-    return (groups := cost.groups()) is not None and groups.count == 1
+    return isinstance(cost.structure, Groups) and cost.structure.count == 1
 
 
 def _class_numbers(y: Any, samples: pd.Index) -> Offsets:

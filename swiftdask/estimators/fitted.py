@@ -152,7 +152,7 @@ class FittedCP(BaseEstimator):  # type: ignore[misc]
             self.nnz_,
             sizes=self.fitted_.calibration.sizes,
             names=self.names_,
-            ordered=[mode for mode, cost in pairs if cost is not None and cost.is_ordered],
+            ordered=[mode for mode, cost in pairs if cost is not None and cost.knowledge.is_ordered],
         )
 
     def components(self, top: int = 10, by: str = "loading") -> pd.DataFrame:

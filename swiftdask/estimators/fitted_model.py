@@ -199,7 +199,9 @@ class FittedModel:
         # A cost keeps the rest of its table, to price unseen labels, and that may list the samples too.
         if any(mode.cost for mode in others):
             for labels in filter(is_labelled, sharded(self.labels, self.modes[0]).parts()):
-                others = tuple(replace(mode, cost=mode.cost and mode.cost.without(labels)) for mode in others)
+                others = tuple(
+                    replace(mode, cost=mode.cost and mode.cost.knowledge.without(labels)) for mode in others
+                )
         return replace(self, samples=None, others=others, kept_calibration=self.calibration)
 
     def for_projection(self, model: CPModel | None = None) -> Self:

@@ -19,7 +19,7 @@ from swiftdask.estimators.fitted_model import Convergence, FittedMode, FittedMod
 from swiftdask.runners.base import Runner
 from swiftdask.runners.partitioned import Partitioned, map_rows
 from swiftdask.solver.driver import Observer, Progress, Step, drive
-from swiftdask.solver.restarts import best_so_far, drive_restarts, under_present_loss
+from swiftdask.solver.restarts import best_so_far, drive_restarts
 from swiftdask.solver.smoothing import SemanticSpace
 from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.labels import is_labelled
@@ -167,10 +167,8 @@ def _drive(
     latest: deque[Progress] = deque(maxlen=1)
     watchers: list[Observer] = [latest.append]
     if checkpoints is not None:
-        latest.extend(filter(None, [checkpoints.read(place)]))
+        latest.extend(filter(None, [checkpoints.resume(step, place)]))
         watchers.append(checkpoints.write_when_due)
-        if latest and checkpoints.is_from_another_release:
-            latest.append(under_present_loss(step, latest[0]))
     drive_from = partial(
         drive, step, max_iter=settings.max_iter, tol=settings.tol, patience=settings.patience
     )

@@ -22,7 +22,7 @@ from swiftdask.solver.multiplicative import MultiplicativeStep
 from swiftdask.solver.paper import PaperStep
 from swiftdask.solver.poisson import PoissonLoss
 from swiftdask.solver.projection import Prior, project
-from swiftdask.solver.updates import Update
+from swiftdask.solver.updates import MultiplicativeUpdate
 from swiftdask.solver.wasserstein import WassersteinLoss
 from swiftdask.tensor.base import Tensor, mode_number
 from swiftdask.tensor.conversion import as_tensor
@@ -185,13 +185,13 @@ class SWIFT(CPEstimator):
         is_by_sample = costs[0] is None and self.method != "paper"
         return Method(make_step, costs, is_by_sample, {"rho_": rho, "lam_": lam, "entropy_unit_": unit})
 
-    def _constraints(self, modes: tuple[str, ...]) -> Update:
+    def _constraints(self, modes: tuple[str, ...]) -> MultiplicativeUpdate:
         given = self.sparsity
         strengths = given if isinstance(given, Mapping) else dict.fromkeys(modes[1:], given)
         sparsity = {
             mode_number(modes, mode): float(strength) for mode, strength in strengths.items() if strength
         }
-        return Update({mode_number(modes, mode) for mode in self.fixed_modes}, sparsity)
+        return MultiplicativeUpdate({mode_number(modes, mode) for mode in self.fixed_modes}, sparsity)
 
     def _fit_rows(self, matched: Matched, mode: int, runner: Runner, prior: Prior | None) -> Floats:
         relaxations = _relaxations(self.modes_, self.rho_, self.lam_, self.entropy_unit_)

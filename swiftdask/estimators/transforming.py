@@ -18,6 +18,7 @@ from swiftdask.cp.model import CPModel
 from swiftdask.estimators import alignment
 from swiftdask.estimators.alignment import Matched
 from swiftdask.estimators.fitted import FittedCP
+from swiftdask.estimators.released.smoothing import regressed_rows
 from swiftdask.io.exchange import export
 from swiftdask.io.locations import Url
 from swiftdask.native.arrays import Floats
@@ -25,7 +26,7 @@ from swiftdask.runners.base import Runner
 from swiftdask.runners.threads import ThreadRunner
 from swiftdask.solver.holdout import gain_on_new_samples
 from swiftdask.solver.projection import Prior
-from swiftdask.solver.smoothing import blind_to, row_prior
+from swiftdask.solver.smoothing import blind_to, encoded_rows, prior_towards
 from swiftdask.tensor import views
 from swiftdask.tensor.base import Tensor, mode_number
 from swiftdask.tensor.conversion import as_tensor
@@ -151,7 +152,11 @@ class CPTransformer(TransformerMixin, FittedCP, ABC):  # type: ignore[misc]
             return np.zeros((tensor.shape[mode], len(self.weights_)))
         prior = None
         if self.smoothing_ and mode == 0:
-            prior = row_prior(self.encoder_, self.cp_, self.smoothing_, tensor, runner)
+            if self.encoder_ is None:
+                rows = regressed_rows(self.cp_, tensor, runner)
+            else:
+                rows = encoded_rows(self.encoder_, tensor, runner)
+            prior = prior_towards(rows, self.smoothing_, tensor, runner)
         return self._fit_rows(matched, mode, runner, prior)
 
     def __sklearn_tags__(self) -> Tags:

@@ -16,7 +16,7 @@ from swiftdask.estimators.fitted import FittedCP
 from swiftdask.native.arrays import Array, Floats, Indices
 from swiftdask.runners.base import Runner
 from swiftdask.solver.poisson import PoissonLoss
-from swiftdask.solver.updates import Update
+from swiftdask.solver.updates import MultiplicativeUpdate
 from swiftdask.tensor.base import Tensor, mode_number
 from swiftdask.tensor.labels import is_labelled, locate
 from swiftdask.tensor.views import revalued
@@ -100,7 +100,7 @@ def carried_over(model: FittedCP, positions: list[Array], tensor: Tensor, runner
     current, loss = CPModel.from_factors(factors, scale * weights), PoissonLoss(entries, runner)
     for _ in range(_SWEEPS):
         added = loss.evaluate(floored(current), 0).sums
-        current, _ = Update(fixed)(current, list(map(np.add, sums, added)), tensor.exposure)
+        current, _ = MultiplicativeUpdate(fixed)(current, list(map(np.add, sums, added)), tensor.exposure)
     return CPModel(current.weights / scale, current.factors)
 
 
@@ -110,8 +110,8 @@ def _fixed_modes(model: FittedCP) -> set[int]:
 
 def _filled(factor: Floats, is_new: Array) -> Floats:
     """Give the new labels the others' mean row."""
-    typical = factor[~is_new].mean(axis=0) if not is_new.all() else 1 / len(factor)
-    return np.where(is_new[:, None], typical, factor)
+    typical = None if is_new.all() else factor[~is_new].mean(axis=0)
+    return carried_rows(factor, np.where(is_new, -1, np.arange(len(factor))), typical)
 
 
 def _positions(given: pd.Index, fitted: pd.Index) -> Array:

@@ -109,7 +109,7 @@ def test_a_new_step_resumes_exactly_from_a_read_only_iterate(name):
     seen = []
     whole = fit(name, LARGER, max_iter=4, penalised=True, random_state=None, observers=[seen.append])
     halfway = copy.deepcopy(seen[2])
-    for part in (*halfway.iterate.memory.values(), *halfway.iterate.model.factors):
+    for part in (*halfway.iterate.memory.to_arrays().values(), *halfway.iterate.model.factors):
         part.flags.writeable = False
     with ThreadRunner(1) as runner:
         tensor, call = (

@@ -67,7 +67,7 @@ def test_the_samples_can_be_left_out_of_the_output(no_gathering, tmp_path):
 
 def test_ctrl_c_saves_the_model_and_a_checkpoint_in_shards_from_which_the_fit_resumes(no_gathering, tmp_path):
     def interrupt(progress):
-        if (progress.iteration, int(progress.iterate.memory["start"])) == (2, 1):
+        if (progress.iteration, progress.start_number) == (2, 1):
             raise KeyboardInterrupt
 
     estimator = clone(ESTIMATOR).set_params(n_init=2)

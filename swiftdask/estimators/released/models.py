@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from swiftdask.costs.base import Cost, Form
+from swiftdask.costs.base import Cost
 from swiftdask.costs.catalogue import as_recipe
 from swiftdask.costs.learned import BeyondChance
-from swiftdask.costs.recipe import Mode, Recipe
+from swiftdask.costs.recipe import Recipe, TensorMode
 from swiftdask.costs.resolve import entries_by_mode
+from swiftdask.costs.structure import Form
 from swiftdask.cp.calibration import calibrated, overall_shares
 from swiftdask.cp.model import CPModel
 
@@ -28,11 +29,11 @@ class Chosen(Recipe):
     def is_outside(self) -> bool:
         return self._present.is_outside
 
-    def build(self, mode: Mode) -> Cost:
+    def build(self, mode: TensorMode) -> Cost:
         return self.cost if mode.labels.equals(self.labels) else self._present.build(mode)
 
     def form(self, size: int) -> Form:
-        return self.cost.form if size == self.cost.size else self._present.form(size)
+        return self.cost.structure.form if size == self.cost.size else self._present.form(size)
 
     @property
     def _present(self) -> Recipe:
