@@ -16,7 +16,6 @@ from swiftdask.tensor.shards import Sharded
 _NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal"}
 _DATES = {"datetime64", "datetime", "date", "period"}
 _TRUTHS = {"true": 1, "t": 1, "1": 1, "false": 0, "f": 0, "0": 0}
-_IDENTIFIER = r"(?i)(id|code|key)$"
 _ZONE = re.compile(r"(?:Z|[+-]\d\d:?\d\d)$")
 
 
@@ -129,35 +128,6 @@ def require_all(found: Array, given: pd.Index, labels: pd.Index, where: str) -> 
     raise ValueError(
         f"{where} lack {len(missing):,} of the mode's {len(labels):,} labels: {listing(missing)}. {remedy}"
     )
-
-
-def key_column(table: pd.DataFrame, mode: Any) -> Any:
-    """Return the name of the column that is named as the mode, in any case, or else None."""
-    alike = [name for name in table.columns if str(name).casefold() == str(mode).casefold()]
-    key = mode if mode in alike else alike[0] if alike else None
-    # A matrix may have a label that is the mode's name.
-    is_label = key is not None and (
-        key in table.index or (key != table.columns[0] and key in set(table.iloc[:, 0]))
-    )
-    return key if mode and table.shape[1] > 1 and not is_label else None
-
-
-def keyed(table: pd.DataFrame | pd.Series, labels: pd.Index) -> pd.DataFrame:
-    """Return a table indexed by its labels: the column that is named as the mode, or else its index.
-
-    Row numbers give way to a first column of identifiers, as they would match numbered labels by chance.
-    """
-    frame = table.to_frame() if isinstance(table, pd.Series) else table
-    if (key := key_column(frame, labels.name)) is not None:
-        return frame.set_index(key)
-    if frame.shape[1] > 1 and frame.index.name is None and frame.index.dtype.kind == "i":
-        first = pd.Index(frame.iloc[:, 0])
-        if first.dtype.kind not in "biuf" or re.search(_IDENTIFIER, str(first.name)):
-            found = locate(first, labels)
-            # Groups of a hierarchy, in rows that the labels do index, may be spelt as a few labels are.
-            if 2 * len(np.unique(found[found >= 0])) > len(labels):
-                return frame.iloc[:, 1:].set_axis(first)
-    return frame
 
 
 def finite_numbers(frame: pd.DataFrame) -> Floats:
