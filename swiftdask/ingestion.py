@@ -1,8 +1,8 @@
 """`ingest`, which joins the reader to a cluster or to local threads."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -66,13 +66,20 @@ def ingest(
     ...     ingest(events, f"{folder}/events.zarr", modes=["patient", "drug"])
     <StoredTensor: 2 patient x 2 drug, 2 nonzeros>
     """
-    rows = dask.config.get("swiftdask.ingest-rows", BATCH_ROWS)
-    if not isinstance(rows, int) or rows < 1:
-        raise ValueError(f"The Dask setting swiftdask.ingest-rows must be a number of rows, not {rows!r}.")
     if append and options.get("like") is None:
         with suppress(MissingStoreError):  # The first append makes the store.
             options["like"] = open_tensor(store)
     request = Request.of(source, modes=modes, value=value, **options)
+    with opened_ingest(store, client, overwrite=overwrite, append=append) as run:
+        return run(request)
+
+
+@contextmanager
+def opened_ingest(store: Url, client: Any, *, overwrite: bool, append: bool = False) -> Iterator[Ingest]:
+    """Begin a store, and yield the ingest that fills it. Unless that commits, nothing is left behind."""
+    rows = dask.config.get("swiftdask.ingest-rows", BATCH_ROWS)
+    if not isinstance(rows, int) or rows < 1:
+        raise ValueError(f"The Dask setting swiftdask.ingest-rows must be a number of rows, not {rows!r}.")
     client, threads = current_client() if client is None else client, min(joblib.cpu_count(), _MOST_THREADS)
     with (
         interrupt_on_termination(),
@@ -81,7 +88,7 @@ def ingest(
         begin_tensor(store, overwrite=overwrite, append=append) as draft,
     ):
         here = runner if client is None else local
-        return Ingest(Workspace(draft, rows), runner, here, partial(_on_partitions, client))(request)
+        yield Ingest(Workspace(draft, rows), runner, here, partial(_on_partitions, client))
 
 
 def _on_partitions(client: Any, function: Callable[[int, Any], Any], frame: Any) -> list[Any]:

@@ -69,7 +69,7 @@ class Ingest:
         options, observation = interpreter.options, interpreter.observation
         logger.info("Read %s rows.", f"{sum(part.rows for part in scanned):,}")
         batches = [part.batch for part in scanned]
-        results = self._map(partial(_interpret, self.space, interpreter), range(len(batches)), batches)
+        results = self.map(partial(_interpret, self.space, interpreter), range(len(batches)), batches)
         parts, counts, ledgers, marked = zip(*results, strict=True)
         (self.space.folder / "scanned").remove()
         refuse_totals(Ledger.total(marked), options)
@@ -77,7 +77,7 @@ class Ingest:
         sample, *others = map(added_counts, zip(*counts, strict=True))
         labels = reader.ordered_labels(dict(zip(options.table_modes[1:], others, strict=True)), observation)
         labelling = reader.Labelling.of(options.table_modes[0], sample.index, observation)
-        records, samples, kept = shuffle(self.space, self._map, parts, sample, labelling, labels, options)
+        records, samples, kept = shuffle(self.space, self.map, parts, sample, labelling, labels, options)
         attrs = reader.table_attrs(observation, Ledger.total([*ledgers, kept]))
         exposure = None if observation.fill is None else observation.exposure([samples.load(), *labels])
         named = dict(zip(options.names, [samples, *labels], strict=True))
@@ -92,7 +92,7 @@ class Ingest:
             # Small files go together, so that each task is worth its scheduling.
             groups = list(map(Table, in_groups(table.files, lambda file: file.entry.size, BLOCK_BYTES)))
             frames = [(len(groups) + at, Table(frames=[frame])) for at, frame in enumerate(table.frames)]
-            return self._map(scan, range(len(groups)), groups) + self.local.map(partial(_star, scan), frames)
+            return self.map(scan, range(len(groups)), groups) + self.local.map(partial(_star, scan), frames)
         selection.within(table.header(request.options), "The DataFrame")
         if not selection.rest:  # Dask then reads only these columns from the frame's own files.
             names = list(map(str, source.columns))
@@ -105,18 +105,19 @@ class Ingest:
         header = tns.read_header(file, options)
         # An empty tensor of the same order takes the same names, and refuses the same options.
         empty = request.checked(SparseTensor([], [], (0,) * header.order, modes=options.modes or None))
-        ((parts, counts, extent),) = self._map(partial(_stage_entries, self.space, header), [file])
+        ((parts, counts, extent),) = self.map(partial(_stage_entries, self.space, header), [file])
         bases, shape = tns.resolve(file, header, extent, options)
         first, *labels = map(pd.RangeIndex, bases, bases + np.array(shape))
         sample, labelling = added_counts(counts), reader.Labelling("", first)
-        records, _, ledger = shuffle(self.space, self._map, parts, sample, labelling, labels, ReadOptions())
+        records, _, ledger = shuffle(self.space, self.map, parts, sample, labelling, labels, ReadOptions())
         ledger.add("read", extent.entries, ledger.sums.get("kept", 0))
         ledger.check(options)
         numbered = dict(zip(empty.modes, map(pd.RangeIndex, shape), strict=True))
         attrs = {"dialect": header.dialect, "index_base": bases.tolist()}
         return commit_tensor(self.space.draft, records, numbered, attrs=attrs)
 
-    def _map(self, function: Callable[..., Any], *arguments: Sequence[Any]) -> list[Any]:
+    def map(self, function: Callable[..., Any], *arguments: Sequence[Any]) -> list[Any]:
+        """Return a function's result for each set of arguments: from the workers, if they see the data."""
         tasks = partial(_star, function), list(zip(*arguments, strict=True))
         try:
             return self.runner.map(*tasks)

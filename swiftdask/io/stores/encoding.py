@@ -22,7 +22,7 @@ import scipy.sparse
 from swiftdask.io.errors import StoreError
 from swiftdask.io.stores.arrays import raw_bytes
 from swiftdask.native.arrays import Array
-from swiftdask.tensor.exposure import Exposure
+from swiftdask.tensor.exposure import ExposureTable
 from swiftdask.tensor.shards import LazyDict, LazyList, Sharded, lazy_list, stored
 
 Json: TypeAlias = Any
@@ -273,4 +273,4 @@ def split(value: Any, name: str, *, classes: Classes | None = None) -> tuple[str
 
 
 def _known(classes: Classes | None) -> Classes:
-    return {"Exposure": Exposure, **(classes or {})}
+    return {"Exposure": ExposureTable, **(classes or {})}
