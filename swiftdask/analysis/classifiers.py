@@ -17,6 +17,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MaxAbsScaler, Normalizer, StandardScaler, normalize
 
 from swiftdask.analysis.outcomes import Split
+from swiftdask.cp.marginals import marginal
 from swiftdask.native.arrays import Array, Floats
 from swiftdask.tensor.ordering import lexical_order, run_starts
 from swiftdask.tensor.sparse_tensor import SparseTensor
@@ -56,11 +57,7 @@ def unfolded(tensor: SparseTensor) -> scipy.sparse.csr_array:
 
 def marginal_shares(tensor: SparseTensor) -> scipy.sparse.csr_array:
     """Return the square roots of each sample's shares by label, with the modes side by side."""
-    samples, *others = tensor.coords.T
-    marginals = [
-        scipy.sparse.csr_array((tensor.values, (samples, labels)), shape=(len(tensor), size))
-        for labels, size in zip(others, tensor.shape[1:], strict=True)
-    ]
+    marginals = [marginal(tensor, 0, mode) for mode in range(1, tensor.ndim)]
     return normalize(scipy.sparse.hstack(marginals, format="csr"), "l1").sqrt()
 
 

@@ -65,7 +65,7 @@ def ticks(mode: ModeSummary) -> list[int]:
 
 def rolled_up(mode: ModeSummary, cost: Cost | None) -> list[ModeSummary]:
     """Add a mode's labels up by their cost's categories, or else by the start of paths such as ``a|b|c``."""
-    levels = cost.categories() if cost else []
+    levels = cost.knowledge.categories() if cost else []
     is_text = mode.labels.inferred_type == "string"
     if not levels and is_text and mode.labels.str.contains("|", regex=False).all():
         codes, tops = mode.labels.str.split("|").str[0].factorize()

@@ -159,7 +159,7 @@ def _panel(
 ) -> _Panel:
     cost = model.costs_[number]
     intervals = None if resampled is None or number == 0 else _interval_ends(resampled, mode)
-    places = None if cost is None else cost.places
+    places = None if cost is None else cost.knowledge.places
     if table is not None:
         places = features.coordinates(table, mode.labels.rename(mode.mode))
         if np.isnan(places).all():

@@ -4,17 +4,17 @@ A sweep over the nonzeros cannot see a label that a sample lacks, and these sums
 so "sample" here means a slice along the scored mode. "Peers" are the samples that define what is ordinary.
 """
 
-import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import coo_array, csr_array
+from scipy.sparse import csr_array
 from scipy.special import entr, ndtri
 
+from swiftdask.cp.marginals import marginal
 from swiftdask.cp.model import CPModel
 from swiftdask.cp.observed import denominator
 from swiftdask.cp.reconstruction import values_at
@@ -23,7 +23,6 @@ from swiftdask.native.arrays import Array, Floats
 from swiftdask.runners.base import Runner
 from swiftdask.solver.projection import project_poisson
 from swiftdask.tensor.base import Tensor
-from swiftdask.tensor.blocks import FibreBlock
 from swiftdask.tensor.exposure import expand_ranges
 
 FEWEST_PEERS = 10
@@ -70,7 +69,7 @@ class FittedSlices:
         factors[mode] = rows
         for other, index in matched.unknown.items():
             factors[other][index] = 0
-        marginals = {m: _marginal(tensor, mode, m, runner) for m in range(tensor.ndim) if m != mode}
+        marginals = {m: marginal(tensor, mode, m, runner) for m in range(tensor.ndim) if m != mode}
         return cls(tensor, mode, factors, model.shape_, matched.sizes, matched.coverage(runner), marginals)
 
     @property
@@ -252,20 +251,3 @@ def _pairs_above(rows: Floats, factor: Floats, least: float) -> csr_array:
 
 def _values_of(matrix: csr_array, rows: Array, columns: Array) -> Floats:
     return np.asarray(matrix[rows, columns]) if len(rows) else np.empty(0)
-
-
-def _marginal(tensor: Tensor, first: int, second: int, runner: Runner) -> csr_array:
-    """Return the tensor summed over all modes but two."""
-    shape, blocks = (tensor.shape[first], tensor.shape[second]), tensor.blocks(tensor.ndim - 1)
-    if not blocks:
-        return csr_array(shape)
-    parts = runner.fold(partial(_block_marginal, first, second), blocks, operator.iadd)
-    values, *cells = map(np.concatenate, zip(*parts, strict=True))
-    return csr_array((values, cells), shape)
-
-
-def _block_marginal(first: int, second: int, block: FibreBlock) -> list[tuple[Floats, Array, Array]]:
-    rows, columns = block.rows[first], block.rows[second]
-    cells = block.local_column(first), block.local_column(second)
-    sums = coo_array(csr_array((block.values, cells), (len(rows), len(columns))))
-    return [(sums.data, rows[sums.row], columns[sums.col])]

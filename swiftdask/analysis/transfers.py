@@ -13,6 +13,7 @@ from scipy.special import softmax
 
 from swiftdask.cluster.choice import open_runner
 from swiftdask.costs.base import Cost
+from swiftdask.costs.structure import NeighbourGraph
 from swiftdask.estimators.swift import SWIFT
 from swiftdask.native.arrays import Array, Floats, Indices
 from swiftdask.runners.base import take_rows
@@ -78,7 +79,7 @@ def transfers(
     if number == 0 or cost is None:
         choices = [name for name, c in zip(model.modes_[1:], model.costs_[1:], strict=True) if c is not None]
         raise ValueError(f"mode must have a cost and not be the samples', as these do: {choices}.")
-    if cost.form.reach == 1:
+    if cost.structure.reach == 1:
         raise ValueError(
             f"No mass can move along {mode!r}, as its cost is the identity. Fit with a cost that relates its "
             f"labels, such as costs={{{mode!r}: 'cosine'}}."
@@ -124,8 +125,8 @@ def _table(masses: coo_array, received: Floats, plans: "_PlanSums", labels: pd.I
 
 def _moves_into(cost: Cost, targets: Indices) -> tuple[Array, Floats]:
     """Return the sources that each target can reach, and their costs: both (targets, reach)."""
-    if cost.graph is not None:
-        return cost.graph.neighbours[targets], cost.graph.costs[targets]
+    if isinstance(graph := cost.structure, NeighbourGraph):
+        return graph.neighbours[targets], graph.costs[targets]
     costs = cost.columns(targets)
     return np.broadcast_to(np.arange(cost.size), costs.shape), costs
 
@@ -147,10 +148,10 @@ class _PlanSums:
 
     @property
     def entries_at_once(self) -> int:
-        return max(_MOVES_AT_ONCE // self.cost.form.reach, 1)
+        return max(_MOVES_AT_ONCE // self.cost.structure.reach, 1)
 
     def no_moves(self) -> tuple[csr_array, Floats]:
-        return csr_array((self.cost.n_columns, self.cost.form.reach)), np.zeros(self.cost.n_columns)
+        return csr_array((self.cost.n_columns, self.cost.structure.reach)), np.zeros(self.cost.n_columns)
 
     def moves(self, block: FibreBlock) -> tuple[csr_array, Floats]:
         """Return the (targets, reach) masses that moved, and all that each target received."""
@@ -186,7 +187,7 @@ class _PlanSums:
         # Each pair of a fibre and a source label gets one number, its slot, by which sums are gathered.
         owners = np.repeat(np.arange(len(terms)), np.diff(block.offsets[fibres.start : fibres.stop + 1]))
         slots = owners[:, None] * len(own) + sources
-        if self.cost.graph is None:
+        if not isinstance(self.cost.structure, NeighbourGraph):
             cells = np.arange(len(terms) * len(own))
             supply, wanted = (terms @ own.T).ravel(), (terms[:, chosen] @ own[:, chosen].T).ravel()
         else:
