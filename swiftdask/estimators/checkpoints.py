@@ -33,11 +33,7 @@ from swiftdask.io.stores.arrays import raw_bytes
 from swiftdask.io.stores.encoding import Json, split
 from swiftdask.native.arrays import Floats
 from swiftdask.runners.partitioned import Partitioned
-from swiftdask.solver.baselines.generalised import AdamMemory
-from swiftdask.solver.baselines.least_squares import Momentum
-from swiftdask.solver.baselines.penalised import PenalisedMemory
 from swiftdask.solver.driver import Iterate, Memory, Progress, Step
-from swiftdask.solver.multiplicative import MultiplicativeMemory
 from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.shards import Sharded, sharded, stored
 
@@ -83,26 +79,6 @@ class Checkpoints:
         elif resume:
             logger.info("There is no checkpoint at %s yet, so the fit starts from the beginning.", self.root)
         begin_archive(self.root, "checkpoint", overwrite=True).discard()  # Fail now if none can be written.
-
-    is_from_another_release = False
-
-    def read(self, place: Callable[[Any], Any] | None) -> Progress | None:
-        """Do as `resume` does, for a caller that has no step to give."""
-        if self._archive is None:
-            return None
-        names = self._archive.decode(self._archive.contents["states"][0]["parts"]["memory"])
-        kinds = {
-            "stride": MultiplicativeMemory,
-            "run": Momentum,
-            "rate": AdamMemory,
-            "scales": PenalisedMemory,
-        }
-        memory_type = next((kind for name, kind in kinds.items() if name in names), Memory)
-        self.is_from_another_release = self._is_from_another_release
-        progress = self._newest_whole_state(self._archive, memory_type)
-        self._written = progress.seconds
-        logger.info("Resuming after iteration %d, from %s", progress.iteration, self.root)
-        return progress if place is None else progress.with_samples(place)
 
     def resume(self, step: Step, place: Callable[[Any], Any] | None) -> Progress | None:
         """Return the progress that `step` goes on from, if any. `place` gives samples' rows to workers."""

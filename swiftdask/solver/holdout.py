@@ -14,13 +14,12 @@ from functools import partial
 import numpy as np
 from scipy.special import expit
 
-from swiftdask.cp.calibration import calibrated
+from swiftdask.cp.calibration import overall_shares
 from swiftdask.cp.model import CPModel
 from swiftdask.cp.observed import denominator, observed_parts
 from swiftdask.cp.products import NonzeroWork, Products, bind
 from swiftdask.native.arrays import Array, Floats, Indices
 from swiftdask.runners.base import Contribution, Rows, Runner
-from swiftdask.runners.partitioned import map_rows
 from swiftdask.solver.projection import project_poisson
 from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.blocks import FibreBlock
@@ -55,14 +54,6 @@ def dispersion(model: CPModel, tensor: Tensor, runner: Runner) -> float:
         components = range(len(model.weights))
         gram = np.array([observed_parts(squared, [f * f[:, [r]] for f in model.factors]) for r in components])
     return max(float(stored + model.weights @ gram @ model.weights), 0) / tensor.sum()
-
-
-def overall_shares(totals: Sequence[Floats], exposure: Exposure | None) -> list[Floats]:
-    """Return how the labels of each mode but the samples' divide the data, had all been observed alike."""
-    if exposure is None:
-        return [total / total.sum() for total in totals[1:]]
-    flat = CPModel.from_factors([map_rows(_column_of_ones, total) for total in totals])
-    return [factor[:, 0] for factor in calibrated(flat, totals, exposure=exposure).factors[1:]]
 
 
 def information_gain(model: CPModel, held_out: Tensor, runner: Runner) -> float:
@@ -122,10 +113,6 @@ def _gain(
     mixtures = rows * observed[:, -1:] / np.where(expected > 0, expected, 1)
     gains = bind(_GainWork(), held_out, runner)([mixtures, *lifts], None).totals
     return float(gains.max() / held_out.sum())
-
-
-def _column_of_ones(totals: Floats) -> Floats:
-    return np.ones((len(totals), 1))
 
 
 def _part(seed: int, piece: float, is_held_out: bool, columns: Indices, values: Floats) -> Floats:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from swiftdask.cp.model import CPModel
-from swiftdask.solver.driver import Memory, Observer, Progress, Step
+from swiftdask.solver.driver import Memory, Observer, Progress
 
 logger = logging.getLogger(__name__)
 
@@ -46,22 +46,6 @@ def drive_restarts(
 def best_so_far(progress: Progress) -> Progress:
     """Return observed progress, or an earlier start's result if that is better."""
     return _lower(progress.earlier_best, progress)
-
-
-def under_present_loss(step: Step, progress: Progress) -> Progress:
-    """Return a checkpoint's progress or, if `step` has another loss, a new fit from its best factors.
-
-    The same settings give another loss if they leave choices to the data, and another version made those.
-    """
-    stored = progress.iterate
-    if abs(step.begin(stored.model).objective - stored.objective) <= 1e-3 * stored.scale:
-        return progress
-    logger.warning(
-        "The checkpoint was made under another loss, as the automatic choices have changed since. "
-        "Its factors are now the start of a new fit."
-    )
-    start = step.begin(best_so_far(progress).iterate.model)
-    return Progress(start, (start.objective,), progress.seconds[-1:])
 
 
 def _lower(earlier: Progress | None, later: Progress) -> Progress:

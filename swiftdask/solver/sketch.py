@@ -6,9 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.sparse
 
-from swiftdask.costs.marginals import Sparse
 from swiftdask.native.arrays import Floats, Indices
 from swiftdask.runners.base import Runner
 from swiftdask.tensor.base import Tensor
@@ -58,11 +56,6 @@ class Sketch(NamedTuple):
             exposure = exposure and exposure.take(mode, indices)
         coords, shape = np.column_stack(self.positions), [len(indices) for indices in self.indices]
         return SparseTensor(coords, self.values / self.values.max(), shape, exposure=exposure)
-
-    def marginal(self, rows: int, columns: int) -> Sparse:
-        """Sum over all but two modes, with the largest value as the unit."""
-        coords = self.positions[rows], self.positions[columns]
-        return scipy.sparse.csr_array((self.values / self.values.max(), coords))
 
 
 def sketch(tensor: Tensor, mode: int, nonzeros: float, runner: Runner, rng: np.random.Generator) -> Sketch:

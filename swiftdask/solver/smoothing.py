@@ -18,13 +18,13 @@ import scipy.sparse
 from sklearn.utils.extmath import randomized_svd
 
 from swiftdask.costs.marginals import Sparse, add_by_sample, unit_rows
+from swiftdask.cp.marginals import marginal
 from swiftdask.cp.model import CPModel
 from swiftdask.native.arrays import Array, Floats, Indices
 from swiftdask.runners.base import Runner
 from swiftdask.runners.partitioned import fold_rows, span_of
 from swiftdask.solver.projection import Prior
 from swiftdask.solver.sketch import topic_sketch
-from swiftdask.solver.topics import descend
 from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.blocks import FibreBlock
 
@@ -92,9 +92,9 @@ class SemanticSpace(NamedTuple):
         if len(drawn.values) == 0:
             return None
         samples, *seen = drawn.indices
-        weighings, features = [], []
+        part, weighings, features = drawn.as_tensor(None), [], []
         for mode, labels in enumerate(seen, start=1):
-            totals, rarities = drawn.marginal(0, mode), np.zeros(tensor.shape[mode])
+            totals, rarities = marginal(part, 0, mode), np.zeros(tensor.shape[mode])
             rarities[labels] = (np.bincount(totals.indices) / len(samples) + _SHARE_OFFSET) ** _SHARE_POWER
             typical_count = float(np.median(np.diff(totals.indptr)))
             weighings.append(Weighing(rarities=rarities, typical_count=typical_count))
@@ -104,8 +104,8 @@ class SemanticSpace(NamedTuple):
 
         axes = [np.zeros((size, directions.shape[1])) for size in tensor.shape[1:]]
         parts = np.split(directions, np.cumsum([len(labels) for labels in seen[:-1]]))
-        for whole, labels, part in zip(axes, seen, parts, strict=True):
-            whole[labels] = part
+        for whole, labels, own in zip(axes, seen, parts, strict=True):
+            whole[labels] = own
         return cls(weighings, axes, samples, stacked @ directions)
 
     def encoder(self, model: CPModel) -> Encoder:
@@ -125,17 +125,6 @@ class SemanticSpace(NamedTuple):
         return Encoder(
             weighings=self.weighings, slopes=slopes, intercept=mean_roots + offset - centre @ rotation
         )
-
-
-def row_prior(
-    encoder: Encoder | None, model: CPModel, strength: float, tensor: Tensor, runner: Runner
-) -> Prior:
-    """Return new samples' prior, worth `strength` nonzeros. Labels beyond the model's tell it nothing."""
-    if encoder is None:
-        rows = _regressed_rows(model, tensor, runner)
-    else:
-        rows = encoded_rows(encoder, tensor, runner)
-    return prior_towards(rows, strength, tensor, runner)
 
 
 def prior_towards(rows: Floats, strength: float, tensor: Tensor, runner: Runner) -> Prior:
@@ -197,29 +186,3 @@ def _products(weighing: Weighing, slopes: Floats, totals: Sparse) -> Floats:
 
 def _nonzero_counts(block: FibreBlock) -> list[tuple[Indices, Array]]:
     return [(block.rows[0], np.bincount(block.keys[:, 0], np.diff(block.offsets), len(block.rows[0])))]
-
-
-def _regressed_rows(model: CPModel, tensor: Tensor, runner: Runner) -> Floats:
-    """Return the shares of format version 1, up to a scale: a ridge regression of totals on the components.
-
-    Whatever was trained on such a model's embeddings needs it to go on giving the same ones.
-    """
-    size, rank = tensor.shape[0], len(model.weights)
-    targets, gram = np.zeros((size, rank)), np.zeros((rank, rank))
-    for mode, factor in enumerate(model.factors[1:], start=1):
-        overall = factor @ (model.weights / model.weights.sum())
-        # Without the offset, a label that the model has hardly seen would outweigh the rest.
-        rarity = (overall[:, None] + 0.01 / len(overall)) ** -0.2
-        profiles = factor**0.7 * rarity
-        gram += profiles.T @ profiles
-        add_by_sample(tensor, mode, runner, partial(_damped_products, profiles * rarity), targets)
-    lengths = np.sqrt(gram.diagonal())
-    gram, targets = gram / np.outer(lengths, lengths) + np.eye(rank), targets / lengths
-    solution = np.zeros((rank, size))
-    for _ in range(10):  # The ridge makes so few enough.
-        descend(solution, gram, targets.T)
-    return solution.T
-
-
-def _damped_products(profiles: Floats, totals: Sparse) -> Floats:
-    return totals[:, : len(profiles)].power(1 / 3) @ profiles

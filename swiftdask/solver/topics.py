@@ -5,6 +5,7 @@ import scipy.sparse
 from sklearn.utils.extmath import randomized_svd
 
 from swiftdask.costs.marginals import Sparse, tfidf
+from swiftdask.cp.marginals import marginal
 from swiftdask.native.arrays import Floats
 from swiftdask.tensor.sparse_tensor import SparseTensor
 
@@ -15,8 +16,7 @@ _SWEEPS = 12
 def marginal_topics(tensor: SparseTensor, anchor: int, rank: int, rng: np.random.Generator) -> list[Floats]:
     """Factorize the marginals of `anchor` with each of the other modes, side by side."""
     others = [mode for mode in range(tensor.ndim) if mode != anchor]
-    values, columns = tensor.values / tensor.values.max(), tensor.coords.T
-    marginals = [scipy.sparse.csr_array((values, (columns[anchor], columns[mode]))) for mode in others]
+    marginals = [marginal(tensor, anchor, mode) for mode in others]
     loadings, topics = find_topics(scipy.sparse.hstack(marginals, format="csr"), rank, rng)
     parts = np.split(topics, np.cumsum([tensor.shape[mode] for mode in others[:-1]]))
     factors = [part / np.maximum(part.sum(axis=0), np.finfo(float).tiny) for part in parts]

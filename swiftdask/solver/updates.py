@@ -101,6 +101,3 @@ def _divided(sums: Floats, prices: Floats, factor: Floats, least: Floats, weight
 
 def _entropy(factor: Floats) -> Floats:
     return -sum_rows(np.einsum, "ir,ir->r", factor, np.log(factor))
-
-
-Update = MultiplicativeUpdate

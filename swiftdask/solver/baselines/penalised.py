@@ -12,6 +12,7 @@ import scipy.sparse
 import scipy.special
 
 from swiftdask.costs.base import Cost
+from swiftdask.costs.structure import NeighbourGraph
 from swiftdask.cp.model import CPModel
 from swiftdask.native.arrays import Array, Floats, Offsets
 from swiftdask.runners.base import Runner
@@ -89,7 +90,7 @@ class SimilarityPenalty:
     def from_cost(cls, cost: Cost, strength: float, runner: Runner) -> Self:
         """Keep each index's ⌊log₂ size⌋ + 2 largest similarities 1 − cost; symmetrise, and normalise."""
         kept = min(int(np.log2(cost.size)) + 2, cost.size)
-        graph = cost.graph or cost.nearest(kept, runner)
+        graph = cost.structure if isinstance(cost.structure, NeighbourGraph) else cost.nearest(kept, runner)
         cheapest = np.argsort(graph.costs, axis=1, kind="stable")[:, :kept]
         values = np.maximum(1 - np.take_along_axis(graph.costs, cheapest, axis=1), 0)
         rows = np.repeat(np.arange(cost.size), cheapest.shape[1])
