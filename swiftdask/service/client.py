@@ -107,8 +107,7 @@ class Job:
         """Wait as `wait` does, and return the fitted model, which comes through the scheduler into memory."""
         self._await_finish(timeout)
         with self._model() as model:
-            model.factors_, model.totals_ = list(model.factors_), list(model.totals_)
-            model.labels_ = dict(model.labels_)
+            model.fitted_ = model.fitted_.gathered()
             return model
 
     def save(self, url: "Url", *, overwrite: bool = False, timeout: float | None = None) -> None:
