@@ -113,7 +113,7 @@ class FittedCP(BaseEstimator):  # type: ignore[misc]
     @fitted_.setter
     def fitted_(self, fitted: FittedModel) -> None:
         # One step, so that an interruption leaves either the old model or the new one.
-        vars(self).update(fitted.attributes, _fitted=fitted)
+        self.__dict__.update(fitted.attributes, _fitted=fitted)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_fitted" in vars(self)
@@ -253,7 +253,7 @@ class FittedCP(BaseEstimator):  # type: ignore[misc]
         other = type(self)(**parameters)
         # These are a subclass's attributes, the components' names, and the choice of `set_output`.
         kept = {*self.fitted_names, "names_", "_sklearn_output_config"}
-        vars(other).update({name: value for name, value in vars(self).items() if name in kept})
+        other.__dict__.update({name: value for name, value in vars(self).items() if name in kept})
         other.fitted_ = fitted
         return other
 
