@@ -14,7 +14,10 @@ import swiftdask as sd
 from benchmarks.machines import loopback_client
 from swiftdask.cluster.cost_model import CostModel, Machines, ModeWork, core_slowness
 from swiftdask.cluster.runner import DaskRunner
+from swiftdask.costs.structure import Form
 from swiftdask.runners.base import Contribution
+from swiftdask.runners.demand import Demand, Workload
+from swiftdask.transport.choice import estimate_demand
 
 RANK = 16
 ROUNDS = 20
@@ -56,7 +59,7 @@ def time_rounds(client, labels):
 
 
 def planned_round(workers, labels):
-    modes = {1: ModeWork("matrix", labels, blocks=workers, fibres=0, nnz=0, table_bytes=1)}
+    modes = {1: ModeWork(Demand(0, labels), blocks=workers, fibres=0, nnz=0)}
     seconds = CostModel(
         (workers, labels), RANK, modes, Machines(workers, workers, 10**12, slowness=core_slowness())
     ).seconds()
@@ -67,9 +70,10 @@ def print_large_fit():
     """Print the plan for patients who each have every pair of 10 diagnoses and 10 drugs."""
     patients, shape = 10**8, (10**8, 1000, 500)
     nnz = 100 * patients
-    modes = {
-        m: ModeWork("matrix", shape[m], nnz // 2**19, nnz // 10, nnz, 12 * shape[m] ** 2) for m in (1, 2)
-    }
+    modes = {}
+    for mode in 1, 2:
+        demand = estimate_demand(Form("matrix", shape[mode]), Workload(shape[mode], nnz // 10, nnz, RANK))
+        modes[mode] = ModeWork(demand, nnz // 2**19, nnz // 10, nnz)
     machines = Machines(threads=1000, workers=125, memory_limit=16 * 10**9, bandwidth=1.25e9)
     for is_partitioned in (True, False):
         fit = CostModel(shape, RANK, modes, machines, is_partitioned, returns_samples=False)

@@ -29,7 +29,7 @@ from benchmarks.release import GOALS, fit_to_goal, paper_setting, purchases
 from benchmarks.timing import best_time, iteration_time
 from benchmarks.waits import waits
 from benchmarks.workloads import load, random_start
-from swiftdask.transport import passes
+from swiftdask.transport import dense
 
 RANKS = {"bbc": 40, "eicu": 20, "flights": 20}
 
@@ -80,14 +80,14 @@ def cores(folder):
     tensor = load("flights4", folder)
     estimator = paper_setting(tensor, 20)
     timed = partial(iteration_time, estimator, tensor, iterations=12)
-    compiled_pass, calls, marks = passes.dense_pass, [], []
+    compiled_pass, calls, marks = dense.dense_pass, [], []
 
     def timed_pass(*arguments):
         began = time.perf_counter()
         compiled_pass(*arguments)
         calls.append(time.perf_counter() - began)
 
-    with mock.patch.object(passes, "dense_pass", timed_pass):
+    with mock.patch.object(dense, "dense_pass", timed_pass):
         one = timed(observers=[lambda _: marks.append(sum(calls))])
     yield "one thread", f"{1e3 * one:.0f}", "", f"{1 - np.diff(marks[-13:]).mean() / one:.1%}"
     estimator.set_params(n_jobs=2)

@@ -10,39 +10,31 @@ import numpy as np
 
 from swiftdask.cluster.memory import BASE_BYTES, SENT_ROW_COPIES, cache_limit
 from swiftdask.native.simd import padded
+from swiftdask.runners.demand import Demand
 
-# Nanoseconds on one core of the Xeon in docs/clusters.md.
-_A_TRIAL_PRODUCT = 14_500.0
-_A_FIBRE = 300.0
-_A_CELL_AND_COMPONENT = 0.08
-_A_CELL_AND_NONZERO = 0.28
-_A_MADE_CELL = 7.0
-_A_GRAPH_MOVE, _A_CACHE_MISS = 45.0, 60.0
-_A_GROUPED_NONZERO = 1400.0
-_A_SINKHORN_CELL = 10.0
-_A_BLOCK_FACTOR_ENTRY = 8.0
-_AN_UPDATED_ENTRY = 30.0
-_A_MERGED_ENTRY = 2.0
-_A_STREAMED_NONZERO = 40.0
-_A_SPILLED_BYTE = 1.0
-_A_ROUND, _A_WORKER_IN_A_ROUND = 15e6, 3.9e6
-_A_SENT_BYTE = 1.8
+# Times are those of one core of the reference machine, the Xeon in docs/clusters.md.
+_NANOSECONDS_PER_TRIAL_PRODUCT = 14_500.0
+_NANOSECONDS_PER_SINKHORN_CELL = 10.0
+_NANOSECONDS_PER_BLOCK_FACTOR_ENTRY = 8.0
+_NANOSECONDS_PER_UPDATED_ENTRY = 30.0
+_NANOSECONDS_PER_MERGED_ENTRY = 2.0
+_NANOSECONDS_PER_STREAMED_NONZERO = 40.0
+_NANOSECONDS_PER_SPILLED_BYTE = 1.0
+_NANOSECONDS_PER_ROUND, _NANOSECONDS_PER_WORKER_AND_ROUND = 15e6, 3.9e6
+_NANOSECONDS_PER_SENT_BYTE = 1.8
 # A fibre without a warm start takes about this many times as long.
 _COLD_SLOWDOWN = 2.0
-# A leap that fails costs a second sweep.
-_SWEEPS_AN_ITERATION = 1.2
+# An extrapolation that raises the loss costs a second sweep.
+_SWEEPS_PER_ITERATION = 1.2
 _PARTITIONED_ROUNDS = 3
-_CORE_CACHE_BYTES = 2**21
 
 # The model, its update, their acceleration and the next of each. The driver also has the sums on their way.
 _PARTITIONED_COPIES, _DRIVER_COPIES = 6, 9
 _BLOCK_FACTOR_COPIES = 4
 # A cost, and the temporaries in which it is made or checked.
 _DRIVER_COST_COPIES = 2.5
-# A thread's scratch arrays for each label of a mode that is not a graph: so many, and so many by component.
-_SCRATCH_BYTES, _SCRATCH_BYTES_A_COMPONENT = 136, 28
-_SEARCH_BYTES_AN_ENTRY = 40
-_PASS_BYTES_A_NONZERO = 40
+_SEARCH_BYTES_PER_ENTRY = 40
+_PASS_BYTES_PER_NONZERO = 40
 
 
 class ModeWork(NamedTuple):
@@ -50,22 +42,18 @@ class ModeWork(NamedTuple):
 
     Attributes
     ----------
-    kind, reach
-        Its cost's form ("matrix", "formula", "groups" or "graph"), and how many labels each can reach.
+    demand
+        What its pass needs for a sweep.
     blocks, fibres, nnz
         The numbers of the mode's blocks, nonzero fibres and nonzeros.
-    table_bytes
-        The size of the kernel's table. A formula without one makes its columns again in each sweep.
     searched
-        The nonzeros that the driver gathers in order to find the graph.
+        The nonzeros that the driver gathers in order to find the cost.
     """
 
-    kind: str
-    reach: int
+    demand: Demand
     blocks: int
     fibres: int
     nnz: int
-    table_bytes: int
     searched: int = 0
 
 
@@ -86,7 +74,8 @@ class Machines(NamedTuple):
 def core_slowness() -> float:
     """Return this machine's time for a small matrix product, over that of the machine that was measured."""
     square = np.ones((96, 96), np.float32)
-    return 1e9 * min(timeit.repeat(lambda: square @ square, number=1, repeat=30)) / _A_TRIAL_PRODUCT
+    seconds = min(timeit.repeat(lambda: square @ square, number=1, repeat=30))
+    return 1e9 * seconds / _NANOSECONDS_PER_TRIAL_PRODUCT
 
 
 @dataclass(frozen=True)
@@ -126,7 +115,7 @@ class CostModel:
             "the tensor": (self._block_bytes() + nnz * (4 * len(self.shape) + 8)) * self.is_in_memory,
             "the factors": 8 * self.rank * (_DRIVER_COPIES * self._driver_rows + returned),
             # The process keeps much of what the search frees, so this adds to the factors.
-            "the neighbour search": _SEARCH_BYTES_AN_ENTRY * searched,
+            "the neighbour search": _SEARCH_BYTES_PER_ENTRY * searched,
             "the costs": _DRIVER_COST_COPIES * self._cost_bytes(),
             "the Δ blocks": self._delta_bytes() * (2 if self.machines.workers else 1),
         }
@@ -163,17 +152,21 @@ class CostModel:
         sent = self.rank * workers * self._sent_rows()
         traffic = 2 * 8 * sent + self._delta_bytes() * (workers > 0)  # Rows go out, and their sums come back.
         rounds = _PARTITIONED_ROUNDS if self.is_partitioned else 1
+        copying = _NANOSECONDS_PER_BLOCK_FACTOR_ENTRY * self.rank * block_rows
+        per_row = _NANOSECONDS_PER_UPDATED_ENTRY * self.rank
+        disk = _NANOSECONDS_PER_STREAMED_NONZERO * streamed + _NANOSECONDS_PER_SPILLED_BYTE * spilled
+        per_round = _NANOSECONDS_PER_ROUND + _NANOSECONDS_PER_WORKER_AND_ROUND * workers
         nanoseconds = {
-            "transport": (solving + _A_BLOCK_FACTOR_ENTRY * self.rank * block_rows) / busy,
-            "the samples' rows": _AN_UPDATED_ENTRY * self.rank * self._partitioned_rows / busy,
-            "the disk": (_A_STREAMED_NONZERO * streamed + _A_SPILLED_BYTE * spilled) / busy,
-            "the driver": _AN_UPDATED_ENTRY * self.rank * self._driver_rows + _A_MERGED_ENTRY * sent,
-            "scheduling": rounds * (_A_ROUND + _A_WORKER_IN_A_ROUND * workers) * (workers > 0),
-            "the network": _A_SENT_BYTE * traffic,
+            "transport": (solving + copying) / busy,
+            "the samples' rows": per_row * self._partitioned_rows / busy,
+            "the disk": disk / busy,
+            "the driver": per_row * self._driver_rows + _NANOSECONDS_PER_MERGED_ENTRY * sent,
+            "scheduling": rounds * per_round * (workers > 0),
+            "the network": _NANOSECONDS_PER_SENT_BYTE * traffic,
         }
         seconds = {purpose: slowness * time / 1e9 for purpose, time in nanoseconds.items()}
         seconds["the network"] += traffic / bandwidth
-        return {purpose: _SWEEPS_AN_ITERATION * time for purpose, time in seconds.items()}
+        return {purpose: _SWEEPS_PER_ITERATION * time for purpose, time in seconds.items()}
 
     @property
     def _partitioned_rows(self) -> int:
@@ -184,16 +177,9 @@ class CostModel:
         return sum(self.shape) - self._partitioned_rows
 
     def _solving_time(self, mode: int) -> float:
-        kind, reach, _, fibres, nnz, table_bytes, _ = self.modes[mode]
-        time = _A_FIBRE * fibres + self.sinkhorn_steps * self.shape[mode] * (_A_SINKHORN_CELL * fibres + nnz)
-        if kind == "graph":
-            # Moves read factor rows at random, so a long mode's are seldom in the core's cache.
-            misses = max(1 - _CORE_CACHE_BYTES / (8 * self.rank * self.shape[mode]), 0)
-            return time + (_A_GRAPH_MOVE + _A_CACHE_MISS * misses) * reach * nnz
-        time += _A_CELL_AND_COMPONENT * self.rank * reach * fibres
-        if kind == "groups":
-            return time + _A_GROUPED_NONZERO * nnz
-        return time + reach * nnz * (_A_CELL_AND_NONZERO + _A_MADE_CELL * (table_bytes == 0))
+        work = self.modes[mode]
+        sinkhorn_step = self.shape[mode] * (_NANOSECONDS_PER_SINKHORN_CELL * work.fibres + work.nnz)
+        return work.demand.nanoseconds + self.sinkhorn_steps * sinkhorn_step
 
     def _cached(self) -> dict[str, tuple[float, float]]:
         """Return the bytes that a worker holds, and would like to, for each use in the order of priority."""
@@ -219,9 +205,8 @@ class CostModel:
     def _state_bytes(self) -> int:
         return sum(4 * work.nnz for work in self.modes.values())
 
-    def _cost_bytes(self) -> int:
-        entry_bytes = {"matrix": 8, "graph": 12}
-        return sum(entry_bytes.get(w.kind, 0) * w.reach * self.shape[mode] for mode, w in self.modes.items())
+    def _cost_bytes(self) -> float:
+        return sum(work.demand.cost_bytes for work in self.modes.values())
 
     def _delta_bytes(self) -> int:
         cells = sum(self.shape[mode] * work.fibres for mode, work in self.modes.items())
@@ -233,10 +218,10 @@ class CostModel:
         for mode, work in self.modes.items():
             rows = _BLOCK_FACTOR_COPIES * 8 * padded(self.rank) * self._block_rows(mode)
             deltas = 3 * 8 * self.shape[mode] * work.fibres * bool(self.sinkhorn_steps)
-            rows += (_SCRATCH_BYTES + _SCRATCH_BYTES_A_COMPONENT * self.rank) * work.reach
-            largest = max(largest, rows + (_PASS_BYTES_A_NONZERO * work.nnz + deltas) / work.blocks)
+            rows += work.demand.scratch_bytes
+            largest = max(largest, rows + (_PASS_BYTES_PER_NONZERO * work.nnz + deltas) / work.blocks)
         busy = min(threads, sum(work.blocks for work in self.modes.values()))
-        tables = sum(work.table_bytes for work in self.modes.values())
+        tables = sum(work.demand.table_bytes for work in self.modes.values())
         return {"the kernels": tables, "the blocks in hand": busy * largest}
 
     def _block_rows(self, mode: int) -> float:
@@ -244,8 +229,7 @@ class CostModel:
         work = self.modes[mode]
         first, *others = (size for other, size in enumerate(self.shape) if other != mode)
         keyed = sum(min(size, work.fibres / work.blocks) for size in (first / work.blocks, *others))
-        reached = work.reach * work.nnz / work.blocks if work.kind == "graph" else work.reach
-        return keyed + min(reached, self.shape[mode])
+        return keyed + min(work.demand.reach * max(work.nnz / work.blocks, 1), self.shape[mode])
 
     def _sent_rows(self) -> float:
         """Return the number of factor rows that one worker is sent. Its blocks are stretches of samples."""

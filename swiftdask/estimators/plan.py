@@ -3,21 +3,22 @@
 import bisect
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from swiftdask.cluster.cost_model import CostModel, Machines, ModeWork, core_slowness
 from swiftdask.cluster.memory import BASE_BYTES, driver_limit
-from swiftdask.costs.base import Form
 from swiftdask.costs.learned import MOST_GATHERED
 from swiftdask.costs.recipe import NEIGHBOURS
 from swiftdask.costs.resolve import cost_forms
+from swiftdask.costs.structure import Form
 from swiftdask.runners.base import Runner, partition_spans
+from swiftdask.runners.demand import Workload
 from swiftdask.runners.threads import ThreadRunner
 from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.sparse_tensor import SparseTensor
-from swiftdask.transport.gibbs import MOST_TABLE_ENTRIES, SHORT_TABLE_ENTRIES
+from swiftdask.transport.choice import estimate_demand
 
 logger = logging.getLogger(__name__)
 
@@ -91,16 +92,18 @@ def make_plan(
     sinkhorn_steps: int,
     *,
     returns_samples: bool = True,
+    device: str = "cpu",
 ) -> Plan:
     """Plan a SWIFT fit from the sizes of its blocks.
 
     `sinkhorn_steps` is zero for the default method, and `returns_samples` is false for a fit with an output.
     """
-    forms = cost_forms(costs, tensor.modes, tensor.shape) if tensor.nnz else []
-    modes = {mode: _mode_work(tensor, mode, form) for mode, form in enumerate(forms) if form is not None}
-    is_partitioned = 0 not in modes and not sinkhorn_steps and partition_spans(tensor) is not None
-    is_in_memory = isinstance(tensor, SparseTensor) or 0 in modes  # Its fibres need the whole store.
-    machines = _machines(runner)
+    listed = cost_forms(costs, tensor.modes, tensor.shape) if tensor.nnz else []
+    forms = {mode: form for mode, form in enumerate(listed) if form is not None}
+    is_partitioned = 0 not in forms and not sinkhorn_steps and partition_spans(tensor) is not None
+    is_in_memory = isinstance(tensor, SparseTensor) or 0 in forms  # Its fibres need the whole store.
+    sweeps = _Sweeps(tensor, forms, device)
+    modes, machines = sweeps.work(rank), _machines(runner)
     fit = CostModel(
         tensor.shape, rank, modes, machines, is_partitioned, returns_samples, sinkhorn_steps, is_in_memory
     )
@@ -110,28 +113,33 @@ def make_plan(
         fit.worker_bytes() if machines.workers else {},
         fit.share_outside("blocks"),
         fit.share_outside("warm starts"),
-        _refusal(fit, tensor.modes),
+        _refusal(fit, sweeps),
         fit.share_outside("the samples' rows"),
         fit.seconds(),
     )
 
 
-def _mode_work(tensor: Tensor, mode: int, form: Form) -> ModeWork:
-    if mode or isinstance(tensor, SparseTensor):
-        blocks, fibres = len(tensor.blocks(mode)), sum(block.n_fibres for block in tensor.blocks(mode))
-    else:  # Counting them would read the store.
-        blocks, fibres = len(tensor.blocks(1)), min(tensor.nnz, math.prod(tensor.shape[1:]))
-    table_bytes = _table_bytes(form, tensor.shape[mode])
-    # A learnt matrix is added up where the blocks are.
-    searched = min(tensor.nnz, MOST_GATHERED) if form.is_searched and form.kind != "matrix" else 0
-    return ModeWork(form.kind, form.reach, blocks, fibres, tensor.nnz, table_bytes, searched)
+@dataclass(frozen=True)
+class _Sweeps:
+    """A tensor, and the form of the cost along each mode that has one."""
 
+    tensor: Tensor
+    forms: dict[int, Form]
+    device: str
 
-def _table_bytes(form: Form, size: int) -> int:
-    entries = form.reach * size
-    if form.kind == "groups" or entries > MOST_TABLE_ENTRIES:
-        return 0
-    return entries * (12 if entries <= SHORT_TABLE_ENTRIES else 4)  # A short table is in both precisions.
+    def work(self, rank: int) -> dict[int, ModeWork]:
+        return {mode: self._mode_work(mode, form, rank) for mode, form in self.forms.items()}
+
+    def _mode_work(self, mode: int, form: Form, rank: int) -> ModeWork:
+        tensor = self.tensor
+        if mode or isinstance(tensor, SparseTensor):
+            blocks, fibres = len(tensor.blocks(mode)), sum(block.n_fibres for block in tensor.blocks(mode))
+        else:  # Counting them would read the store.
+            blocks, fibres = len(tensor.blocks(1)), min(tensor.nnz, math.prod(tensor.shape[1:]))
+        demand = estimate_demand(form, Workload(tensor.shape[mode], fibres, tensor.nnz, rank), self.device)
+        # A learnt matrix is added up where the blocks are.
+        searched = min(tensor.nnz, MOST_GATHERED) if form.is_searched and form.kind != "matrix" else 0
+        return ModeWork(demand, blocks, fibres, tensor.nnz, searched)
 
 
 def _machines(runner: Any) -> Machines:
@@ -157,12 +165,12 @@ def _shortage(fit: CostModel) -> _Shortage | None:
     return None
 
 
-def _refusal(fit: CostModel, modes: Sequence[str]) -> str | None:
+def _refusal(fit: CostModel, sweeps: _Sweeps) -> str | None:
     if (shortage := _shortage(fit)) is None:
         return None
     process, needs, limit = shortage
     largest = max(needs, key=needs.__getitem__)
-    fitting = [advice for advice, changed in _alternatives(fit, modes) if not _shortage(changed)]
+    fitting = [advice for advice, changed in _alternatives(fit, sweeps) if not _shortage(changed)]
     if process != "each worker":
         fitting.append(f"{_size(sum(needs.values()))} of memory for {process}")
     return (
@@ -172,23 +180,20 @@ def _refusal(fit: CostModel, modes: Sequence[str]) -> str | None:
     )
 
 
-def _alternatives(fit: CostModel, modes: Sequence[str]) -> Iterator[tuple[str, CostModel]]:
+def _alternatives(fit: CostModel, sweeps: _Sweeps) -> Iterator[tuple[str, CostModel]]:
     """Yield changes that might save enough, each with the fit that it would leave."""
     if fit.sinkhorn_steps:
         yield "method='newton'", replace(fit, sinkhorn_steps=0)
     if fit.machines.workers and fit.is_partitioned and fit.returns_samples:
         yield "output= (the workers then write the samples' rows)", replace(fit, returns_samples=False)
-    for mode, work in fit.modes.items():
-        others = {other: its_work for other, its_work in fit.modes.items() if other != mode}
-        if work.reach > NEIGHBOURS:
-            table_bytes = _table_bytes(Form("graph", NEIGHBOURS), fit.shape[mode])
-            graph = {mode: work._replace(kind="graph", reach=NEIGHBOURS, table_bytes=table_bytes)}
-            yield f"costs.Neighbours as the cost of {modes[mode]!r}", replace(fit, modes=others | graph)
-        elif others:
-            yield f"None as the cost of {modes[mode]!r}", replace(fit, modes=others)
-    ranks = range(1, fit.rank)
-    if rank := bisect.bisect(ranks, False, key=lambda rank: bool(_shortage(replace(fit, rank=rank)))):
-        yield f"rank={rank}", replace(fit, rank=rank)
+    for advice, forms in _cheaper_costs(sweeps):
+        yield advice, replace(fit, modes=replace(sweeps, forms=forms).work(fit.rank))
+
+    def with_rank(rank: int) -> CostModel:
+        return replace(fit, rank=rank, modes=sweeps.work(rank))
+
+    if rank := bisect.bisect(range(1, fit.rank), False, key=lambda rank: bool(_shortage(with_rank(rank)))):
+        yield f"rank={rank}", with_rank(rank)
     if fit.is_in_memory and 0 not in fit.modes:
         yield "the tensor in a store, from swiftdask.ingest", replace(fit, is_in_memory=False)
     if fit.machines.workers:
@@ -201,6 +206,17 @@ def _alternatives(fit: CostModel, modes: Sequence[str]) -> Iterator[tuple[str, C
 
         limit = bisect.bisect(range(2**40), False, key=is_enough)
         yield f"a memory limit of {limit:,} GB for each worker", with_gigabytes(limit)
+
+
+def _cheaper_costs(sweeps: _Sweeps) -> Iterator[tuple[str, dict[int, Form]]]:
+    for mode, form in sweeps.forms.items():
+        name = sweeps.tensor.modes[mode]
+        others = {other: its_form for other, its_form in sweeps.forms.items() if other != mode}
+        if form.reach > NEIGHBOURS:
+            graph = Form("graph", NEIGHBOURS, form.is_searched and form.kind != "matrix")
+            yield f"costs.Neighbours as the cost of {name!r}", others | {mode: graph}
+        elif others:
+            yield f"None as the cost of {name!r}", others
 
 
 def _size(nbytes: float) -> str:

@@ -17,14 +17,22 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import caching, event
+from numba.extending import overload_method
 
 logger = logging.getLogger(__name__)
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Class = TypeVar("Class", bound=type)
 
 # No flag here assumes finite values: forbidden moves have infinite cost.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz"}}
-_INTERNAL = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_ROUTINE_OPTIONS = _OPTIONS | {
+    "no_cpython_wrapper": True,
+    "no_cfunc_wrapper": True,
+    "_nrt": False,
+    "forceinline": True,
+}
+_declared_methods: set[str] = set()
 
 
 def kernel(function: Function) -> Function:
@@ -45,7 +53,29 @@ def routine(function: Function) -> Function:
 
     It cannot allocate, and in return pays for no reference counts on the arrays that it is given.
     """
-    return cast(Function, numba.njit(**_OPTIONS, **_INTERNAL, _nrt=False, forceinline=True)(function))
+    return cast(Function, numba.njit(**_ROUTINE_OPTIONS)(function))
+
+
+def with_routines(named_tuple: Class) -> Class:
+    """Let kernels call the public methods of a `NamedTuple`, which are compiled as routines.
+
+    The method is chosen when the caller is compiled, so an interface with several classes costs no time.
+    Methods of one name must take the same number of arguments in every class.
+    """
+    for name, member in vars(named_tuple).items():
+        if inspect.isfunction(member) and not name.startswith("_") and name not in _declared_methods:
+            _declared_methods.add(name)
+            _declare_method(member)
+    return named_tuple
+
+
+def _declare_method(example: Callable[..., Any]) -> None:
+    @functools.wraps(example)  # Numba reads the parameters from this function's signature.
+    def find(instance: Any, *_: Any) -> Any:
+        return getattr(instance.instance_class, example.__name__, None)
+
+    owner = numba.types.BaseNamedTuple
+    overload_method(owner, example.__name__, jit_options=_ROUTINE_OPTIONS, strict=False)(find)
 
 
 @functools.cache

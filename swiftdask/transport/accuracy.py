@@ -18,23 +18,23 @@ def duality_gap(divergence: float, relaxation: Relaxation) -> float:
 class Accuracy(NamedTuple):
     """The divergence at which a fibre counts as solved, and float32 or float64."""
 
-    tolerance: float
+    max_divergence: float
     precision: Any
 
     @classmethod
     def within(
-        cls, slack: float, relaxation: Relaxation, precision: Any = None, *, for_loss: bool = True
+        cls, tolerance: float, relaxation: Relaxation, precision: Any = None, *, for_loss: bool = True
     ) -> Self:
-        """Return the cheapest accuracy at which the loss errs by at most `slack` times λ₁ΣΔ.
+        """Return the cheapest accuracy at which the loss errs by at most `tolerance` times λ₁ΣΔ.
 
         Δ errs by about the square root of that, so the loss's rounding counts only if it is `for_loss`.
         """
-        tolerance = slack * relaxation.lam_model / duality_gap(1.0, relaxation)
+        max_divergence = tolerance * relaxation.lam_model / duality_gap(1.0, relaxation)
         if precision is None:
-            is_rounded = for_loss and _rounding_of_loss(relaxation) > slack
-            is_hidden = _least_tolerance(relaxation, np.float32) > tolerance
-            precision = np.float64 if is_rounded or is_hidden else np.float32
-        return cls(max(tolerance, _least_tolerance(relaxation, precision)), precision)
+            is_loss_too_coarse = for_loss and _rounding_of_loss(relaxation) > tolerance
+            is_gradient_too_coarse = _least_divergence(relaxation, np.float32) > max_divergence
+            precision = np.float64 if is_loss_too_coarse or is_gradient_too_coarse else np.float32
+        return cls(max(max_divergence, _least_divergence(relaxation, precision)), precision)
 
 
 def _rounding_of_loss(relaxation: Relaxation) -> float:
@@ -46,7 +46,7 @@ def _rounding_of_loss(relaxation: Relaxation) -> float:
     return float(np.finfo(np.float32).eps) * (0.5 + 3 * relaxation.q) / (1 - relaxation.q)
 
 
-def _least_tolerance(relaxation: Relaxation, precision: Any) -> float:
+def _least_divergence(relaxation: Relaxation, precision: Any) -> float:
     """Return the divergence that rounding can hide: log v has a magnitude of up to a few λρ."""
     rounding = float(np.finfo(precision).eps) * (30 + 3 / (relaxation.q + relaxation.kappa))
     return (rounding * max(relaxation.kappa, 1)) ** 2

@@ -12,37 +12,62 @@ from swiftdask.native.simd import padded
 from swiftdask.runners.base import Contribution, Rows
 from swiftdask.tensor.blocks import FibreBlock
 from swiftdask.tensor.exposure import Exposure
-from swiftdask.transport.accuracy import Accuracy
-from swiftdask.transport.observed_kernels import Runs
-from swiftdask.transport.pass_kernels import Fibres
-from swiftdask.transport.passes import Task, choose_pass
+from swiftdask.transport.accuracy import Accuracy, duality_gap
+from swiftdask.transport.choice import choose_pass
+from swiftdask.transport.exposure_kernels import Runs
+from swiftdask.transport.passes import FibreTask
 from swiftdask.transport.relaxation import Relaxation
+from swiftdask.transport.tile_kernels import Fibres
 
 
-class Request(NamedTuple):
+class TransportSettings(NamedTuple):
     """What one sweep of transport asks for.
 
     Attributes
     ----------
-    slack
+    tolerance
         The error allowed in each mode's loss, as a share of λ₁ΣΔ.
     only
         The one mode whose sums are wanted, or None for all and for an exact loss.
     precision
-        float32 or float64. None takes the cheaper one that keeps within the slack.
+        float32 or float64. None takes the cheaper one that keeps within the tolerance.
     """
 
-    slack: float
+    tolerance: float
     only: int | None = None
     precision: Any = None
+
+
+Request = TransportSettings
+
+
+class PlanTotals(NamedTuple):
+    """What a sweep found of the optimal plans, over all the modes that have a cost.
+
+    Attributes
+    ----------
+    mass
+        The plans' total mass.
+    gain
+        How far the loss lies below that of empty plans, which is λ₁ Σ model + λ₂ Σ data for each mode. The
+        duality gap is taken off, so sweeps of any accuracy give an upper bound of the loss.
+    model_power
+        The mean of `Relaxation.model_power`, weighted by the plans' mass.
+    evaluations
+        The number of times that a fibre's dual was evaluated.
+    """
+
+    mass: float
+    gain: float
+    model_power: float
+    evaluations: float
 
 
 class TransportWork:
     """Solves a block's fibres against a CP model.
 
-    Its sums are, for each mode and row, every component's share of Δ. Its totals have a row for each mode:
-    the mass of the plans along it, that mass times the divergence left, and the number of evaluations. Its
-    state is log v for each nonzero. Data indices may pass the size of a rectangular cost.
+    Its sums are, for each mode and row, every component's share of Δ. `summarise` reads its totals. Its state
+    is log v for each nonzero. The data's indices need not be the model's, as a cost may be rectangular.
 
     With an `exposure` E, a fibre's model values are multiplied by E.
     """
@@ -52,14 +77,35 @@ class TransportWork:
         costs: Sequence[Cost | None],
         relaxations: Sequence[Relaxation | None],
         exposure: Exposure | None = None,
+        device: str = "cpu",
     ) -> None:
         self.passes = {
-            mode: choose_pass(cost, relaxation)
+            mode: choose_pass(cost, relaxation, device)
             for mode, (cost, relaxation) in enumerate(zip(costs, relaxations, strict=True))
             if cost is not None and relaxation is not None
         }
         self._exposure = exposure
         self._peak = 1.0 if exposure is None else float(exposure.weights.max(initial=exposure.fill))
+
+    @property
+    def modes(self) -> list[int]:
+        """The modes that have a cost."""
+        return list(self.passes)
+
+    @property
+    def model_power(self) -> float:
+        """The plain mean of `Relaxation.model_power`, for use before any sweep has weighed the modes."""
+        return float(np.mean([chosen.relaxation.model_power for chosen in self.passes.values()]))
+
+    def summarise(self, totals: Floats) -> PlanTotals:
+        """Return what the gathered `totals` of a sweep say of its plans."""
+        mass = gain = powered_mass = 0.0
+        for mode, chosen in self.passes.items():
+            relaxation, (plans, divergence, _) = chosen.relaxation, totals[mode].tolist()
+            mass += plans
+            gain += relaxation.mass_gain * plans - duality_gap(divergence, relaxation)
+            powered_mass += relaxation.model_power * plans
+        return PlanTotals(mass, gain, powered_mass / mass if mass else 0.0, float(totals[:, 2].sum()))
 
     def rows(self, block: FibreBlock) -> Rows:
         return block.rows_with(self.passes[block.mode].reach(block.rows[block.mode]))
@@ -69,10 +115,10 @@ class TransportWork:
         block: FibreBlock,
         rows: Rows,
         factors: Sequence[Floats],
-        settings: Request,
+        settings: TransportSettings,
         state: Array | None,
     ) -> Contribution:
-        slack, only, precision = settings
+        tolerance, only, precision = settings
         others, rank = [factors[mode] for mode in block.other_modes], factors[0].shape[1]
         bounds = np.array([0, *accumulate(map(len, others))])
         stacked, stacked_sums = aligned_zeros((2, bounds[-1], padded(rank)), np.float64)
@@ -89,13 +135,14 @@ class TransportWork:
             factors=stacked,
             sums=stacked_sums,
             first_rows=bounds,
-            wanted=np.array([*wanted.values()], np.int64),
+            contracted=np.array([*wanted.values()], np.int64),
             totals=totals[block.mode],
         )
         chosen, runs = self.passes[block.mode], self._runs(block, bounds)
-        accuracy = Accuracy.within(slack, chosen.relaxation, precision, for_loss=only is None)
+        accuracy = Accuracy.within(tolerance, chosen.relaxation, precision, for_loss=only is None)
         contracts_own = only in (None, block.mode)
-        own_sums = chosen(Task(fibres, runs, rows[block.mode], factors[block.mode], accuracy, contracts_own))
+        task = FibreTask(fibres, runs, rows[block.mode], factors[block.mode], accuracy, contracts_own)
+        own_sums = chosen(task)
 
         sums = {mode: stacked_sums[bounds[n] : bounds[n + 1], :rank] for mode, n in wanted.items()}
         if own_sums is not None:
@@ -104,7 +151,7 @@ class TransportWork:
 
     def _runs(self, block: FibreBlock, bounds: Offsets) -> Runs:
         exposure, others = self._exposure, block.other_modes
-        if exposure is None:  # It is one without runs, so that both kinds of fit share their compiled code.
+        if exposure is None:  # An exposure of ones lets both kinds of fit share their compiled code.
             starts, stops, weights = np.empty((0, 0), np.int32), np.empty(0, np.int32), np.empty(0)
             fill, columns = 1.0, []
         else:

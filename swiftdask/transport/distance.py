@@ -22,12 +22,12 @@ from swiftdask.tensor.labels import is_labelled, positions_in
 from swiftdask.tensor.ordering import lexical_order, renumber, run_starts
 from swiftdask.tensor.sparse_tensor import SparseTensor
 from swiftdask.transport.balanced import balanced_loss
-from swiftdask.transport.contraction import Request, TransportWork
+from swiftdask.transport.contraction import TransportSettings, TransportWork
 from swiftdask.transport.relaxation import Relaxation
 
 # Masses that were rounded to float32 still count as equal.
 _MASS_TOLERANCE = 1e-6
-_BATCH, _SLACK = 128, 1e-11
+_FIBRES_PER_BATCH, _LOSS_TOLERANCE = 128, 1e-11
 
 
 def wasserstein_distance(
@@ -188,13 +188,12 @@ def relaxed_losses(model: Any, data: Any, cost: Cost, relaxation: Relaxation, ru
     held_model, held_data = model[held], data[held]
 
     def batch_masses(first: int) -> Floats:
-        masses: Floats = marginals(held_model, held_data, work, slice(first, first + _BATCH)).sum(axis=0)
-        return masses
+        return marginals(held_model, held_data, work, slice(first, first + _FIBRES_PER_BATCH)).sum(axis=0)
 
     plan_masses = np.zeros(data.shape[0])
-    plan_masses[held] = np.concatenate([[], *runner.map(batch_masses, range(0, len(held), _BATCH))])
-    losses: Floats = relaxation.loss(model.sum(axis=1), data.sum(axis=1), plan_masses)
-    return losses
+    batches = runner.map(batch_masses, range(0, len(held), _FIBRES_PER_BATCH))
+    plan_masses[held] = np.concatenate([[], *batches])
+    return relaxation.loss(model.sum(axis=1), data.sum(axis=1), plan_masses)
 
 
 def marginals(model: Any, data: Any, work: TransportWork, fibres: slice) -> Floats:
@@ -213,4 +212,5 @@ def marginals(model: Any, data: Any, work: TransportWork, fibres: slice) -> Floa
     is_reached = rows[1][cells] == model.indices[entries]
     owners, columns = np.repeat(numbers, np.diff(model_offsets)), np.zeros((len(rows[1]), len(numbers)))
     columns[cells[is_reached], owners[is_reached]] = model.data[entries][is_reached]
-    return work(block, rows, [np.eye(len(numbers)), columns], Request(_SLACK), None).sums[1]
+    factors = [np.eye(len(numbers)), columns]
+    return work(block, rows, factors, TransportSettings(_LOSS_TOLERANCE), None).sums[1]

@@ -6,17 +6,18 @@ a, data values b and y = log v, the solver minimises the convex function
     φ(y) = log(Σ Δ) / q + log(Σ t) / κ,    Δ = a (Kv / a)^q,    t = b exp(−κy)
 
 It does not change when y is shifted: the best shift has a closed form, and gives the plan the mass
-exp(φ qκ / (q + κ)). Its gradient is the difference between two distributions over the entries: the shares
-that they `receive` from the plan, and the shares of t that they `want`. docs/model.md has the derivation.
+exp(φ qκ / (q + κ)). Its gradient is the difference between two distributions over the entries: their shares
+of the plan, which are *received*, and their shares of t, which are *wanted*. docs/model.md has the
+derivation.
 """
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numba import boolean
 
-from swiftdask.native.arrays import Array, Floats, Indices, Offsets
+from swiftdask.native.arrays import Array, Floats, aligned_zeros
 from swiftdask.native.elementary import exp, log
 from swiftdask.native.jit import routine
 from swiftdask.native.simd import (
@@ -29,13 +30,12 @@ from swiftdask.native.simd import (
     magnitude,
     maximum,
     minimum,
+    padded,
     reciprocal,
     smallest,
     store,
     total,
 )
-from swiftdask.transport.column_kernels import GROUP, absorb, collect, spread
-from swiftdask.transport.forest_kernels import Cover, collect_on_forest, spread_on_forest
 
 _MOST_EVALUATIONS = 5000
 # Entries that trade mass with each other all move at once, and would overshoot together.
@@ -43,149 +43,174 @@ _DAMPING = 0.85
 _FIRST_RADIUS, _LEAST_RADIUS = 4.0, 2.0
 _SHRINKING, _GROWTH = 0.3, 1.5
 _NEGLIGIBLE = 1e-30
+# Absorbed columns hold values down to exp(−5.3 bias) of their largest, and smaller ones underflow. Until y
+# has drifted by this many times the bias, what underflowed stays below rounding.
+_MOST_DRIFT = 4.5
+
+
+class GibbsKernel(Protocol):
+    """The part of K = exp(−ρC) between one fibre's cells and its entries. The solver knows no more of a cost.
+
+    Each structure of cost implements it as a `NamedTuple` of arrays, `with_routines`.
+    """
+
+    def apply(self, entries: int, cells: int, v: Array, out: Array) -> None:
+        """Set ``out = K @ v``, with positive numbers in its padding."""
+
+    def sum_plan(
+        self,
+        entries: int,
+        cells: int,
+        with_squares: bool,
+        scalings: tuple[Array, Array, Array],
+        results: tuple[Array, Array],
+    ) -> None:
+        """Given (v, u, 1 / Kv), sum the plan T = u K v for each entry, and if asked also T K v / Kv."""
+
+    def absorb(self, entries: int, cells: int, y: Array, bias: float, levels: Array) -> None:
+        """Replace K by exp(log K + y), with each cell's largest value scaled to exp(bias).
+
+        That stays in range where K and v = exp(y) do not. `levels` receives the logarithms of those largest
+        values. The solver calls this only if the problem `is_log`.
+        """
 
 
 class Problem(NamedTuple):
-    """What the fibres of a mode share.
+    """The constants that the fibres of a mode share.
 
     Attributes
     ----------
-    table, stride, is_log
-        The columns of exp(lift − ρC), flat and `stride` apart, or those of −ρC if `is_log`.
-    lift
-        K is scaled to at most exp(lift), and v to at most its *peak*, exp(2 lift). They then use the floats
-        above one as well as those below, which triples the range of ρC that needs no logarithms.
+    is_log
+        Whether K spans too wide a range for floats, so that its table holds −ρC and y must be absorbed.
+    bias
+        K is scaled to at most exp(bias), and v to at most exp(2 bias). They then use the floats above one as
+        well as those below, which triples the range of ρC that needs no logarithms.
     log_scale
-        The logarithm of K / exp(lift − ρC).
+        The logarithm of K / exp(bias − ρC).
     q, kappa
         The relaxation's powers.
-    tolerance
+    max_divergence
         The divergence between the shares received and wanted at which a fibre counts as solved.
     """
 
-    table: Array
-    stride: int
     is_log: bool
-    lift: float
+    bias: float
     log_scale: float
     q: float
     kappa: float
-    tolerance: float
+    max_divergence: float
 
 
 class Scratch(NamedTuple):
     """Working arrays for one fibre, in the table's precision and padded to whole vectors."""
 
     # One value for each cell:
-    u: Array  # Δ / Kv, times the peak of v.
+    u: Array  # Δ / Kv, times the largest v.
     inverse: Array  # 1 / Kv
-    levels: Array  # The logarithm of what `own_table` was divided by.
+    levels: Array  # The logarithm of what the absorbed K was divided by.
     # One value for each entry:
     y: Array
     v: Array
-    anchor: Array  # The y that `own_table` has absorbed.
-    receives: Array  # Its share of the plan.
-    wants: Array  # Its share of t.
-    shortfall: Array  # log(wants / receives)
-    ownership: Array  # Σ Δ P² / Σ Δ P, where P is its share of each cell.
+    absorbed: Array  # The y that K has absorbed.
+    received: Array  # Its share of the plan.
+    wanted: Array  # Its share of t.
+    log_residual: Array  # log(wanted / received)
+    dominance: Array  # Its mean share of the cells that supply it: Σ Δ P² / Σ Δ P, where P is that share.
     gradient: Array  # At the start of the last step.
     step: Array
     radius: Array  # How far its y can be trusted to move in one step.
-    gain: Array  # The step for a unit of gradient, were it to move alone.
-    draft: Array
+    inverse_curvature: Array  # The step for a unit of gradient, were it to move alone.
+    trial: Array
     b: Floats  # In float64, as an error in Σt counts λ₂ / λ₁ times.
-    # Where each entry's column starts in the problem's table, and in the fibre's own:
-    starts: Offsets
-    own_starts: Offsets
-    own_table: Array
 
 
-class Value(NamedTuple):
-    """φ in parts, as ``log(plan) / q + log(wanted) / κ + rest``. Most fibres never need the logarithms."""
+def new_scratch(entries: int, cells: int, precision: type) -> Scratch:
+    """Allocate working arrays for fibres with up to so many entries and cells."""
+    room = padded(entries) + LANES
+    by_cell, by_entry = aligned_zeros((3, padded(cells)), precision), aligned_zeros((12, room), precision)
+    return Scratch._make([*by_cell, *by_entry, np.zeros(room)])
+
+
+class Dual(NamedTuple):
+    """φ in parts, as ``log(plan) / q + log(wanted) / κ + offset``. Most fibres never need the logarithms."""
 
     plan: float
     wanted: float
-    rest: float
+    offset: float
+
+
+class Cells(NamedTuple):
+    """A fibre's model values, in the form Δ = weights (Kv / divisors)^q.
+
+    Both are a, unless a cell merges many indices. It then has the weight Σ a^(1 − q), and the divisor one.
+    `ratios` receives Δ / weights, up to a constant.
+    """
+
+    length: int
+    weights: Array
+    divisors: Array
+    ratios: Array
 
 
 @routine
 def solve(
-    problem: Problem,
-    scratch: Scratch,
-    targets: Indices | None,
-    cover: Cover | None,
-    entries: int,
-    cells: int,
-    a: Array,
-    ratios: Array,
-) -> tuple[Value, float, int]:
-    """Solve the fibre whose `b`, `y` and `starts` are in `scratch`, and leave a better y there.
+    problem: Problem, scratch: Scratch, gibbs: GibbsKernel, entries: int, cells: Cells
+) -> tuple[Dual, float, int]:
+    """Solve the fibre whose `b` and `y` are in `scratch`, and leave a better y there.
 
-    `ratios` receives Δ / a up to a constant, and the value's `plan` is the sum of ``a * ratios``. Returns
-    that value, the divergence that remains, and the number of evaluations. A graph gives its `targets`. A
-    forest gives its `cover`, whose cells merge many indices, and their Σ a^(1 − q) in place of a.
+    Returns the dual, the divergence that remains, and the number of evaluations. The dual's `plan` is the sum
+    of the cells' weights times their ratios.
     """
     q, kappa, v = problem.q, problem.kappa, scratch.v
-    peak = np.float64(largest(exp(like(v, 2 * problem.lift))))  # It is rounded as v is.
-    table, starts = problem.table, scratch.starts
-    if problem.is_log:
-        table, starts = scratch.own_table, scratch.own_starts
-    for j in range(entries, entries + GROUP):
-        scratch.starts[j] = scratch.starts[0]
+    largest_v = np.float64(largest(exp(like(v, 2 * problem.bias))))  # It is rounded as v is.
     for j in range(0, entries, LANES):
-        store(scratch.anchor, j, 0)
+        store(scratch.absorbed, j, 0)
         store(scratch.radius, j, _FIRST_RADIUS)
         store(scratch.step, j, 0)
         store(scratch.gradient, j, 0)
 
-    value = lowest = Value(1.0, 1.0, np.inf)
+    dual = lowest = Dual(1.0, 1.0, np.inf)
     level = divergence = slope = 0.0
-    evaluations, going, is_curving = 0, True, boolean(True)
-    while going:
+    evaluations, is_unsolved, needs_curvature = 0, True, boolean(True)
+    while is_unsolved:
         evaluations += 1
-        top, drift, bottom = _extremes(scratch.y, scratch.anchor, entries)
-        # The fibre's own table spans 5.3 lifts, and what it cut off must stay below rounding.
-        if cover is None and problem.is_log and (evaluations == 1 or drift > 4.5 * problem.lift):
-            top, level = 0.0, _anchor(problem, scratch, targets, entries, cells, a)
-        wanted = _scalings(scratch, entries, kappa, top, bottom, 2 * problem.lift)
-        if cover is None:
-            spread(table, starts, targets, entries, cells, v, scratch.inverse)
-        else:
-            kinds = spread_on_forest(table, problem.stride, cover, entries, cells, v, scratch.inverse)
-        plan = _marginal(problem, scratch, cover, cells, peak, a, ratios)
-        value = Value(plan, wanted, level + problem.log_scale + top - bottom)
+        top, drift, bottom = _extremes(scratch.y, scratch.absorbed, entries)
+        if problem.is_log and (evaluations == 1 or drift > _MOST_DRIFT * problem.bias):
+            top, level = 0.0, _absorb(problem, scratch, gibbs, entries, cells)
+        wanted = _set_scalings(scratch, entries, kappa, top, bottom, 2 * problem.bias)
+        gibbs.apply(entries, cells.length, v, scratch.inverse)
+        plan = _set_marginal(q, scratch, cells, largest_v)
+        dual = Dual(plan, wanted, level + problem.log_scale + top - bottom)
         if entries == 1 or not plan > 0:
             break
-        scalings, results = (v, scratch.u, scratch.inverse), (scratch.receives, scratch.draft)
-        if cover is None:
-            collect(table, starts, targets, entries, cells, is_curving, scalings, results)
-        else:
-            collect_on_forest(table, kinds, cover, entries, cells, scalings, results)
+        scalings, results = (v, scratch.u, scratch.inverse), (scratch.received, scratch.trial)
+        gibbs.sum_plan(entries, cells.length, needs_curvature, scalings, results)
         before = divergence
-        divergence, end_slope = _compare(scratch, entries, plan * peak, wanted, is_curving)
+        divergence, end_slope = _compare_shares(scratch, entries, plan * largest_v, wanted, needs_curvature)
         # While steps succeed, the last curvature will do, and an evaluation without it is much cheaper.
-        is_curving = evaluations > 1 and divergence > before / 4
-        going = divergence > problem.tolerance and evaluations < _MOST_EVALUATIONS
+        needs_curvature = evaluations > 1 and divergence > before / 4
+        is_unsolved = divergence > problem.max_divergence and evaluations < _MOST_EVALUATIONS
         # By convexity, a step that still slopes down has gained, whatever rounding says of the values.
-        if going and end_slope > 0 and _rise(lowest, value, q, kappa) > 0:
-            slope = _take_back(scratch, entries, slope, end_slope)
+        if is_unsolved and end_slope > 0 and _rise(lowest, dual, q, kappa) > 0:
+            slope = _backtrack(scratch, entries, slope, end_slope)
         else:
-            # After the last evaluation, this gives the next sweep a better start for nothing.
-            lowest, slope = value, _take_step(scratch, entries, q, kappa, slope, end_slope)
-    return value, divergence, evaluations
+            # A step after the last evaluation costs little, and gives the next sweep a better start.
+            lowest, slope = dual, _take_step(scratch, entries, q, kappa, slope, end_slope)
+    return dual, divergence, evaluations
 
 
 @routine
-def _rise(old: Value, new: Value, q: float, kappa: float) -> float:
-    return math.log(new.plan / old.plan) / q + math.log(new.wanted / old.wanted) / kappa + new.rest - old.rest
+def _rise(old: Dual, new: Dual, q: float, kappa: float) -> float:
+    logs = math.log(new.plan / old.plan) / q + math.log(new.wanted / old.wanted) / kappa
+    return logs + new.offset - old.offset
 
 
 @routine
-def _extremes(y: Array, anchor: Array, entries: int) -> tuple[float, float, float]:
-    """Return the largest of y − anchor, the range of that, and the least of y."""
+def _extremes(y: Array, absorbed: Array, entries: int) -> tuple[float, float, float]:
+    """Return the largest of y − absorbed, the range of that, and the least of y."""
     highest, lowest, bottom = like(y, -np.inf), like(y, np.inf), like(y, np.inf)
     for j in range(0, entries, LANES):
-        moved = load(y, j) - load(anchor, j)
+        moved = load(y, j) - load(absorbed, j)
         highest = maximum(highest, first(entries - j, moved, -np.inf))
         lowest = minimum(lowest, first(entries - j, moved, np.inf))
         bottom = minimum(bottom, first(entries - j, load(y, j), np.inf))
@@ -194,78 +219,75 @@ def _extremes(y: Array, anchor: Array, entries: int) -> tuple[float, float, floa
 
 
 @routine
-def _anchor(
-    problem: Problem, scratch: Scratch, targets: Indices | None, entries: int, cells: int, a: Array
-) -> float:
-    """Absorb y into the fibre's own table, and return what was taken from every one of the `levels`."""
+def _absorb(problem: Problem, scratch: Scratch, gibbs: GibbsKernel, entries: int, cells: Cells) -> float:
+    """Absorb y into K. Measure the `levels` from the highest at a cell with mass, and return that."""
     for j in range(0, entries, LANES):
-        store(scratch.anchor, j, load(scratch.y, j))
-    levels, own = scratch.levels, (scratch.own_table, scratch.own_starts)
-    absorb(problem.table, scratch.starts, targets, entries, cells, scratch.y, problem.lift, own, levels)
+        store(scratch.absorbed, j, load(scratch.y, j))
+    levels = scratch.levels
+    gibbs.absorb(entries, cells.length, scratch.y, problem.bias, levels)
     highest = like(levels, -np.inf)
-    for i in range(0, cells, LANES):
-        highest = maximum(highest, if_positive(load(a, i), load(levels, i), -np.inf))
+    for i in range(0, cells.length, LANES):
+        highest = maximum(highest, if_positive(load(cells.weights, i), load(levels, i), -np.inf))
     top = np.float64(largest(highest))
-    for i in range(0, cells, LANES):
+    for i in range(0, cells.length, LANES):
         store(levels, i, load(levels, i) - top)
     return top
 
 
 @routine
-def _scalings(scratch: Scratch, entries: int, kappa: float, top: float, bottom: float, lift: float) -> float:
-    """Set `v`, with exp(lift) its largest. Put t in `wants`, with y measured from its least, and sum it."""
-    if entries == 1:  # The commonest fibre. Its y is zero.
-        store(scratch.v, 0, first(1, exp(like(scratch.v, lift)), 0))
+def _set_scalings(
+    scratch: Scratch, entries: int, kappa: float, top: float, bottom: float, log_largest: float
+) -> float:
+    """Set `v`, up to exp(`log_largest`). Put t in `wanted`, with y measured from its least, and sum it."""
+    if entries == 1:  # This is the commonest fibre, and its y is zero.
+        store(scratch.v, 0, first(1, exp(like(scratch.v, log_largest)), 0))
         return np.float64(scratch.b[0])
     sums = like(scratch.b, 0)
     for j in range(0, entries, LANES):
         y = load(scratch.y, j)
-        store(scratch.v, j, first(entries - j, exp(y - load(scratch.anchor, j) - top + lift), 0))
+        store(scratch.v, j, first(entries - j, exp(y - load(scratch.absorbed, j) - top + log_largest), 0))
         t = load(scratch.b, j) * exp(like(scratch.b, bottom - y) * kappa)
-        store(scratch.wants, j, t)
+        store(scratch.wanted, j, t)
         sums += t
     return np.float64(total(sums))
 
 
 @routine
-def _marginal(
-    problem: Problem, scratch: Scratch, cover: Cover | None, cells: int, peak: float, a: Array, ratios: Array
-) -> float:
-    """Turn the Kv in `inverse` into its reciprocal, `ratios` and `u`, and return ΣΔ."""
-    # Two short loops, because the processor overlaps more rounds of each than of one long one.
-    for i in range(0, cells, LANES):
+def _set_marginal(q: float, scratch: Scratch, cells: Cells, largest_v: float) -> float:
+    """Turn the Kv in `inverse` into its reciprocal, set the cells' `ratios` and `u`, and return ΣΔ."""
+    length, weights, divisors, ratios = cells
+    # There are two short loops, because the processor overlaps more rounds of each than of one long one.
+    for i in range(0, length, LANES):
         inverse = reciprocal(load(scratch.inverse, i))
         store(scratch.inverse, i, inverse)
-        surplus = inverse * peak * load(a, i) if cover is None else inverse * peak
-        store(ratios, i, (load(scratch.levels, i) - log(surplus)) * problem.q)
-    sums = like(a, 0)
-    for i in range(0, cells, LANES):
-        ratio = if_positive(load(a, i), exp(load(ratios, i)), 0)
-        delta = ratio * load(a, i)
+        store(ratios, i, (load(scratch.levels, i) - log(inverse * largest_v * load(divisors, i))) * q)
+    sums = like(weights, 0)
+    for i in range(0, length, LANES):
+        ratio = if_positive(load(weights, i), exp(load(ratios, i)), 0)
+        delta = ratio * load(weights, i)
         store(ratios, i, ratio)
-        store(scratch.u, i, load(scratch.inverse, i) * peak * delta)
+        store(scratch.u, i, load(scratch.inverse, i) * largest_v * delta)
         sums += delta
     return np.float64(total(sums))
 
 
 @routine
-def _compare(
-    scratch: Scratch, entries: int, plan: float, wanted: float, is_curving: bool
+def _compare_shares(
+    scratch: Scratch, entries: int, all_received: float, all_wanted: float, has_squares: bool
 ) -> tuple[float, float]:
-    """Make `receives` and `wants` shares. Return their symmetric divergence, and the last step's slope."""
+    """Make `received` and `wanted` shares. Return their symmetric divergence, and the last step's slope."""
     divergence = slope = like(scratch.y, 0)
     for j in range(0, entries, LANES):
-        received = first(entries - j, load(scratch.receives, j), 0)
-        if is_curving:
-            ownership = if_positive(received, minimum(load(scratch.draft, j) / received, 1.0), 0)
-            store(scratch.ownership, j, ownership)
-        receives, wants = received * (1 / plan), load(scratch.wants, j) * (1 / wanted)
-        shortfall = log(wants) - log(receives)
-        store(scratch.receives, j, receives)
-        store(scratch.wants, j, wants)
-        store(scratch.shortfall, j, shortfall)
-        divergence += (wants - receives) * shortfall
-        slope += (receives - wants) * load(scratch.step, j)
+        mass = first(entries - j, load(scratch.received, j), 0)
+        if has_squares:
+            store(scratch.dominance, j, if_positive(mass, minimum(load(scratch.trial, j) / mass, 1.0), 0))
+        received, wanted = mass * (1 / all_received), load(scratch.wanted, j) * (1 / all_wanted)
+        log_residual = log(wanted) - log(received)
+        store(scratch.received, j, received)
+        store(scratch.wanted, j, wanted)
+        store(scratch.log_residual, j, log_residual)
+        divergence += (wanted - received) * log_residual
+        slope += (received - wanted) * load(scratch.step, j)
     return np.float64(total(divergence)), np.float64(total(slope))
 
 
@@ -280,24 +302,24 @@ def _take_step(scratch: Scratch, entries: int, q: float, kappa: float, before: f
     """
     _size_steps(scratch, entries, q, kappa)
     curvature = after - before
-    slope = _draft_step(scratch, entries, after, 1 / curvature if curvature > _NEGLIGIBLE else 0.0)
+    slope = _propose_step(scratch, entries, after, 1 / curvature if curvature > _NEGLIGIBLE else 0.0)
     if not slope < 0:  # Clipping has turned the corrected step uphill. The plain one always leads down.
-        slope = _draft_step(scratch, entries, 0.0, 0.0)
+        slope = _propose_step(scratch, entries, 0.0, 0.0)
     for j in range(0, entries, LANES):
-        step = load(scratch.draft, j)
+        step = load(scratch.trial, j)
         store(scratch.y, j, load(scratch.y, j) + step)
         store(scratch.step, j, step)
-        store(scratch.gradient, j, load(scratch.receives, j) - load(scratch.wants, j))
+        store(scratch.gradient, j, load(scratch.received, j) - load(scratch.wanted, j))
     return slope
 
 
 @routine
-def _take_back(scratch: Scratch, entries: int, before: float, after: float) -> float:
+def _backtrack(scratch: Scratch, entries: int, before: float, after: float) -> float:
     """Shorten a step that went uphill to about its lowest point, and return the slope along what is left."""
     kept = min(max(before / (before - after), 0.1), 0.5)
     for j in range(0, entries, LANES):
         step = load(scratch.step, j)
-        overshot = (load(scratch.receives, j) - load(scratch.wants, j)) * step
+        overshot = (load(scratch.received, j) - load(scratch.wanted, j)) * step
         shrunk = maximum(magnitude(step) * kept, _LEAST_RADIUS)
         store(scratch.radius, j, if_positive(overshot, shrunk, load(scratch.radius, j)))
         store(scratch.y, j, load(scratch.y, j) + step * (kept - 1))
@@ -307,43 +329,43 @@ def _take_back(scratch: Scratch, entries: int, before: float, after: float) -> f
 
 @routine
 def _size_steps(scratch: Scratch, entries: int, q: float, kappa: float) -> None:
-    """Set each entry's `radius` and `gain`."""
+    """Set each entry's `radius` and `inverse_curvature`."""
     for j in range(0, entries, LANES):
-        shortfall, last = magnitude(load(scratch.shortfall, j)), load(scratch.step, j)
-        gradient = load(scratch.receives, j) - load(scratch.wants, j)
+        residual, last = magnitude(load(scratch.log_residual, j)), load(scratch.step, j)
+        gradient = load(scratch.received, j) - load(scratch.wanted, j)
         shrunk = maximum(magnitude(last) * _SHRINKING, _LEAST_RADIUS)
         radius = if_positive(
             gradient * last, shrunk, maximum(load(scratch.radius, j), magnitude(last) * _GROWTH)
         )
         # Sinkhorn's own step never overshoots, however long it is.
-        radius = maximum(radius, shortfall * (1 / (1 + kappa)))
-        # How fast the shortfall falls as y rises: slowly for an entry that has its cells to itself.
-        response = (1.0 - load(scratch.ownership, j)) * (1 - q) + (q + kappa)
+        radius = maximum(radius, residual * (1 / (1 + kappa)))
+        # This is how fast the residual falls as y rises: slowly for an entry that has its cells to itself.
+        response = (1.0 - load(scratch.dominance, j)) * (1 - q) + (q + kappa)
+        length = minimum(residual / response, radius) * _DAMPING
         store(scratch.radius, j, radius)
-        store(
-            scratch.gain,
-            j,
-            minimum(shortfall / response, radius) * _DAMPING / (magnitude(gradient) + _NEGLIGIBLE),
-        )
+        store(scratch.inverse_curvature, j, length / (magnitude(gradient) + _NEGLIGIBLE))
 
 
 @routine
-def _draft_step(scratch: Scratch, entries: int, slope: float, inverse_curvature: float) -> float:
-    """Set `draft` to the BFGS step from `gain` and the last secant, and return the slope along it."""
-    forward = -slope * inverse_curvature
+def _propose_step(scratch: Scratch, entries: int, slope: float, secant_weight: float) -> float:
+    """Set `trial` to the BFGS step from the diagonal and the last secant, and return the slope along it.
+
+    `secant_weight` is the inverse of the curvature along the last step, or zero to leave the secant out.
+    """
+    forward = -slope * secant_weight
     sums = like(scratch.y, 0)
     for j in range(0, entries, LANES):
-        gradient = load(scratch.receives, j) - load(scratch.wants, j)
+        gradient = load(scratch.received, j) - load(scratch.wanted, j)
         change = gradient - load(scratch.gradient, j)
-        draft = (0.0 - gradient - change * forward) * load(scratch.gain, j)
-        store(scratch.draft, j, draft)
-        sums += change * draft
-    forward -= total(sums) * inverse_curvature
+        trial = (0.0 - gradient - change * forward) * load(scratch.inverse_curvature, j)
+        store(scratch.trial, j, trial)
+        sums += change * trial
+    forward -= total(sums) * secant_weight
     sums = like(scratch.y, 0)
     for j in range(0, entries, LANES):
         radius = load(scratch.radius, j)
-        draft = load(scratch.draft, j) + load(scratch.step, j) * forward
-        draft = maximum(minimum(draft, radius), 0.0 - radius)
-        store(scratch.draft, j, draft)
-        sums += (load(scratch.receives, j) - load(scratch.wants, j)) * draft
+        trial = load(scratch.trial, j) + load(scratch.step, j) * forward
+        trial = maximum(minimum(trial, radius), 0.0 - radius)
+        store(scratch.trial, j, trial)
+        sums += (load(scratch.received, j) - load(scratch.wanted, j)) * trial
     return np.float64(total(sums))

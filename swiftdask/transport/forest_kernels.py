@@ -1,7 +1,7 @@
-"""Products with a K whose indices fall into nested groups, in time that does not grow with their number.
+"""The compiled pass for a cost whose indices fall into nested groups. Its solver sees only merged cells.
 
 The indices are the leaves of a forest, and are put in an order that gives each node a range of them. A table
-has K between the roots. Within a tree, K rises by a node's gain for two indices that are both below it.
+has K between the roots. Within a tree, K rises by a node's increment for two indices that are both below it.
 
 A fibre *covers* the roots and the nodes above its entries. Indices whose lowest covered node is the same have
 the same Kv, so the solver sees them as one cell. The roots are the first cells, and parents precede children.
@@ -14,9 +14,33 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 
 from swiftdask.native.arrays import Array, Floats, Indices, Offsets
 from swiftdask.native.elementary import exp, log
-from swiftdask.native.jit import routine
-from swiftdask.native.simd import LANES, first, if_positive, like, load, store, store_first, total
-from swiftdask.transport.column_kernels import GROUP, collect, spread
+from swiftdask.native.jit import kernel, routine, with_routines
+from swiftdask.native.simd import (
+    LANES,
+    first,
+    flush_subnormals,
+    if_positive,
+    like,
+    load,
+    restore_subnormals,
+    store,
+    store_first,
+    total,
+)
+from swiftdask.transport.column_kernels import GROUP, Columns
+from swiftdask.transport.exposure_kernels import Runs
+from swiftdask.transport.fibre_kernels import Cells, Problem, Scratch
+from swiftdask.transport.tile_kernels import (
+    Fibres,
+    Operands,
+    Tile,
+    close_tile,
+    expose,
+    list_columns,
+    multiply,
+    open_tile,
+    solve_slot,
+)
 
 
 class Forest(NamedTuple):
@@ -26,33 +50,16 @@ class Forest(NamedTuple):
     parents: Indices  # The closing node, for a root.
     starts: Indices  # A node has the indices from its start up to its stop.
     stops: Indices
-    gains: Floats  # Its K less its parent's.
-    square_gains: Floats  # The same for K².
+    increments: Floats  # Its K less its parent's.
+    square_increments: Floats  # The same for K².
 
 
-class Cover(NamedTuple):
-    """Working arrays for the nodes that one fibre covers."""
+class Roots(NamedTuple):
+    """The transport between the trees. Its cells are all the roots, and its entries those that hold data."""
 
-    forest: Forest
-    # For each node:
-    marks: Array  # A bit, 32 to a word. Between fibres, only the roots and the closing node have it.
-    cell_of: Indices  # It starts as each root's column in the table, and -1 for the closing node.
-    # For each entry:
-    homes: Indices  # Its node, and then its cell.
-    # For each cell:
-    nodes: Indices
-    above: Indices  # Its parent's cell.
-    held: Floats  # Σ v over the entries below it.
-    linear: Floats
-    quadratic: Floats
-    masses: Array  # Σ a^(1 − q)
-    ratios: Array
-    # For each piece, which is a range of indices in one cell:
-    piece_cells: Indices
-    piece_stops: Indices
-    # For each root, or for each that has entries:
-    kinds: Indices
-    starts: Offsets
+    columns: Columns
+    n_entries: Offsets  # One number.
+    entries: Indices
     v: Array
     u: Array
     inverse: Array
@@ -60,9 +67,120 @@ class Cover(NamedTuple):
     squares: Array
 
 
+@with_routines
+class Cover(NamedTuple):
+    """A `GibbsKernel` on the nodes that one fibre covers."""
+
+    forest: Forest
+    roots: Roots
+    # For each node:
+    marks: Array  # A bit, 32 to a word. Between fibres, only the roots and the closing node have it.
+    cell_of: Indices  # It starts as each root's column in the table, and -1 for the closing node.
+    # For each entry:
+    homes: Indices  # Its node, and then its cell.
+    # For each cell:
+    nodes: Indices
+    parents: Indices
+    v_below: Floats  # Σ v over the entries below it.
+    linear: Floats
+    quadratic: Floats
+    weights: Array  # Σ a^(1 − q)
+    ones: Array
+    ratios: Array
+    # For each piece, which is a range of indices in one cell:
+    piece_cells: Indices
+    piece_stops: Indices
+
+    def apply(self, entries: int, cells: int, v: Array, out: Array) -> None:
+        roots, n_roots, v_below = self.roots, self.forest.n_roots, self.v_below
+        for cell in range(0, cells, LANES):
+            store(v_below, cell, 0)
+        for j in range(entries):
+            v_below[self.homes[j]] += v[j]
+        for cell in range(cells - 1, n_roots - 1, -1):
+            v_below[self.parents[cell]] += v_below[cell]
+        count, stride = int64(0), roots.columns.table.shape[1]
+        for root in range(n_roots):
+            if v_below[root] > 0:
+                roots.entries[count], roots.v[count] = root, v_below[root]
+                roots.columns.starts[count] = root * stride
+                count += 1
+        for spare in range(count, count + GROUP):
+            roots.v[spare] = 0
+        roots.n_entries[0] = count
+        roots.columns.apply(count, n_roots, roots.v, out)
+        for cell in range(n_roots, cells):
+            out[cell] = out[self.parents[cell]] + self.forest.increments[self.nodes[cell]] * v_below[cell]
+        store(out, cells, 1)
+
+    def sum_plan(
+        self,
+        entries: int,
+        cells: int,
+        with_squares: bool,
+        scalings: tuple[Array, Array, Array],
+        results: tuple[Array, Array],
+    ) -> None:
+        """Add u and u / Kv up the trees, and then their products with K and K² down."""
+        (v, u, inverse), (sums, squares) = scalings, results
+        forest, roots, linear, quadratic = self.forest, self.roots, self.linear, self.quadratic
+        for cell in range(0, cells, LANES):
+            store(linear, cell, load(u, cell))
+            store(quadratic, cell, load(linear, cell) * like(linear, load(inverse, cell)))
+        for cell in range(cells - 1, forest.n_roots - 1, -1):
+            linear[self.parents[cell]] += linear[cell]
+            quadratic[self.parents[cell]] += quadratic[cell]
+        for root in range(0, forest.n_roots, LANES):
+            below = first(forest.n_roots - root, load(linear, root), 0)
+            store(roots.u, root, below)
+            store(roots.inverse, root, if_positive(below, load(quadratic, root) / below, 0))
+        count, at_roots = roots.n_entries[0], (roots.v, roots.u, roots.inverse)
+        roots.columns.sum_plan(count, forest.n_roots, boolean(True), at_roots, (roots.sums, roots.squares))
+        for n in range(count):
+            root, share = roots.entries[n], 1 / roots.v[n]
+            linear[root], quadratic[root] = roots.sums[n] * share, roots.squares[n] * share * share
+        for cell in range(forest.n_roots, cells):
+            node, parent = self.nodes[cell], self.parents[cell]
+            linear[cell] = linear[parent] + forest.increments[node] * linear[cell]
+            quadratic[cell] = quadratic[parent] + forest.square_increments[node] * quadratic[cell]
+        for j in range(entries):
+            sums[j], squares[j] = linear[self.homes[j]] * v[j], quadratic[self.homes[j]] * v[j] * v[j]
+
+    def absorb(self, entries: int, cells: int, y: Array, bias: float, levels: Array) -> None:
+        """Do nothing: a forest is used only where K fits in float64."""
+
+
+@kernel
+def forest_pass(
+    problem: Problem,
+    fibres: Fibres,
+    runs: Runs,
+    tile: Tile,
+    scratch: Scratch,
+    operands: Operands,
+    cover: Cover,
+) -> None:
+    """Solve fibres a tile at a time, each on the few merged cells of its cover."""
+    setting, fibre = flush_subnormals(), int64(0)
+    while fibre < len(fibres.keys):
+        fibre, count = open_tile(fibres, fibre, tile, operands)
+        for slot in range(count):
+            model, ratios = operands.rows[slot + 1], operands.rows[slot]
+            is_uneven = expose(runs, fibres.keys, tile, slot, operands)
+            entries = list_columns(fibres, tile.members[slot], int64(1), cover.homes)
+            cells, pieces = _merge(cover, entries, problem.q, model, ratios)
+            merged = Cells(cells, cover.weights, cover.ones, cover.ratios)
+            solve_slot(problem, fibres, scratch, cover, tile, slot, merged)
+            _unmerge(cover, pieces, ratios, model)
+            if is_uneven:
+                multiply(ratios, operands.exposure, len(ratios))
+        close_tile(problem, fibres, tile, count, operands)
+    restore_subnormals(setting)
+
+
 @routine
-def merge(cover: Cover, entries: int, q: float, a: Array, ratios: Array) -> tuple[int, int]:
-    """Cover the entries' `homes`, and find the cells' `masses`. Return the numbers of cells and pieces.
+def _merge(cover: Cover, entries: int, q: float, a: Array, ratios: Array) -> tuple[int, int]:
+    """Cover the entries' `homes`, and find the cells' `weights`. Return the numbers of cells and pieces.
 
     `ratios` receives a^(−q), and `a` is overwritten.
     """
@@ -88,7 +206,7 @@ def merge(cover: Cover, entries: int, q: float, a: Array, ratios: Array) -> tupl
             parent = int64(cover.cell_of[forest.parents[node]])
             while current != parent:
                 pieces = _add_piece(cover, pieces, current, forest.stops[cover.nodes[current]], a)
-                current = cover.above[current]
+                current = cover.parents[current]
             if parent >= 0:
                 pieces = _add_piece(cover, pieces, parent, forest.starts[node], a)
                 marks[word] ^= 1 << (node & 31)
@@ -96,29 +214,29 @@ def merge(cover: Cover, entries: int, q: float, a: Array, ratios: Array) -> tupl
                 cells += 1
             current = cover.cell_of[node]
             if current >= 0:
-                cover.nodes[current], cover.above[current], cover.masses[current] = node, parent, 0
-    store(cover.masses, cells, 0)
+                cover.nodes[current], cover.parents[current], cover.weights[current] = node, parent, 0
+    store(cover.weights, cells, 0)
     for j in range(entries):
         cover.homes[j] = cover.cell_of[cover.homes[j]]
     return cells, pieces
 
 
 @routine
-def _add_piece(cover: Cover, pieces: int, cell: int, stop: int, masses: Array) -> int:
+def _add_piece(cover: Cover, pieces: int, cell: int, stop: int, weights: Array) -> int:
     """Give a cell the indices from the last piece's stop up to `stop`, and count the pieces."""
     start = cover.piece_stops[pieces]
     if start == stop:
         return pieces
-    sums, last = like(masses, 0), stop - (stop - start) % LANES
+    sums, last = like(weights, 0), stop - (stop - start) % LANES
     for i in range(start, last, LANES):
-        sums += load(masses, i)
-    cover.masses[cell] += total(sums + first(stop - last, load(masses, last), 0))
+        sums += load(weights, i)
+    cover.weights[cell] += total(sums + first(stop - last, load(weights, last), 0))
     cover.piece_cells[pieces], cover.piece_stops[pieces + 1] = cell, stop
     return pieces + 1
 
 
 @routine
-def unmerge(cover: Cover, pieces: int, ratios: Array, spare: Array) -> None:
+def _unmerge(cover: Cover, pieces: int, ratios: Array, spare: Array) -> None:
     """Multiply each index's ratio by its cell's. `spare` is overwritten."""
     for piece in range(pieces):
         stop, ratio = cover.piece_stops[piece + 1], cover.ratios[cover.piece_cells[piece]]
@@ -126,65 +244,3 @@ def unmerge(cover: Cover, pieces: int, ratios: Array, spare: Array) -> None:
             store_first(spare, i, stop - i, ratio)
     for i in range(0, len(ratios), LANES):
         store(ratios, i, load(ratios, i) * load(spare, i))
-
-
-@routine
-def spread_on_forest(
-    table: Array, stride: int, cover: Cover, entries: int, cells: int, v: Array, out: Array
-) -> int:
-    """Set ``out = K @ v``, and return the number of roots that have entries."""
-    roots, held = cover.forest.n_roots, cover.held
-    for cell in range(0, cells, LANES):
-        store(held, cell, 0)
-    for j in range(entries):
-        held[cover.homes[j]] += v[j]
-    for cell in range(cells - 1, roots - 1, -1):
-        held[cover.above[cell]] += held[cell]
-    kinds = 0
-    for root in range(roots):
-        if held[root] > 0:
-            cover.kinds[kinds], cover.starts[kinds], cover.v[kinds] = root, root * stride, held[root]
-            kinds += 1
-    for kind in range(kinds, kinds + GROUP):
-        cover.v[kind] = 0
-    spread(table, cover.starts, None, kinds, roots, cover.v, out)
-    for cell in range(roots, cells):
-        out[cell] = out[cover.above[cell]] + cover.forest.gains[cover.nodes[cell]] * held[cell]
-    store(out, cells, 1)  # Padding is divided by.
-    return kinds
-
-
-@routine
-def collect_on_forest(
-    table: Array,
-    kinds: int,
-    cover: Cover,
-    entries: int,
-    cells: int,
-    scalings: tuple[Array, Array, Array],
-    results: tuple[Array, Array],
-) -> None:
-    """Do what `collect` does: add u and u / Kv up the trees, and then their products with K and K² down."""
-    (v, u, inverse), (sums, squares) = scalings, results
-    forest, linear, quadratic, roots = cover.forest, cover.linear, cover.quadratic, cover.forest.n_roots
-    for cell in range(0, cells, LANES):
-        store(linear, cell, load(u, cell))
-        store(quadratic, cell, load(linear, cell) * like(linear, load(inverse, cell)))
-    for cell in range(cells - 1, roots - 1, -1):
-        linear[cover.above[cell]] += linear[cell]
-        quadratic[cover.above[cell]] += quadratic[cell]
-    for root in range(0, roots, LANES):
-        below = first(roots - root, load(linear, root), 0)
-        store(cover.u, root, below)
-        store(cover.inverse, root, if_positive(below, load(quadratic, root) / below, 0))
-    at_roots = cover.v, cover.u, cover.inverse
-    collect(table, cover.starts, None, kinds, roots, boolean(True), at_roots, (cover.sums, cover.squares))
-    for kind in range(kinds):
-        root, share = cover.kinds[kind], 1 / cover.held[cover.kinds[kind]]
-        linear[root], quadratic[root] = cover.sums[kind] * share, cover.squares[kind] * share * share
-    for cell in range(roots, cells):
-        node, parent = cover.nodes[cell], cover.above[cell]
-        linear[cell] = linear[parent] + forest.gains[node] * linear[cell]
-        quadratic[cell] = quadratic[parent] + forest.square_gains[node] * quadratic[cell]
-    for j in range(entries):
-        sums[j], squares[j] = linear[cover.homes[j]] * v[j], quadratic[cover.homes[j]] * v[j] * v[j]

@@ -20,8 +20,7 @@ _MOST_SPAN = 280
 def key_products(keys: Indices, mode: int, factors: Sequence[Floats]) -> Floats:
     """Return, for each fibre along `mode`, the product of its rows in the other factors."""
     others = [factor for other, factor in enumerate(factors) if other != mode]
-    products: Floats = np.prod([factor[key] for factor, key in zip(others, keys.T, strict=True)], axis=0)
-    return products
+    return np.prod([factor[key] for factor, key in zip(others, keys.T, strict=True)], axis=0)
 
 
 class SinkhornWork:

@@ -1,8 +1,9 @@
 from swiftdask.cluster.cost_model import CostModel, Machines, ModeWork
+from swiftdask.runners.demand import Demand
 
 
 def claims(samples, nnz, machines, **options):
-    modes = {1: ModeWork("matrix", 1000, nnz // 500_000, nnz // 10, nnz, table_bytes=12 * 1000**2)}
+    modes = {1: ModeWork(Demand(400.0 * nnz, 1000, 8e6, 12e6), nnz // 500_000, nnz // 10, nnz)}
     return CostModel((samples, 1000, 500), 16, modes, machines, **options)
 
 

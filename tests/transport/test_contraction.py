@@ -4,15 +4,16 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from swiftdask.costs.base import DenseCost, Groups, NeighbourCost
+from swiftdask.costs.base import DenseCost, NeighbourCost
+from swiftdask.costs.structure import Groups
 from swiftdask.native.arrays import frozen
 from swiftdask.runners.base import take_rows
 from swiftdask.runners.threads import ThreadRunner
 from swiftdask.tensor.blocks import single_block
 from swiftdask.tensor.conversion import as_tensor
-from swiftdask.transport import gibbs, passes
+from swiftdask.transport import choice, dense, forest, gibbs
 from swiftdask.transport.accuracy import Accuracy
-from swiftdask.transport.contraction import Request, TransportWork
+from swiftdask.transport.contraction import TransportSettings, TransportWork
 from swiftdask.transport.relaxation import Relaxation
 from tests import reference
 from tests.fixtures.exposures import KINDS, random_exposure
@@ -27,9 +28,6 @@ PRECISIONS = [np.float32, np.float64]
 class GroupedCost(DenseCost):
     structure: Groups = None
 
-    def groups(self):
-        return self.structure
-
 
 def grouped_cost(kind, size, n_columns, rng):
     """Return a cost with groups, whose matrix is written out from their definition."""
@@ -37,10 +35,11 @@ def grouped_cost(kind, size, n_columns, rng):
     of = np.r_[
         rng.integers(1, count, size=size), rng.integers(count + 2 * (kind == "flat"), size=n_columns - size)
     ]
+    indices = of[:size], of, np.r_[:size, [-1] * (n_columns - size)].astype(int), count
     if kind == "flat":  # Half of the groups are free within, and some have no index of the model.
         table = rng.random((count + 2, count))
         np.fill_diagonal(table, table.diagonal() * (np.arange(count) % 2))
-        groups, matrix = Groups(of, count, table.__getitem__), table[of][:, of[:size]].T.copy()
+        groups, matrix = Groups(*indices, table.__getitem__), table[of][:, of[:size]].T.copy()
     else:
         parents, heights, lines = np.zeros(count, int), np.ones(count), [{0}]
         for node in range(1, count):
@@ -48,7 +47,7 @@ def grouped_cost(kind, size, n_columns, rng):
             heights[node] = heights[parents[node]] * rng.choice([0, 0.5, 0.8, 0.8, 1])
             lines.append(lines[parents[node]] | {node})
         table = np.array([[heights[max(a & b)] for a in lines] for b in lines])
-        groups, matrix = Groups(of, count, table.__getitem__, parents, heights), table[of[:size]][:, of]
+        groups, matrix = Groups(*indices, table.__getitem__, parents, heights), table[of[:size]][:, of]
     np.fill_diagonal(matrix, 0)
     return GroupedCost(matrix, structure=groups)
 
@@ -62,7 +61,11 @@ def contribution(cost, rho=10, precision=np.float64, block=BLOCK, state=None, on
     work = TransportWork([None, cost, None], [None, Relaxation.of(rho, LAM), None])
     rows = work.rows(block)
     return work(
-        block, rows, list(map(frozen, take_rows(factors, rows))), Request(1e-9, only, precision), state
+        block,
+        rows,
+        list(map(frozen, take_rows(factors, rows))),
+        TransportSettings(1e-9, only, precision),
+        state,
     )
 
 
@@ -80,7 +83,9 @@ def assert_matches_reference(data, factors, mode, cost, rho, exposure=None, weig
     work = TransportWork(costs, [Relaxation.of(rho, LAM)] * data.ndim, exposure)
     for precision in PRECISIONS:
         with ThreadRunner(1) as runner:
-            found = runner.sweep(work, as_tensor(data).blocks(mode))(factors, Request(1e-10, None, precision))
+            found = runner.sweep(work, as_tensor(data).blocks(mode))(
+                factors, TransportSettings(1e-10, None, precision)
+            )
         assert found.totals[mode, 0] == pytest.approx(np.sum(deltas), rel=1e-5)
         for axis in range(data.ndim):
             expected = np.einsum(ratios, range(data.ndim), *operands, [axis, data.ndim])
@@ -92,7 +97,7 @@ def assert_matches_reference(data, factors, mode, cost, rho, exposure=None, weig
 
 @pytest.fixture
 def short_forests(monkeypatch):
-    monkeypatch.setattr(passes, "_SHORTEST_FOREST", 0)
+    monkeypatch.setattr(forest, "_LEAST_LENGTH", 0)
 
 
 @pytest.mark.parametrize("rho", [10, 104, 400, 1000])
@@ -101,7 +106,7 @@ def test_sums_are_each_components_share_of_delta(rho):
 
 
 def test_long_products_are_made_in_chunks(monkeypatch):
-    monkeypatch.setattr(passes, "_PRODUCT_TERMS", 1)
+    monkeypatch.setattr(dense, "_PRODUCT_TERMS", 1)
     data, costs, factors = reference.random_problem((40, 37), density=0.1)
     assert_matches_reference(data, factors, 1, DenseCost(costs[1]), 10)
 
@@ -115,14 +120,14 @@ def test_groups_match_their_matrix_with_unseen_labels(kind, rho):
         rng = np.random.default_rng(seed)
         data *= rng.random(data.shape) < np.linspace(0.05, 1, 8)[:, None]
         chosen = assert_matches_reference(data, factors, 1, grouped_cost(kind, 70, 75, rng), rho)
-        assert type(chosen) is passes.ForestPass
+        assert type(chosen) is forest.ForestPass
 
 
 @pytest.mark.usefixtures("short_forests")
 def test_groups_too_sharp_for_a_forest_take_the_dense_pass():
     data, _, factors = reference.random_problem((4, 40))
     cost = grouped_cost("tree", 40, 40, np.random.default_rng(0))
-    assert type(assert_matches_reference(data, factors, 1, cost, 1000)) is passes.DensePass
+    assert type(assert_matches_reference(data, factors, 1, cost, 1000)) is dense.DensePass
 
 
 @pytest.mark.usefixtures("short_forests")
@@ -147,9 +152,9 @@ def test_a_unit_scales_the_plans_with_the_data():
     def mass(scale):
         work = TransportWork([None, DenseCost(COSTS[1]), None], [Relaxation(2, 1, 10, scale)] * 3)
         (block,) = as_tensor(DATA * scale).blocks(1)
-        return work(block, work.rows(block), [FACTORS[0] * scale, *FACTORS[1:]], Request(1e-9), None).totals[
-            1, 0
-        ]
+        return work(
+            block, work.rows(block), [FACTORS[0] * scale, *FACTORS[1:]], TransportSettings(1e-9), None
+        ).totals[1, 0]
 
     assert mass(1e6) == pytest.approx(1e6 * mass(1.0), rel=1e-8)
 
@@ -157,14 +162,18 @@ def test_a_unit_scales_the_plans_with_the_data():
 @pytest.mark.parametrize("rho", [0.7, 10, 100, 200])
 @pytest.mark.parametrize("lam", [1, (1, 100)])
 @pytest.mark.parametrize("is_graph", [False, True])
-def test_float32_keeps_within_the_slack_that_it_is_chosen_for(rho, lam, is_graph):
+def test_float32_keeps_within_the_tolerance_that_it_is_chosen_for(rho, lam, is_graph):
     data, costs, factors = reference.random_problem((60, 30, 40), density=0.1)
     cost = graph_cost(30, 30, np.random.default_rng(0)) if is_graph else DenseCost(costs[1])
     relaxation, (block,) = Relaxation.of(rho, lam), as_tensor(data).blocks(1)
     work = TransportWork([None, cost, None], [relaxation] * 3)
-    slacks = np.geomspace(1e-8, 2e-6, 40)
-    least = min(slack for slack in slacks if Accuracy.within(slack, relaxation).precision is np.float32)
-    requests = (Request(1e-9, None, precision) for precision in PRECISIONS)
+    tolerances = np.geomspace(1e-8, 2e-6, 40)
+    least = min(
+        tolerance
+        for tolerance in tolerances
+        if Accuracy.within(tolerance, relaxation).precision is np.float32
+    )
+    requests = (TransportSettings(1e-9, None, precision) for precision in PRECISIONS)
     single, double = (work(block, work.rows(block), factors, each, None).totals[1, 0] for each in requests)
     assert abs(single / double - 1) * relaxation.mass_gain < least
 
@@ -178,7 +187,7 @@ def test_float32_solves_data_where_the_model_has_next_to_nothing(rho, is_graph):
     cost = graph_cost(70, 70, rng) if is_graph else DenseCost(np.minimum(20 * rng.random((70, 70)), 1))
     work = TransportWork([None, cost], [Relaxation.of(rho, (0.1, 1))] * 2)
     rows = work.rows(block)
-    requests = (Request(1e-6, None, precision) for precision in PRECISIONS)
+    requests = (TransportSettings(1e-6, None, precision) for precision in PRECISIONS)
     single, double = (work(block, rows, take_rows(factors, rows), each, None).totals[1] for each in requests)
     assert single[0] == pytest.approx(double[0], rel=1e-5)
     assert single[2] < 1.5 * double[2]
@@ -212,7 +221,7 @@ def test_work_repeats_exactly_and_writes_to_no_argument():
 
 def test_a_factor_that_was_changed_in_place_is_read_again():
     cost, factors = DenseCost(COSTS[1]), [factor.copy() for factor in FACTORS]
-    work, request = TransportWork([None, cost, None], [Relaxation.of(10, LAM)] * 3), Request(1e-9)
+    work, request = TransportWork([None, cost, None], [Relaxation.of(10, LAM)] * 3), TransportSettings(1e-9)
     work(BLOCK, work.rows(BLOCK), factors, request, None)
     factors[1][3] *= 2
     again = work(BLOCK, work.rows(BLOCK), factors, request, None)
@@ -253,13 +262,40 @@ def test_only_the_columns_that_data_need_are_made_and_only_once(monkeypatch):
     work = TransportWork([None, DenseCost(COSTS[1]), None], [Relaxation.of(10, LAM)] * 3)
     rows = work.rows(block)
     for _ in range(2):
-        work(block, rows, take_rows(FACTORS, rows), Request(1e-4), None)
+        work(block, rows, take_rows(FACTORS, rows), TransportSettings(1e-4), None)
     assert sorted(asked) == [0, 1, 2, 3]
 
 
 def test_tables_do_not_travel():
     work = TransportWork([None, DenseCost(COSTS[1]), None], [Relaxation.of(10, LAM)] * 3)
-    size, arguments = len(pickle.dumps(work)), (BLOCK, work.rows(BLOCK), FACTORS, Request(1e-4), None)
+    size, arguments = (
+        len(pickle.dumps(work)),
+        (BLOCK, work.rows(BLOCK), FACTORS, TransportSettings(1e-4), None),
+    )
     here = work(*arguments)
     assert len(pickle.dumps(work)) == size
     np.testing.assert_equal(pickle.loads(pickle.dumps(work))(*arguments).sums, here.sums)
+
+
+def test_a_device_has_passes_of_its_own(monkeypatch):
+    class Elsewhere(dense.DensePass):
+        pass
+
+    monkeypatch.setitem(choice.DEVICES, "other", (Elsewhere,))
+    work = TransportWork([None, DenseCost(COSTS[1])], [Relaxation.of(10, LAM)] * 2, device="other")
+    assert type(work.passes[1]) is Elsewhere
+
+
+def test_the_totals_give_the_loss_of_the_reference():
+    data, costs, factors = reference.random_problem((4, 5, 3))
+    rhos, model, tensor = [3, 10, 30], reference.reconstruct(factors), as_tensor(data)
+    work = TransportWork(list(map(DenseCost, costs)), [Relaxation.of(rho, LAM) for rho in rhos])
+    with ThreadRunner(1) as runner:
+        sweep = runner.sweep(work, [block for mode in work.modes for block in tensor.blocks(mode)])
+        loose, tight = (work.summarise(sweep(factors, TransportSettings(t)).totals) for t in (1e-3, 1e-10))
+        raised = work.summarise(sweep([1.001 * factors[0], *factors[1:]], TransportSettings(1e-10)).totals)
+    alone = [[cost if other == mode else None for other, cost in enumerate(costs)] for mode in range(3)]
+    expected = sum(reference.objective(data, model, *terms, LAM) for terms in zip(alone, rhos, strict=True))
+    assert 3 * (LAM[0] * model.sum() + LAM[1] * data.sum()) - tight.gain == pytest.approx(expected, rel=1e-8)
+    assert loose.gain == pytest.approx(tight.gain, abs=1e-3 * tight.mass)
+    assert np.log(raised.mass / tight.mass) / np.log(1.001) == pytest.approx(tight.model_power, rel=1e-4)

@@ -23,7 +23,7 @@ class Runs(NamedTuple):
         The other modes' `rows`, one after the other, and the place at which each mode's start.
     memo
         The last index that was looked up in the first of its modes, and the range of runs found. Then the
-        range of runs that was last painted.
+        range of runs whose weights were last written.
     """
 
     starts: Indices
@@ -52,8 +52,8 @@ def find_runs(runs: Runs, keys: Indices, fibre: int) -> tuple[int, int, float]:
         if level == 0 and index == runs.memo[0]:  # Most fibres belong to the same sample as the one before.
             first, last = runs.memo[1], runs.memo[2]
             continue
-        last = _after(runs.starts, level, first, last, index)
-        first = _after(runs.starts, level, first, last, index - 1)
+        last = _first_after(runs.starts, level, first, last, index)
+        first = _first_after(runs.starts, level, first, last, index - 1)
         if level == 0:
             runs.memo[0], runs.memo[1], runs.memo[2] = index, first, last
     return first, last, runs.peak if first < last else runs.fill
@@ -62,14 +62,14 @@ def find_runs(runs: Runs, keys: Indices, fibre: int) -> tuple[int, int, float]:
 @routine
 def weight_at(runs: Runs, first: int, last: int, index: int) -> float:
     """Return the weight at an index, given a range of runs that differ only along their own mode."""
-    run = _after(runs.starts, len(runs.starts) - 1, first, last, index) - 1
+    run = _first_after(runs.starts, len(runs.starts) - 1, first, last, index) - 1
     weight: float = runs.weights[run] if run >= first and index < runs.stops[run] else runs.fill
     return weight
 
 
 @routine
-def paint(runs: Runs, first: int, last: int, cell_of: Indices, out: Array) -> None:
-    """Put each index's weight, over the peak, in its cell of `out`, which holds what was last painted."""
+def write_weights(runs: Runs, first: int, last: int, cell_of: Indices, out: Array) -> None:
+    """Put each index's weight, over the peak, in its cell of `out`, unless the last call already did."""
     if first == runs.memo[3] and last == runs.memo[4]:
         return
     runs.memo[3], runs.memo[4] = first, last
@@ -82,7 +82,7 @@ def paint(runs: Runs, first: int, last: int, cell_of: Indices, out: Array) -> No
 
 
 @routine
-def _after(starts: Indices, level: int, first: int, last: int, index: int) -> int:
+def _first_after(starts: Indices, level: int, first: int, last: int, index: int) -> int:
     """Return the first run of a sorted range that starts after `index` in one mode, or else `last`."""
     while first < last:
         middle = (first + last) >> 1

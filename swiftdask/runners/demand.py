@@ -1,0 +1,34 @@
+"""What a sweep along one mode asks of a machine. The arithmetic estimates it, and the cost model adds up."""
+
+from typing import NamedTuple
+
+
+class Workload(NamedTuple):
+    """The sizes of a sweep along one mode: its length, nonzero fibres and nonzeros, and the model's rank."""
+
+    length: int
+    fibres: float
+    nnz: float
+    rank: int
+
+
+class Demand(NamedTuple):
+    """The time and the memory of a sweep along one mode.
+
+    Attributes
+    ----------
+    nanoseconds
+        The time to solve every fibre from a warm start, on the reference core of the cost model.
+    reach
+        The number of rows of the mode's factor that one nonzero reads.
+    cost_bytes, table_bytes
+        The size of the cost, and of what each process that solves fibres makes of it.
+    scratch_bytes
+        The working arrays of one thread.
+    """
+
+    nanoseconds: float
+    reach: float
+    cost_bytes: float = 0
+    table_bytes: float = 0
+    scratch_bytes: float = 0

@@ -1,0 +1,143 @@
+"""The pass in which every entry reaches every cell, and what it shares with others that make whole fibres."""
+
+import sys
+import threading
+from abc import abstractmethod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from swiftdask.costs.base import Cost
+from swiftdask.costs.structure import Form, Structure
+from swiftdask.native.arrays import Floats, Indices, aligned_zeros, frozen
+from swiftdask.native.gemm import ROWS
+from swiftdask.native.simd import LANES, padded
+from swiftdask.runners.demand import Demand, Workload
+from swiftdask.transport.accuracy import Accuracy
+from swiftdask.transport.column_kernels import new_columns
+from swiftdask.transport.dense_kernels import dense_pass
+from swiftdask.transport.fibre_kernels import new_scratch
+from swiftdask.transport.gibbs import GibbsTable, storage, table_bytes
+from swiftdask.transport.passes import NANOSECONDS_PER_FIBRE, FibreTask, Pass
+from swiftdask.transport.relaxation import Relaxation
+from swiftdask.transport.tile_kernels import Operands, Tile, new_tile
+
+# BLAS has fast paths, which do not pack their operands, for products of up to about this many terms.
+_PRODUCT_TERMS = 10**6
+
+_NANOSECONDS_PER_CELL_AND_COMPONENT = 0.08
+_NANOSECONDS_PER_CELL_AND_NONZERO = 0.28
+_NANOSECONDS_PER_COMPUTED_COST = 7.0
+_SCRATCH_BYTES_PER_CELL, _SCRATCH_BYTES_PER_CELL_AND_COMPONENT = 136, 28
+
+
+class _Prepared(NamedTuple):
+    """The fibres' own factor, as it was given and as the products take it."""
+
+    own: Floats
+    peaks: Floats
+    scaled: Floats  # (rank, cells): its transpose, divided by the peaks.
+    operands: Operands
+
+
+class TiledPass(Pass):
+    """A pass that makes the model values of whole fibres by matrix products. Those cost a fibre I R.
+
+    Parameters
+    ----------
+    order
+        The model index in each cell.
+    """
+
+    def __init__(self, cost: Cost, relaxation: Relaxation, order: Indices) -> None:
+        super().__init__(cost, relaxation)
+        self._order, self._thread = order, threading.local()
+
+    def __call__(self, task: FibreTask) -> Floats | None:
+        _, peaks, scaled, operands = self._prepare(task.own, self._product_precision(task.accuracy))
+        operands = operands._replace(own_sums=operands.own_sums[: len(peaks) * task.contracts_own])
+        operands.own_sums.fill(0)
+        self._solve(task, new_tile(len(operands.weights) - ROWS, peaks), operands)
+        return (operands.own_sums * scaled).take(operands.cell_of, axis=1).T if task.contracts_own else None
+
+    @abstractmethod
+    def _solve(self, task: FibreTask, tile: Tile, operands: Operands) -> None:
+        """Run the compiled pass."""
+
+    def _product_precision(self, accuracy: Accuracy) -> Any:
+        return accuracy.precision
+
+    def _prepare(self, own: Floats, precision: Any) -> _Prepared:
+        """Make the operands. A sweep gives every block the same factor, so each thread keeps its last."""
+        last: _Prepared | None = getattr(self._thread, "prepared", None)
+        if last is None or last.operands.factor.dtype != precision or not np.array_equal(last.own, own):
+            scaled = np.zeros((own.shape[1], padded(len(own))))
+            scaled[:, : len(own)] = own.take(self._order, axis=0).T
+            peaks = scaled.max(axis=1, initial=sys.float_info.min)
+            scaled /= peaks[:, None]
+            operands = _new_operands(scaled, np.argsort(self._order).astype(np.int32), precision)
+            last = self._thread.prepared = _Prepared(own.copy(), peaks, scaled, operands)
+        return last
+
+
+def tiled_demand(cells: float, workload: Workload) -> Demand:
+    """Return what a `TiledPass` needs apart from its Gibbs kernel."""
+    _, fibres, _, rank = workload
+    nanoseconds = fibres * (NANOSECONDS_PER_FIBRE + _NANOSECONDS_PER_CELL_AND_COMPONENT * rank * cells)
+    scratch = cells * (_SCRATCH_BYTES_PER_CELL + _SCRATCH_BYTES_PER_CELL_AND_COMPONENT * rank)
+    return Demand(nanoseconds, cells, scratch_bytes=scratch)
+
+
+class DensePass(TiledPass):
+    """Every entry reaches every cell. A fibre of length I with s entries costs I (R + s)."""
+
+    structure, kinds = Structure, ("matrix", "formula")
+
+    def __init__(self, cost: Cost, relaxation: Relaxation) -> None:
+        super().__init__(cost, relaxation, np.arange(cost.size, dtype=np.int32))
+        self._tables: dict[Any, GibbsTable] = {}
+
+    @staticmethod
+    def demand(form: Form, workload: Workload) -> Demand:
+        tiled, held = tiled_demand(form.reach, workload), table_bytes((workload.length, form.reach))
+        per_cell = _NANOSECONDS_PER_CELL_AND_NONZERO + _NANOSECONDS_PER_COMPUTED_COST * (held == 0)
+        return tiled._replace(
+            nanoseconds=tiled.nanoseconds + per_cell * form.reach * workload.nnz,
+            cost_bytes=8 * form.reach * workload.length * (form.kind == "matrix"),
+            table_bytes=held,
+        )
+
+    def _solve(self, task: FibreTask, tile: Tile, operands: Operands) -> None:
+        (max_divergence, precision), entries = task.accuracy, task.most_entries
+        table = self._table(precision)
+        problem, scratch = table.problem(max_divergence), new_scratch(entries, self.cost.size, precision)
+        for values, fibres in table.batches(task.fibres, precision):
+            columns = new_columns(values, problem.is_log, entries)
+            dense_pass(problem, fibres, task.runs, tile, scratch, operands, columns)
+
+    def _table(self, precision: Any) -> GibbsTable:
+        cost, shape = self.cost, (self.cost.n_columns, self.cost.size)
+        precision, is_held = storage(shape, precision)
+        if precision not in self._tables:
+            table = GibbsTable(cost.columns, shape, cost.ceiling, self.relaxation, precision, is_held)
+            self._tables.setdefault(precision, table)  # Another thread may have been first.
+        return self._tables[precision]
+
+
+def _new_operands(transposed: Floats, cell_of: Indices, precision: Any) -> Operands:
+    rank, cells = transposed.shape
+    slots = min(max(_PRODUCT_TERMS // (cells * rank * LANES), 2), 8) * LANES
+    width = min(max(_PRODUCT_TERMS // (slots * rank * LANES), 1) * LANES, cells)
+    operands = Operands(
+        factor=aligned_zeros((cells, padded(rank)), precision),
+        transposed=aligned_zeros((rank, cells), precision),
+        weights=aligned_zeros((slots + ROWS, padded(rank)), precision),
+        rows=aligned_zeros((slots + ROWS, cells), precision),
+        fibre_sums=aligned_zeros((slots + ROWS, padded(rank)), precision),
+        chunk=aligned_zeros((rank, width), precision),
+        own_sums=aligned_zeros((rank, cells), np.float64),
+        cell_of=frozen(cell_of),
+        exposure=aligned_zeros((cells,), precision),
+    )
+    operands.transposed[:], operands.factor[:, :rank] = transposed, transposed.T
+    return operands
