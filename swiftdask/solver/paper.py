@@ -29,8 +29,9 @@ class PaperStep:
         relaxations: Sequence[Relaxation | None],
         runner: Runner,
         steps: int,
+        device: str = "cpu",
     ) -> None:
-        self._loss = WassersteinLoss(tensor, costs, relaxations, runner)
+        self._loss = WassersteinLoss(tensor, costs, relaxations, runner, device)
         work = SinkhornWork(costs, relaxations)
         blocks = [block for mode in work.kernels for block in tensor.blocks(mode)]
         self._sweep, self._steps = runner.sweep(work, blocks), steps

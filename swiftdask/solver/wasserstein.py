@@ -14,8 +14,7 @@ from swiftdask.runners.base import Runner
 from swiftdask.solver.driver import Iterate, Memory
 from swiftdask.solver.loss import Evaluation
 from swiftdask.tensor.base import Tensor
-from swiftdask.transport.accuracy import duality_gap
-from swiftdask.transport.contraction import Request, TransportWork
+from swiftdask.transport.contraction import TransportSettings, TransportWork
 from swiftdask.transport.relaxation import Relaxation
 
 # The reported objective is promised to a relative 1e-6, of which the remainder is left for rounding.
@@ -33,12 +32,13 @@ class WassersteinLoss:
         costs: Sequence[Cost | None],
         relaxations: Sequence[Relaxation | None],
         runner: Runner,
+        device: str = "cpu",
     ) -> None:
         self.tensor, self.runner, self._data_mass = tensor, runner, tensor.sum()
-        self._terms = costs, relaxations
-        work = TransportWork(costs, relaxations, tensor.exposure)
-        self._relaxations = {mode: chosen.relaxation for mode, chosen in work.passes.items()}
-        self._sweep = runner.sweep(work, [block for mode in work.passes for block in tensor.blocks(mode)])
+        self._terms, self._device = (costs, relaxations), device
+        self._work = work = TransportWork(costs, relaxations, tensor.exposure, device)
+        self._relaxations = [each for mode, each in enumerate(relaxations) if each and mode in work.modes]
+        self._sweep = runner.sweep(work, [block for mode in work.modes for block in tensor.blocks(mode)])
 
     @classmethod
     def across(
@@ -48,6 +48,7 @@ class WassersteinLoss:
         costs: Sequence[Cost | None],
         relaxations: Sequence[Relaxation | None],
         runner: Runner,
+        device: str = "cpu",
     ) -> Self:
         """Return the loss under which each slice of `mode` stands alone, as a projection needs.
 
@@ -61,41 +62,36 @@ class WassersteinLoss:
         if all(cost is None for cost in costs):
             costs[mode - 1] = identity(tensor.shape[mode - 1])
             relaxations[mode - 1] = next(filter(None, relaxations))
-        return cls(tensor, costs, relaxations, runner)
+        return cls(tensor, costs, relaxations, runner, device)
 
     @property
     def mass_price(self) -> float:
-        return sum(relaxation.lam_model for relaxation in self._relaxations.values())
+        return sum(relaxation.lam_model for relaxation in self._relaxations)
 
     @property
     def target_power(self) -> float:
-        return float(np.mean([relaxation.model_power for relaxation in self._relaxations.values()]))
+        return self._work.model_power
 
     def on(self, tensor: Tensor) -> Self:
-        return type(self)(tensor, *self._terms, self.runner)
+        return type(self)(tensor, *self._terms, self.runner, self._device)
 
     def evaluate(self, model: CPModel, tolerance: float) -> Evaluation:
-        gathered = self._sweep(model.weighted_factors(), Request(tolerance))
+        gathered = self._sweep(model.weighted_factors(), TransportSettings(tolerance))
         masses = model.weights * observed_parts(self.tensor.exposure, model.factors)
-        objective = scale = power = 0.0
-        for mode, relaxation in self._relaxations.items():
-            plan_mass, divergence, _ = gathered.totals[mode].tolist()
-            # The dual is a lower bound on the loss, and adding the gap gives an upper bound. With that, an
-            # inexact sweep can never pass for progress.
-            objective += relaxation.loss(masses.sum(), self._data_mass, plan_mass)
-            objective += duality_gap(divergence, relaxation)
-            scale += relaxation.lam_model * plan_mass
-            power += relaxation.lam_model * plan_mass * relaxation.model_power
+        plans = self._work.summarise(gathered.totals)
+        # This is an upper bound on the loss, so an inexact sweep can never pass for progress.
+        empty_plans = sum(each.loss(masses.sum(), self._data_mass, 0.0) for each in self._relaxations)
+        objective, scale = empty_plans - plans.gain, self._relaxations[0].lam_model * plans.mass
         if not (scale > 0 and np.isfinite(objective)):
             raise ValueError(
                 f"The transport plans have a mass of {scale}. The costs are too large for lam to move "
                 "or keep any mass: rescale them to about one, with zeros on the diagonal."
             )
         sums = [gathered.sums.pop(mode) / len(self._relaxations) for mode in range(len(model.factors))]
-        return Evaluation(float(objective), scale, sums, masses, power / scale)
+        return Evaluation(float(objective), scale, sums, masses, plans.model_power)
 
     def row_sums(self, factors: Sequence[Floats], mode: int, tolerance: float) -> Floats:
-        return self._sweep(factors, Request(tolerance, mode)).sums[mode] / len(self._relaxations)
+        return self._sweep(factors, TransportSettings(tolerance, mode)).sums[mode] / len(self._relaxations)
 
     def final_objective(self, current: Iterate[Memory]) -> float:
         size, objective = math.inf, current.objective
