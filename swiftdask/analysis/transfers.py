@@ -22,7 +22,7 @@ from swiftdask.tensor.blocks import FibreBlock
 from swiftdask.tensor.conversion import as_tensor
 from swiftdask.tensor.exposure import Exposure
 from swiftdask.tensor.ordering import renumber
-from swiftdask.transport.contraction import Request, TransportWork
+from swiftdask.transport.contraction import TransportSettings, TransportWork
 from swiftdask.transport.relaxation import Relaxation
 
 logger = logging.getLogger(__name__)
@@ -99,7 +99,7 @@ def transfers(
         logger.info("Solving the plans of %s nonzeros along %s", f"{tensor.nnz:,}", model.modes_[number])
         factors = [model.project(matched, runner), *matched.model.factors[1:]]
         costs = [cost if other == number else None for other in range(tensor.ndim)]
-        transport = TransportWork(costs, model.relaxations_, tensor.exposure)
+        transport = TransportWork(costs, model.relaxations_, tensor.exposure, device=model.device)
         chosen = slice(None) if component is None else slice(component, component + 1)
         plans = _PlanSums(transport, cost, relaxation, tensor.exposure, factors, chosen)
         blocks = tensor.blocks(number)
@@ -160,7 +160,7 @@ class _PlanSums:
             return moved, received
         rows, indices = self.transport.rows(block), block.column(block.mode)
         log_v = self.transport(
-            block, rows, take_rows(self.factors, rows), Request(_PLAN_TOLERANCE), None
+            block, rows, take_rows(self.factors, rows), TransportSettings(_PLAN_TOLERANCE), None
         ).state
         assert log_v is not None
         starts = np.searchsorted(block.offsets, np.arange(0, block.nnz, self.entries_at_once))
