@@ -26,6 +26,7 @@ from swiftdask.solver.updates import MultiplicativeUpdate
 from swiftdask.solver.wasserstein import WassersteinLoss
 from swiftdask.tensor.base import Tensor, mode_number
 from swiftdask.tensor.conversion import as_tensor
+from swiftdask.transport.choice import DEVICES
 from swiftdask.transport.relaxation import Relaxation
 
 # A plan keeps firmly to the data's mass, as a weaker hold would discard isolated counts as noise.
@@ -103,7 +104,7 @@ class SWIFT(CPEstimator):
         "sinkhorn_steps": [Interval(Integral, 1, None, closed="left")],
         "sparsity": [Interval(Real, 0, None, closed="left"), Mapping],
         "fixed_modes": [list, tuple],
-        "device": [StrOptions({"cpu"})],
+        "device": [StrOptions(set(DEVICES))],
     }
 
     fitted_names = ("rho_", "lam_", "entropy_unit_")
@@ -151,7 +152,15 @@ class SWIFT(CPEstimator):
 
     def _plan(self, tensor: Tensor, runner: Runner, returns_samples: bool) -> Plan:
         steps = int(self.sinkhorn_steps) if self.method == "paper" else 0
-        return make_plan(tensor, runner, int(self.rank), self.costs, steps, returns_samples=returns_samples)
+        return make_plan(
+            tensor,
+            runner,
+            int(self.rank),
+            self.costs,
+            steps,
+            returns_samples=returns_samples,
+            device=self.device,
+        )
 
     def _settle(self, arguments: FitArguments, tensor: Tensor, runner: Runner) -> Method:
         update, given_rho = self._constraints(tensor.modes), _by_mode(self.rho, tensor.modes)
@@ -178,9 +187,12 @@ class SWIFT(CPEstimator):
 
         def make_step(tensor: Tensor, runner: Runner) -> Step:
             if self.method == "paper":
-                return PaperStep(tensor, costs, relaxations, runner, int(self.sinkhorn_steps))
+                return PaperStep(
+                    tensor, costs, relaxations, runner, int(self.sinkhorn_steps), device=self.device
+                )
             guide = None if arguments.is_warm else PoissonLoss(tensor, runner)
-            return MultiplicativeStep(WassersteinLoss(tensor, costs, relaxations, runner), update, guide)
+            loss = WassersteinLoss(tensor, costs, relaxations, runner, device=self.device)
+            return MultiplicativeStep(loss, update, guide)
 
         is_by_sample = costs[0] is None and self.method != "paper"
         return Method(make_step, costs, is_by_sample, {"rho_": rho, "lam_": lam, "entropy_unit_": unit})
@@ -195,7 +207,9 @@ class SWIFT(CPEstimator):
 
     def _fit_rows(self, matched: Matched, mode: int, runner: Runner, prior: Prior | None) -> Floats:
         relaxations = _relaxations(self.modes_, self.rho_, self.lam_, self.entropy_unit_)
-        loss = WassersteinLoss.across(mode, matched.tensor, matched.costs, relaxations, runner)
+        loss = WassersteinLoss.across(
+            mode, matched.tensor, matched.costs, relaxations, runner, device=self.device
+        )
         return project(loss, matched.model, mode, sizes=matched.sizes, prior=prior)
 
 
