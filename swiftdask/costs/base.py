@@ -13,8 +13,6 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from swiftdask.costs.structure import Form as Form
-from swiftdask.costs.structure import Groups as Groups
 from swiftdask.costs.structure import NeighbourGraph, Structure, Whole
 from swiftdask.native.arrays import Array, Floats, Indices
 from swiftdask.runners.base import Runner
@@ -102,24 +100,6 @@ class Cost(ABC):
     def to_dense(self) -> Floats:
         """Return the whole matrix."""
         return self.columns(np.arange(self.n_columns, dtype=np.int32)).T
-
-    # The members below go once their callers read `structure` and `knowledge`.
-    form = property(lambda self: self.structure.form)
-    is_ordered = property(lambda self: self.knowledge.is_ordered)
-    places = property(lambda self: self.knowledge.places)
-    categories = property(lambda self: self.knowledge.categories)
-    extended = property(lambda self: self.knowledge.extended)
-    without = property(lambda self: self.knowledge.without)
-
-    @property
-    def graph(self) -> "NeighbourCost | None":
-        """The allowed moves, if some are forbidden."""
-        found = self.structure
-        return NeighbourCost.on(found, self.description) if isinstance(found, NeighbourGraph) else None
-
-    def groups(self) -> Groups | None:
-        """Return the structure, if it is groups."""
-        return self.structure if isinstance(self.structure, Groups) else None
 
 
 class Categories(NamedTuple):
@@ -280,10 +260,6 @@ class NeighbourCost(Cost):
     def structure(self) -> NeighbourGraph:
         return NeighbourGraph(self.neighbours, self.costs, self.size)
 
-    @property
-    def graph(self) -> "NeighbourCost":
-        return self
-
     def columns(self, indices: Indices) -> Floats:
         columns = np.full((len(indices), self.size), np.inf)
         np.minimum.at(
@@ -316,9 +292,6 @@ def in_batches(cost: Cost, start: int, stop: int) -> list[Indices]:
     """Divide a range of data indices into batches whose columns take little memory."""
     count = 1 + (stop - start) * cost.size // _ENTRIES_PER_BATCH
     return np.array_split(np.arange(start, stop, dtype=np.int32), count)
-
-
-in_parts = in_batches
 
 
 def cheapest(costs: Floats, k: int) -> Array:

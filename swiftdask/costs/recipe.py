@@ -50,9 +50,6 @@ class TensorMode:
         return self.tensor.labels[self.name].rename(self.name)
 
 
-Mode = TensorMode
-
-
 class Recipe(ABC):
     """How to make a mode's cost, once the tensor is known."""
 

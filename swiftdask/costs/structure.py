@@ -122,10 +122,6 @@ class Groups(Structure):
         return cls(of, of, np.arange(len(of), dtype=np.int32), count, columns, parents, heights)
 
     @property
-    def of(self) -> Indices:
-        return self.of_data
-
-    @property
     def shape(self) -> tuple[int, int]:
         """The numbers of model indices and of data indices."""
         return len(self.of_model), len(self.of_data)

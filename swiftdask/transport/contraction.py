@@ -38,9 +38,6 @@ class TransportSettings(NamedTuple):
     precision: Any = None
 
 
-Request = TransportSettings
-
-
 class PlanTotals(NamedTuple):
     """What a sweep found of the optimal plans, over all the modes that have a cost.
 
