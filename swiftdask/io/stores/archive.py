@@ -25,7 +25,7 @@ from swiftdask.tensor.shards import Shard, Sharded
 
 Kind: TypeAlias = Literal["tensor store", "checkpoint", "model"]
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 # Only folders with such names are ever deleted.
 _GENERATION = re.compile(r"data-[0-9a-f]{12}")
