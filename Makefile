@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+SERVERS := $(CURDIR)/.venv/servers
 
-.PHONY: setup demo benchmark lint test test-lowest lock
+.PHONY: setup demo benchmark lint test test-lowest test-stores lock
 
 setup: .venv/installed
 
@@ -35,6 +36,13 @@ test-lowest: | $(BIN)/uv
 	$(BIN)/uv pip freeze --quiet --python .venv/lowest --exclude-editable > .venv/lowest/pins.txt
 	$(BIN)/uv pip install --quiet --python .venv/lowest --constraint .venv/lowest/pins.txt --group dev
 	.venv/lowest/bin/pytest --numprocesses=2 --dist=loadfile --ignore=tests/deploy/test_files.py
+
+# Servers that are on the path are used. The others are installed, with micromamba and with npm.
+test-stores: export PATH := $(PATH):$(SERVERS)/seaweedfs/bin:$(SERVERS)/azurite/node_modules/.bin
+test-stores: setup
+	command -v weed || micromamba create --yes --quiet --prefix $(SERVERS)/seaweedfs --channel conda-forge seaweedfs=4.18
+	command -v azurite-blob || (mkdir -p $(SERVERS)/azurite && cd $(SERVERS)/azurite && npm install --prefix . --no-audit --no-fund azurite@3)
+	$(BIN)/pytest tests/object_stores
 
 lock: | $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-annotate \

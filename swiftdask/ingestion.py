@@ -13,7 +13,7 @@ from dask.delayed import delayed
 
 from swiftdask.cluster.choice import current_client, open_runner
 from swiftdask.cluster.errors import ClusterError
-from swiftdask.io.errors import MissingStoreError
+from swiftdask.io.errors import MissingStoreError, UnfinishedStoreError
 from swiftdask.io.ingest import Ingest
 from swiftdask.io.locations import Url
 from swiftdask.io.reading import Request
@@ -67,7 +67,7 @@ def ingest(
     <StoredTensor: 2 patient x 2 drug, 2 nonzeros>
     """
     if append and options.get("like") is None:
-        with suppress(MissingStoreError):  # The first append makes the store.
+        with suppress(MissingStoreError, UnfinishedStoreError):  # The first append to finish makes the store.
             options["like"] = open_tensor(store)
     request = Request.of(source, modes=modes, value=value, **options)
     with opened_ingest(store, client, overwrite=overwrite, append=append) as run:

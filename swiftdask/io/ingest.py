@@ -122,6 +122,8 @@ class Ingest:
         try:
             return self.runner.map(*tasks)
         except (UnseenInputError, UnseenStoreError) as error:
+            if not self.space.draft.is_open():
+                raise self.space.draft.conflict() from None
             if self.runner is self.local:
                 raise
             if isinstance(error, UnseenStoreError):

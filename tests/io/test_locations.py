@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 
-from swiftdask.io.locations import locate
+from swiftdask.io.locations import LocalLocation, locate
 
 
 def test_files_are_written_listed_read_and_removed(folder_url):
@@ -43,6 +43,13 @@ def test_patterns_match_alike_on_disk_and_in_a_bucket(folder_url):
     assert matches("**/*.csv") == ["deep/p4.csv", "p1.csv", "p2.csv"]
     assert matches("odd[1].txt") == ["odd[1].txt"]
     assert matches("*.parquet") == []
+    assert (
+        (root / "t/*").folders()
+        == (root / "**/d*").folders()
+        == (root / "*/deep").folders()
+        == [root / "t/deep"]
+    )
+    assert (root / "t").folders() == (root / "*/absent").folders() == []
 
 
 def test_an_open_file_suits_the_readers_of_tables(folder_url):
@@ -85,6 +92,29 @@ def test_credentials_in_a_url_are_refused_without_being_repeated(url):
 def test_a_relative_path_keeps_its_meaning_in_another_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert locate("x.zarr") == locate(tmp_path / "x.zarr") == locate(f"file://{tmp_path}/x.zarr")
+
+
+def test_a_file_url_is_decoded(tmp_path):
+    path = tmp_path / "día 1" / "100%.csv"
+    plain = path.as_uri().removeprefix("file://")
+    for start in ("file://", "file://localhost", "FILE://", "file:"):
+        assert locate(start + plain) == locate(path)
+    assert locate(f"file://{tmp_path}/part-?.csv").name == "part-?.csv"
+
+
+@pytest.mark.parametrize(
+    ("path", "url"),
+    [(r"C:\data\*.csv", "C:/data/*.csv"), (r"\\nas\data\a", "//nas/data/a"), (r"/data/a\b", r"/data/a\b")],
+)
+def test_only_a_windows_path_has_its_backslashes_turned(path, url):
+    assert LocalLocation(path).url == url
+
+
+def test_parents_end_at_the_root_or_the_bucket():
+    assert [str(locate(url).parent) for url in ("s3://b/k/l", "s3://b/k", "s3://b", "/k", "/")] == [
+        *("s3://b/k", "s3://b", "s3://b", "/", "/")
+    ]
+    assert locate("/") / "k" == locate("/k")
 
 
 def test_an_unknown_scheme_is_refused():

@@ -15,9 +15,9 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal, Self, TypeAlias
 
-from swiftdask.io.disk import is_staged, make_folder
 from swiftdask.io.errors import MissingStoreError, OutputExistsError, StoreError, UnfinishedStoreError
 from swiftdask.io.locations import LocalLocation, Location, Url, locate
+from swiftdask.io.locations.disk import is_staged, make_folder
 from swiftdask.io.stores import arrays
 from swiftdask.io.stores.encoding import Classes, Json, decode, encode
 from swiftdask.native.arrays import Array
@@ -29,6 +29,14 @@ FORMAT_VERSION = 4
 
 # Only folders with such names are ever deleted.
 _GENERATION = re.compile(r"data-[0-9a-f]{12}")
+
+_OUTCOMES = {
+    "in doubt": (
+        "The object store did not confirm the writing of {}, which is whole whether or not it has changed. "
+        "See what it holds before you write or append again."
+    ),
+    "committed": "{} was written, so do not write or append again. But it could not be read back.",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,11 +81,11 @@ class Archive:
         return Sharded(StoredShard(self.root, **record) for record in records)
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Draft:
     """An archive that is being written. It is small when pickled, and any process may add arrays to it.
 
-    As a context manager, it deletes what it wrote unless that was committed.
+    As a context manager, it deletes what it wrote, unless that was committed or may yet be.
 
     Attributes
     ----------
@@ -92,7 +100,8 @@ class Draft:
     generation: str
     base: str
     appends: bool = False
-    _paths: dict[tuple[Any, ...], str] = field(default_factory=dict, compare=False, repr=False)
+    _paths: dict[tuple[Any, ...], str] = field(default_factory=dict, repr=False)
+    _state: Literal["open", "in doubt", "committed"] = "open"
 
     def is_open(self) -> bool:
         """Say whether this process sees the draft: it shares the storage, and nobody has deleted it."""
@@ -124,12 +133,22 @@ class Draft:
         finished = {"generation": self.generation, "contents": contents, "sha256": _json_digest(contents)}
         manifest, earlier = self.root / arrays.METADATA, _generations(self.root)
         current, written = manifest.content(), _manifest_bytes(self.kind, finished)
-        if not (self._began_from(current) and self.is_open() and manifest.swap(current, written)):
-            raise self._conflict()
+        if not (self._began_from(current) and self.is_open()):
+            raise self.conflict()
+        if not isinstance(manifest, LocalLocation):  # A request that fails or is interrupted may yet land.
+            self._state = "in doubt"
+        # If the swap's answer was lost, a rival may since have appended to what this writer published.
+        if not (manifest.swap(current, written) or self._is_published(_read_manifest(self.root))):
+            self._state = "open"
+            raise self.conflict()
+        self._state = "committed"
         with contextlib.suppress(OSError):  # The archive is whole, and the next commit tidies again.
             # Some object stores ignore a swap's condition. A writer that lost in one must still not delete.
             if manifest.content() == written:
-                self._remove_unused(earlier - {self.generation}, set(_array_paths(contents)))
+                used = set(_array_paths(contents))
+                if self.appends:  # Another process may be opening the store as it was a moment ago.
+                    used.update(_array_paths(_parsed(self.root, current)["contents"]))
+                self._remove_unused(earlier - {self.generation}, used)
 
     def discard(self) -> None:
         """Delete what was written, unless it has been committed."""
@@ -137,30 +156,42 @@ class Draft:
         manifest = _parsed(self.root, current) or {}
         if "contents" not in manifest:
             (self.root / self.generation).remove()
-            if self._began_from(current) and not _generations(self.root):
+            if self._began_from(current) and not _has_generations(self.root):
                 _remove(self.root, self.kind, current)
-        elif self.generation not in {manifest["generation"], *_used_generations(manifest["contents"])}:
+        elif not self._is_published(manifest):
             (self.root / self.generation).remove()
+
+    def conflict(self) -> StoreError:
+        """Return the error of a writer that has lost a race."""
+        return StoreError(
+            f"Another process replaced or deleted {self.root} while this one wrote to it, so nothing of this "
+            "writing was kept. Write again, or choose another location."
+        )
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if self._state != "open":
+            if isinstance(error, OSError):
+                raise OSError(f"{_OUTCOMES[self._state].format(self.root)} {error}") from error
+            return
         is_overtaken = False
         with contextlib.suppress(OSError, StoreError):  # Failing to tidy must not hide why writing failed.
-            if isinstance(error, OSError):  # The winner of a race deletes the files under its rivals.
-                is_overtaken = not self._began_from((self.root / arrays.METADATA).content())
+            if isinstance(error, OSError | StoreError):  # The winner of a race deletes its rivals' files.
+                current = (self.root / arrays.METADATA).content()
+                is_overtaken = not (
+                    self._began_from(current) or self._is_published(_parsed(self.root, current))
+                )
             self.discard()
         if is_overtaken:
-            raise self._conflict() from error
+            raise self.conflict() from error
 
     def _remove_unused(self, generations: set[str], used: set[str]) -> None:
         kept = set(map(_generation_of, used))
         for generation in generations - kept:
             with contextlib.suppress(OSError):  # A rival may still be writing there, and then tidies it.
                 (self.root / generation).remove()
-        if self.appends:  # Whoever has the store open may yet read its earlier labels and exposure.
-            return
         for generation in generations & kept:
             for name in (self.root / generation).names():
                 if name != arrays.METADATA and f"{generation}/{name}" not in used:
@@ -169,11 +200,10 @@ class Draft:
     def _began_from(self, manifest: bytes | None) -> bool:
         return manifest is not None and arrays.digest(manifest) == self.base
 
-    def _conflict(self) -> StoreError:
-        return StoreError(
-            f"Another process replaced or deleted {self.root} while this one wrote to it, so nothing of this "
-            "writing was kept. Write again, or choose another location."
-        )
+    def _is_published(self, manifest: Json) -> bool:
+        if "contents" not in (manifest or {}):
+            return False
+        return self.generation in {manifest["generation"], *_used_generations(manifest["contents"])}
 
     def _write_once(self, paths: dict[tuple[Any, ...], str], name: str, array: Array) -> Json:
         """Write an array unless an equal one is in `paths`: a given cost is also among the fitted costs."""
@@ -202,6 +232,13 @@ def stored_kind(url: Url) -> Kind | None:
     """Return the kind of archive at `url`, finished or not, or None if there is none."""
     manifest = _read_manifest(locate(url))
     return None if manifest is None else manifest["kind"]
+
+
+def is_archive(url: Url) -> bool:
+    """Say whether `url` holds an archive, whole or not. A file is told without listing its bucket."""
+    root = locate(url)
+    names = [] if root.is_file() else root.names()
+    return any(name == arrays.METADATA or _GENERATION.fullmatch(name) for name in names)
 
 
 def check_output(url: Url, kind: Kind, *, overwrite: bool) -> None:
@@ -237,7 +274,10 @@ def begin_archive(url: Url, kind: Kind, *, overwrite: bool, append: bool = False
     while True:
         manifest = _parsed(root, base := file.content())
         is_finished = manifest is not None and "contents" in manifest
-        _check_replaceable(root, manifest, kind, overwrite=overwrite or (append and is_finished))
+        # A first append that was killed has left an unfinished archive, which the next takes over.
+        _check_replaceable(root, manifest, kind, overwrite=overwrite or append)
+        if append and manifest is None and _has_generations(root) and file.content() is None:
+            raise _lost_manifest(root)
         if base is not None and manifest is not None and manifest["generation"] is not None:
             break
         if file.swap(base, claim):  # An unfinished manifest tells later writers that the place is taken.
@@ -260,12 +300,9 @@ def open_archive(url: Url, kind: Kind) -> Archive:
     root = locate(url)
     manifest = _read_manifest(root)
     if manifest is None:
-        names = root.names()
+        names = [name for name in root.names() if not _GENERATION.fullmatch(name) or (root / name).exists()]
         if any(map(_is_archive_name, names)):
-            raise UnfinishedStoreError(
-                f"{root} is damaged or unfinished: its manifest, {arrays.METADATA}, is missing. "
-                "Write it again."
-            )
+            raise _lost_manifest(root)
         if names or root.is_file():
             raise StoreError(f"{root} is not a swiftdask {kind}.")
         raise MissingStoreError(f"There is no {kind} at {root}: it does not exist, or is empty.")
@@ -320,12 +357,23 @@ def _remove(root: Location, kind: Kind, current: bytes | None) -> None:
             root.path.rmdir()
 
 
+def _lost_manifest(root: Location) -> StoreError:
+    return UnfinishedStoreError(
+        f"{root} is damaged or unfinished: its manifest, {arrays.METADATA}, is missing. Write it again."
+    )
+
+
 def _is_archive_name(name: str) -> bool:
     return bool(_GENERATION.fullmatch(name)) or is_staged(name, arrays.METADATA)
 
 
 def _generations(root: Location) -> set[str]:
     return set(filter(_GENERATION.fullmatch, root.names()))
+
+
+def _has_generations(root: Location) -> bool:
+    """Say whether any generation is there. Some object stores go on listing a folder that was emptied."""
+    return any((root / name).exists() for name in _generations(root))
 
 
 def _array_paths(contents: Json) -> Iterator[str]:

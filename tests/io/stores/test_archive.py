@@ -26,7 +26,9 @@ def race():
 
         def race(function, *arguments):
             environment = {
-                name: value for name, value in os.environ.items() if name.startswith(("AWS_", "NO_"))
+                name: value
+                for name, value in os.environ.items()
+                if name.startswith(("AWS_", "AZURE_", "NO_"))
             }
             futures = [pool.submit(writers.run, environment, function, n, *arguments) for n in range(WRITERS)]
             return [future.result() for future in futures]

@@ -97,7 +97,8 @@ def is_staged(name: str, target: str) -> bool:
 def make_folder(folder: Path, mode: int = 0o777) -> None:
     """Create a folder, and those above it, durably."""
     if not folder.is_dir():
-        make_folder(folder.parent)
+        if folder.parent != folder:  # A drive that does not exist is its own parent.
+            make_folder(folder.parent)
         folder.mkdir(mode, exist_ok=True)
         _sync_folder(folder.parent)
 
