@@ -41,6 +41,11 @@ def resolve_costs(costs: Any, tensor: Tensor, runner: Runner, *, shaped: bool = 
     return resolved
 
 
+def resolve_forms(costs: Any, tensor: Tensor, runner: Runner) -> list[Form | None]:
+    """Return the form that each mode's cost will take, or None, without reading the tensor's entries."""
+    return cost_forms(costs, tensor.modes, tensor.shape)
+
+
 def cost_forms(costs: Any, modes: Sequence[str], shape: Sequence[int]) -> list[Form | None]:
     """Return the form that each mode's cost will take, or None, without computing any."""
     recipes = recipes_by_mode(costs, modes)
