@@ -31,33 +31,27 @@ def loopback_client(workers, memory_limit):
 
 
 class Meter:
-    """Prints each step's seconds, and the most resident memory of the driver and of any worker in it."""
+    """Times steps, and keeps in `peaks` the most resident bytes of the driver and of any worker."""
 
     def __init__(self, client):
         self.workers = [psutil.Process(pid) for pid in client.run(os.getpid).values()]
         self.began, self.peaks = time.perf_counter(), np.zeros(2)
         self.own_seconds = 0.0
         threading.Thread(target=self.keep_sampling, daemon=True).start()
-        print(f"{'seconds':>8} {'driver MB':>10} {'worker MB':>10}")
 
     def keep_sampling(self):
         with contextlib.suppress(psutil.NoSuchProcess):
             while True:
-                self.sample()
+                driver, *workers = (each.memory_info().rss for each in (psutil.Process(), *self.workers))
+                np.maximum(self.peaks, (driver, max(workers)), out=self.peaks)
                 self.own_seconds = time.thread_time()
                 time.sleep(SAMPLING_SECONDS)
 
-    def sample(self):
-        driver, *workers = (process.memory_info().rss for process in (psutil.Process(), *self.workers))
-        np.maximum(self.peaks, (driver, max(workers)), out=self.peaks)
-
     def clocks(self):
-        """Return the wall time, the CPU time of all the driver's threads but the meter's, and a worker's."""
-        worker = np.mean([sum(process.cpu_times()[:2]) for process in self.workers])
-        return time.perf_counter(), time.process_time() - self.own_seconds, worker
+        """Return the wall time, and the CPU time of all the driver's threads but the meter's."""
+        return time.perf_counter(), time.process_time() - self.own_seconds
 
-    def lap(self, step):
-        self.sample()
-        seconds, (driver, worker) = time.perf_counter() - self.began, self.peaks / 1e6
-        print(f"{seconds:8.1f} {driver:10.0f} {worker:10.0f}  {step}", flush=True)
-        self.began, self.peaks = time.perf_counter(), np.zeros(2)
+    def lap(self):
+        """Return the seconds since the last lap."""
+        began, self.began = self.began, time.perf_counter()
+        return self.began - began

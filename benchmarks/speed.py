@@ -1,17 +1,9 @@
 """The figures of docs/performance.md, with every peer measured in the same run.
 
-python -m benchmarks.speed DATA_FOLDER [--only headline poisson cores cliffs long_modes growth waits]
-python -m benchmarks.speed DATA_FOLDER --release CHECKOUT [--only sets fit-flights ...]
-
-The second form compares with a checkout of release 0.2.0, row by row.
+python -m benchmarks.speed DATA_FOLDER [--only headline poisson cores cliffs growth waits]
 """
 
 import argparse
-import json
-import os
-import subprocess
-import sys
-import tempfile
 import time
 import warnings
 from functools import partial
@@ -19,14 +11,14 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
-from distributed import Client, LocalCluster
 from threadpoolctl import threadpool_limits
 
 import swiftdask as sd
-from benchmarks import release
 from benchmarks.dense_swift import ITERATIONS, published_iteration
-from benchmarks.release import GOALS, fit_to_goal, paper_setting, purchases
-from benchmarks.timing import best_time, iteration_time
+from benchmarks.goals import GOALS, fit_to_goal, paper_setting
+from benchmarks.machines import loopback_client
+from benchmarks.synthetic import uniform_tensor
+from benchmarks.timing import best_time, iteration_time, markdown_lines
 from benchmarks.waits import waits
 from benchmarks.workloads import load, random_start
 from swiftdask.transport import dense
@@ -93,20 +85,9 @@ def cores(folder):
     estimator.set_params(n_jobs=2)
     two = timed()
     yield "two threads", f"{1e3 * two:.0f}", f"{one / two:.2f}x", ""
-    settings = {
-        "n_workers": 2,
-        "threads_per_worker": 1,
-        "host": "127.0.0.1",
-        "dashboard_address": "127.0.0.1:0",
-    }
-    with LocalCluster(**settings) as cluster, Client(cluster) as client:
+    with loopback_client(2, "4GB") as client:
         two = timed(client=client)
     yield "two Dask workers", f"{1e3 * two:.0f}", f"{one / two:.2f}x", ""
-
-
-def uniform_tensor(shape, events):
-    coords = np.random.default_rng(0).integers(0, shape, (events, len(shape)))
-    return sd.SparseTensor(coords, np.ones(events), shape)
 
 
 def cliffs(folder):
@@ -128,23 +109,6 @@ def cliffs(folder):
         usual, sharp = (iteration_time(paper_setting(tensor, rank, rho=rho), tensor) for rho in (10, 1000))
         floor = usual / products_time(tensor, rank)
         yield name, rank, f"{1e3 * usual:.1f}", f"{floor:.1f}", f"{sharp / usual:.1f}x"
-
-
-def long_modes(_):
-    yield "cost, at rank 10", "labels", "nonzeros", "before the first iteration, s", "iteration, s"
-    rng, marks = np.random.default_rng(0), []
-    vectors = rng.normal(size=(20_000, 8)) @ rng.normal(size=(8, 300))
-    for name, labels, cost in [
-        ("hierarchy", 70_000, sd.costs.Hierarchy(separator="|")),
-        ("vectors", 20_000, sd.costs.Features(vectors)),
-    ]:
-        tensor = purchases(labels, 5_600)
-        settings = {"costs": [None, cost, None], "init": random_start(tensor, 10), "n_jobs": 1}
-        marks[:] = [time.perf_counter()]
-        estimator = sd.SWIFT(10, max_iter=4, tol=0, **settings)
-        estimator.fit(tensor, observers=[lambda _: marks.append(time.perf_counter())])
-        before, _, *iterations = np.diff(marks)
-        yield name, f"{labels:,}", f"{tensor.nnz:,}", f"{before:.1f}", f"{np.mean(iterations):.2f}"
 
 
 def growth(_):
@@ -174,46 +138,20 @@ def growth(_):
         yield samples, *("" if seconds is None else f"{1e3 * seconds:,.1f}" for seconds in times)
 
 
-SECTIONS = {each.__name__: each for each in (headline, poisson, cores, cliffs, long_modes, growth, waits)}
-
-
-def against_release(folder, checkout, cases):
-    yield "case", "0.2.0, s", "now, s", "faster", "0.2.0", "now"
-    with tempfile.TemporaryDirectory() as shared:
-        for case in cases:
-            results = []
-            for root in (checkout.resolve(), Path(release.__file__).parents[1]):
-                words = [sys.executable, "-P", release.__file__, case, folder.resolve()]
-                environment = os.environ | {"PYTHONPATH": str(root)}
-                results.append(json.loads(subprocess.check_output(words, cwd=shared, env=environment)))
-            (old, old_note), (new, new_note) = results
-            yield case, f"{old:.3g}", f"{new:.3g}", f"{old / new:.1f}x", old_note, new_note
-
-
-def lines_of(table):
-    for number, row in enumerate(table):
-        yield f"| {' | '.join(map(str, row))} |"
-        if number == 0:
-            yield "|---" * len(row) + "|"
+SECTIONS = {each.__name__: each for each in (headline, poisson, cores, cliffs, growth, waits)}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data_folder", type=Path)
-    parser.add_argument("--release", type=Path, help="a checkout of release 0.2.0 to compare with")
-    parser.add_argument("--only", nargs="+", choices=[*SECTIONS, *release.CASES])
+    parser.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS))
     arguments = parser.parse_args()
-    known = release.CASES if arguments.release else SECTIONS
-    chosen = arguments.only or list(known)
-    if not set(chosen) <= set(known):
-        parser.error(f"In this form, --only takes {', '.join(known)}.")
-    if arguments.release:
-        for line in lines_of(against_release(arguments.data_folder, arguments.release, chosen)):
-            print(line, flush=True)
-        return
     warnings.simplefilter("ignore", sd.costs.CostWarning)
     threadpool_limits(1)
-    tables = ["\n".join([name, "", *lines_of(SECTIONS[name](arguments.data_folder))]) for name in chosen]
+    tables = [
+        "\n".join([name, "", *markdown_lines(SECTIONS[name](arguments.data_folder))])
+        for name in arguments.only
+    ]
     print("", *tables, sep="\n\n")  # At the end, as GenTen cannot be kept from printing.
 
 

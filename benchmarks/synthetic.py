@@ -1,10 +1,12 @@
-"""Large tables with planted components, written as Parquet files beside their true factors."""
+"""Generated inputs: tensors, labels, and large Parquet tables beside their true factors."""
 
 import numpy as np
 import pandas as pd
 
+import swiftdask as sd
+
 RANK = 16
-ROWS_A_FILE = 1_000_000
+ROWS_PER_FILE = 1_000_000
 
 
 def zipf_factor(size, rng):
@@ -31,7 +33,7 @@ def write_claims(folder, patients, codes=(4, 5), seed=0):
     rng = np.random.default_rng(seed)
     profiles = {"diagnosis": zipf_factor(1000, rng), "drug": zipf_factor(500, rng)}
     np.savez(folder / "truth.npz", **profiles)
-    step = ROWS_A_FILE // (codes[0] * codes[1])
+    step = ROWS_PER_FILE // (codes[0] * codes[1])
     for first in range(0, patients, step):
         numbers = np.arange(first, min(first + step, patients))
         kinds = rng.integers(RANK, size=len(numbers))
@@ -57,3 +59,40 @@ def write_planted(folder, size, seed=0):
     }
     cells = pd.DataFrame(columns).value_counts(sort=False).reset_index()
     cells.to_parquet(folder / "part-000.parquet", index=False)
+
+
+def uniform_tensor(shape, events):
+    coords = np.random.default_rng(0).integers(0, shape, (events, len(shape)))
+    return sd.SparseTensor(coords, np.ones(events), shape)
+
+
+def purchases(products, baskets, names=None, seed=0):
+    """Return households x products x weeks, 19 entries a basket. By default a label is a path in a tree."""
+    rng = np.random.default_rng(seed)
+    kinds = rng.integers(products // 9, size=products)
+    labels = names or [f"{kind // 80}|{kind // 8}|{kind}|{product}" for product, kind in enumerate(kinds)]
+    popularity = np.arange(5, products + 5) ** -1.3
+    repeats = rng.choice(products, 19 * baskets - products, p=popularity / popularity.sum())
+    household, week = np.divmod(np.repeat(rng.choice(2 * baskets, baskets, replace=False), 19), 53)
+    coords = np.column_stack([household, rng.permutation(np.r_[:products, repeats]), week])
+    return sd.SparseTensor(coords, np.ones(len(coords)), coords.max(axis=0) + 1, labels={"mode1": labels})
+
+
+def product_names(count, seed=0):
+    """Return distinct names that share words as a shop's do: a brand, two words and a size."""
+    rng = np.random.default_rng(seed)
+    syllables = [consonant + vowel for consonant in "bcdfghklmnprstvz" for vowel in "aeiou"]
+    words = ["".join(drawn) for drawn in rng.choice(syllables, (5000, 3))]
+    popularity = 1 / np.arange(5, len(words) + 5)
+    names = {}
+    while len(names) < count:
+        drawn = rng.choice(words, (count, 3), p=popularity / popularity.sum()).tolist()
+        sizes = 50 * rng.integers(1, 21, count)
+        names |= {f"{' '.join(three)} {size} g": None for three, size in zip(drawn, sizes, strict=True)}
+    return list(names)[:count]
+
+
+def embeddings(count, seed=0):
+    """Return vectors of 300 dimensions that vary in eight."""
+    rng = np.random.default_rng(seed)
+    return rng.standard_normal((count, 8), np.float32) @ rng.standard_normal((8, 300), np.float32)

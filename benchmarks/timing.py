@@ -1,4 +1,4 @@
-"""How the benchmarks take times."""
+"""How the benchmarks take times, and print them."""
 
 import time
 
@@ -16,8 +16,29 @@ def best_time(run):
     return min(times), result
 
 
-def iteration_time(estimator, tensor, iterations=20, **options):
-    """Return the mean seconds of an estimator's early iterations, without the first, which is unlike them."""
-    estimator.set_params(max_iter=1, tol=0).fit(tensor, **options)
-    seconds = estimator.set_params(max_iter=iterations + 1).fit(tensor, **options).history_["seconds"]
-    return seconds[1:].diff().mean()
+def fit_time(estimator, tensor):
+    """Return the seconds of a whole fit, and the model. It fits a copy, so cutting blocks is timed too."""
+    return best_time(lambda: estimator.fit(tensor.with_values(tensor.values)))
+
+
+def iteration_time(estimator, tensor, iterations=20, observers=(), **options):
+    """Return the mean seconds of the iterations after the first, which compiles and is unlike them."""
+
+    def stop(progress):  # Stopping here spares the end of the fit.
+        if progress.iteration > iterations:
+            raise StopIteration((progress.seconds[-1] - progress.seconds[1]) / iterations)
+
+    estimator.set_params(max_iter=iterations + 1, tol=0)
+    try:
+        estimator.fit(tensor, observers=[*observers, stop], **options)
+    except StopIteration as stopped:
+        return stopped.value
+    raise RuntimeError("The fit ended early.")
+
+
+def markdown_lines(table):
+    """Yield the lines of a table whose first row is its header."""
+    for number, row in enumerate(table):
+        yield f"| {' | '.join(map(str, row))} |"
+        if number == 0:
+            yield "|---" * len(row) + "|"
