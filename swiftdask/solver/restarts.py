@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from swiftdask.cp.model import CPModel
+from swiftdask.runners.progress import Activity, showing_progress
 from swiftdask.solver.driver import Memory, Observer, Progress
 
 logger = logging.getLogger(__name__)
@@ -31,10 +32,11 @@ def drive_restarts(
     """
     first, best = (resumed[0].start_number, resumed[0].earlier_best) if resumed else (0, None)
     for number in range(first, len(starts)):
-        progress = drive_from(
-            resumed[0] if resumed and number == first else starts[number](),
-            observers=[partial(_observe, observers, number, best)],
-        )
+        with showing_progress("Fitting: the start") as activity:
+            progress = drive_from(
+                resumed[0] if resumed and number == first else starts[number](),
+                observers=[partial(_describe, activity), partial(_observe, observers, number, best)],
+            )
         if len(starts) > 1:
             logger.info("Start %d of %d reached %.7g", number + 1, len(starts), progress.iterate.objective)
         # A finished fit is never advanced again, so its step's memory is freed.
@@ -50,6 +52,12 @@ def best_so_far(progress: Progress) -> Progress:
 
 def _lower(earlier: Progress | None, later: Progress) -> Progress:
     return later if earlier is None or later.iterate.objective < earlier.iterate.objective else earlier
+
+
+def _describe(activity: Activity, progress: Progress) -> None:
+    activity.description = (
+        f"Fitting: objective {progress.objectives[-1]:.7g} after iteration {progress.iteration}"
+    )
 
 
 def _observe(observers: Sequence[Observer], number: int, best: Progress | None, progress: Progress) -> None:

@@ -23,6 +23,7 @@ from swiftdask.cp.model import CPModel
 from swiftdask.native.arrays import Array, Floats, Indices
 from swiftdask.runners.base import Runner
 from swiftdask.runners.partitioned import fold_rows, span_of
+from swiftdask.runners.progress import showing_progress
 from swiftdask.solver.projection import Prior
 from swiftdask.solver.sketch import topic_sketch
 from swiftdask.tensor.base import Tensor
@@ -86,6 +87,7 @@ class SemanticSpace(NamedTuple):
     points: Floats
 
     @classmethod
+    @showing_progress("Learning the smoothing")
     def of(cls, tensor: Tensor, dimensions: int, runner: Runner) -> "SemanticSpace | None":
         """Learn the space from a sketch, if that holds anything. No seed and no scale changes it."""
         drawn = topic_sketch(tensor, 0, runner, np.random.default_rng(0))
