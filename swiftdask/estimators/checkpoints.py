@@ -22,6 +22,7 @@ from swiftdask.estimators.storing import CLASSES, write_rows
 from swiftdask.io.errors import MissingStoreError, OutputExistsError, StoreError, UnfinishedStoreError
 from swiftdask.io.locations import Url, locate
 from swiftdask.io.stores.archive import (
+    FORMAT_VERSION,
     Archive,
     Draft,
     begin_archive,
@@ -56,6 +57,12 @@ class Checkpoints:
         What is fitted, and by name everything else that decides the result.
     resume
         Whether to go on from a checkpoint that is there, which is otherwise refused.
+
+    Attributes
+    ----------
+    first_format
+        The format version under which the fit began. A resumed fit keeps that version's defaults, however
+        often its checkpoint has been written since.
     """
 
     def __init__(self, url: Url, tensor: Tensor, settings: Mapping[str, Any], *, resume: bool) -> None:
@@ -68,7 +75,13 @@ class Checkpoints:
         self._due = time.monotonic() + _LEAST_SECONDS_BETWEEN
 
         self._archive = archive = self._existing()
-        self._is_from_another_release = bool(archive and archive.contents.get("release") != _RELEASE)
+        self.first_format: int = (
+            archive.contents.get("first_format", archive.version) if archive else FORMAT_VERSION
+        )
+        self._is_from_another_release = archive is not None and (
+            archive.contents.get("release"),
+            archive.version,
+        ) != (_RELEASE, FORMAT_VERSION)
         if archive:
             if not resume:
                 raise OutputExistsError(
@@ -107,7 +120,7 @@ class Checkpoints:
                 saved = progress.with_samples(partial(_in_shards, draft, shards))
                 states = [_write_state(draft, saved), *filter(None, [self._newest])]
                 settings = {"release": _RELEASE, "data": self._data, "settings": self._settings}
-                draft.commit(settings | {"states": states})
+                draft.commit(settings | {"first_format": self.first_format, "states": states})
             for rows, source in shards:
                 rows.saved_as(source)
             self._newest, self._written = states[0], progress.seconds
