@@ -10,7 +10,7 @@ from swiftdask.runners.base import Runner
 from swiftdask.runners.threads import ThreadRunner
 
 
-def open_runner(client: Any, n_jobs: int | None) -> AbstractContextManager[Runner]:
+def open_runner(client: Any, n_jobs: int | None, *, uses_blas: bool = True) -> AbstractContextManager[Runner]:
     """Return a runner on `client`, else on the current Dask client, else on `n_jobs` threads.
 
     Inside a Dask task the work stays on threads, by default the task's own one: the task holds a thread of
@@ -26,7 +26,7 @@ def open_runner(client: Any, n_jobs: int | None) -> AbstractContextManager[Runne
     if client is None:
         client = current_client()
     if client is None:
-        return ThreadRunner(n_jobs, driver_limit)
+        return ThreadRunner(n_jobs, driver_limit, uses_blas=uses_blas)
 
     from swiftdask.cluster.runner import DaskRunner
 

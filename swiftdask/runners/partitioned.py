@@ -194,22 +194,26 @@ Matrix: TypeAlias = Array | Partitioned
 
 def map_rows(function: Callable[..., Any], *args: Any) -> Any:
     """Return ``function(*args)``, for a pure function that treats each row of its arrays by itself."""
-    partitioning, node = _record(function, args, is_kept=True)
-    return function(*args) if partitioning is None else Partitioned(partitioning, node)
+    if Partitioned not in map(type, args):
+        return function(*args)
+    return Partitioned(*_record(function, args, is_kept=True))
 
 
 def view_rows(function: Callable[..., Any], *args: Any) -> Any:
     """Do as `map_rows` does, but compute the rows again whenever they are used, so as to save memory."""
-    partitioning, node = _record(function, args, is_kept=False)
-    return function(*args) if partitioning is None else Partitioned(partitioning, node)
+    if Partitioned not in map(type, args):
+        return function(*args)
+    return Partitioned(*_record(function, args, is_kept=False))
 
 
 def fold_rows(
     function: Callable[..., Result], combine: Callable[[Result, Result], Result], *args: Any
 ) -> Result:
     """Call `function` on each partition's rows, and combine the small results in order. It takes a round."""
+    if Partitioned not in map(type, args):
+        return function(*args)
     partitioning, node = _record(function, args, is_kept=False)
-    return function(*args) if partitioning is None else partitioning.fold(node, combine, partitioning.spans)
+    return partitioning.fold(node, combine, partitioning.spans)
 
 
 def sum_rows(function: Callable[..., Result], *args: Any) -> Result:
@@ -256,14 +260,12 @@ def loaded(part: Any) -> Any:
     return part.load() if isinstance(part, Sharded) else part
 
 
-def _record(
-    function: Callable[..., Any], args: Sequence[Any], is_kept: bool
-) -> tuple[Partitioning | None, Node]:
+def _record(function: Callable[..., Any], args: Sequence[Any], is_kept: bool) -> tuple[Partitioning, Node]:
     partitionings = {arg.partitioning for arg in args if isinstance(arg, Partitioned)}
     if len(partitionings) > 1:
         raise ValueError("These rows belong to different runners or tensors. Gather one with numpy.asarray.")
     inputs = [arg.node if isinstance(arg, Partitioned) else arg for arg in args]
-    return next(iter(partitionings), None), Node(function, inputs, is_kept=is_kept)
+    return partitionings.pop(), Node(function, inputs, is_kept=is_kept)
 
 
 def ancestry(starts: Iterable[Node], is_end: Callable[[Node], bool] = lambda node: False) -> list[Node]:

@@ -38,10 +38,14 @@ _BYTES_PER_NONZERO = 32
 class ThreadRunner:
     """Runs work on `n_jobs` threads, within a ``with`` block. -1 is every core, -2 all but one.
 
-    `memory_limit` gives the bytes that the process may use. It is called only for a large store.
+    `memory_limit` gives the bytes that the process may use. It is called only for a large store. If the work
+    `uses_blas`, that library is loaded now and held to one thread.
     """
 
-    def __init__(self, n_jobs: int | None = -1, memory_limit: Callable[[], int] = lambda: 0) -> None:
+    def __init__(
+        self, n_jobs: int | None = -1, memory_limit: Callable[[], int] = lambda: 0, *, uses_blas: bool = True
+    ) -> None:
+        self._uses_blas = uses_blas
         wanted = 1 if n_jobs is None else n_jobs
         self.threads = wanted if wanted > 0 else max(joblib.cpu_count() + 1 + wanted, 1)
         self._pool = ThreadPoolExecutor(self.threads, thread_name_prefix="swiftdask")
@@ -51,7 +55,8 @@ class ThreadRunner:
         self._partitionings: dict[tuple[range, ...], Partitioning] = {}
 
     def __enter__(self) -> Self:
-        self._resources.enter_context(single_threaded_blas())
+        if self._uses_blas:
+            self._resources.enter_context(single_threaded_blas())
         self._resources.callback(self._pool.shutdown, cancel_futures=True)
         return self
 
