@@ -20,6 +20,8 @@ _LEAST_SLICES = 2_000
 # Topics come from about this share of the nonzeros, within these bounds.
 _TOPIC_SHARE = 0.1
 _TOPIC_NONZEROS = (300_000, 1_500_000)
+# They come from at most this many slices, as their fit holds about ten copies of those slices' factor.
+_MAX_TOPIC_SLICES = 2**16
 
 
 class RandomRows:
@@ -75,7 +77,10 @@ def sketch(tensor: Tensor, mode: int, nonzeros: float, runner: Runner, rng: np.r
 
 def topic_sketch(tensor: Tensor, mode: int, runner: Runner, rng: np.random.Generator) -> Sketch:
     """Draw enough to find which labels go together."""
-    return sketch(tensor, mode, np.clip(_TOPIC_SHARE * tensor.nnz, *_TOPIC_NONZEROS), runner, rng)
+    nonzeros = np.clip(_TOPIC_SHARE * tensor.nnz, *_TOPIC_NONZEROS)
+    return sketch(
+        tensor, mode, min(nonzeros, tensor.nnz * _MAX_TOPIC_SLICES / tensor.shape[mode]), runner, rng
+    )
 
 
 def _select(
