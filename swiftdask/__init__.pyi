@@ -50,5 +50,6 @@ from .service.client import Job as Job
 from .service.client import JobError as JobError
 from .service.client import jobs as jobs
 from .service.client import submit as submit
+from .stacking import stack as stack
 from .tensor.sparse_tensor import SparseTensor as SparseTensor
 from .transport.distance import wasserstein_distance as wasserstein_distance

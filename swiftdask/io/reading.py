@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from swiftdask.io import tns, toolbox
 from swiftdask.io.locations import Location, Url, locate
+from swiftdask.io.reading_parts import described, read_parts
 from swiftdask.io.stores.tensor_store import open_tensor
 from swiftdask.io.tables import joins, reader
 from swiftdask.io.tables.columns import ColumnSelection, listed
@@ -41,7 +42,8 @@ def read(source: Any, modes: Sequence[str] | None = None, value: str | None = No
     source
         A path or object-store URL, a glob, a folder of Parquet files, a data frame of pandas, polars or
         Arrow, or a list of any of these, whose rows are put together. Or an array from NumPy, SciPy,
-        ``sparse``, xarray or AnnData.
+        ``sparse``, xarray or AnnData. Or a dict of any of these by name, which are read and then stacked as
+        `swiftdask.stack` does. An option may then be a dict by part too.
     modes
         The columns that label the modes, the samples' first. ``"time:week"`` bins a column of dates.
         For a tensor file or an array, names for its modes.
@@ -57,6 +59,7 @@ def read(source: Any, modes: Sequence[str] | None = None, value: str | None = No
         A Series or a table with each sample's index date, from which time is then counted.
     like
         A fitted model or a tensor. A table is read as its own was, but for the options that are given.
+        If it is stacked, so is each part, and a part that `source` leaves out is unobserved.
     **options
         Those of `swiftdask.io.tables.options.ReadOptions`, such as ``aggregate`` and ``min_count``.
 
@@ -72,6 +75,8 @@ def read(source: Any, modes: Sequence[str] | None = None, value: str | None = No
     array([[1.],
            [2.]])
     """
+    if isinstance(source, Mapping):
+        return read_parts(source, {"modes": modes, "value": value, **options}, read)
     return Request.of(source, modes=modes, value=value, **options).read()
 
 
@@ -246,9 +251,12 @@ def _holds_tensor(file: File, encoding: str | None) -> bool:
 
 def _recorded(like: Any, side_tables: Mapping[str, Any]) -> dict[str, Any]:
     """Return the options with which the table of a model or a tensor was read."""
-    if not isinstance(like, Tensor) and not hasattr(like, "attrs_"):
-        raise ValueError(f"like must be a fitted model or a tensor, not this {type(like).__name__}.")
-    attrs, modes = (like.attrs, like.modes) if isinstance(like, Tensor) else (like.attrs_, like.modes_)
+    attrs, modes, _ = described(like)
+    if "parts" in attrs:
+        raise ValueError(
+            f"The earlier data were stacked from {', '.join(attrs['parts'])}. Give new data by part, as a "
+            "dict (PART=PATH on the command line). To append, do so to each part's store, and stack again."
+        )
     earlier = attrs.get("side_tables", ())
     if "origin" in earlier and "origin" not in side_tables:
         raise ValueError(

@@ -4,7 +4,7 @@ import html
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from numbers import Integral
+from functools import cached_property
 from typing import Any, NoReturn
 
 import numpy as np
@@ -14,7 +14,8 @@ from swiftdask.native.arrays import Array, Floats, Indices
 from swiftdask.tensor.blocks import BlockSource, Partition, group_blocks
 from swiftdask.tensor.exposure import Exposure
 from swiftdask.tensor.labels import find_labels, is_labelled
-from swiftdask.tensor.shards import Sharded, sharded, stored
+from swiftdask.tensor.parts import STACKED_MODE, Part, mode_range, part_numbers, parts_of
+from swiftdask.tensor.shards import LazyDict, Sharded, sharded, stored
 
 logger = logging.getLogger(__name__)
 
@@ -34,17 +35,26 @@ class Tensor(ABC):
         The labels of each mode, by its name. A mode without labels has a ``pandas.RangeIndex``.
     attrs
         JSON values that stores and models keep, such as how the tensor's table was read.
+    coverages
+        For a tensor fresh from `swiftdask.read`, the table of ``observed`` or ``missing``. A store keeps
+        it, since the exposure alone does not say what was observed in periods that an append adds.
     """
 
     shape: tuple[int, ...]
     modes: tuple[str, ...]
     labels: Mapping[str, pd.Index]
     attrs: dict[str, Any]
+    coverages: tuple[Any, ...] = ()
 
     @property
     def ndim(self) -> int:
         """The number of modes."""
         return len(self.shape)
+
+    @cached_property
+    def parts(self) -> dict[str, Part]:
+        """The tables that `swiftdask.stack` put side by side along the second mode, by name, if any."""
+        return parts_of(self.labels[self.modes[STACKED_MODE]], self.attrs) if "parts" in self.attrs else {}
 
     @property
     @abstractmethod
@@ -82,6 +92,28 @@ class Tensor(ABC):
     def subset(self, mode: int, positions: range | Array, labels: pd.Index | Sharded) -> "Tensor":
         """Return the tensor whose `mode` has the given positions of this one's, under these labels."""
 
+    @abstractmethod
+    def _alone(self, part: Part, labels: Mapping[str, Any]) -> "Tensor":
+        """Return the tensor of one part, given the labels of all its modes."""
+
+    def part(self, name: str) -> "Tensor":
+        """Return one part of a stacked tensor, with all the samples and its own labels, attrs and exposure.
+
+        Its second mode has the part's name. The part of a store is read only when it is used.
+        """
+        if name not in self.parts:
+            advice = f"The parts are {', '.join(self.parts)}" if self.parts else "The tensor is not stacked"
+            raise ValueError(f"There is no part {name!r}. {advice}.")
+        if name not in self._part_views:
+            labels = [(mode, stored(self.labels, mode)) for mode in self.modes]
+            labels[STACKED_MODE] = name, self.parts[name].labels
+            self._part_views[name] = self._alone(self.parts[name], LazyDict(dict(labels)))
+        return self._part_views[name]
+
+    @cached_property
+    def _part_views(self) -> dict[str, "Tensor"]:
+        return {}
+
     def partitions(self, modes: Iterable[int] | None = None) -> list[Partition]:
         """Divide the samples into ranges, each with its blocks of `modes`: by default all but the first."""
         chosen = range(1, self.ndim) if modes is None else modes
@@ -115,12 +147,20 @@ class Tensor(ABC):
         labels, **labels_by_mode
             For each mode to select from: one label, a list in the order wanted, or a slice of labels that
             includes both its ends. A mode without labels is selected from by its numbers, and keeps them.
+            A part's name selects among that part's labels, and the other parts stay whole.
         """
         tensor = self
         for name, sought in {**(labels or {}), **labels_by_mode}.items():
-            mode = mode_number(self.modes, name)
+            mode, span = mode_range(name, self.modes, tensor.shape, tensor.parts)
             index = sharded(tensor.labels, self.modes[mode])
-            positions = find_labels(sought, index, self.modes[mode])
+            if name in self.parts:
+                own = span.start + find_labels(sought, Sharded.of(tensor.parts[name].labels), name)
+                positions = np.r_[: span.start, own, span.stop : len(index)]
+            else:
+                positions = find_labels(sought, index, self.modes[mode])
+            if self.parts and mode == STACKED_MODE:  # The labels of a part must stay together.
+                owners = part_numbers(index.take(positions), list(self.parts))
+                positions = positions[np.argsort(owners, kind="stable")]
             kept = index.take(positions)
             kept = kept if is_labelled(kept) else pd.Index(kept.to_numpy(), name=kept.name)
             tensor = tensor.subset(mode, positions, kept)
@@ -150,13 +190,15 @@ class Tensor(ABC):
 
     def __repr__(self) -> str:
         sizes = " x ".join(f"{size:,} {mode}" for size, mode in zip(self.shape, self.modes, strict=True))
+        parts = ", ".join(f"{len(part.span):,} {name}" for name, part in self.parts.items())
+        sizes += f" ({parts})" if parts else ""
         return f"<{type(self).__name__}: {sizes}, {self.nnz:,} nonzeros{self._exposure_clause()}>"
 
     def _repr_html_(self) -> str:
         """List the modes. No sample is named, as notebooks get passed around."""
         rows = [[self.modes[0], f"{len(self):,}", ""]]
-        for mode in self.modes[1:]:
-            labels = self.labels[mode]
+        for mode in [*(self.parts or self.modes[1:2]), *self.modes[2:]]:
+            labels = self.parts[mode].labels if mode in self.parts else self.labels[mode]
             first = [*labels[:_SHOWN_LABELS].astype("str"), *["…"] * (len(labels) > _SHOWN_LABELS)]
             rows.append([mode, f"{len(labels):,}", ", ".join(first) if is_labelled(labels) else ""])
         caption = f"{type(self).__name__} with {self.nnz:,} nonzeros that sum to {self.sum():,.10g}"
@@ -205,8 +247,4 @@ def html_table(caption: str, header: Sequence[str], rows: Sequence[Sequence[str]
 
 def mode_number(modes: Sequence[str], mode: str | int) -> int:
     """Return the position of a mode that is given by name or by position."""
-    if isinstance(mode, Integral) and -len(modes) <= int(mode) < len(modes):
-        return int(mode) % len(modes)
-    if isinstance(mode, str) and mode in modes:
-        return modes.index(mode)
-    raise ValueError(f"There is no mode {mode!r}. The modes are {', '.join(modes)}.")
+    return mode_range(mode, modes, [0] * len(modes), {})[0]

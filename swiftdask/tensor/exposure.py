@@ -5,20 +5,24 @@ over some of the modes, stored as runs of equal weight along the last of them. I
 """
 
 import math
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from swiftdask.native.arrays import Array, Floats, Indices, Offsets
+from swiftdask.tensor.index_maps import IndexMap
 from swiftdask.tensor.ordering import lexical_order, run_starts
 
+_MOST_RUNS = 50_000_000
 
-@dataclass(frozen=True, eq=False)
-class Exposure:
+
+class Exposure(ABC):
     """A weight E ≥ 0 for every cell. The model of the data is E ∗ X̂, and a cell with E = 0 was not observed.
 
     Make one with `Exposure.of`.
@@ -28,13 +32,7 @@ class Exposure:
     shape
         The tensor's shape.
     modes
-        The modes on which the weight depends. Runs lie along the last.
-    starts
-        (len(modes), runs). Each run's first cell, in lexical order.
-    lengths, weights
-        Each run's number of cells, and their weight. No two runs overlap.
-    fill
-        The weight outside the runs.
+        The modes on which the weight depends.
 
     Examples
     --------
@@ -43,6 +41,93 @@ class Exposure:
     >>> spans = Exposure.of((2, 50, 4), modes=(0, 2), starts=[[0, 1], [0, 2]], lengths=[3, 2])
     >>> spans.at(np.array([[0, 0, 1], [7, 7, 7], [2, 3, 3]]))
     array([1., 0., 1.])
+    """
+
+    shape: tuple[int, ...]
+    modes: tuple[int, ...]
+
+    @staticmethod
+    def of(
+        shape: Sequence[int],
+        modes: Sequence[int],
+        starts: ArrayLike,
+        lengths: ArrayLike = 1,
+        weights: ArrayLike = 1.0,
+        fill: float = 0.0,
+    ) -> "ExposureTable":
+        """Make an exposure of runs in any order. Those that overlap must agree, and then count once."""
+        cells = np.asarray(starts, np.int32).reshape(len(modes), -1)
+        lengths, weights = (np.broadcast_to(given, cells.shape[1:]) for given in (lengths, weights))
+        parts = cells, lengths.astype(np.int32), weights.astype(np.float64)
+        return ExposureTable(tuple(shape), tuple(modes), *parts, float(fill))._merged()
+
+    @property
+    @abstractmethod
+    def tables(self) -> list[tuple[range, "ExposureTable"]]:
+        """The tables that hold the weights, each with its indices along the second mode.
+
+        There is one for each part of a stacked tensor, and otherwise one in all.
+        """
+
+    @property
+    @abstractmethod
+    def peak(self) -> float:
+        """The largest weight."""
+
+    @abstractmethod
+    def mean(self) -> float:
+        """Return the mean weight of a cell."""
+
+    @abstractmethod
+    def at(self, columns: Sequence[Indices] | Indices) -> Floats:
+        """Return the weight of some cells, given their indices in every mode of the tensor."""
+
+    @abstractmethod
+    def map_tables(self, function: Callable[["ExposureTable"], "ExposureTable"]) -> "Exposure":
+        """Return the exposure with each of its tables replaced."""
+
+    def squared(self) -> "Exposure":
+        """Return the exposure whose weights are the squares of these."""
+        return self.map_tables(lambda table: replace(table, weights=table.weights**2, fill=table.fill**2))
+
+    @abstractmethod
+    def take(self, mode: int, indices: Array) -> "Exposure":
+        """Return the exposure of a tensor whose index k along `mode` is this one's ``indices[k]``.
+
+        An index may be taken several times, and -1 stands for a new one, which no run covers.
+        """
+
+    @abstractmethod
+    def renumbered(
+        self,
+        mode: int,
+        indices: IndexMap,
+        size: int,
+        labels: pd.Index | None = None,
+        *,
+        shares: Floats | None = None,
+    ) -> "Exposure":
+        """Return the exposure with `size` new indices along `mode`. Merged cells get their mean weight.
+
+        Along a stacked mode, the new `labels` tell the part of an index that has no old one. `shares`
+        weighs the mean: it has each old index's share of its new one.
+        """
+
+
+@dataclass(frozen=True, eq=False)
+class ExposureTable(Exposure):
+    """An exposure as runs of cells of equal weight.
+
+    Attributes
+    ----------
+    shape, modes
+        As for any exposure. Runs lie along the last of `modes`.
+    starts
+        (len(modes), runs). Each run's first cell, in lexical order.
+    lengths, weights
+        Each run's number of cells, and their weight. No two runs overlap.
+    fill
+        The weight outside the runs.
     """
 
     shape: tuple[int, ...]
@@ -67,34 +152,27 @@ class Exposure:
         if not (is_valid := np.isfinite(weights) & (weights >= 0)).all():
             raise ValueError(f"An exposure must be finite and nonnegative, not {weights[~is_valid][0]}.")
 
-    @classmethod
-    def of(
-        cls,
-        shape: Sequence[int],
-        modes: Sequence[int],
-        starts: ArrayLike,
-        lengths: ArrayLike = 1,
-        weights: ArrayLike = 1.0,
-        fill: float = 0.0,
-    ) -> Self:
-        """Make an exposure of runs in any order. Those that overlap must agree, and then count once."""
-        cells = np.asarray(starts, np.int32).reshape(len(modes), -1)
-        lengths, weights = (np.broadcast_to(given, cells.shape[1:]) for given in (lengths, weights))
-        parts = cells, lengths.astype(np.int32), weights.astype(np.float64)
-        return cls(tuple(shape), tuple(modes), *parts, float(fill))._merged()
-
     @cached_property
     def stops(self) -> Indices:
         """The index after each run's last, along the last of `modes`."""
         return self.starts[-1] + self.lengths
 
+    @property
+    def tables(self) -> list[tuple[range, "ExposureTable"]]:
+        return [(range(self.shape[1]), self)]
+
+    @property
+    def peak(self) -> float:
+        return float(self.weights.max(initial=self.fill))
+
+    def map_tables(self, function: Callable[["ExposureTable"], "ExposureTable"]) -> "ExposureTable":
+        return function(self)
+
     def mean(self) -> float:
-        """Return the mean weight of a cell."""
         cells = math.prod(self.shape[mode] for mode in self.modes)
         return self.fill + float((self.weights - self.fill) @ self.lengths) / max(cells, 1)
 
     def at(self, columns: Sequence[Indices] | Indices) -> Floats:
-        """Return the weight of some cells, given their indices in every mode of the tensor."""
         *keys, along = (columns[mode] for mode in self.modes)
         if len(self.weights) == 0:
             return np.full(len(along), self.fill)
@@ -108,7 +186,7 @@ class Exposure:
         is_inside = (runs >= 0) & (places < self._levels[-1][runs] + self.lengths[runs])
         return np.where(is_inside, self.weights[runs], self.fill)
 
-    def along(self, mode: int) -> "Exposure":
+    def along(self, mode: int) -> "ExposureTable":
         """Return the same weights, with their runs along another of `modes`."""
         if mode == self.modes[-1]:
             return self
@@ -120,11 +198,7 @@ class Exposure:
             self._turned[mode] = self.of(self.shape, modes, starts, 1, self.weights[runs], self.fill)
         return self._turned[mode]
 
-    def take(self, mode: int, indices: Array) -> "Exposure":
-        """Return the exposure of a tensor whose index k along `mode` is this one's ``indices[k]``.
-
-        An index may be taken several times, and -1 stands for a new one, which gets the weight `fill`.
-        """
+    def take(self, mode: int, indices: Array) -> "ExposureTable":
         shape = (*self.shape[:mode], len(indices), *self.shape[mode + 1 :])
         if mode not in self.modes:
             return replace(self, shape=shape)
@@ -145,11 +219,58 @@ class Exposure:
         lengths = last - first if is_along else self.lengths[runs]
         return self.of(shape, self.modes, starts, lengths, self.weights[runs], self.fill)
 
+    def renumbered(
+        self,
+        mode: int,
+        indices: IndexMap,
+        size: int,
+        labels: pd.Index | None = None,
+        *,
+        shares: Floats | None = None,
+    ) -> "ExposureTable":
+        shape = (*self.shape[:mode], size, *self.shape[mode + 1 :])
+        if mode not in self.modes:
+            return replace(self, shape=shape)
+        if indices.merges():
+            return self._averaged(mode, indices, shape, shares)
+        near = self
+        if mode == self.modes[0] != self.modes[-1] and len(indices.old):
+            # The runs are in the order of this mode, so a batch need not look at all of them.
+            ends = np.array([indices.old[0], indices.old[-1] + 1], np.int32)
+            runs = slice(*np.searchsorted(self.starts[0], ends))
+            near = replace(
+                self, starts=self.starts[:, runs], lengths=self.lengths[runs], weights=self.weights[runs]
+            )
+        sources = np.full(size, -1)
+        sources[np.asarray(indices.new, np.intp)] = indices.old
+        return near.take(mode, sources)
+
+    def hiding(self, mode: int, new: Array) -> "ExposureTable":
+        """Return the exposure with a weight of zero at some indices that `take` has added to a mode."""
+        if len(new) == 0 or (self.fill == 0 and mode in self.modes):
+            return self
+        if len(self.weights) == 0:
+            return self.of(self.shape, [mode], new, 1, 0.0, self.fill)
+        modes, starts, lengths, weights = self.modes, self.starts, self.lengths, self.weights
+        if mode not in modes:  # Each run held for all the indices, and now does for the old ones only.
+            old = np.delete(np.arange(self.shape[mode]), new)
+            _check_runs(len(old) * len(weights))
+            modes, starts = (mode, *modes), np.vstack([old.repeat(len(weights)), np.tile(starts, len(old))])
+            lengths, weights = np.tile(lengths, len(old)), np.tile(weights, len(old))
+        if self.fill:  # Runs of zeros must cover the cells at the new indices.
+            axes = [new if key == mode else np.arange(self.shape[key]) for key in modes]
+            length = 1 if mode == modes[-1] else self.shape[modes[-1]]
+            axes[-1] = axes[-1][::length]
+            _check_runs(count := math.prod(map(len, axes)))
+            starts = np.hstack([starts, np.reshape(np.meshgrid(*axes), (len(modes), count))])
+            lengths, weights = np.append(lengths, np.full(count, length)), np.append(weights, np.zeros(count))
+        return self.of(self.shape, modes, starts, lengths, weights, self.fill)
+
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
-        return Exposure, (self.shape, self.modes, self.starts, self.lengths, self.weights, self.fill)
+        return ExposureTable, (self.shape, self.modes, self.starts, self.lengths, self.weights, self.fill)
 
     @cached_property
-    def _turned(self) -> dict[int, "Exposure"]:
+    def _turned(self) -> dict[int, "ExposureTable"]:
         return {}
 
     @cached_property
@@ -169,13 +290,28 @@ class Exposure:
     def _place(self, rows: Offsets, indices: Array, column: int) -> Offsets:
         return rows * self.shape[self.modes[column]] + indices
 
+    def _averaged(
+        self, mode: int, indices: IndexMap, shape: tuple[int, ...], shares: Floats | None
+    ) -> "ExposureTable":
+        """Merge indices of one of `modes`, cell by cell."""
+        owners, along = expand_ranges(self.starts[-1], self.stops)
+        cells, column = np.array([*self.starts[:-1, owners], along], np.int32), self.modes.index(mode)
+        excess = (self.weights[owners] - self.fill) * (1 if shares is None else shares[cells[column]])
+        cells[column] = indices(cells[column])
+        kept = np.flatnonzero(cells[column] >= 0)
+        kept = kept[lexical_order(list(cells[:, kept]))]
+        first = run_starts(list(cells[:, kept]))
+        cells, sums = cells[:, kept[first]], np.add.reduceat(excess[kept], first)
+        means = sums / np.bincount(indices.new)[cells[column]] if shares is None else sums
+        return self.of(shape, self.modes, cells, 1, np.maximum(self.fill + means, 0), self.fill)
+
     def _merged(self) -> Self:
         order = lexical_order(list(self.starts))
         starts, weights = self.starts[:, order], self.weights[order]
         rows = np.zeros(len(order), np.int64)
         if len(self.modes) > 1:
             rows[run_starts(list(starts[:-1]))] = 1
-        # A spare place after each row keeps its last run apart from the next row's first.
+        # Rows are laid end to end with one cell between them, so that no run merges with the next row's.
         begins = np.cumsum(rows) * (self.shape[self.modes[-1]] + 1) + starts[-1]
         ends = np.maximum.accumulate(begins + self.lengths[order])
         gaps, differs = begins[1:] - ends[:-1], weights[1:] != weights[:-1]
@@ -191,7 +327,12 @@ class Exposure:
         return replace(self, starts=starts, lengths=lengths[kept], weights=weights[first[kept]])
 
 
-ExposureTable = Exposure
+def _check_runs(count: int) -> None:
+    if count > _MOST_RUNS:
+        raise ValueError(
+            f"The exposure would take {count:,} runs of cells, and the limit is {_MOST_RUNS:,}. "
+            "Give observed or missing a column for the samples, with spans for the time."
+        )
 
 
 def expand_ranges(starts: Array, stops: Array) -> tuple[Offsets, Offsets]:

@@ -36,11 +36,12 @@ def file_key(table: pd.DataFrame, mode: Any) -> Any:
     return key_column(table, mode) or table.columns[0]
 
 
-def keyed(table: Any, labels: pd.Index) -> pd.DataFrame:
+def keyed(table: Any, labels: pd.Index, column: str | None = None) -> pd.DataFrame:
     """Return a table indexed by its labels: the column that is named as the mode, or else its index.
 
     Row numbers give way to a first column of identifiers, as they would match numbered labels by chance.
-    A dict is keyed by its keys, and an array has a row for each label, in order.
+    A dict is keyed by its keys, and an array has a row for each label, in order. For a part of a stacked
+    tensor, the key may also be named as its `column` was.
 
     Examples
     --------
@@ -56,8 +57,9 @@ def keyed(table: Any, labels: pd.Index) -> pd.DataFrame:
                 f"it needs a row for each of {len(labels):,} indices, but has shape {array.shape}."
             )
         return pd.DataFrame(array, labels)
-    if (key := key_column(frame, labels.name)) is not None:
-        return frame.set_index(key)
+    for name in (labels.name, column):
+        if (key := key_column(frame, name)) is not None:
+            return frame.set_index(key)
     if frame.shape[1] > 1 and frame.index.name is None and frame.index.dtype.kind == "i":
         first = pd.Index(frame.iloc[:, 0])
         if first.dtype.kind not in "biuf" or re.search(_IDENTIFIER, str(first.name)):

@@ -27,6 +27,8 @@ def is_labelled(labels: pd.Index | Sharded) -> bool:
 def as_text(labels: pd.Index) -> pd.Index:
     """Return labels as a text file has them. Integers that gaps have turned to floats lose their ``.0``."""
     text = labels.astype("str")
+    if labels.dtype.kind == "M":  # pandas leaves out midnight only if every label has it.
+        return text.str.replace(r"( 00:00:00)?(\.0+)?$", "", regex=True)
     return text.str.removesuffix(".0") if labels.dtype.kind == "f" else text
 
 

@@ -14,7 +14,9 @@ from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.blocks import FibreBlock, cut_blocks
 from swiftdask.tensor.exposure import Exposure, expand_ranges
 from swiftdask.tensor.ordering import is_strictly_sorted, lexical_order, run_starts
+from swiftdask.tensor.parts import STACKED_MODE, Part
 from swiftdask.tensor.shards import Sharded
+from swiftdask.tensor.stacked_exposure import part_exposure
 
 
 class SparseTensor(Tensor):
@@ -131,8 +133,23 @@ class SparseTensor(Tensor):
             exposure=None if self.exposure is None else self.exposure.take(mode, chosen),
         )
 
+    def _alone(self, part: Part, labels: Mapping[str, Any]) -> "SparseTensor":
+        along = self._columns[STACKED_MODE]
+        is_inside = (part.span.start <= along) & (along < part.span.stop)
+        columns = self._columns[:, is_inside]
+        columns[STACKED_MODE] -= part.span.start
+        return SparseTensor(
+            columns.T,
+            self._values[is_inside],
+            [len(index) for index in labels.values()],
+            modes=list(labels),
+            labels=labels,
+            attrs=part.attrs,
+            exposure=part_exposure(self.exposure, part),
+        )
+
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_blocks": {}}
+        return vars(self) | {"_blocks": {}, "_part_views": {}}
 
 
 def in_memory(tensor: Tensor) -> SparseTensor:
@@ -154,10 +171,12 @@ def fingerprint_with(fingerprint: str, exposure: Exposure | None) -> str:
     """Return the fingerprint of a tensor, given that of its entries."""
     if exposure is None:
         return fingerprint
-    digest = hashlib.sha256(f"{fingerprint} {[*map(int, exposure.modes)]} {exposure.fill}".encode())
-    for part in (exposure.starts, exposure.lengths, exposure.weights):
-        digest.update(np.ascontiguousarray(part).data)
-    return digest.hexdigest()
+    for _, table in exposure.tables:
+        digest = hashlib.sha256(f"{fingerprint} {[*map(int, table.modes)]} {table.fill}".encode())
+        for array in (table.starts, table.lengths, table.weights):
+            digest.update(np.ascontiguousarray(array).data)
+        fingerprint = digest.hexdigest()
+    return fingerprint
 
 
 def _like(tensor: Tensor, coords: Indices, values: ArrayLike, exposure: Exposure | None) -> SparseTensor:

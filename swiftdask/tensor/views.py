@@ -6,7 +6,6 @@ A view of a tensor in memory is made at once, and is a `SparseTensor`.
 import hashlib
 import operator
 from abc import abstractmethod
-from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -20,11 +19,13 @@ from numpy.typing import ArrayLike
 from swiftdask.native.arrays import Array, Floats, Indices
 from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.blocks import BlockSource, FibreBlock, group_blocks, single_block
-from swiftdask.tensor.exposure import Exposure, expand_ranges
+from swiftdask.tensor.exposure import Exposure
+from swiftdask.tensor.index_maps import IndexMap as IndexMap
 from swiftdask.tensor.labels import is_labelled
-from swiftdask.tensor.ordering import lexical_order, run_starts
+from swiftdask.tensor.parts import STACKED_MODE, Part
 from swiftdask.tensor.shards import LazyDict, Sharded, stored
 from swiftdask.tensor.sparse_tensor import SparseTensor, canonical_entries, fingerprint_with, in_memory
+from swiftdask.tensor.stacked_exposure import part_exposure
 
 Fold: TypeAlias = Callable[[Callable[[FibreBlock], Any], Sequence[BlockSource], Callable[..., Any]], Any]
 """Applies a function to one or more blocks and combines the results in order, as a runner's `fold` does."""
@@ -59,46 +60,6 @@ def renumbered(
     """
     view = TensorView(tensor, {mode: IndexMap.of(new) for mode, new in positions.items()}, labels)
     return view.load() if isinstance(tensor, SparseTensor) else view.measured(fold)
-
-
-class IndexMap(NamedTuple):
-    """New indices for some old ones of a mode, which rise. As ranges, a slice of any length takes no room."""
-
-    old: range | Array
-    new: range | Array
-
-    @classmethod
-    def of(cls, positions: Array) -> "IndexMap":
-        """Make the map that gives each old index its position, unless that is -1."""
-        old = np.flatnonzero(positions >= 0).astype(np.int32)
-        return cls(old, positions[old].astype(np.int32))
-
-    def within(self, span: range) -> "IndexMap":
-        """Return the part of the map whose old indices are in `span`."""
-        old: Any = self.old
-        part = slice(bisect_left(old, span.start), bisect_left(old, span.stop))
-        return IndexMap(self.old[part], self.new[part])
-
-    def span(self) -> range:
-        """Return a range that holds the new indices, of which there must be some."""
-        return self.new if isinstance(self.new, range) else range(self.new.min(), self.new.max() + 1)
-
-    def merges(self) -> bool:
-        """Say whether any two old indices get the same new one."""
-        return not isinstance(self.new, range) and not pd.Index(self.new).is_unique
-
-    def __call__(self, indices: Indices) -> Indices:
-        """Return the new indices, with -1 for those that are left out."""
-        old, new = self
-        found: Array
-        if isinstance(old, range):
-            is_kept, found = (old.start <= indices) & (indices < old.stop), indices - old.start
-        else:
-            found = np.searchsorted(old, indices)
-            is_kept = np.searchsorted(old, indices, side="right") > found
-        mapped = np.full(len(indices), -1, np.int32)
-        mapped[is_kept] = new.start + found[is_kept] if isinstance(new, range) else new[found[is_kept]]
-        return mapped
 
 
 @dataclass(frozen=True, eq=False)
@@ -203,7 +164,7 @@ def batches(tensor: Tensor) -> list[SampleBatch]:
     for partition in group_blocks({-1: recut}, len(tensor)):
         samples = partition.samples
         own = every[samples.start : samples.stop] if is_labelled(every) else pd.RangeIndex(len(samples))
-        exposure = renumbered_exposure(tensor.exposure, 0, _first(samples), len(samples))
+        exposure = renumbered_exposure(tensor.exposure, 0, IndexMap.from_zero(samples), len(samples))
         labels = LazyDict(tensor.labels) | {name: own}
         divided.append(SampleBatch(samples, partition.blocks[-1], labels, tensor.attrs, exposure))
     return divided
@@ -212,39 +173,8 @@ def batches(tensor: Tensor) -> list[SampleBatch]:
 def renumbered_exposure(
     exposure: Exposure | None, mode: int, indices: IndexMap, size: int
 ) -> Exposure | None:
-    """Return an exposure with `size` new indices along `mode`. Merged cells get their mean weight."""
-    if exposure is None:
-        return None
-    shape = (*exposure.shape[:mode], size, *exposure.shape[mode + 1 :])
-    if mode not in exposure.modes:
-        return replace(exposure, shape=shape)
-    if not indices.merges():
-        if mode == exposure.modes[0] != exposure.modes[-1] and len(indices.old):
-            # The runs are in the order of this mode, so a batch need not look at all of them.
-            ends = np.array([indices.old[0], indices.old[-1] + 1], np.int32)
-            runs = slice(*np.searchsorted(exposure.starts[0], ends))
-            parts = exposure.starts[:, runs], exposure.lengths[runs], exposure.weights[runs]
-            exposure = Exposure(exposure.shape, exposure.modes, *parts, exposure.fill)
-        sources = np.full(size, -1)
-        sources[np.asarray(indices.new, np.intp)] = indices.old
-        return exposure.take(mode, sources)
-    owners, along = expand_ranges(exposure.starts[-1], exposure.stops)
-    cells, column = np.array([*exposure.starts[:-1, owners], along], np.int32), exposure.modes.index(mode)
-    cells[column] = indices(cells[column])
-    kept = np.flatnonzero(cells[column] >= 0)
-    kept = kept[lexical_order(list(cells[:, kept]))]
-    first = run_starts(list(cells[:, kept]))
-    cells, sums = (
-        cells[:, kept[first]],
-        np.add.reduceat(exposure.weights[owners[kept]] - exposure.fill, first),
-    )
-    means = np.maximum(exposure.fill + sums / np.bincount(indices.new)[cells[column]], 0)
-    return Exposure.of(shape, exposure.modes, cells, 1, means, exposure.fill)
-
-
-def _first(samples: range) -> IndexMap:
-    """Return the map that numbers some consecutive indices from zero."""
-    return IndexMap(samples, range(len(samples)))
+    """Return `Exposure.renumbered`, or None for a tensor without an exposure."""
+    return None if exposure is None else exposure.renumbered(mode, indices, size)
 
 
 class LazyTensor(Tensor):
@@ -285,7 +215,7 @@ class LazyTensor(Tensor):
     def subset(self, mode: int, positions: range | Array, labels: pd.Index | Sharded) -> Tensor:
         name = self.modes[mode]
         if isinstance(positions, range):
-            return TensorView(self, {mode: _first(positions)}, {name: labels})
+            return TensorView(self, {mode: IndexMap.from_zero(positions)}, {name: labels})
         distinct, first, places = np.unique(positions, return_index=True, return_inverse=True)
         if len(distinct) == len(positions):
             return TensorView(self, {mode: IndexMap(distinct, first)}, {name: labels})
@@ -294,8 +224,11 @@ class LazyTensor(Tensor):
             mode, places, labels
         )
 
+    def _alone(self, part: Part, labels: Mapping[str, Any]) -> Tensor:
+        return _PartView(self, part, labels)
+
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_whole"}
+        return {name: value for name, value in vars(self).items() if name not in ("_whole", "_part_views")}
 
 
 class _Measures(NamedTuple):
@@ -322,9 +255,11 @@ class TensorView(LazyTensor):
 
     @cached_property
     def exposure(self) -> Exposure | None:
-        exposure = self._source.exposure
+        if (exposure := self._source.exposure) is None:
+            return None
         for mode, indices in self._maps.items():
-            exposure = renumbered_exposure(exposure, mode, indices, self.shape[mode])
+            labels = self.labels[self.modes[mode]] if mode == STACKED_MODE else None
+            exposure = exposure.renumbered(mode, indices, self.shape[mode], labels)
         return exposure
 
     @property
@@ -361,6 +296,19 @@ class TensorView(LazyTensor):
             nnz, total, digests = zip(_Measures(0, 0.0, ""), *parts, strict=True)
             self._measures = _Measures(sum(nnz), sum(total), "".join(digests))
         return self._measures
+
+
+class _PartView(TensorView):
+    """One part of a stacked tensor, under its own labels and attributes."""
+
+    def __init__(self, source: Tensor, part: Part, labels: Mapping[str, Any]) -> None:
+        stacked = {source.modes[STACKED_MODE]: part.labels}
+        super().__init__(source, {STACKED_MODE: IndexMap.from_zero(part.span)}, stacked)
+        self.modes, self.labels, self.attrs, self._part = tuple(labels), labels, part.attrs, part
+
+    @cached_property
+    def exposure(self) -> Exposure | None:
+        return part_exposure(self._source.exposure, self._part)
 
 
 def _measures_of(block: FibreBlock) -> list[_Measures]:

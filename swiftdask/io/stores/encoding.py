@@ -24,6 +24,7 @@ from swiftdask.io.stores.arrays import raw_bytes
 from swiftdask.native.arrays import Array
 from swiftdask.tensor.exposure import ExposureTable
 from swiftdask.tensor.shards import LazyDict, LazyList, Sharded, lazy_list, stored
+from swiftdask.tensor.stacked_exposure import StackedExposure
 
 Json: TypeAlias = Any
 
@@ -273,4 +274,4 @@ def split(value: Any, name: str, *, classes: Classes | None = None) -> tuple[str
 
 
 def _known(classes: Classes | None) -> Classes:
-    return {"Exposure": ExposureTable, **(classes or {})}
+    return {"Exposure": ExposureTable, "StackedExposure": StackedExposure, **(classes or {})}

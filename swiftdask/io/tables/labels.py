@@ -221,7 +221,7 @@ def refuse_respelling(texts: pd.Index, typed: pd.Index) -> None:
     is_dated = typed.dtype.kind == "M"
     values = dates.to_dates(texts, None, _AS_STRPTIME) if is_dated else sort_keys(texts, "")
     # Digits alone are a code, as 007 is.
-    differs = pd.notna(values) & (_as_text(pd.Index(values)) != texts) & texts.str.contains(r"\D")
+    differs = pd.notna(values) & (as_text(pd.Index(values)) != texts) & texts.str.contains(r"\D")
     if differs.any():
         raise ValueError(
             f"One table has the text {listing(texts[differs][:1])}, where another has numbers or dates such "
@@ -233,16 +233,10 @@ def cast(column: Coded, like: pd.Index) -> Coded:
     """Return a column with the type of label that `common_type` has settled."""
     if column.labels.dtype == like.dtype:
         return column
-    labels = _as_text(column.labels) if like.dtype == "str" else column.labels.astype(like.dtype)
+    labels = as_text(column.labels) if like.dtype == "str" else column.labels.astype(like.dtype)
     if labels.dtype.kind == "f":
         _refuse_inexact(labels)
     return replace(column, labels=labels)
-
-
-def _as_text(labels: pd.Index) -> pd.Index:
-    # pandas leaves out midnight only if every label has it.
-    texts = as_text(labels)
-    return texts.str.replace(r"( 00:00:00)?(\.0+)?$", "", regex=True) if labels.dtype.kind == "M" else texts
 
 
 def spelling(labels: pd.Index, date_format: str | None) -> str:

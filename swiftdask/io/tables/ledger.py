@@ -130,6 +130,10 @@ def ledger_lines(attrs: Mapping[str, Any]) -> list[tuple[str, int, float | None]
 
 def appended_attrs(earlier: Mapping[str, Any], added: Mapping[str, Any]) -> dict[str, Any]:
     """Return the attributes of a store to which samples are added. It keeps its dialect."""
+    if "parts" in earlier or "parts" in added:
+        raise ValueError(
+            "A stacked store cannot be appended to. Append to the store of each part, and stack them again."
+        )
     ours, theirs = earlier.get("read", {}), added.get("read", {})
     for name in ("modes", "value", "aggregate") if ours and theirs else ():
         if ours[name] != theirs[name]:

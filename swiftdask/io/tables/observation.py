@@ -10,15 +10,13 @@ import pandas as pd
 
 from swiftdask.io.tables import dates
 from swiftdask.io.tables.labels import Coded, natural_order, sort_keys, spelling
+from swiftdask.io.tables.modes import with_numbers_between
 from swiftdask.io.tables.options import CALENDAR_BINS, Mode, ReadOptions
 from swiftdask.native.arrays import Array, Floats
 from swiftdask.tensor.exposure import Exposure
 from swiftdask.tensor.labels import listing, locate_exactly
 
 logger = logging.getLogger(__name__)
-
-LARGEST_COUNTED_PERIOD = 99_999
-"""Larger numbers are dates, as 202401 is, and the numbers between two of them are not all periods."""
 
 
 @dataclass(frozen=True)
@@ -109,7 +107,9 @@ class Observation:
             known = known[(known <= pd.Timestamp.now()) | (known <= seen.max())]
             periods = dates.all_bins(known, mode)
         else:
-            periods = dates.CYCLES[mode.date_bin] if mode.date_bin in dates.CYCLES else _counted(known)
+            periods = (
+                dates.CYCLES[mode.date_bin] if mode.date_bin in dates.CYCLES else with_numbers_between(known)
+            )
         if self.ends and self.is_time(mode) and len(seen):
             reached = np.ptp(locate_exactly(seen, self._in_order(periods))) + 1
             if reached < len(periods):
@@ -163,14 +163,6 @@ class Observation:
     def _in_order(self, periods: pd.Index) -> pd.Index:
         date_format = self.options.format_of(self.options.time_mode.column)
         return natural_order(periods, spelling(periods, date_format))
-
-
-def _counted(periods: pd.Index) -> pd.Index:
-    """Return periods that are whole numbers with all those between them, and any others as they are."""
-    is_whole = len(periods) and periods.astype("str").str.fullmatch(r"0|-?[1-9]\d{0,8}").all()
-    if not is_whole or np.abs(numbers := periods.astype(np.int64)).max() > LARGEST_COUNTED_PERIOD:
-        return periods
-    return pd.Index(np.arange(numbers.min(), numbers.max() + 1)).astype(periods.dtype)
 
 
 def whole_numbers(labels: pd.Index, mode: Mode, name: str = "The table") -> pd.Index:

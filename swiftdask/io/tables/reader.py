@@ -306,7 +306,10 @@ def table_attrs(observation: Observation, ledger: Ledger) -> dict[str, Any]:
         read["window"], tables = [], []
     if observation.fill is not None:
         tables.append("missing" if observation.fill else "observed")
-    return {"read": read, "side_tables": tables, **ledger.as_attrs()}
+    extent = {"window": list(options.window)} if options.window else {}
+    if observation.is_time(options.time_mode):
+        extent["time"] = options.time_mode.name
+    return {"read": read, **extent, "side_tables": tables, **ledger.as_attrs()}
 
 
 def table_tensor(

@@ -11,8 +11,9 @@ import pandas as pd
 from swiftdask.io.tables import dates
 from swiftdask.io.tables.columns import ColumnSelection, listed, matches
 from swiftdask.io.tables.labels import TEXT, Coded, cast
+from swiftdask.io.tables.modes import LARGEST_COUNTED_PERIOD
 from swiftdask.io.tables.numbers import to_numbers
-from swiftdask.io.tables.observation import LARGEST_COUNTED_PERIOD, Observation, whole_numbers
+from swiftdask.io.tables.observation import Observation, whole_numbers
 from swiftdask.io.tables.options import CALENDAR_BINS, Mode, ReadOptions, check_limit
 from swiftdask.io.tables.sources import Batch, Table
 from swiftdask.native.arrays import Floats

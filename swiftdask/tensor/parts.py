@@ -1,0 +1,148 @@
+"""The parts of a stacked tensor: tables that lie side by side along its second mode.
+
+That mode's labels are text such as ``drug:aspirin``, and ``attrs["parts"]`` describes each part. Whatever
+keeps a tensor's labels and attributes, as views, stores and models do, therefore keeps its parts too.
+"""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from swiftdask.native.arrays import Array
+from swiftdask.tensor.labels import as_text, is_labelled, listing, plain
+
+STACKED_MODE = 1
+SEPARATOR = ":"
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """One of the tables of a stacked tensor.
+
+    Attributes
+    ----------
+    name
+        The name by which it is known wherever a mode's name is taken.
+    span
+        Its indices along the stacked mode.
+    labels
+        Its own labels, in their own type.
+    column
+        The name that its second mode had before it was stacked.
+    attrs
+        Its own attributes, such as how its table was read.
+    zero_if_absent
+        Whether a sample that its table lacks has zeros in it, rather than being unobserved.
+    """
+
+    name: str
+    span: range
+    labels: pd.Index
+    column: str
+    attrs: dict[str, Any]
+    zero_if_absent: bool = True
+
+    def described(self) -> dict[str, Any]:
+        """Return the part's entry in ``attrs["parts"]``."""
+        labels = plain(self.labels)
+        dtype = str(labels.dtype) if is_labelled(labels) else "range"
+        if not _typed(as_text(labels), dtype).equals(labels):
+            dtype = "str"
+        return {
+            "column": self.column,
+            "dtype": dtype,
+            "ordered": isinstance(self.labels, pd.CategoricalIndex) and bool(self.labels.dtype.ordered),
+            "zero_if_absent": self.zero_if_absent,
+            "attrs": self.attrs,
+        }
+
+
+def stacked_labels(name: str, labels: pd.Index) -> pd.Index:
+    """Return what some labels of a part are called along the stacked mode.
+
+    Examples
+    --------
+    >>> stacked_labels("ward", pd.Index([7, 12])).tolist()
+    ['ward:7', 'ward:12']
+    """
+    return name + SEPARATOR + as_text(plain(labels))
+
+
+def part_numbers(labels: pd.Index, names: Sequence[str]) -> Array:
+    """Return, for each label of a stacked mode, the position of its part among `names`, or else -1."""
+    numbers, texts = np.full(len(labels), -1), labels.astype("str")
+    for number, name in enumerate(names):
+        numbers[texts.str.startswith(name + SEPARATOR)] = number
+    return numbers
+
+
+def parts_of(labels: pd.Index, attrs: Mapping[str, Any]) -> dict[str, Part]:
+    """Return the parts of a tensor or a model, given its second mode's labels and its attributes."""
+    if not (described := attrs.get("parts")):
+        return {}
+    numbers = part_numbers(labels, list(described))
+    if (is_misplaced := np.diff(numbers, prepend=0) < 0).any():
+        raise ValueError(
+            f"The label {listing(labels[is_misplaced][:1])} is not among those of one of the parts "
+            f"{', '.join(described)}, in that order. Stack the parts again."
+        )
+    parts, bounds = {}, np.searchsorted(numbers, range(len(described) + 1)).tolist()
+    for (name, entry), start, stop in zip(described.items(), bounds, bounds[1:], strict=False):
+        own = _typed(labels[start:stop].astype("str").str.removeprefix(name + SEPARATOR), entry["dtype"])
+        own = pd.CategoricalIndex(own, own.rename(None), ordered=True) if entry["ordered"] else own
+        parts[name] = Part(
+            name,
+            range(start, stop),
+            own.rename(name),
+            entry["column"],
+            entry["attrs"],
+            entry["zero_if_absent"],
+        )
+    return parts
+
+
+def _typed(texts: pd.Index, dtype: str) -> pd.Index:
+    """Return labels in the type that they had before they were stacked, or as text if they cannot take it."""
+    with suppress(TypeError, ValueError, OverflowError, NotImplementedError):
+        labels = texts.astype("int64" if dtype == "range" else dtype)
+        numbered = pd.RangeIndex(len(labels))
+        return numbered if dtype == "range" and labels.equals(numbered) else labels
+    return texts
+
+
+def mode_ranges(
+    modes: Sequence[str], shape: Sequence[int], parts: Mapping[str, Part]
+) -> dict[str, tuple[int, range]]:
+    """Return each mode's position and indices by its name, with the parts in place of a stacked mode."""
+    ranges: dict[str, tuple[int, range]] = {}
+    for mode, (name, size) in enumerate(zip(modes, shape, strict=True)):
+        if parts and mode == STACKED_MODE:
+            ranges |= {part.name: (mode, part.span) for part in parts.values()}
+        else:
+            ranges[name] = mode, range(size)
+    return ranges
+
+
+def mode_range(
+    key: str | int, modes: Sequence[str], shape: Sequence[int], parts: Mapping[str, Part]
+) -> tuple[int, range]:
+    """Return the mode and the indices that a mode's name or position, or a part's name, stands for.
+
+    Examples
+    --------
+    >>> mode_range(-1, ["patient", "drug"], (5, 3), {})
+    (1, range(0, 3))
+    """
+    if isinstance(key, str) and key in parts:
+        return STACKED_MODE, parts[key].span
+    if isinstance(key, Integral) and -len(modes) <= int(key) < len(modes):
+        return int(key) % len(modes), range(shape[int(key)])
+    if isinstance(key, str) and key in modes:
+        return modes.index(key), range(shape[modes.index(key)])
+    of_parts = f", and the parts of {modes[STACKED_MODE]} are {', '.join(parts)}" if parts else ""
+    raise ValueError(f"There is no mode {key!r}. The modes are {', '.join(modes)}{of_parts}.")
