@@ -11,7 +11,7 @@ from swiftdask.cluster.cost_model import CostModel, Machines, ModeWork, core_slo
 from swiftdask.cluster.memory import BASE_BYTES, driver_limit
 from swiftdask.costs.learned import MOST_GATHERED
 from swiftdask.costs.recipe import NEIGHBOURS
-from swiftdask.costs.resolve import cost_forms
+from swiftdask.costs.resolve import resolve_forms
 from swiftdask.costs.structure import Form
 from swiftdask.runners.base import Runner, partition_spans
 from swiftdask.runners.demand import Workload
@@ -98,7 +98,7 @@ def make_plan(
 
     `sinkhorn_steps` is zero for the default method, and `returns_samples` is false for a fit with an output.
     """
-    listed = cost_forms(costs, tensor.modes, tensor.shape) if tensor.nnz else []
+    listed = resolve_forms(costs, tensor, runner) if tensor.nnz else []
     forms = {mode: form for mode, form in enumerate(listed) if form is not None}
     is_partitioned = 0 not in forms and not sinkhorn_steps and partition_spans(tensor) is not None
     is_in_memory = isinstance(tensor, SparseTensor) or 0 in forms  # Its fibres need the whole store.

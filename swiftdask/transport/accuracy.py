@@ -34,7 +34,7 @@ class Accuracy(NamedTuple):
             is_loss_too_coarse = for_loss and _rounding_of_loss(relaxation) > tolerance
             is_gradient_too_coarse = _least_divergence(relaxation, np.float32) > max_divergence
             precision = np.float64 if is_loss_too_coarse or is_gradient_too_coarse else np.float32
-        return cls(max(max_divergence, _least_divergence(relaxation, precision)), precision)
+        return cls(float(max(max_divergence, _least_divergence(relaxation, precision))), precision)
 
 
 def _rounding_of_loss(relaxation: Relaxation) -> float:

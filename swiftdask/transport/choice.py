@@ -3,13 +3,14 @@
 from swiftdask.costs.base import Cost
 from swiftdask.costs.structure import Form
 from swiftdask.runners.demand import Demand, Workload
+from swiftdask.transport.compiled import CompiledPass
 from swiftdask.transport.dense import DensePass
 from swiftdask.transport.forest import ForestPass
 from swiftdask.transport.graph import GraphPass
 from swiftdask.transport.passes import Pass
 from swiftdask.transport.relaxation import Relaxation
 
-DEVICES: dict[str, tuple[type[Pass], ...]] = {"cpu": (GraphPass, ForestPass, DensePass)}
+DEVICES: dict[str, tuple[type[CompiledPass], ...]] = {"cpu": (GraphPass, ForestPass, DensePass)}
 """Each device's passes, in the order of preference."""
 
 
@@ -17,7 +18,7 @@ def choose_pass(cost: Cost, relaxation: Relaxation, device: str = "cpu") -> Pass
     """Return the cheapest pass for a cost. All give the same result, to the accuracy that is asked for."""
     structure = cost.structure
     able = (candidate for candidate in DEVICES[device] if isinstance(structure, candidate.structure))
-    return next(candidate for candidate in able if candidate.suits(cost, relaxation))(cost, relaxation)
+    return next(candidate for candidate in able if candidate.can_solve(cost, relaxation))(cost, relaxation)
 
 
 def estimate_demand(form: Form, workload: Workload, device: str = "cpu") -> Demand:

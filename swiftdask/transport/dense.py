@@ -15,16 +15,17 @@ from swiftdask.native.simd import LANES, padded
 from swiftdask.runners.demand import Demand, Workload
 from swiftdask.transport.accuracy import Accuracy
 from swiftdask.transport.column_kernels import new_columns
+from swiftdask.transport.compiled import CompiledPass, FibreTask
 from swiftdask.transport.dense_kernels import dense_pass
 from swiftdask.transport.fibre_kernels import new_scratch
 from swiftdask.transport.gibbs import GibbsTable, storage, table_bytes
-from swiftdask.transport.passes import NANOSECONDS_PER_FIBRE, FibreTask, Pass
 from swiftdask.transport.relaxation import Relaxation
 from swiftdask.transport.tile_kernels import Operands, Tile, new_tile
 
 # BLAS has fast paths, which do not pack their operands, for products of up to about this many terms.
 _PRODUCT_TERMS = 10**6
 
+_NANOSECONDS_PER_FIBRE = 300.0
 _NANOSECONDS_PER_CELL_AND_COMPONENT = 0.08
 _NANOSECONDS_PER_CELL_AND_NONZERO = 0.28
 _NANOSECONDS_PER_COMPUTED_COST = 7.0
@@ -40,7 +41,7 @@ class _Prepared(NamedTuple):
     operands: Operands
 
 
-class TiledPass(Pass):
+class TiledPass(CompiledPass):
     """A pass that makes the model values of whole fibres by matrix products. Those cost a fibre I R.
 
     Parameters
@@ -53,15 +54,15 @@ class TiledPass(Pass):
         super().__init__(cost, relaxation)
         self._order, self._thread = order, threading.local()
 
-    def __call__(self, task: FibreTask) -> Floats | None:
+    def _solve(self, task: FibreTask) -> Floats | None:
         _, peaks, scaled, operands = self._prepare(task.own, self._product_precision(task.accuracy))
         operands = operands._replace(own_sums=operands.own_sums[: len(peaks) * task.contracts_own])
         operands.own_sums.fill(0)
-        self._solve(task, new_tile(len(operands.weights) - ROWS, peaks), operands)
+        self._run(task, new_tile(len(operands.weights) - ROWS, peaks), operands)
         return (operands.own_sums * scaled).take(operands.cell_of, axis=1).T if task.contracts_own else None
 
     @abstractmethod
-    def _solve(self, task: FibreTask, tile: Tile, operands: Operands) -> None:
+    def _run(self, task: FibreTask, tile: Tile, operands: Operands) -> None:
         """Run the compiled pass."""
 
     def _product_precision(self, accuracy: Accuracy) -> Any:
@@ -83,7 +84,7 @@ class TiledPass(Pass):
 def tiled_demand(cells: float, workload: Workload) -> Demand:
     """Return what a `TiledPass` needs apart from its Gibbs kernel."""
     _, fibres, _, rank = workload
-    nanoseconds = fibres * (NANOSECONDS_PER_FIBRE + _NANOSECONDS_PER_CELL_AND_COMPONENT * rank * cells)
+    nanoseconds = fibres * (_NANOSECONDS_PER_FIBRE + _NANOSECONDS_PER_CELL_AND_COMPONENT * rank * cells)
     scratch = cells * (_SCRATCH_BYTES_PER_CELL + _SCRATCH_BYTES_PER_CELL_AND_COMPONENT * rank)
     return Demand(nanoseconds, cells, scratch_bytes=scratch)
 
@@ -91,7 +92,7 @@ def tiled_demand(cells: float, workload: Workload) -> Demand:
 class DensePass(TiledPass):
     """Every entry reaches every cell. A fibre of length I with s entries costs I (R + s)."""
 
-    structure, kinds = Structure, ("matrix", "formula")
+    structure, kinds = Structure, ("matrix", "formula", "band", "parts")
 
     def __init__(self, cost: Cost, relaxation: Relaxation) -> None:
         super().__init__(cost, relaxation, np.arange(cost.size, dtype=np.int32))
@@ -107,10 +108,13 @@ class DensePass(TiledPass):
             table_bytes=held,
         )
 
-    def _solve(self, task: FibreTask, tile: Tile, operands: Operands) -> None:
+    def _run(self, task: FibreTask, tile: Tile, operands: Operands) -> None:
         (max_divergence, precision), entries = task.accuracy, task.most_entries
         table = self._table(precision)
-        problem, scratch = table.problem(max_divergence), new_scratch(entries, self.cost.size, precision)
+        problem, scratch = (
+            table.problem._replace(max_divergence=max_divergence),
+            new_scratch(entries, self.cost.size, precision),
+        )
         for values, fibres in table.batches(task.fibres, precision):
             columns = new_columns(values, problem.is_log, entries)
             dense_pass(problem, fibres, task.runs, tile, scratch, operands, columns)

@@ -40,7 +40,7 @@ def dense_pass(
             entries = list_columns(fibres, tile.members[slot], columns.table.shape[1], columns.starts)
             for j in range(entries, entries + GROUP):  # The spare columns are then in the cache.
                 columns.starts[j] = columns.starts[0]
-            solve_slot(problem, fibres, scratch, columns, tile, slot, Cells(len(model), model, model, ratios))
+            solve_slot(problem, fibres, scratch, columns, Cells(len(model), model, model, ratios), tile, slot)
             if is_uneven:
                 multiply(ratios, operands.exposure, len(ratios))
         close_tile(problem, fibres, tile, count, operands)

@@ -1,4 +1,4 @@
-"""The exposure along a fibre, looked up in an `Exposure`'s runs as the pass goes, and so never stored."""
+"""The exposure along a fibre, looked up in an `ExposureTable` as the pass goes, and so never stored."""
 
 from typing import NamedTuple
 
@@ -14,13 +14,15 @@ class Runs(NamedTuple):
     Attributes
     ----------
     starts, stops, weights, fill
-        As in an `Exposure`. If it depends on the fibres' own mode, its runs lie along that one.
+        As in an `ExposureTable`. If it depends on the fibres' own mode, its runs lie along that one.
     peak
         The largest weight.
+    first_index
+        The model index, along the fibres, at which the table starts.
     columns
         For each of its modes but the fibres' own, the column of the block's keys.
     indices, first_rows
-        The other modes' `rows`, one after the other, and the place at which each mode's start.
+        The other modes' `rows`, as the table numbers them, one after the other; and where each mode's start.
     memo
         The last index that was looked up in the first of its modes, and the range of runs found. Then the
         range of runs whose weights were last written.
@@ -31,6 +33,7 @@ class Runs(NamedTuple):
     weights: Floats
     fill: float
     peak: float
+    first_index: int
     columns: Offsets
     indices: Indices
     first_rows: Offsets

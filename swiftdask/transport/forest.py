@@ -1,6 +1,5 @@
 """The pass for a cost whose indices fall into groups or into a tree, and the forest that it works on."""
 
-import math
 from typing import Any, cast
 
 import numpy as np
@@ -12,11 +11,11 @@ from swiftdask.native.simd import LANES, padded
 from swiftdask.runners.demand import Demand, Workload
 from swiftdask.transport.accuracy import Accuracy
 from swiftdask.transport.column_kernels import new_columns
+from swiftdask.transport.compiled import FibreTask
 from swiftdask.transport.dense import TiledPass, tiled_demand
 from swiftdask.transport.fibre_kernels import new_scratch
 from swiftdask.transport.forest_kernels import Cover, Forest, Roots, forest_pass
-from swiftdask.transport.gibbs import SHORT_TABLE_ENTRIES, GibbsTable
-from swiftdask.transport.passes import FibreTask
+from swiftdask.transport.gibbs import SHORT_LENGTH, GibbsTable
 from swiftdask.transport.relaxation import Relaxation
 from swiftdask.transport.tile_kernels import Operands, Tile
 
@@ -41,14 +40,14 @@ class ForestPass(TiledPass):
         self._nodes, self._ceiling = _Nodes(groups, costs), float(costs.max())
         super().__init__(cost, relaxation, self._nodes.order)
         self._table = GibbsTable(costs.__getitem__, costs.shape, self._ceiling, relaxation, np.float64)
-        self._forest = self._nodes.forest(relaxation.rho, self._table.bias)
+        self._forest = self._nodes.forest(relaxation.rho, self._table.problem.bias)
 
     @classmethod
-    def suits(cls, cost: Cost, relaxation: Relaxation) -> bool:
+    def can_solve(cls, cost: Cost, relaxation: Relaxation) -> bool:
         groups = cast(Groups, cost.structure)
         return bool(
             cost.size >= _LEAST_LENGTH
-            and _count_roots(groups) <= min(cost.size / 2, math.sqrt(SHORT_TABLE_ENTRIES))
+            and _count_roots(groups) <= min(cost.size / 2, SHORT_LENGTH)
             and relaxation.rho * _root_costs(groups).max() <= _MOST_SPAN
         )
 
@@ -62,10 +61,10 @@ class ForestPass(TiledPass):
         span = self.relaxation.q * self.relaxation.rho * self._ceiling
         return accuracy.precision if span < np.log(np.finfo(np.float32).max) / 2 else np.float64
 
-    def _solve(self, task: FibreTask, tile: Tile, operands: Operands) -> None:
+    def _run(self, task: FibreTask, tile: Tile, operands: Operands) -> None:
         nodes, entries = self._nodes, task.most_entries
         table = self._table.filled(np.arange(self._forest.n_roots, dtype=np.int32))
-        problem = self._table.problem(task.accuracy.max_divergence)
+        problem = self._table.problem._replace(max_divergence=task.accuracy.max_divergence)
         scratch = new_scratch(entries, nodes.most_cells(entries) + LANES, np.float64)
         fibres = task.fibres._replace(columns=frozen(nodes.homes[task.fibres.columns]))
         cover = nodes.new_cover(self._forest, table, entries)

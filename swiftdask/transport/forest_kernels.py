@@ -170,7 +170,7 @@ def forest_pass(
             entries = list_columns(fibres, tile.members[slot], int64(1), cover.homes)
             cells, pieces = _merge(cover, entries, problem.q, model, ratios)
             merged = Cells(cells, cover.weights, cover.ones, cover.ratios)
-            solve_slot(problem, fibres, scratch, cover, tile, slot, merged)
+            solve_slot(problem, fibres, scratch, cover, merged, tile, slot)
             _unmerge(cover, pieces, ratios, model)
             if is_uneven:
                 multiply(ratios, operands.exposure, len(ratios))

@@ -12,16 +12,24 @@ from swiftdask.transport.fibre_kernels import Problem
 from swiftdask.transport.relaxation import Relaxation
 from swiftdask.transport.tile_kernels import Fibres
 
-# A table with more entries than the first number is held in float32 alone. One with more than the second, or
-# 2 GiB, is not held: its columns are made again for each batch of fibres.
-SHORT_TABLE_ENTRIES, MOST_TABLE_ENTRIES = 4096**2, 2**29
-_CHUNK_ENTRIES = 2**19
+SHORT_LENGTH = 4096
+"""A table with more rows or columns than this is held in float32 alone."""
+
+MOST_TABLE_ENTRIES = 2**29
+"""A larger table, of over 2 GiB, is held only if its columns are short, as it then grows linearly."""
+
+_BATCH_ENTRIES = 2**22
+# A few new samples touch scattered columns, and should not wait for many others to be made.
+_CHUNK_ENTRIES, _LEAST_CHUNK_COLUMNS = 2**16, 32
 
 
 def storage(shape: tuple[int, int], precision: Any) -> tuple[Any, bool]:
-    """Return the precision of a matrix's table for work in `precision`, and whether to hold it."""
-    entries = math.prod(shape)
-    return precision if entries <= SHORT_TABLE_ENTRIES else np.float32, entries <= MOST_TABLE_ENTRIES
+    """Return the precision of the table of (data, model) indices for work in `precision`, and if it is held.
+
+    The columns of one that is not held are made again for each batch of fibres.
+    """
+    is_held = shape[1] <= SHORT_LENGTH or math.prod(shape) <= MOST_TABLE_ENTRIES
+    return precision if max(shape) <= SHORT_LENGTH else np.float32, is_held
 
 
 def table_bytes(shape: tuple[int, int]) -> int:
@@ -30,9 +38,13 @@ def table_bytes(shape: tuple[int, int]) -> int:
     return math.prod(shape) * sum(np.dtype(precision).itemsize for precision in held)
 
 
-def _largest_bias(precision: Any) -> int:
-    """Return the largest `Problem.bias` at which sums of Kv, whose terms reach exp(3 bias), stay in range."""
-    return int(0.23 * np.log(np.finfo(precision).max))
+def biased_problem(relaxation: Relaxation, ceiling: float, precision: Any) -> Problem:
+    """Return the solver's constants for costs up to a `ceiling`. Its `max_divergence` is still to be set."""
+    # The terms of Kv reach exp(3 bias), and the least of K is exp(bias − span). Both must be normal floats.
+    most, span = int(0.23 * np.log(np.finfo(precision).max)), relaxation.rho * ceiling
+    bias = float(math.ceil(min(span / 5, most)))
+    log_scale = math.log(relaxation.unit) - 1 - bias
+    return Problem(bool(span > 5.25 * most), bias, log_scale, relaxation.q, relaxation.kappa, 0.0)
 
 
 class GibbsTable:
@@ -61,23 +73,12 @@ class GibbsTable:
     ) -> None:
         self._columns, (self._count, self._length), self._relaxation = columns, shape, relaxation
         self._precision, self._stride = precision, padded(self._length)
-        # The least of K is exp(bias − span), which must be a normal float.
-        most, span = _largest_bias(precision), relaxation.rho * ceiling
-        self._is_log = bool(span > 5.25 * most)
-        self.bias = float(math.ceil(min(span / 5, most)))
+        self.problem = biased_problem(relaxation, ceiling, precision)
         self._is_held = is_held
         self._table = aligned_zeros((self._count * self._is_held, self._stride), precision)
         # Chunks are fixed, so that a column's rounding does not depend on which block asked for it first.
-        self._chunk = max(_CHUNK_ENTRIES // self._stride, 1)
+        self._chunk = max(_CHUNK_ENTRIES // self._stride, _LEAST_CHUNK_COLUMNS)
         self._is_made = np.zeros(self._count // self._chunk + 1, bool)
-
-    def problem(self, max_divergence: float) -> Problem:
-        """Return the constants that the solver needs with this table."""
-        relaxation = self._relaxation
-        log_scale = math.log(relaxation.unit) - 1 - self.bias
-        return Problem(
-            self._is_log, self.bias, log_scale, relaxation.q, relaxation.kappa, float(max_divergence)
-        )
 
     def batches(self, fibres: Fibres, precision: Any) -> Iterator[tuple[Array, Fibres]]:
         """Yield tables in `precision`, each with the fibres that it serves, whose `columns` are its rows."""
@@ -87,7 +88,7 @@ class GibbsTable:
             return
         first = 0
         while first < len(fibres.keys):
-            fitting = np.searchsorted(offsets, offsets[first] + SHORT_TABLE_ENTRIES // (4 * self._stride))
+            fitting = np.searchsorted(offsets, offsets[first] + _BATCH_ENTRIES // self._stride)
             last = int(np.clip(fitting, first + 1, len(fibres.keys)))
             used = np.unique(fibres.positions[offsets[first] : offsets[last]])
             columns, table = np.zeros_like(indices), aligned_zeros((len(used), self._stride), precision)
@@ -111,10 +112,10 @@ class GibbsTable:
     def _compute(self, indices: Indices) -> Array:
         with np.errstate(over="ignore"):
             logs = self._columns(indices) * -self._relaxation.rho
-        if self._is_log:
+        if self.problem.is_log:
             np.maximum(logs, np.finfo(self._precision).min / 4, out=logs)
         else:
-            logs += self.bias
+            logs += self.problem.bias
             np.exp(logs, out=logs)
         # Padding repeats a real cell, so it needs no care in the solver's divisions and maxima.
         table = np.empty((len(indices), self._stride), self._precision)

@@ -1,37 +1,42 @@
 """The pass for a cost that forbids every move outside a graph."""
 
 import math
-import sys
+from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
 
 from swiftdask.costs.base import Cost
 from swiftdask.costs.structure import Form, NeighbourGraph
-from swiftdask.native.arrays import Floats, Indices, aligned_zeros, frozen
-from swiftdask.native.simd import padded
+from swiftdask.native.arrays import Floats, Indices, Offsets, aligned_zeros, frozen
+from swiftdask.native.simd import LANES, padded
 from swiftdask.runners.demand import Demand, Workload
+from swiftdask.tensor.exposure import expand_ranges
 from swiftdask.tensor.ordering import renumber
+from swiftdask.transport.compiled import CompiledPass, FibreTask
 from swiftdask.transport.fibre_kernels import new_scratch
-from swiftdask.transport.gibbs import GibbsTable, table_bytes
-from swiftdask.transport.graph_kernels import Moves, Reach, graph_pass
-from swiftdask.transport.passes import NANOSECONDS_PER_FIBRE, FibreTask, Pass
+from swiftdask.transport.gibbs import biased_problem
+from swiftdask.transport.graph_kernels import BATCH_CELLS, Batch, Coupled, Moves, Reach, graph_pass
 from swiftdask.transport.relaxation import Relaxation
 from swiftdask.transport.tile_kernels import new_tile
 
+_FIBRES_PER_BATCH = 64
+_NANOSECONDS_PER_FIBRE = 300.0
 _NANOSECONDS_PER_MOVE, _NANOSECONDS_PER_CACHE_MISS = 45.0, 60.0
 _CORE_CACHE_BYTES = 2**21
 
 
-class GraphPass(Pass):
-    """Each entry reaches k neighbours. A fibre with s entries costs k s R."""
+class GraphPass(CompiledPass):
+    """Each entry reaches a few cells. A fibre costs R for each move of its entries, whatever its length."""
 
     structure, kinds = NeighbourGraph, ("graph",)
 
     def __init__(self, cost: Cost, relaxation: Relaxation) -> None:
         super().__init__(cost, relaxation)
-        self._graph = cast(NeighbourGraph, cost.structure)
-        self._tables: dict[Any, GibbsTable] = {}
+        graph = cast(NeighbourGraph, cost.structure)
+        is_allowed = np.isfinite(graph.costs)
+        self._offsets = frozen(np.append(0, np.cumsum(is_allowed.sum(axis=1))))
+        self._neighbours, self._costs = frozen(graph.neighbours[is_allowed]), graph.costs[is_allowed]
 
     @staticmethod
     def demand(form: Form, workload: Workload) -> Demand:
@@ -39,44 +44,64 @@ class GraphPass(Pass):
         # Moves read factor rows at random, so a long mode's are seldom in the core's cache.
         misses = max(1 - _CORE_CACHE_BYTES / (8 * rank * length), 0)
         per_move = _NANOSECONDS_PER_MOVE + _NANOSECONDS_PER_CACHE_MISS * misses
-        nanoseconds = NANOSECONDS_PER_FIBRE * fibres + per_move * form.reach * nnz
-        return Demand(nanoseconds, form.reach, 12 * form.reach * length, table_bytes((length, form.reach)))
+        nanoseconds = _NANOSECONDS_PER_FIBRE * fibres + per_move * form.reach * nnz
+        return Demand(nanoseconds, form.reach, 12 * form.reach * length, 8 * (form.reach + 1) * length)
 
     def reach(self, indices: Indices) -> Indices:
-        return renumber(self._graph.neighbours[indices].ravel())[0]
+        _, moves = expand_ranges(self._offsets[indices], self._offsets[indices + 1])
+        return renumber(self._neighbours[moves])[0]
 
-    def __call__(self, task: FibreTask) -> Floats | None:
-        fibres, runs, rows, own, (max_divergence, precision), contracts_own = task
-        graph, rank, entries = self._graph, own.shape[1], task.most_entries
-        if precision not in self._tables:
-            # Entries that share no cell drift apart without bound, so a graph needs logarithms at any costs.
-            made = GibbsTable(
-                graph.costs.__getitem__, graph.costs.shape, math.inf, self.relaxation, precision
-            )
-            self._tables.setdefault(precision, made)
-        table, width = self._tables[precision], graph.neighbours.shape[1]
-        cells, peaks = min(len(rows), entries * width) + 1, own.max(axis=0, initial=sys.float_info.min)
-        model, ratios, exposure = aligned_zeros((3, padded(cells)), precision)
+    @cached_property
+    def _log_kernel(self) -> Floats:
+        with np.errstate(over="ignore"):
+            return frozen(np.maximum(self._costs * -self.relaxation.rho, np.finfo(np.float32).min / 4))
+
+    @cached_property
+    def _most_moves(self) -> Offsets:
+        """The most moves that a fibre can have, by its number of entries."""
+        return np.append(0, np.cumsum(np.sort(np.diff(self._offsets))[::-1]))
+
+    def _solve(self, task: FibreTask) -> Floats | None:
+        fibres, runs, rows, own, (max_divergence, precision), contracts_own, entries = task
+        rank, moves = own.shape[1], int(self._most_moves[entries])
         reach = Reach(
-            neighbours=frozen(graph.neighbours),
+            offsets=self._offsets,
+            neighbours=self._neighbours,
+            log_kernel=self._log_kernel,
             rows=frozen(rows),
-            row_of=np.empty(graph.size, np.int32),
-            own=np.divide(own, peaks, order="C"),
-            own_sums=np.zeros((len(rows) * contracts_own, rank)),
-            cell_of=np.full(len(rows), -1, np.int32),
-            reached=np.empty(cells, np.int32),
-            model=model,
-            ratios=ratios,
-            exposure=exposure,
-            fibre_sums=np.empty(padded(rank)),
+            row_of=np.empty(self.cost.size, np.uint32),
+            own=frozen(own),
+            own_sums=aligned_zeros((len(rows) * contracts_own, padded(rank)), np.float64),
+            claimant=np.full(len(rows), -1),
+            is_coupled=np.zeros(len(fibres.values), bool),
         )
         reach.row_of[rows] = np.arange(len(rows))
-        moves = Moves(
-            table=frozen(table.filled(fibres.columns)),
-            starts=np.empty(entries, np.int64),
-            targets=np.empty((entries, width), np.int32),
-            absorbed=aligned_zeros((entries, padded(width)), precision),
-        )
-        scratch = new_scratch(entries, cells, precision)
-        graph_pass(table.problem(max_divergence), fibres, runs, new_tile(1, peaks), scratch, reach, moves)
-        return reach.own_sums if contracts_own else None
+        tile = new_tile(_FIBRES_PER_BATCH, np.ones(rank))
+        tile.scales.fill(1)
+        # Entries that share few cells drift apart without bound, so a graph needs logarithms at any costs.
+        problem = biased_problem(self.relaxation, math.inf, precision)._replace(max_divergence=max_divergence)
+        coupled = _new_coupled(entries, moves, len(rows), precision)
+        graph_pass(problem, fibres, runs, tile, reach, _new_batch(BATCH_CELLS + moves, rank), coupled)
+        return reach.own_sums[:, :rank] if contracts_own else None
+
+
+def _new_batch(cells: int, rank: int) -> Batch:
+    room = padded(cells) + LANES
+    stops, spans = np.zeros(_FIBRES_PER_BATCH + 1, np.int64), np.empty((room // 2, 2), np.int64)
+    by_cell = *np.zeros((2, room), np.uint32), *aligned_zeros((6, room), np.float64)
+    return Batch(stops, spans, np.empty(padded(rank)), *by_cell)
+
+
+def _new_coupled(entries: int, moves: int, rows: int, precision: Any) -> Coupled:
+    log_kernel, absorbed, model, ratios = aligned_zeros((4, padded(moves)), precision)
+    return Coupled(
+        moves=Moves(np.zeros(entries + 1, np.int64), np.empty(moves, np.uint32), log_kernel, absorbed),
+        scratch=new_scratch(entries, moves, precision),
+        tile=new_tile(1, np.empty(0)),
+        cell_of=np.full(rows, -1, np.int32),
+        nonzeros=np.empty(entries, np.int64),
+        values=np.empty(entries),
+        log_v=np.empty(entries, np.float32),
+        model=model,
+        ratios=ratios,
+    )

@@ -1,4 +1,12 @@
-"""The compiled pass for a cost that allows each entry only a few moves."""
+"""The compiled pass for a cost that allows each entry only a few moves.
+
+An entry that shares no cell with another is *isolated*. It is a fibre of one nonzero, and has a closed form:
+with w = a^(1 − q) K^q at each of its cells, it draws the mass ((Σw)^κ b^q)^(1 / (q + κ)) from them in
+proportion to w. Only a fibre's other entries, which are *coupled*, go to the solver.
+
+Fibres can be far shorter than a vector. So the cells of many are listed in one *batch*, and the dot products
+and powers run over that. A batch ends at a fibre with coupled entries, and their cells come last.
+"""
 
 from typing import NamedTuple
 
@@ -6,50 +14,90 @@ import numpy as np
 from numba import int64
 
 from swiftdask.native.arrays import Array, Floats, Indices, Offsets
-from swiftdask.native.elementary import exp
+from swiftdask.native.elementary import exp, log
 from swiftdask.native.jit import kernel, routine, with_routines
 from swiftdask.native.simd import (
     LANES,
     first,
     flush_subnormals,
+    if_positive,
     item,
+    largest,
     like,
     load,
     load_first,
+    maximum,
     restore_subnormals,
     store,
     store_first,
+    store_totals,
     total,
 )
 from swiftdask.transport.exposure_kernels import Runs, find_runs, weight_at
 from swiftdask.transport.fibre_kernels import Cells, Problem, Scratch
 from swiftdask.transport.tile_kernels import (
+    Entries,
     Fibres,
     Tile,
-    admit,
     contract_keys,
     find_masses,
-    list_columns,
     multiply,
-    solve_slot,
+    multiply_keys,
+    scale_row,
+    solve_entries,
 )
+
+BATCH_CELLS = 256
+"""A batch takes no more fibres once it has this many cells, so that it stays in the fastest cache."""
+
+
+class Reach(NamedTuple):
+    """A graph, and the rows of the fibres' own factor that one block reaches in it."""
+
+    offsets: Offsets  # Where each data index's moves start.
+    neighbours: Indices  # The model index of each move.
+    log_kernel: Floats  # Its −ρC.
+    rows: Indices  # The model indices that the block reaches.
+    row_of: Array  # Their inverse.
+    own: Floats
+    own_sums: Floats  # With the rank padded. It has no rows if it is not wanted.
+    claimant: Offsets  # For each row, the last nonzero that reached it.
+    is_coupled: Array  # For each nonzero.
+
+
+class Batch(NamedTuple):
+    """The cells of a tile's fibres."""
+
+    stops: Offsets  # Where each slot's cells start, and then where the last one's end.
+    spans: Offsets  # (start, stop) of the cells of each isolated entry that has several.
+    fibre_sums: Floats  # For each component.
+    # For each cell:
+    rows: Array
+    slots: Array
+    model: Floats
+    exposure: Floats
+    data: Floats  # Its entry's b.
+    log_weights: Floats  # Its −ρC, and then log w.
+    log_supplies: Floats  # Its entry's log Σw.
+    ratios: Floats  # Its log a, and then Δ / a.
 
 
 @with_routines
 class Moves(NamedTuple):
     """A `GibbsKernel` with a few values for each entry. It must be absorbed before it is applied."""
 
-    table: Array  # (data indices, padded moves): −ρC
-    starts: Offsets  # The flat position in `table` of each entry's moves.
-    targets: Indices  # (entries, moves): the cell of each move.
-    absorbed: Array  # (entries, padded moves)
+    offsets: Offsets  # Where each entry's moves start.
+    # For each move:
+    cells: Array
+    log_kernel: Array
+    absorbed: Array
 
     def apply(self, entries: int, cells: int, v: Array, out: Array) -> None:
         for i in range(0, cells, LANES):
             store(out, i, first(cells - i, like(out, 0), 1))
         for j in range(entries):
-            for move in range(self.targets.shape[1]):
-                out[self.targets[j, move]] += self.absorbed[j, move] * v[j]
+            for move in range(item(self.offsets, j), item(self.offsets, j + 1)):
+                out[item(self.cells, move)] += item(self.absorbed, move) * item(v, j)
 
     def sum_plan(
         self,
@@ -62,101 +110,255 @@ class Moves(NamedTuple):
         (v, u, inverse), (sums, squares) = scalings, results
         for j in range(entries):
             linear = quadratic = 0.0
-            for move in range(self.targets.shape[1]):
-                term = np.float64(self.absorbed[j, move] * v[j])
-                part = term * u[self.targets[j, move]]
+            for move in range(item(self.offsets, j), item(self.offsets, j + 1)):
+                cell, term = item(self.cells, move), np.float64(item(self.absorbed, move) * item(v, j))
+                part = term * u[cell]
                 linear += part
-                quadratic += part * min(term * inverse[self.targets[j, move]], 1.0)
+                quadratic += part * min(term * inverse[cell], 1.0)
             sums[j], squares[j] = linear, quadratic
 
     def absorb(self, entries: int, cells: int, y: Array, bias: float, levels: Array) -> None:
         for i in range(0, cells, LANES):
             store(levels, i, -np.inf)
-        moves = self.targets.shape[1]
         for j in range(entries):
-            for move in range(moves):
-                cell = self.targets[j, move]
-                self.absorbed[j, move] = item(self.table, self.starts[j] + move) + y[j]
-                levels[cell] = max(levels[cell], self.absorbed[j, move])
-        for j in range(entries):
-            row = self.absorbed[j]
-            for move in range(moves):
-                row[move] -= levels[self.targets[j, move]]
-            for move in range(0, moves, LANES):
-                store(row, move, exp(load(row, move) + bias))
+            for move in range(np.uint64(self.offsets[j]), np.uint64(self.offsets[j + 1])):
+                self.absorbed[move] = exponent = self.log_kernel[move] + item(y, j)
+                levels[self.cells[move]] = max(levels[self.cells[move]], exponent)
+        for move in range(self.offsets[entries]):
+            self.absorbed[move] -= levels[self.cells[move]]
+        for move in range(0, self.offsets[entries], LANES):
+            store(self.absorbed, move, exp(load(self.absorbed, move) + bias))
 
 
-class Reach(NamedTuple):
-    """A neighbour graph, and working arrays for the cells that one fibre reaches in it."""
+class Coupled(NamedTuple):
+    """The coupled entries of one fibre, as a problem for the solver."""
 
-    neighbours: Indices
-    rows: Indices  # The model indices that the block reaches.
-    row_of: Indices  # Their inverse.
-    own: Floats  # Those rows of the fibres' own factor, with no entry above one.
-    own_sums: Floats
+    moves: Moves
+    scratch: Scratch
+    tile: Tile
     cell_of: Indices  # For each row. It is -1 between fibres.
-    reached: Indices  # Each cell's row.
+    # For each entry:
+    nonzeros: Offsets
+    values: Floats
+    log_v: Array
+    # For each cell, in the solver's precision:
     model: Array
     ratios: Array
-    exposure: Array
-    fibre_sums: Floats
 
 
 @kernel
 def graph_pass(
-    problem: Problem, fibres: Fibres, runs: Runs, tile: Tile, scratch: Scratch, reach: Reach, moves: Moves
+    problem: Problem, fibres: Fibres, runs: Runs, tile: Tile, reach: Reach, batch: Batch, coupled: Coupled
 ) -> None:
-    """Solve fibres one at a time, on the cells that they reach in a neighbour graph."""
-    rank, products, model, ratios = reach.own.shape[1], tile.products[0], reach.model, reach.ratios
-    setting = flush_subnormals()
-    for fibre in range(len(fibres.keys)):
-        if not admit(fibres, fibre, tile, 0):
-            continue
-        cells = _list_cells(fibres, fibre, reach, moves.targets)
-        store(model, cells - cells % LANES, 0)
-        for cell in range(cells):
-            terms = like(products, 0)
-            for r in range(0, rank, LANES):
-                terms += load(products, r) * load_first(reach.own, reach.reached[cell] * rank + r, rank - r)
-            model[cell] = total(terms)
-        first_run, last_run, weight = find_runs(runs, fibres.keys, fibre)
-        tile.scales[0] *= weight
-        if first_run < last_run:
-            for cell in range(cells):
-                index = int64(reach.rows[reach.reached[cell]])
-                reach.exposure[cell] = weight_at(runs, first_run, last_run, index) / weight
-            multiply(model, reach.exposure, cells)
-        list_columns(fibres, fibre, moves.table.shape[1], moves.starts)
-        solve_slot(problem, fibres, scratch, moves, tile, 0, Cells(cells, model, model, ratios))
-        if first_run < last_run:
-            multiply(ratios, reach.exposure, cells)
-
-        scale = find_masses(problem, fibres, tile, 1)
-        for r in range(0, rank, LANES):
-            fibre_sums, scaled = like(products, 0), load(products, r) * scale
-            for cell in range(cells):
-                position = reach.reached[cell] * rank + r
-                part = load_first(reach.own, position, rank - r) * ratios[cell]
-                fibre_sums += part
-                if len(reach.own_sums):
-                    sums = load_first(reach.own_sums, position, rank - r) + part * scaled
-                    store_first(reach.own_sums, position, rank - r, sums)
-            store(reach.fibre_sums, r, fibre_sums)
-        contract_keys(fibres, tile, 0, reach.fibre_sums)
+    """Solve fibres on the cells that they reach in a graph."""
+    setting, fibre = flush_subnormals(), int64(0)
+    while fibre < len(fibres.keys):
+        count = cells = spans = isolated = entries = int64(0)
+        while fibre < len(fibres.keys) and count < len(tile.members) and cells < BATCH_CELLS and not entries:
+            if multiply_keys(fibres, fibre, tile, count) > 0:
+                is_shared = _find_coupled(fibres, fibre, reach)
+                isolated, spans = _list_isolated(fibres, fibre, reach, batch, count, cells, spans)
+                cells = isolated
+                if is_shared:
+                    entries, cells = _list_coupled(fibres, fibre, reach, batch, count, isolated, coupled)
+                tile.members[count], batch.stops[count + 1] = fibre, cells
+                _expose(runs, fibres.keys, tile, count, reach, batch)
+                count += 1
+            fibre += 1
+        _set_model(reach.own, tile.products, batch, cells)
+        if len(runs.weights):
+            multiply(batch.model, batch.exposure, cells)
+        fibres.totals[0] += _solve_isolated(problem, batch, isolated, spans)
+        if entries:
+            _solve_coupled(problem, fibres, batch, isolated, cells - isolated, entries, coupled)
+        if len(runs.weights):
+            multiply(batch.ratios, batch.exposure, cells)
+        for slot in range(count if len(reach.own_sums) or len(fibres.contracted) else 0):
+            _contract_own(reach, tile, slot, batch)
+            contract_keys(fibres, tile, slot, batch.fibre_sums)
     restore_subnormals(setting)
 
 
 @routine
-def _list_cells(fibres: Fibres, fibre: int, reach: Reach, targets: Indices) -> int:
-    """List the rows that a fibre reaches, which are its cells, and count them."""
-    cells, start = 0, fibres.offsets[fibre]
-    for j in range(fibres.offsets[fibre + 1] - start):
-        for move in range(reach.neighbours.shape[1]):
-            row = reach.row_of[reach.neighbours[fibres.columns[fibres.positions[start + j]], move]]
-            if reach.cell_of[row] < 0:
-                reach.cell_of[row], reach.reached[cells] = cells, row
-                cells += 1
-            targets[j, move] = reach.cell_of[row]
-    for cell in range(cells):
-        reach.cell_of[reach.reached[cell]] = -1
-    return cells
+def _moves_of(fibres: Fibres, nonzero: int, reach: Reach) -> tuple[int, int]:
+    column = item(fibres.columns, item(fibres.positions, nonzero))
+    return item(reach.offsets, column), item(reach.offsets, column + 1)
+
+
+@routine
+def _find_coupled(fibres: Fibres, fibre: int, reach: Reach) -> bool:
+    """Mark a fibre's coupled entries, and say whether it has any."""
+    start, is_shared = fibres.offsets[fibre], False
+    for nonzero in range(start, fibres.offsets[fibre + 1]):
+        first_move, last_move = _moves_of(fibres, nonzero, reach)
+        for move in range(first_move, last_move):
+            row = item(reach.row_of, item(reach.neighbours, move))
+            if reach.claimant[row] >= start:
+                reach.is_coupled[nonzero] = reach.is_coupled[reach.claimant[row]] = is_shared = True
+            reach.claimant[row] = nonzero
+    return is_shared
+
+
+@routine
+def _list_isolated(
+    fibres: Fibres, fibre: int, reach: Reach, batch: Batch, slot: int, cells: int, spans: int
+) -> tuple[int, int]:
+    """Add the cells of a fibre's isolated entries to the batch. Return its numbers of cells and spans."""
+    for nonzero in range(np.uint64(fibres.offsets[fibre]), np.uint64(fibres.offsets[fibre + 1])):
+        if reach.is_coupled[nonzero]:
+            continue
+        first_move, last_move = _moves_of(fibres, nonzero, reach)
+        if last_move - first_move > 1:
+            batch.spans[spans, 0], batch.spans[spans, 1] = cells, cells + last_move - first_move
+            spans += 1
+        for move in range(first_move, last_move):
+            cell = np.uint64(cells)
+            batch.rows[cell], batch.slots[cell] = item(reach.row_of, item(reach.neighbours, move)), slot
+            batch.data[cell], batch.log_weights[cell] = fibres.values[nonzero], item(reach.log_kernel, move)
+            cells += 1
+    return cells, spans
+
+
+@routine
+def _list_coupled(
+    fibres: Fibres, fibre: int, reach: Reach, batch: Batch, slot: int, start: int, coupled: Coupled
+) -> tuple[int, int]:
+    """List a fibre's coupled entries, and their cells from `start` on. Return their number, and the stop."""
+    moves, entries, listed, stop = coupled.moves, int64(0), np.uint64(0), start
+    for nonzero in range(fibres.offsets[fibre], fibres.offsets[fibre + 1]):
+        if not reach.is_coupled[nonzero]:
+            continue
+        first_move, last_move = _moves_of(fibres, nonzero, reach)
+        for move in range(first_move, last_move):
+            row = item(reach.row_of, item(reach.neighbours, move))
+            # Whether a cell is new cannot be predicted, so this is written without a branch.
+            is_new = coupled.cell_of[row] < 0
+            coupled.cell_of[row] = cell = stop - start if is_new else coupled.cell_of[row]
+            batch.rows[stop], batch.slots[stop] = row, slot
+            stop += is_new
+            moves.cells[listed], moves.log_kernel[listed] = cell, item(reach.log_kernel, move)
+            listed += np.uint64(1)
+        coupled.nonzeros[entries], moves.offsets[entries + 1] = nonzero, listed
+        coupled.values[entries], coupled.log_v[entries] = fibres.values[nonzero], fibres.log_v[nonzero]
+        entries += 1
+    for cell in range(start, stop):
+        coupled.cell_of[item(batch.rows, cell)] = -1
+    return entries, stop
+
+
+@routine
+def _expose(runs: Runs, keys: Indices, tile: Tile, slot: int, reach: Reach, batch: Batch) -> None:
+    """Multiply a fibre's products by its exposure, and note how that varies among its cells."""
+    first_run, last_run, weight = find_runs(runs, keys, tile.members[slot])
+    if weight != 1:
+        scale_row(tile.products[slot], weight, tile.products[slot])
+    for cell in range(batch.stops[slot], batch.stops[slot + 1] if len(runs.weights) else 0):
+        index = int64(reach.rows[batch.rows[cell]]) - runs.first_index
+        batch.exposure[cell] = (
+            weight_at(runs, first_run, last_run, index) / weight if first_run < last_run else 1
+        )
+
+
+@routine
+def _set_model(own: Floats, products: Floats, batch: Batch, cells: int) -> None:
+    """Find the model's value at each cell, four at a time. Those past the last have stale but valid rows."""
+    for cell in range(0, cells, 4):
+        terms = (
+            _terms(own, products, batch, cell),
+            _terms(own, products, batch, cell + 1),
+            _terms(own, products, batch, cell + 2),
+            _terms(own, products, batch, cell + 3),
+        )
+        store_totals(batch.model, cell, terms)
+
+
+@routine
+def _terms(own: Floats, products: Floats, batch: Batch, cell: int) -> Floats:
+    rank = own.shape[1]
+    row, slot = item(batch.rows, cell) * rank, item(batch.slots, cell) * products.shape[1]
+    terms = load(products, slot) * load_first(own, row, rank)
+    for r in range(LANES, rank, LANES):
+        terms += load(products, slot + r) * load_first(own, row + r, rank - r)
+    return terms
+
+
+@routine
+def _solve_isolated(problem: Problem, batch: Batch, cells: int, spans: int) -> float:
+    """Set the ratios of the first `cells` by the closed form, and return their plans' mass."""
+    q, kappa, log_unit = problem.q, problem.kappa, problem.log_scale + problem.bias
+    model, log_weights, log_supplies, ratios = (
+        batch.model,
+        batch.log_weights,
+        batch.log_supplies,
+        batch.ratios,
+    )
+    for i in range(0, cells, LANES):
+        log_model = log(load(model, i))
+        log_weight = log_model * (1 - q) + (load(log_weights, i) + log_unit) * q
+        log_weight = if_positive(load(model, i), log_weight, np.finfo(np.float64).min / 4)
+        store(ratios, i, log_model)
+        store(log_weights, i, log_weight)
+        store(log_supplies, i, log_weight)
+    for span in range(spans):
+        _log_sum_exp(log_weights, batch.spans[span, 0], batch.spans[span, 1], log_supplies)
+    masses = like(model, 0)
+    for i in range(0, cells, LANES):
+        log_mass = (load(log_supplies, i) * kappa + log(load(batch.data, i)) * q) * (1 / (q + kappa))
+        log_share = load(log_weights, i) - load(log_supplies, i)
+        ratio = if_positive(load(model, i), exp(log_mass + log_share - load(ratios, i)), 0)
+        store(ratios, i, ratio)
+        masses += first(cells - i, ratio * load(model, i), 0)
+    return np.float64(total(masses))
+
+
+@routine
+def _log_sum_exp(values: Floats, start: int, stop: int, out: Floats) -> None:
+    """Fill a range of `out` with the logarithm of the sum of the exponentials of the same range of values."""
+    highest, sums = like(values, -np.inf), like(values, 0)
+    for i in range(start, stop, LANES):
+        highest = maximum(highest, first(stop - i, load(values, i), -np.inf))
+    top = largest(highest)
+    for i in range(start, stop, LANES):
+        sums += first(stop - i, exp(load(values, i) - top), 0)
+    result = log(like(values, total(sums))) + top
+    for i in range(start, stop, LANES):
+        store_first(out, i, stop - i, result)
+
+
+@routine
+def _solve_coupled(
+    problem: Problem, fibres: Fibres, batch: Batch, start: int, cells: int, entries: int, coupled: Coupled
+) -> None:
+    """Set the ratios of so many `cells` from `start` on, by the solver."""
+    tile, highest = coupled.tile, like(batch.model, np.finfo(np.float64).tiny)
+    for i in range(0, cells, LANES):
+        highest = maximum(highest, first(cells - i, load(batch.model, start + i), 0))
+    tile.scales[0] = scale = largest(highest)
+    for i in range(0, cells, LANES):
+        store(coupled.model, i, first(cells - i, load(batch.model, start + i) * (1 / scale), 0))
+    listed = Entries(coupled.values, coupled.log_v, int64(0), entries)
+    reached = Cells(cells, coupled.model, coupled.model, coupled.ratios)
+    fibres.totals[2] += solve_entries(
+        problem, coupled.scratch, coupled.moves, listed, reached, tile, int64(0)
+    )
+    scale = find_masses(problem, fibres, tile, int64(1)) / scale
+    for i in range(0, cells, LANES):
+        store(batch.ratios, start + i, like(batch.ratios, load(coupled.ratios, i)) * scale)
+    for j in range(entries):
+        fibres.log_v[coupled.nonzeros[j]] = coupled.log_v[j]
+
+
+@routine
+def _contract_own(reach: Reach, tile: Tile, slot: int, batch: Batch) -> None:
+    """Add a fibre's Δ to its own mode's sums, if those are wanted, and set `fibre_sums` to ratios @ own."""
+    rank, width = reach.own.shape[1], tile.products.shape[1]
+    for r in range(0, rank, LANES):
+        fibre_sums, products = like(batch.model, 0), load(tile.products, slot * width + r)
+        for cell in range(item(batch.stops, slot), item(batch.stops, slot + 1)):
+            row = item(batch.rows, cell)
+            part = load_first(reach.own, row * rank + r, rank - r) * item(batch.ratios, cell)
+            fibre_sums += part
+            if len(reach.own_sums):
+                position = row * width + r
+                store(reach.own_sums, position, load(reach.own_sums, position) + part * products)
+        store(batch.fibre_sums, r, fibre_sums)

@@ -1,81 +1,98 @@
-"""What a pass is: the solver of a block's fibres for one structure of cost, on one device."""
+"""What a pass is: the solver of a block's fibres under one cost."""
 
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from swiftdask.costs.base import Cost
-from swiftdask.costs.structure import Form, Structure
-from swiftdask.native.arrays import Floats, Indices
-from swiftdask.runners.demand import Demand, Workload
+from swiftdask.native.arrays import Array, Floats, Indices
+from swiftdask.tensor.blocks import FibreBlock
+from swiftdask.tensor.exposure import Exposure
 from swiftdask.transport.accuracy import Accuracy
-from swiftdask.transport.exposure_kernels import Runs
 from swiftdask.transport.relaxation import Relaxation
-from swiftdask.transport.tile_kernels import Fibres
-
-NANOSECONDS_PER_FIBRE = 300.0
-"""The part of a fibre's time that does not grow with its length."""
 
 
-class FibreTask(NamedTuple):
+class BlockTask(NamedTuple):
     """One block, as a pass takes it.
 
     Attributes
     ----------
-    fibres, runs
-        The fibres, whose `columns` are data indices, and their exposure.
-    rows, own
-        The model indices that they reach in their own mode, and those rows of its factor.
-    accuracy, contracts_own
-        How exactly to solve them, and whether their own mode's sums are wanted.
+    block, exposure
+        The fibres, whose own mode has data indices, and the exposure of the model's cells.
+    reached, factors
+        The model indices that the fibres reach in their own mode. Those rows of its factor, and the block's
+        rows of the others.
+    contracted
+        The modes whose sums are wanted.
+    accuracy
+        Says how exactly fibres must be solved under a relaxation.
+    log_v
+        Each nonzero's warm start, which the pass improves in place.
     """
 
-    fibres: Fibres
-    runs: Runs
-    rows: Indices
-    own: Floats
-    accuracy: Accuracy
-    contracts_own: bool
+    block: FibreBlock
+    exposure: Exposure | None
+    reached: Indices
+    factors: Sequence[Floats]
+    contracted: Collection[int]
+    accuracy: Callable[[Relaxation], Accuracy]
+    log_v: Array
 
-    @property
-    def most_entries(self) -> int:
-        """The number of nonzeros in the fullest fibre."""
-        return int(np.diff(self.fibres.offsets).max(initial=0))
+    def only(self, nonzeros: Array) -> Self:
+        """Return the task of some rising nonzeros, without the fibres that are left empty.
+
+        Its warm starts are a copy.
+        """
+        block, offsets = self.block, np.searchsorted(nonzeros, self.block.offsets)
+        kept = np.flatnonzero(np.diff(offsets))
+        piece = replace(
+            block,
+            keys=block.keys.take(kept, axis=0),
+            offsets=np.append(offsets[kept], len(nonzeros)),
+            positions=block.positions.take(nonzeros),
+            values=block.values.take(nonzeros),
+        )
+        return self._replace(block=piece, log_v=self.log_v.take(nonzeros))
+
+    def no_result(self) -> "BlockResult":
+        """Return zeros, to which the results of pieces of the block can be added."""
+        sums = {mode: np.zeros(self.factors[mode].shape) for mode in self.contracted}
+        return BlockResult(sums, np.zeros(4))
+
+
+class BlockResult(NamedTuple):
+    """What a pass found on a block.
+
+    Attributes
+    ----------
+    sums
+        For each mode that is wanted, and each of the task's rows of it, every component's share of Δ.
+    totals
+        The plans' mass, their gain, their mass times their model power, and the number of evaluations.
+    """
+
+    sums: dict[int, Floats]
+    totals: Floats
 
 
 class Pass(ABC):
-    """Solves fibres under one cost. Its tables are made where they are used, and do not travel.
-
-    A new one is listed in `DEVICES`, in choice.py. Neither the loss nor the plan needs to know more of it.
-    """
-
-    structure: ClassVar[type[Structure]]
-    """The structures that it can solve."""
-
-    kinds: ClassVar[tuple[str, ...]]
-    """The kinds of `Form` that those have."""
+    """Solves fibres under one cost. Its tables are made where they are used, and do not travel."""
 
     def __init__(self, cost: Cost, relaxation: Relaxation) -> None:
         self.cost, self.relaxation = cost, relaxation
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.cost, self.relaxation)
-
-    @classmethod
-    def suits(cls, cost: Cost, relaxation: Relaxation) -> bool:
-        """Say whether this pass is a good way to solve a cost that has its structure."""
-        return True
-
-    @staticmethod
-    @abstractmethod
-    def demand(form: Form, workload: Workload) -> Demand:
-        """Estimate the time and the memory of a sweep, before the cost is built."""
+    @property
+    def model_power(self) -> float:
+        """The power at which the plans grow with the model, or the mean of those that differ."""
+        return self.relaxation.model_power
 
     def reach(self, indices: Indices) -> Indices:
-        """Return the model indices that data at `indices` can exchange mass with."""
+        """Return, in rising order, the model indices that data at `indices` can exchange mass with."""
         return np.arange(self.cost.size, dtype=np.int32)
 
     @abstractmethod
-    def __call__(self, task: FibreTask) -> Floats | None:
-        """Solve the fibres, add to the other modes' sums, and return their own mode's if they are wanted."""
+    def __call__(self, task: BlockTask) -> BlockResult:
+        """Solve a block's fibres, and contract their Δ."""

@@ -66,6 +66,15 @@ class Fibres(NamedTuple):
     totals: Floats
 
 
+class Entries(NamedTuple):
+    """One fibre's nonzeros and their y: `length` items of two arrays, from `start` on."""
+
+    values: Floats
+    log_v: Array
+    start: int
+    length: int
+
+
 class Tile(NamedTuple):
     """Fibres in progress. Each has a slot in every array but `peaks`."""
 
@@ -107,19 +116,16 @@ class Operands(NamedTuple):
 
 @routine
 def open_tile(fibres: Fibres, fibre: int, tile: Tile, operands: Operands) -> tuple[int, int]:
-    """Fill a tile from `fibre` on, and make its model values. Return the next fibre, and how many it holds.
-
-    A projection wants no `own_sums`, and its rows must not depend on each other even in their rounding.
-    """
+    """Fill a tile from `fibre` on, and make its model values. Return the next fibre, and the tile's count."""
     (rank, cells), width = operands.transposed.shape, operands.chunk.shape[1]
     weights, transposed, rows = operands.weights, operands.transposed, operands.rows
     count = int64(0)
     while count < len(tile.members) and fibre < len(fibres.keys):
-        if admit(fibres, fibre, tile, count):
-            _scale_row(tile.products[count], 1.0, weights[count])
+        if _admit(fibres, fibre, tile, count):
+            scale_row(tile.products[count], 1.0, weights[count])
             count += 1
         fibre += 1
-    if len(operands.own_sums) == 0:
+    if _is_projection(fibres, operands):
         multiply_rows(count, weights, transposed, rows[1:])
     elif count:
         for i in range(0, cells, width):
@@ -148,9 +154,9 @@ def close_tile(problem: Problem, fibres: Fibres, tile: Tile, count: int, operand
     (rank, cells), width = operands.transposed.shape, operands.chunk.shape[1]
     ratios, factor, own_sums, chunk = operands.rows, operands.factor, operands.own_sums, operands.chunk
     heaviest = find_masses(problem, fibres, tile, count)
-    if not heaviest > 0:
+    if not (heaviest > 0 and (len(own_sums) or len(fibres.contracted))):
         return
-    if len(own_sums) == 0:
+    if _is_projection(fibres, operands):
         multiply_rows(count, ratios, factor, operands.fibre_sums)
     elif len(fibres.contracted):
         for i in range(0, cells, width):
@@ -158,7 +164,7 @@ def close_tile(problem: Problem, fibres: Fibres, tile: Tile, count: int, operand
             gemm(shape, (ratios, i), (factor, i * factor.shape[1]), (operands.fibre_sums, 0), False, i > 0)
     for slot in range(count):
         contract_keys(fibres, tile, slot, operands.fibre_sums[slot])
-        _scale_row(tile.products[slot], tile.scales[slot] / heaviest, operands.weights[slot])
+        scale_row(tile.products[slot], tile.scales[slot] / heaviest, operands.weights[slot])
     for start in range(0, cells if len(own_sums) else 0, width):
         length = min(width, cells - start)
         gemm((rank, length, count), (operands.weights, 0), (ratios, start), (chunk, 0), True, False)
@@ -169,18 +175,24 @@ def close_tile(problem: Problem, fibres: Fibres, tile: Tile, count: int, operand
 
 
 @routine
-def admit(fibres: Fibres, fibre: int, tile: Tile, slot: int) -> bool:
-    """Put a fibre in the tile, and say whether its model has any mass: a projection zeroes finished rows."""
-    products, highest = tile.products[slot], like(tile.products, 0)
-    for r in range(0, len(products), LANES):
+def multiply_keys(fibres: Fibres, fibre: int, tile: Tile, slot: int) -> float:
+    """Put a fibre's products in a slot, and return the largest. A projection zeroes its finished rows."""
+    width, highest = tile.products.shape[1], like(tile.products, 0)
+    for r in range(0, width, LANES):
         product = load(tile.peaks, r)
         for column in range(fibres.keys.shape[1]):
             product *= load(fibres.factors, _row_start(fibres, fibre, column) + r)
-        store(products, r, product)
+        store(tile.products, slot * width + r, product)
         highest = maximum(highest, product)
-    scale: float = largest(highest)
+    return largest(highest)
+
+
+@routine
+def _admit(fibres: Fibres, fibre: int, tile: Tile, slot: int) -> bool:
+    """Put a fibre in the tile if its model has any mass, and say whether it has."""
+    scale = multiply_keys(fibres, fibre, tile, slot)
     if scale > 0:
-        _scale_row(products, 1 / scale, products)
+        scale_row(tile.products[slot], 1 / scale, tile.products[slot])
         tile.members[slot], tile.scales[slot] = fibre, scale
     return scale > 0
 
@@ -201,29 +213,43 @@ def solve_slot(
     fibres: Fibres,
     scratch: Scratch,
     gibbs: GibbsKernel,
+    cells: Cells,
     tile: Tile,
     slot: int,
-    cells: Cells,
 ) -> None:
-    """Solve one fibre of the tile from its warm start, and improve that."""
-    start = fibres.offsets[tile.members[slot]]
-    entries = fibres.offsets[tile.members[slot] + 1] - start
-    largest_value, highest_y = like(fibres.values, 0), like(fibres.log_v, -np.inf)
-    for j in range(0, entries, LANES):
-        largest_value = maximum(largest_value, load_first(fibres.values, start + j, entries - j))
-        y = load_first(fibres.log_v, start + j, entries - j)
-        highest_y = maximum(highest_y, first(entries - j, y, -np.inf))
-    data_scale, top = max(largest(largest_value), np.finfo(np.float64).tiny), largest(highest_y)
-    for j in range(0, entries, LANES):
-        store(scratch.b, j, load_first(fibres.values, start + j, entries - j) * (1 / data_scale))
-        store(scratch.y, j, first(entries - j, load_first(fibres.log_v, start + j, entries - j) - top, 0))
+    """Solve the whole fibre in one slot of the tile."""
+    start, stop = fibres.offsets[tile.members[slot]], fibres.offsets[tile.members[slot] + 1]
+    entries = Entries(fibres.values, fibres.log_v, start, stop - start)
+    fibres.totals[2] += solve_entries(problem, scratch, gibbs, entries, cells, tile, slot)
 
-    dual, divergence, evaluations = solve(problem, scratch, gibbs, entries, cells)
+
+@routine
+def solve_entries(
+    problem: Problem,
+    scratch: Scratch,
+    gibbs: GibbsKernel,
+    entries: Entries,
+    cells: Cells,
+    tile: Tile,
+    slot: int,
+) -> int:
+    """Solve some entries from their warm start, and improve it. Fill a slot, and count the evaluations."""
+    values, log_v, start, length = entries
+    largest_value, highest_y = like(values, 0), like(log_v, -np.inf)
+    for j in range(0, length, LANES):
+        largest_value = maximum(largest_value, load_first(values, start + j, length - j))
+        highest_y = maximum(highest_y, first(length - j, load_first(log_v, start + j, length - j), -np.inf))
+    data_scale, top = max(largest(largest_value), np.finfo(np.float64).tiny), largest(highest_y)
+    for j in range(0, length, LANES):
+        store(scratch.b, j, load_first(values, start + j, length - j) * (1 / data_scale))
+        store(scratch.y, j, first(length - j, load_first(log_v, start + j, length - j) - top, 0))
+
+    dual, divergence, evaluations = solve(problem, scratch, gibbs, length, cells)
     tile.plans[slot], tile.wanted[slot] = dual.plan, dual.wanted * data_scale
     tile.offsets[slot], tile.divergences[slot] = dual.offset, divergence
-    fibres.totals[2] += evaluations
-    for j in range(0, entries, LANES):
-        store_first(fibres.log_v, start + j, entries - j, load(scratch.y, j))
+    for j in range(0, length, LANES):
+        store_first(log_v, start + j, length - j, load(scratch.y, j))
+    return evaluations
 
 
 @routine
@@ -263,12 +289,19 @@ def multiply(values: Array, by: Array, count: int) -> None:
 
 
 @routine
+def _is_projection(fibres: Fibres, operands: Operands) -> bool:
+    """Say whether another mode's sums alone are wanted. Its rows must not affect each other's rounding."""
+    return len(operands.own_sums) == 0 and len(fibres.contracted) > 0
+
+
+@routine
 def _row_start(fibres: Fibres, fibre: int, column: int) -> int:
     key = item(fibres.keys, fibre * fibres.keys.shape[1] + column)
     return (item(fibres.first_rows, column) + key) * fibres.factors.shape[1]
 
 
 @routine
-def _scale_row(row: Floats, scale: float, out: Array) -> None:
+def scale_row(row: Floats, scale: float, out: Array) -> None:
+    """Put a multiple of a padded row in `out`."""
     for r in range(0, len(row), LANES):
         store(out, r, load(row, r) * scale)

@@ -86,7 +86,7 @@ def assert_matches_reference(data, factors, mode, cost, rho, exposure=None, weig
             found = runner.sweep(work, as_tensor(data).blocks(mode))(
                 factors, TransportSettings(1e-10, None, precision)
             )
-        assert found.totals[mode, 0] == pytest.approx(np.sum(deltas), rel=1e-5)
+        assert found.totals[0] == pytest.approx(np.sum(deltas), rel=1e-5)
         for axis in range(data.ndim):
             expected = np.einsum(ratios, range(data.ndim), *operands, [axis, data.ndim])
             np.testing.assert_allclose(
@@ -154,7 +154,7 @@ def test_a_unit_scales_the_plans_with_the_data():
         (block,) = as_tensor(DATA * scale).blocks(1)
         return work(
             block, work.rows(block), [FACTORS[0] * scale, *FACTORS[1:]], TransportSettings(1e-9), None
-        ).totals[1, 0]
+        ).totals[0]
 
     assert mass(1e6) == pytest.approx(1e6 * mass(1.0), rel=1e-8)
 
@@ -174,7 +174,7 @@ def test_float32_keeps_within_the_tolerance_that_it_is_chosen_for(rho, lam, is_g
         if Accuracy.within(tolerance, relaxation).precision is np.float32
     )
     requests = (TransportSettings(1e-9, None, precision) for precision in PRECISIONS)
-    single, double = (work(block, work.rows(block), factors, each, None).totals[1, 0] for each in requests)
+    single, double = (work(block, work.rows(block), factors, each, None).totals[0] for each in requests)
     assert abs(single / double - 1) * relaxation.mass_gain < least
 
 
@@ -188,9 +188,9 @@ def test_float32_solves_data_where_the_model_has_next_to_nothing(rho, is_graph):
     work = TransportWork([None, cost], [Relaxation.of(rho, (0.1, 1))] * 2)
     rows = work.rows(block)
     requests = (TransportSettings(1e-6, None, precision) for precision in PRECISIONS)
-    single, double = (work(block, rows, take_rows(factors, rows), each, None).totals[1] for each in requests)
+    single, double = (work(block, rows, take_rows(factors, rows), each, None).totals for each in requests)
     assert single[0] == pytest.approx(double[0], rel=1e-5)
-    assert single[2] < 1.5 * double[2]
+    assert single[3] < 1.5 * double[3]
 
 
 @pytest.mark.parametrize("cost", [DenseCost(COSTS[1]), graph_cost(19, 19, np.random.default_rng(0))])
@@ -231,7 +231,7 @@ def test_a_factor_that_was_changed_in_place_is_read_again():
 def test_a_warm_start_saves_evaluations():
     cold = contribution(DenseCost(COSTS[1]))
     warm = contribution(DenseCost(COSTS[1]), state=cold.state)
-    assert warm.totals[1, 2] < 1.2 * BLOCK.n_fibres < cold.totals[1, 2] / 3
+    assert warm.totals[3] < 1.2 * BLOCK.n_fibres < cold.totals[3] / 3
 
 
 def test_an_empty_block_adds_nothing():
@@ -245,15 +245,17 @@ def test_an_empty_block_adds_nothing():
 def test_a_long_kernel_is_made_in_runs_or_kept_in_float32(monkeypatch, most_entries, rho):
     whole = contribution(DenseCost(COSTS[1]), rho)
     monkeypatch.setattr(gibbs, "MOST_TABLE_ENTRIES", most_entries)
-    monkeypatch.setattr(gibbs, "SHORT_TABLE_ENTRIES", 300)
+    monkeypatch.setattr(gibbs, "SHORT_LENGTH", 10)
+    monkeypatch.setattr(gibbs, "_BATCH_ENTRIES", 75)
     in_runs = contribution(DenseCost(COSTS[1]), rho)
-    assert in_runs.totals[1, 0] == pytest.approx(whole.totals[1, 0], rel=1e-8)
+    assert in_runs.totals[0] == pytest.approx(whole.totals[0], rel=1e-8)
     for mode in range(3):
         np.testing.assert_allclose(in_runs.sums[mode], whole.sums[mode], rtol=1e-5)
 
 
 def test_only_the_columns_that_data_need_are_made_and_only_once(monkeypatch):
     monkeypatch.setattr(gibbs, "_CHUNK_ENTRIES", 1)
+    monkeypatch.setattr(gibbs, "_LEAST_CHUNK_COLUMNS", 1)
     asked, columns = [], DenseCost.columns
     monkeypatch.setattr(
         DenseCost, "columns", lambda cost, wanted: asked.extend(wanted) or columns(cost, wanted)
