@@ -83,8 +83,8 @@ def opened_ingest(store: Url, client: Any, *, overwrite: bool, append: bool = Fa
     client, threads = current_client() if client is None else client, min(joblib.cpu_count(), _MOST_THREADS)
     with (
         interrupt_on_termination(),
-        open_runner(client, threads) as runner,
-        ThreadRunner(threads) as local,
+        open_runner(client, threads, uses_blas=False) as runner,
+        ThreadRunner(threads, uses_blas=False) as local,
         begin_tensor(store, overwrite=overwrite, append=append) as draft,
     ):
         here = runner if client is None else local

@@ -68,7 +68,7 @@ class Job:
         return pd.DataFrame(rows, columns=["objective", "seconds"], dtype=float).rename_axis("iteration")
 
     def log(self) -> str:
-        """Return what the job's driver has said, with the traceback of a failure."""
+        """Return what the job's driver has said, with the traceback of a failure, but nothing of the data."""
         return b"".join(self._connection.download(self.id, "log")).decode(errors="replace")
 
     def follow(self, timeout: float | None = None) -> Iterator[dict[str, Any]]:

@@ -9,11 +9,9 @@ import faulthandler
 import json
 import logging
 import os
-import re
 import select
 import sys
 import threading
-import traceback
 import warnings
 from collections.abc import Iterable
 from functools import partial
@@ -28,61 +26,15 @@ from swiftdask.estimators.persistence import load_model
 from swiftdask.io.errors import StoreError, UnfinishedStoreError
 from swiftdask.io.locations import locate
 from swiftdask.service import submission, versions
+from swiftdask.service.privacy import WITHHELD, PrivateFormatter
 from swiftdask.service.queue import HEARTBEAT_SECONDS
-from swiftdask.service.records import HISTORY_ROW, LOG_TIME, JobFolder, Record, is_superseded
+from swiftdask.service.records import HISTORY_ROW, JobFolder, Record, is_superseded
 from swiftdask.solver.driver import Progress
 
 logger = logging.getLogger("swiftdask.service.driver")
 
 # Nobody waits at a keyboard, and a batch system may take days to grant workers.
 _DEFAULTS = {"swiftdask": {"worker-timeout": "7 days"}}
-
-# Neither an apostrophe in a word nor the value in advice such as costs="auto" begins a quotation.
-_QUOTED = re.compile(r"""(?<![\w=])(['"])((?:\\.|(?!\1)[^\\\n])*)\1(?!\w)""")
-_WITHHELD = "<withheld>"
-
-
-class PrivateFormatter(logging.Formatter):
-    """Formats messages and errors without their labels, as every user of a scheduler can read them.
-
-    Samples are often people, and other modes and tables may share their labels. swiftdask's own messages put
-    every label in quotes, so quoted text is withheld. Other libraries follow no such rule, so the text of
-    their errors is withheld whole.
-
-    Attributes
-    ----------
-    public
-        The quoted words that may be shown, such as the names of modes and parameters.
-    """
-
-    public: frozenset[str] = frozenset()
-
-    def text(self, message: str) -> str:
-        """Return one of swiftdask's own messages without its labels.
-
-        >>> PrivateFormatter().text("The table's rows lack 'P1', '7'. Give costs='auto'.")
-        "The table's rows lack <withheld>, <withheld>. Give costs='auto'."
-        """
-        return _QUOTED.sub(lambda quoted: quoted[0] if quoted[2] in self.public else _WITHHELD, message)
-
-    def error(self, error: BaseException) -> str:
-        """Return an error's class, and as much of its text as is safe."""
-        frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-        origin = frames[-1].f_globals.get("__name__", "") if frames else ""
-        if isinstance(error, OSError | MemoryError):  # They name files and sizes.
-            said = str(error)
-        elif isinstance(error, ValueError | RuntimeError) and origin.startswith("swiftdask."):
-            said = self.text(str(error))
-        else:
-            said = _WITHHELD
-        return f"{type(error).__name__}: {said}"
-
-    def formatMessage(self, record: logging.LogRecord) -> str:
-        return self.text(super().formatMessage(record))
-
-    def formatException(self, ei: Any) -> str:
-        frames = "".join(traceback.format_tb(ei[2]))
-        return f"Traceback (most recent call last):\n{frames}{self.error(ei[1])}"
 
 
 class _History:
@@ -107,7 +59,7 @@ def run_job(folder: JobFolder, client: Client, formatter: PrivateFormatter) -> N
     """Fit the job's estimator, from its checkpoint if it has one, and save the model."""
     versions.check_workers(client)
     model, tensor, y = submission.read_request(folder.request, folder.scratch)
-    formatter.public = frozenset([*tensor.modes, *model.get_params()])
+    formatter.public = {type(model).__name__, *model.get_params(), *tensor.modes, *tensor.parts}
     checkpoint, saved = folder.scratch / "checkpoint", folder.scratch / "model"
     history = _History(folder.history)
     fit = partial(
@@ -130,7 +82,7 @@ def _write_output(model: CPEstimator, record: Record, marker: Path) -> None:
         is_ours = marker.exists() and _holds_this_fit(record.output, model)
         marker.touch()
         model.save(record.output, overwrite=record.overwrite or is_ours)
-        logger.info("Saved %s", record.output)
+        logger.info("Saved %s", locate(record.output))
 
 
 def _holds_this_fit(url: str, model: CPEstimator) -> bool:
@@ -156,11 +108,11 @@ def _outcome(folder: JobFolder, settings: dict[str, Any], formatter: PrivateForm
     except Exception as error:
         logger.exception("The job failed.")
         cause = formatter.error(error)
-        if _WITHHELD in cause:
-            cause += " A job's records hold no labels. To see the whole message, call fit on the same data."
+        if WITHHELD in cause:
+            cause += " A job's records hold no data. To see the whole message, call fit on the same data."
         return {"error": cause}
     for_users = [warning for warning in caught if issubclass(warning.category, UserWarning)]
-    return {"warnings": [(each.category.__name__, formatter.text(str(each.message))) for each in for_users]}
+    return {"warnings": [(each.category.__name__, formatter.warning(each)) for each in for_users]}
 
 
 def _stay_with_scheduler(pipe: int, lease: Path) -> NoReturn:
@@ -171,17 +123,25 @@ def _stay_with_scheduler(pipe: int, lease: Path) -> NoReturn:
     os._exit(1)
 
 
-def main() -> NoReturn:
-    """Run the job in the folder that the first argument names, and write the outcome."""
-    pipe = os.dup(1)
-    os.dup2(2, 1)  # Whatever a library prints goes to the log.
-    faulthandler.enable()
-    formatter = PrivateFormatter("%(asctime)s %(message)s", LOG_TIME)
-    logging.basicConfig()
-    for handler in (*logging.getLogger().handlers, *logging.getLogger("distributed").handlers):
-        handler.setFormatter(formatter)
+def _log_only_through(formatter: PrivateFormatter) -> None:
+    """Keep the job's log, which is the standard error, for `formatter`. What libraries print is dropped."""
+    log = os.fdopen(os.dup(2), "w", buffering=1, encoding="utf-8")
+    with Path(os.devnull).open("wb") as nowhere:
+        os.dup2(nowhere.fileno(), 1)
+        os.dup2(nowhere.fileno(), 2)
+    faulthandler.enable(log)  # After a crash it writes the threads' frames, and none of their values.
+    handler = logging.StreamHandler(log)
+    handler.setFormatter(formatter)
+    logging.getLogger().addHandler(handler)
+    for name in list(logging.root.manager.loggerDict):  # Dask's loggers write to the standard error alone.
+        logging.getLogger(name).propagate = True
     logging.getLogger("swiftdask").setLevel(logging.INFO)
 
+
+def main() -> NoReturn:
+    """Run the job in the folder that the first argument names, and write the outcome."""
+    pipe, formatter = os.dup(1), PrivateFormatter()
+    _log_only_through(formatter)
     settings = json.loads(sys.stdin.buffer.readline())
     threading.Thread(target=_stay_with_scheduler, args=(pipe, Path(settings["lease"])), daemon=True).start()
     outcome = _outcome(JobFolder(Path(sys.argv[1])), settings, formatter)

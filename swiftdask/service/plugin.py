@@ -1,6 +1,7 @@
 """The scheduler's side of the service: a plugin that answers clients on the scheduler's own port."""
 
 import asyncio
+import os
 import re
 import socket
 from collections.abc import Callable
@@ -95,6 +96,8 @@ def check_destination(url: str, overwrite: bool) -> None:
 
 
 def _open_queue(scheduler: Scheduler) -> JobQueue:
+    if os.name != "posix":  # A driver is supervised through its pipes, on which Windows cannot wait.
+        raise ValueError("Jobs need a scheduler on Linux or macOS. Use one, or call fit(X, client=client).")
     address = re.sub(r"//(0\.0\.0\.0|):", "//127.0.0.1:", scheduler.listeners[-1].listen_address)
     default = f"~/.local/state/swiftdask/{socket.gethostname()}-{address.rpartition(':')[2]}"
     state_dir = Path(str(dask.config.get("swiftdask.state-dir", None) or default)).expanduser().absolute()

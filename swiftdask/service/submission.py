@@ -89,7 +89,7 @@ def read_request(path: Path, scratch: Path) -> tuple[CPEstimator, StoredTensor, 
     request = json.loads((scratch / _REQUEST).read_bytes())
     tensor = StoredTensor(request["store"] or scratch / _TENSOR)
     if request.get("digest", tensor.sha256) != tensor.sha256:
-        raise ValueError(f"{tensor.url} has been changed since the job was submitted. Submit it again.")
+        raise ValueError("The store has been changed since the job was submitted. Submit it again.")
     return estimator_from_json(request["estimator"]), tensor, decode(request["y"])
 
 

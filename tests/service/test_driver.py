@@ -1,45 +1,32 @@
-import logging
+import subprocess
 import sys
 
-import pandas as pd
 import pytest
 
 import swiftdask as sd
 from swiftdask.service import driver
-from swiftdask.service.driver import PrivateFormatter
 from swiftdask.service.records import Record
-from swiftdask.tensor.labels import listing, positions_in
 
-LABELS = [216951, "O'Brien", 'say "when"', "a'b\"c", "two\nlines", "end\\", pd.Timestamp("1970-03-04")]
+NOISY_DRIVER = """
+import logging, os, sys, threading, warnings
+from swiftdask.service import driver
 
-
-@pytest.mark.parametrize("label", LABELS, ids=repr)
-def test_a_label_is_withheld_and_the_rest_is_kept(label):
-    formatter = PrivateFormatter()
-    formatter.public = frozenset({"patient"})
-    message = "The samples' cost, of 'patient', lacks 2 of the mode's labels: {0}, {0}. Give costs='auto'."
-    assert formatter.text(message.format(listing(pd.Index([label])))) == message.format("<withheld>")
-
-
-def logged(fail):
-    try:
-        try:
-            pd.Series([1]).loc[216951]
-        except KeyError:
-            fail(pd.Index([216950 + 1]))
-    except (ValueError, KeyError):
-        return PrivateFormatter().format(
-            logging.makeLogRecord({"msg": "Failed.", "exc_info": sys.exc_info()})
-        )
+driver._log_only_through(driver.PrivateFormatter())
+print("patient17", flush=True)
+os.write(2, b"patient17")
+warnings.warn("patient17")
+(thread := threading.Thread(target=int, args=["patient17"])).start(), thread.join()
+logging.getLogger("distributed.client").error("patient17")
+logging.getLogger("swiftdask.fit").info("Resuming after iteration %d, from %s", 3, "patient17")
+"""
 
 
-def test_a_traceback_keeps_its_frames_and_no_label():
-    ours = logged(lambda labels: positions_in(pd.Index([7]), labels, "the rows"))
-    foreign = logged(lambda labels: pd.Series([1]).loc[labels])
-    assert "in positions_in" in ours
-    assert "ValueError: the rows lack 1 of" in ours
-    assert foreign.endswith("KeyError: <withheld>")
-    assert "216951" not in ours + foreign
+def test_only_what_the_formatter_words_reaches_the_log():
+    done = subprocess.run([sys.executable, "-c", NOISY_DRIVER], capture_output=True, text=True, check=True)
+    library, own = done.stderr.splitlines()
+    assert "ERROR from distributed.client" in library
+    assert own.endswith("Resuming after iteration 3, from <withheld>")
+    assert "patient17" not in done.stdout + done.stderr
 
 
 def test_a_second_driver_replaces_its_own_job_s_output_and_no_other(visits, tmp_path):

@@ -1,0 +1,146 @@
+"""What a job may say in its record and its log, which every user of a scheduler can read.
+
+Samples are often people, and any message may quote their labels or their values. So a message is never
+copied and then cleaned. It is rebuilt of parts that are known to be safe: the wording that stands in
+swiftdask's own source, and names that the job's description makes public. All else is withheld.
+"""
+
+import ast
+import functools
+import logging
+import os
+import traceback
+import warnings
+from collections.abc import Sequence
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+from sklearn.exceptions import ConvergenceWarning
+
+from swiftdask.estimators.plan import Plan
+from swiftdask.io.locations import Location
+from swiftdask.service.records import LOG_TIME
+from swiftdask.tensor.base import Tensor
+
+WITHHELD = "<withheld>"
+
+# These never look at a label or a value. Their errors name locations, sizes and versions, and are kept whole.
+_MODULES_WITHOUT_DATA = (
+    "swiftdask.estimators.plan",
+    "swiftdask.io.locations",
+    "swiftdask.io.stores.archive",
+    "swiftdask.io.stores.arrays",
+    "swiftdask.service.versions",
+)
+# The log gives counts and objectives as numbers, and labels only as text. The others print sizes and places.
+_PUBLIC_ARGUMENTS = (Real, Location, Plan, Tensor)
+_PUNCTUATION = " .,:;'\"()"
+# Shorter wording could match a part of a label by chance.
+_LEAST_PHRASE_LETTERS = 8
+
+
+class PrivateFormatter(logging.Formatter):
+    """Words a job's log lines, errors and warnings with nothing of its samples.
+
+    Attributes
+    ----------
+    public
+        The names that may be shown, such as those of modes and parameters.
+    """
+
+    def __init__(self) -> None:
+        super().__init__(datefmt=LOG_TIME)
+        self.public: set[str] = set()
+
+    def text(self, message: str) -> str:
+        """Return the parts of a message that are swiftdask's own wording or are public names.
+
+        >>> PrivateFormatter().text("There is no patient 'P17'. Give labels that the data has.")
+        'There is no <withheld> <withheld>. Give labels that the data has.'
+        """
+        if message.strip(_PUNCTUATION) in {"", *self.public} or (message.islower() and message in _words()):
+            return message
+        for pieces in _phrases():
+            if gaps := _gaps_around(pieces, message):
+                first, *others = map(self.text, gaps)
+                return first + "".join(piece + gap for piece, gap in zip(pieces, others, strict=True))
+        return WITHHELD
+
+    def error(self, error: BaseException) -> str:
+        """Return an error's class, and as much of its text as is safe."""
+        frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+        origin = frames[-1].f_globals.get("__name__", "") if frames else ""
+        if isinstance(error, MemoryError) or origin.startswith(_MODULES_WITHOUT_DATA):
+            said = str(error)
+        elif isinstance(error, OSError) and isinstance(error.errno, int):
+            said = os.strerror(error.errno)
+        else:
+            said = self.text(str(error))
+        return f"{type(error).__name__}: {said}"
+
+    def warning(self, warning: warnings.WarningMessage) -> str:
+        """Return as much of a warning's text as is safe."""
+        message = str(warning.message)
+        return message if warning.category is ConvergenceWarning else self.text(message)
+
+    def format(self, record: logging.LogRecord) -> str:
+        """Return a line of the log, followed by the frames of any error. Those show code, and no data."""
+        line = f"{self.formatTime(record, self.datefmt)} {self._message(record)}"
+        if record.exc_info and (error := record.exc_info[1]):
+            frames = "".join(traceback.format_tb(error.__traceback__))
+            line += f"\nTraceback (most recent call last):\n{frames}{self.error(error)}"
+        return line
+
+    def _message(self, record: logging.LogRecord) -> str:
+        if not record.name.startswith("swiftdask."):
+            return f"{record.levelname} from {record.name}, line {record.lineno}: {WITHHELD}"
+        template = str(record.msg)
+        if (template,) not in _literals() or not isinstance(record.args, tuple):
+            return self.text(record.getMessage())
+        return template % tuple(map(self._argument, record.args)) if record.args else template
+
+    def _argument(self, argument: Any) -> Any:
+        if isinstance(argument, BaseException):
+            return self.error(argument)
+        return argument if isinstance(argument, _PUBLIC_ARGUMENTS) else self.text(str(argument))
+
+
+def _gaps_around(pieces: Sequence[str], message: str) -> list[str] | None:
+    """Return what lies before, between and after some pieces of a message, if it has them in that order."""
+    gaps = []
+    for piece in pieces:
+        gap, found, message = message.partition(piece)
+        if not found:
+            return None
+        gaps.append(gap)
+    return [*gaps, message]
+
+
+@functools.cache
+def _literals() -> frozenset[tuple[str, ...]]:
+    """Return every string in swiftdask's source. An f-string is the pieces that lie between its fields."""
+    found = set()
+    for path in Path(__file__).parents[1].rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            parts = node.values if isinstance(node, ast.JoinedStr) else [node]
+            constants = [part.value for part in parts if isinstance(part, ast.Constant)]
+            found.add(tuple(value for value in constants if value and isinstance(value, str)))
+    return frozenset(found)
+
+
+@functools.cache
+def _phrases() -> list[tuple[str, ...]]:
+    """Return the strings of several words, the longest first."""
+    texts = {pieces: "".join(pieces) for pieces in _literals()}
+    phrases = [
+        pieces
+        for pieces, text in texts.items()
+        if " " in text and sum(map(str.isalpha, text)) >= _LEAST_PHRASE_LETTERS
+    ]
+    return sorted(phrases, key=lambda pieces: (-len(texts[pieces]), pieces))
+
+
+@functools.cache
+def _words() -> frozenset[str]:
+    return frozenset(pieces[0] for pieces in _literals() if len(pieces) == 1 and pieces[0].isalpha())
