@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from swiftdask.cp.summary import Summary
-    from swiftdask.solver.driver import Observer, Progress
 
 logger = logging.getLogger("swiftdask")
 
@@ -90,34 +89,6 @@ def quietened() -> Iterator[None]:
     finally:
         for quiet in loggers:
             quiet.setLevel(logging.NOTSET)
-
-
-@contextmanager
-def progress_bar(max_iter: int) -> Iterator["Observer"]:
-    """Yield an observer that shows a bar on a terminal, and elsewhere logs a line every few seconds."""
-    from tqdm import tqdm
-
-    shows_bar = sys.stderr.isatty() and logger.isEnabledFor(logging.INFO)
-    bar: Any = None
-    next_line = 0.0
-
-    def observe(progress: "Progress") -> None:
-        nonlocal bar, next_line
-        objective = f"objective {progress.objectives[-1]:.7g}"
-        if shows_bar:
-            if bar is None:  # It starts here, so that its rate leaves out the set-up.
-                bar = tqdm(desc="Fitting", total=max_iter, initial=progress.iteration, leave=False)
-            bar.set_postfix_str(objective, refresh=False)
-            bar.update(progress.iteration - bar.n)
-        elif progress.seconds[-1] >= next_line:
-            logger.info("Iteration %d of at most %d: %s", progress.iteration, max_iter, objective)
-            next_line = progress.seconds[-1] + SECONDS_BETWEEN_LINES
-
-    try:
-        yield observe
-    finally:
-        if bar is not None:
-            bar.close()
 
 
 def printable(text: str) -> str:

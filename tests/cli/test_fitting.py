@@ -1,6 +1,6 @@
 import json
 import signal
-from contextlib import contextmanager
+from functools import partialmethod
 from pathlib import Path
 
 import numpy as np
@@ -102,12 +102,12 @@ def test_outputs_are_checked_before_the_input_is_read(run):
 
 @pytest.mark.parametrize("option", ["--resume", "--force"])
 def test_ctrl_c_saves_a_model_and_the_fit_can_be_finished(run, monkeypatch, option):
-    @contextmanager
-    def interrupting(max_iter):
-        yield lambda progress: progress.iteration == 3 and signal.raise_signal(signal.SIGINT)
+    def interrupt(progress):
+        if progress.iteration == 3:
+            signal.raise_signal(signal.SIGINT)
 
     with monkeypatch.context() as patch:
-        patch.setattr("swiftdask.cli.commands.fitting.progress_bar", interrupting)
+        patch.setattr(sd.SWIFT, "fit", partialmethod(sd.SWIFT.fit, observers=[interrupt]))
         assert "--resume" in run(f"{FIT} -o model.zarr", status=130).stderr
     assert sd.load_model("model.zarr").n_iter_ == 3
     assert "--resume" in run(f"{FIT} -o model.zarr", status=2).stderr

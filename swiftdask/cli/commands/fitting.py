@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from swiftdask.cli.console import progress_bar, show, show_components, show_table
+from swiftdask.cli.console import show, show_components, show_table
 from swiftdask.cli.inputs import (
     ModelAndData,
     OutcomeOptions,
@@ -73,8 +73,7 @@ class _Destination:
         keeping = {"checkpoint": self.checkpoint, "resume": self.resume}
         saving = {"output": self.output, "overwrite": self.force, "samples": self.samples}
         try:
-            with progress_bar(model.max_iter) as observe:
-                method(*data, client=client, observers=[observe], **keeping, **saving)
+            method(*data, client=client, **keeping, **saving)
         except (KeyboardInterrupt, ClusterError):
             if stored_kind(self.checkpoint):
                 logger.warning("The fit is unfinished. Repeat the command with --resume to go on.")
