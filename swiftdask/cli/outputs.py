@@ -72,10 +72,10 @@ def check_output(output: str, force: bool, kind: "Kind | None" = None) -> None:
     location = locate(output)
     if kind is not None:
         archive.check_output(location, kind, overwrite=force)
-    elif not force and (location.is_file() or location.names()):
-        raise ValueError(f"{output} exists. Give another output, or --force to replace it.")
     elif location.names() and (Path(output).suffix or archive.stored_kind(location)):
         raise ValueError(f"{output} is a folder or a store, which is never replaced. Give another output.")
+    elif not force and (location.is_file() or location.names()):
+        raise ValueError(f"{output} exists. Give another output, or --force to replace it.")
     if is_remote(output):
         probe = locate(f"{location.url}.{uuid.uuid4().hex}.probe")
         probe.write(b"")
@@ -92,8 +92,9 @@ def check_output(output: str, force: bool, kind: "Kind | None" = None) -> None:
 def check_not_read(output: "Url") -> None:
     """Refuse an output that is one of the running command's inputs, by any name, or that lies in one."""
     from swiftdask.io.locations import locate
+    from swiftdask.io.tables.workbook import split_sheet
 
-    location, read = locate(output), list(map(locate, input_paths()))
+    location, read = locate(output), [locate(split_sheet(path)[0]) for path in input_paths()]
     if location.is_file():  # Only a file that exists can be among those in a glob or a folder.
         read += [match for given in read for pattern in (given, given / "**/*") for match in pattern.glob()]
     if not _identities(location.url, with_folders=True).isdisjoint(

@@ -12,15 +12,15 @@ import pandas as pd
 
 from swiftdask.cp.model import CPModel
 from swiftdask.io import tns, toolbox, writing
+from swiftdask.io.companions import companion_tables
 from swiftdask.io.locations import Location, Url, locate
-from swiftdask.io.reading import find_files
+from swiftdask.io.tables.finding import find_files
 from swiftdask.io.tables.options import ReadOptions
 from swiftdask.native.arrays import Array
 from swiftdask.tensor.base import Tensor, warn_of_lost_exposure
-from swiftdask.tensor.exposure import Exposure
 from swiftdask.tensor.labels import is_labelled
 from swiftdask.tensor.labels import locate as locate_labels
-from swiftdask.tensor.shards import Sharded, sharded, stored
+from swiftdask.tensor.shards import sharded
 from swiftdask.tensor.sparse_tensor import SparseTensor
 
 logger = logging.getLogger(__name__)
@@ -218,33 +218,10 @@ def _tables(parts: Iterator[Any]) -> Iterator[pd.DataFrame]:
 
 def _tensor_files(tensor: Tensor, location: Location) -> dict[Location, _Writer]:
     checked_suffix(location, (".tns",))
-    stem = location.url[: -len(".tns")]
-    files: dict[Location, _Writer] = {location: partial(writing.write_tns, tensor)}
-    indexes = {mode: stored(tensor.labels, mode) for mode in tensor.modes}
-    labels = {mode: index for mode, index in indexes.items() if is_labelled(index)}
-    if labels:
-        files[locate(f"{stem}.labels.csv")] = partial(writing.write_csv, _label_parts(labels))
-    if tensor.exposure is not None:
-        runs = _exposure_parts(tensor.exposure, tensor.modes)
-        files[locate(f"{stem}.exposure.csv")] = partial(writing.write_csv, runs)
-    return files
-
-
-def _label_parts(labels: dict[str, Any]) -> Iterator[pd.DataFrame]:
-    for mode, index in labels.items():
-        start = 1
-        for part in Sharded.of(index).parts():
-            indices = range(start, start + len(part))
-            start = indices.stop
-            yield pd.DataFrame({"mode": mode, "index": indices, "label": part.astype("str")})
-
-
-def _exposure_parts(exposure: Exposure, modes: tuple[str, ...]) -> Iterator[pd.DataFrame]:
-    """Yield a row without indices, for all other cells, and then each run's first cell, length and weight."""
-    names = [*(modes[mode] for mode in exposure.modes), "length", "exposure"]
-    yield pd.DataFrame([[*[np.nan] * (len(names) - 1), exposure.fill]], columns=names)
-    columns = [*(exposure.starts + 1), exposure.lengths, exposure.weights]
-    yield pd.DataFrame(dict(enumerate(columns))).set_axis(names, axis=1)
+    beside = {
+        file: partial(writing.write_csv, table) for file, table in companion_tables(tensor, location).items()
+    }
+    return {location: partial(writing.write_tns, tensor), **beside}
 
 
 def _factor_parts(model: Any, mode: str) -> Iterator[pd.DataFrame]:

@@ -103,8 +103,8 @@ class Ingest:
     def _tensor_file(self, request: Request) -> StoredTensor:
         file, options = request.source, request.options
         header = tns.read_header(file, options)
-        # An empty tensor of the same order takes the same names, and refuses the same options.
-        empty = request.checked(SparseTensor([], [], (0,) * header.order, modes=options.modes or None))
+        # An empty tensor of the same order refuses the same options, before any work is done.
+        request.checked(SparseTensor([], [], (0,) * header.order, modes=options.modes or None))
         ((parts, counts, extent),) = self.map(partial(_stage_entries, self.space, header), [file])
         bases, shape = tns.resolve(file, header, extent, options)
         first, *labels = map(pd.RangeIndex, bases, bases + np.array(shape))
@@ -112,9 +112,12 @@ class Ingest:
         records, _, ledger = shuffle(self.space, self.map, parts, sample, labelling, labels, ReadOptions())
         ledger.add("read", extent.entries, ledger.sums.get("kept", 0))
         ledger.check(options)
-        numbered = dict(zip(empty.modes, map(pd.RangeIndex, shape), strict=True))
-        attrs = {"dialect": header.dialect, "index_base": bases.tolist()}
-        return commit_tensor(self.space.draft, records, numbered, attrs=attrs)
+        empty = toolbox.renamed(
+            SparseTensor([], [], shape, **tns.described(file, header, bases, options)), options
+        )
+        return commit_tensor(
+            self.space.draft, records, empty.labels, attrs=empty.attrs, exposure=empty.exposure
+        )
 
     def map(self, function: Callable[..., Any], *arguments: Sequence[Any]) -> list[Any]:
         """Return a function's result for each set of arguments: from the workers, if they see the data."""

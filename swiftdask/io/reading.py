@@ -20,7 +20,6 @@ from swiftdask.io.stores.tensor_store import open_tensor
 from swiftdask.io.tables import joins, reader
 from swiftdask.io.tables.columns import ColumnSelection, listed
 from swiftdask.io.tables.files import TEXT_SUFFIXES, File
-from swiftdask.io.tables.files import find_files as find_files
 from swiftdask.io.tables.labels import text_cells
 from swiftdask.io.tables.ledger import Ledger
 from swiftdask.io.tables.options import ReadOptions, check_limit

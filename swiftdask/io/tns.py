@@ -7,9 +7,11 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
+from typing import Any
 
 import numpy as np
 
+from swiftdask.io.companions import read_companions
 from swiftdask.io.tables.files import File
 from swiftdask.io.tables.options import ReadOptions, check_limit
 from swiftdask.native.arrays import Floats, Indices
@@ -75,7 +77,9 @@ def content_lines(text: str) -> Iterator[tuple[int, list[str]]]:
 def keyword(file: File, options: ReadOptions) -> str:
     """Return a text file's first word, with which Tensor Toolbox, GenTen and Matrix Market name a format."""
     text = next(file.text(options.encoding), "")
-    return MATRIX_MARKET if text.startswith(MATRIX_MARKET) else next(content_lines(text), (0, [""]))[1][0]
+    if re.match(r"(?i)%+MatrixMarket", text):
+        return MATRIX_MARKET
+    return next(content_lines(text), (0, [""]))[1][0]
 
 
 def looks_like_tensor(file: File, options: ReadOptions) -> bool:
@@ -235,5 +239,11 @@ def read_sparse(file: File, options: ReadOptions) -> SparseTensor:
         check_limit(extent.entries, "rows", file.url)
     bases, shape = resolve(file, header, extent, options)
     columns, values = (np.concatenate(arrays, axis=-1) for arrays in zip(*batches, strict=True))
+    return SparseTensor(columns.T - bases, values, shape, **described(file, header, bases, options))
+
+
+def described(file: File, header: Header, bases: Indices, options: ReadOptions) -> dict[str, Any]:
+    """Return the keywords of a file's `SparseTensor`. One that `export` wrote has labels and perhaps more."""
+    keywords = read_companions(file, next(file.text(header.encoding), "")) or {"modes": options.modes or None}
     attrs = {"dialect": header.dialect, "index_base": bases.tolist()}
-    return SparseTensor(columns.T - bases, values, shape, modes=options.modes or None, attrs=attrs)
+    return keywords | {"attrs": keywords.get("attrs", {}) | attrs}

@@ -1,36 +1,58 @@
-"""Tensor files that are read whole: Tensor Toolbox's models and dense tensors, MATLAB and Matrix Market."""
+"""The reader for each format of tensor file, and those for Tensor Toolbox's text and MATLAB files."""
 
 import io
 import math
 from collections.abc import Callable, Iterator
 from itertools import islice
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from swiftdask.cp.model import CPModel
-from swiftdask.io import tns
-from swiftdask.io.tables.columns import listed
-from swiftdask.io.tables.files import File
-from swiftdask.io.tables.options import LIMITS, ReadOptions, check_limit
+from swiftdask.io import array_files, single_cell, tns
+from swiftdask.io.tables.files import File, TenxMatrix
+from swiftdask.io.tables.options import ReadOptions, check_limit
 from swiftdask.native.arrays import Floats
+from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.conversion import as_tensor
 from swiftdask.tensor.sparse_tensor import SparseTensor
 
-TENSOR_SUFFIXES = (".tns", ".sptensor", ".ktensor", ".mat", ".mtx")
+_Reader: TypeAlias = Callable[[File, ReadOptions], Any]
+
+TENSOR_SUFFIXES = (".tns", ".sptensor", ".ktensor", ".mat", ".mtx", ".npy", ".npz", ".h5ad", ".h5")
 
 
 def read_tensor_file(file: File, options: ReadOptions) -> SparseTensor:
-    """Read a tensor file of any dialect into memory."""
-    return reader_of(file, options)(file, options)
+    """Read a tensor file of any format into memory."""
+    dialect, read = _format_of(file, options)
+    tensor = read(file, options)
+    if read is tns.read_sparse:  # It knows its dialect, and is large enough that a copy is worth avoiding.
+        return tensor if options.modes in ((), tensor.modes) else renamed(tensor, options)
+    return renamed(tensor, options, dialect=dialect)
 
 
-def reader_of(file: File, options: ReadOptions) -> Callable[[File, ReadOptions], SparseTensor]:
+def reader_of(file: File, options: ReadOptions) -> _Reader:
     """Return the function that reads a tensor file."""
-    if file.suffix == ".mat":
-        return read_matlab
-    readers = {"ktensor": read_expanded, "tensor": read_dense, tns.MATRIX_MARKET: read_matrix_market}
-    return readers.get(tns.keyword(file, options), tns.read_sparse)
+    return _format_of(file, options)[1]
+
+
+def _format_of(file: File, options: ReadOptions) -> tuple[str, _Reader]:
+    """Return a format's name and its reader, from a binary file's suffix or a text file's first word."""
+    by_suffix: dict[str, tuple[str, _Reader]] = {
+        ".mat": ("matlab", read_matlab),
+        ".npy": ("numpy", array_files.read_numpy),
+        ".npz": ("numpy", array_files.read_numpy),
+        ".h5ad": ("anndata", single_cell.read_h5ad),
+        ".h5": ("10x", single_cell.read_10x_hdf5),
+    }
+    by_keyword: dict[str, tuple[str, _Reader]] = {
+        "ktensor": ("ktensor", read_expanded),
+        "tensor": ("tensor", read_dense),
+        tns.MATRIX_MARKET: ("matrix market", array_files.read_matrix_market),
+    }
+    if isinstance(file, TenxMatrix):
+        return "10x", single_cell.read_10x_folder
+    return by_suffix.get(file.suffix) or by_keyword.get(tns.keyword(file, options), ("", tns.read_sparse))
 
 
 class _Words:
@@ -83,35 +105,23 @@ def read_expanded(file: File, options: ReadOptions) -> SparseTensor:
     dense = np.zeros(shape)
     for component, weight in enumerate(weights):
         dense += weight * math.prod(np.ix_(*(factor[:, component] for factor in factors)))
-    return renamed(as_tensor(dense), options, dialect="ktensor", rank=len(weights))
+    return renamed(as_tensor(dense), options, rank=len(weights))
 
 
-def read_dense(file: File, options: ReadOptions) -> SparseTensor:
+def read_dense(file: File, options: ReadOptions) -> Tensor:
     """Read a dense tensor, whose first index runs fastest."""
     words = _Words(file, options)
     words.keyword("tensor")
     shape = words.shape()
     dense = words.array(shape, "the values").reshape(shape, order="F")
-    return renamed(as_tensor(dense), options, dialect="tensor")
+    return as_tensor(dense)
 
 
-def read_matrix_market(file: File, options: ReadOptions) -> SparseTensor:
-    """Read a Matrix Market file, with both triangles of a symmetric one."""
-    import scipy.io
-
-    content = io.BytesIO(_content(file))
-    try:
-        matrix = scipy.io.mmread(content)
-    except (ValueError, OverflowError) as error:
-        raise ValueError(f"Cannot read {file.url} as a Matrix Market file: {error}") from error
-    return renamed(as_tensor(matrix), options, dialect="matrix market")
-
-
-def read_matlab(file: File, options: ReadOptions) -> SparseTensor:
+def read_matlab(file: File, options: ReadOptions) -> Tensor:
     """Read the sptensor, tensor or array in a MATLAB file."""
     import scipy.io
 
-    content = io.BytesIO(_content(file))
+    content = io.BytesIO(file.content())
     try:
         variables = scipy.io.loadmat(content, struct_as_record=False)
     except NotImplementedError:
@@ -119,17 +129,12 @@ def read_matlab(file: File, options: ReadOptions) -> SparseTensor:
     except Exception as error:  # SciPy reports damage with whatever its parser runs into.
         raise ValueError(f"Cannot read {file.url} as a MATLAB file: {error}") from error
     found = {name: tensor for name, held in variables.items() if (tensor := _unwrapped(held)) is not None}
-    names = [name for name in found if options.variable in (None, name)]
-    if len(names) != 1:
-        choice = f"the tensors {listed(list(found))}. Choose one with variable (--variable)"
-        raise ValueError(f"{file.url} holds {choice if found else 'no tensor'}.")
-    tensor = found[names[0]]
+    tensor = array_files.chosen_variable(found, file, options)
     if not hasattr(tensor, "subs"):
-        return renamed(as_tensor(tensor), options, dialect="matlab")
+        return as_tensor(tensor)
     # MATLAB stores whole numbers in the narrowest type that holds them.
     coords, shape = tensor.subs.astype(np.float64) - 1, tensor.size.ravel().astype(np.int64)
-    attrs = {"dialect": "matlab", "index_base": [1] * len(shape)}
-    return SparseTensor(coords, tensor.vals.ravel(), shape, modes=options.modes or None, attrs=attrs)
+    return SparseTensor(coords, tensor.vals.ravel(), shape, attrs={"index_base": [1] * len(shape)})
 
 
 def _unwrapped(variable: Any) -> Any:
@@ -163,12 +168,3 @@ def renamed(tensor: Any, options: ReadOptions, **attrs: Any) -> SparseTensor:
         attrs=tensor.attrs | attrs,
         exposure=tensor.exposure,
     )
-
-
-def _content(file: File) -> bytes:
-    with file.open() as stream:
-        content = bytearray()
-        while len(content) <= LIMITS["bytes"] and (block := stream.read(2**24)):
-            content += block
-    check_limit(len(content), "bytes", file.url, "")
-    return bytes(content)

@@ -1,4 +1,4 @@
-"""Tables, tensors and models, written for other programs. A table comes in parts, so it may be long."""
+"""Tables, tensors and models, written for other programs. A table comes in pieces, so it may be long."""
 
 import codecs
 import itertools
@@ -14,23 +14,22 @@ import pyarrow as pa
 import pyarrow.csv
 
 from swiftdask.cp.model import CPModel
+from swiftdask.io.companions import comment
+from swiftdask.io.tables.formulas import guarded
 from swiftdask.io.tns import SHAPE_COMMENT
 from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.shards import sharded
 
 _SHEET_ROWS, _SHEET_COLUMNS = 1_048_575, 16_384
-# A spreadsheet runs a cell that starts with one of these, quoted or not. A signed number is harmless.
-_FORMULA = r"\s*[=+\-@]"
-_SIGNED_NUMBER = r"[+-][0-9]*\.?[0-9]+([eE][+-]?[0-9]+)?"
 
 
-def write_csv(parts: Iterable[pd.DataFrame], stream: IO[bytes], separator: str = ",") -> None:
+def write_csv(pieces: Iterable[pd.DataFrame], stream: IO[bytes], separator: str = ",") -> None:
     """Write a table's columns as UTF-8, with an apostrophe before text that a spreadsheet would run."""
     has_bom = False
-    for number, table in enumerate(parts):
-        names = _without_formulas(pd.Series(table.columns, dtype="str")).tolist()
+    for number, table in enumerate(pieces):
+        names = guarded(pd.Series(table.columns, dtype="str")).tolist()
         columns = [
-            column if pd.api.types.is_numeric_dtype(column) else _without_formulas(column.astype("str"))
+            column if pd.api.types.is_numeric_dtype(column) else guarded(column.astype("str"))
             for _, column in table.items()
         ]
         texts = [pd.Series(names), *(column for column in columns if column.dtype == "str")]
@@ -51,18 +50,14 @@ def _prepend(start: bytes, stream: IO[bytes]) -> None:
         shutil.copyfileobj(rest, stream)
 
 
-def _without_formulas(text: pd.Series) -> pd.Series:
-    return text.mask(text.str.match(_FORMULA) & ~text.str.fullmatch(_SIGNED_NUMBER), "'" + text)
-
-
-def write_workbook(parts: Iterable[pd.DataFrame], stream: IO[bytes]) -> None:
+def write_workbook(pieces: Iterable[pd.DataFrame], stream: IO[bytes]) -> None:
     """Write a table's columns as a workbook, in which every label is a text cell."""
     import xlsxwriter
 
     held: list[pd.DataFrame] = []
-    for part in parts:
-        held.append(part)
-        if sum(map(len, held)) > _SHEET_ROWS or part.shape[1] > _SHEET_COLUMNS:
+    for piece in pieces:
+        held.append(piece)
+        if sum(map(len, held)) > _SHEET_ROWS or piece.shape[1] > _SHEET_COLUMNS:
             raise ValueError("The table has more rows or columns than fit on a sheet. Write CSV or Parquet.")
     table = pd.concat(held)
     is_number = [column.dtype.kind == "f" for _, column in table.items()]
@@ -77,18 +72,22 @@ def write_workbook(parts: Iterable[pd.DataFrame], stream: IO[bytes]) -> None:
             sheet.write_string(0, position, str(name))
         for row, cells in enumerate(zip(*(column.tolist() for column in columns), strict=True), start=1):
             for position, (write, cell) in enumerate(zip(writers, cells, strict=True)):
-                write(row, position, cell)
+                if not pd.isna(cell):  # NaN would be an error, which spreads to any formula that uses it.
+                    write(row, position, cell)
 
 
-def write_parquet(parts: Iterable[pd.DataFrame], stream: IO[bytes]) -> None:
+def write_parquet(pieces: Iterable[pd.DataFrame], stream: IO[bytes]) -> None:
     """Write a table's columns with their types. One that mixes several modes' labels becomes text."""
     import pyarrow.parquet
 
     def as_arrow(table: pd.DataFrame) -> pa.Table:
-        mixed = [name for name, cells in table.items() if pd.api.types.infer_dtype(cells).startswith("mixed")]
-        return pa.Table.from_pandas(table.astype(dict.fromkeys(mixed, "str")), preserve_index=False)
+        columns = [
+            cells.astype("str") if pd.api.types.infer_dtype(cells).startswith("mixed") else cells
+            for _, cells in table.items()
+        ]
+        return pa.Table.from_arrays(list(map(pa.array, columns)), list(map(str, table.columns)))
 
-    tables = map(as_arrow, parts)
+    tables = map(as_arrow, pieces)
     first = next(tables)
     with pyarrow.parquet.ParquetWriter(stream, first.schema) as writer:
         for table in itertools.chain([first], tables):
@@ -97,15 +96,15 @@ def write_parquet(parts: Iterable[pd.DataFrame], stream: IO[bytes]) -> None:
 
 TABLE_WRITERS: dict[str, Callable[[Iterable[pd.DataFrame], IO[bytes]], Any]] = {
     ".csv": write_csv,
-    ".tsv": lambda parts, stream: write_csv(parts, stream, "\t"),
+    ".tsv": lambda pieces, stream: write_csv(pieces, stream, "\t"),
     ".parquet": write_parquet,
     ".xlsx": write_workbook,
 }
 
 
 def write_tns(tensor: Tensor, stream: IO[bytes]) -> None:
-    """Write a FROSTT file, block by block. A comment gives the shape, which the entries may not show."""
-    stream.write(f"{SHAPE_COMMENT} {' '.join(map(str, tensor.shape))}\n".encode())
+    """Write a FROSTT file, block by block. Comments above the entries give the shape and the modes."""
+    stream.write(f"{SHAPE_COMMENT} {' '.join(map(str, tensor.shape))}\n{comment(tensor)}".encode())
     options = pyarrow.csv.WriteOptions(include_header=False, delimiter=" ")
     for source in tensor.blocks(tensor.ndim - 1):
         block = source.load()

@@ -223,3 +223,55 @@ def test_an_exposure_is_exported_beside_the_entries(tmp_path, caplog):
     assert pd.read_csv(beside).fillna(-1).to_numpy().tolist() == [[-1, -1, -1, 0], [1, 1, 3, 1], [2, 3, 2, 1]]
     assert sd.to_pyttb(stored).full().data[0, 1] == 5
     assert caplog.text.count("cannot hold the tensor's exposure") == 2
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        pd.Index([" a", "=b", "'=b", 'c,"\n', "NA", ""]),
+        pd.Index([2**60 + 1, -7]),
+        pd.Index([0.1, 1e-9]),
+        pd.Index([True, False]),
+        pd.date_range("2024-03-30", periods=3),
+        pd.date_range("2024-10-27", periods=4, freq="h", tz="Europe/Paris"),
+        pd.period_range("2024-01", periods=2, freq="M"),
+        pd.CategoricalIndex(["low", "high"], ["low", "high"], ordered=True),
+    ],
+    ids=lambda labels: str(labels.dtype),
+)
+def test_a_tns_file_reads_back_with_its_labels_and_exposure(tmp_path, either, labels):
+    shape, modes = (2, len(labels)), ["length", "=code"]
+    spans = Exposure.of(shape, modes=(1, 0), starts=[[0], [1]], weights=0.1, fill=1)
+    tensor = sd.SparseTensor([[0, 1]], [5], shape, modes=modes, labels={"=code": labels}, exposure=spans)
+    sd.export(tensor, tmp_path / "x.tns")
+    again = either(tmp_path / "x.tns")
+    assert (again.modes, again.load().fingerprint()) == (tensor.modes, tensor.fingerprint())
+    pd.testing.assert_index_equal(again.labels["=code"], tensor.labels["=code"], exact=False)
+    assert either(tmp_path / "x.tns", "a,b").labels["b"].tolist() == labels.tolist()
+
+
+def test_a_tns_file_takes_only_its_own_companions(tmp_path):
+    spans = Exposure.of((1, 2), modes=(1,), starts=[[0]])
+    sd.export(sd.SparseTensor([], [], (1, 2), labels={"mode0": ["a"]}, exposure=spans), tmp_path / "x.tns")
+    (tmp_path / "x.exposure.csv").unlink()
+    with pytest.raises(ValueError, match=r"exposure\.csv is missing.*second line"):
+        sd.read(tmp_path / "x.tns")
+    sd.export(sd.SparseTensor([], [], (1, 2)), tmp_path / "x.tns", overwrite=True)
+    assert sd.read(tmp_path / "x.tns").labels["mode0"].tolist() == [0]
+
+
+def test_a_stacked_tensor_reads_back_with_its_parts(tmp_path):
+    events = pd.DataFrame({"p": ["a", "b"], "code": [7, 12], "drug": ["x", "y"]})
+    parts = {"code": sd.read(events, "p,code"), "drug": sd.read(events[:1], "p,drug")}
+    tensor = sd.stack(parts, unobserved=["drug"])
+    sd.export(tensor, tmp_path / "x.tns")
+    again = sd.read(tmp_path / "x.tns")
+    assert again.fingerprint() == tensor.fingerprint()
+    assert again.parts["code"].labels.tolist() == [7, 12]
+
+
+@pytest.mark.parametrize("suffix", exchange.TABLE_SUFFIXES)
+def test_labels_that_are_guarded_against_spreadsheets_read_back(tmp_path, suffix):
+    labels = ["'-a", "-a", "=b", "@c", "d\ne", "-1"]
+    sd.export(pd.DataFrame({"+x": [0.5, np.nan] * 3}, pd.Index(labels, name="p")), tmp_path / f"t{suffix}")
+    assert sd.read_table(tmp_path / f"t{suffix}").to_dict("list") == {"p": labels, "+x": ["0.5", ""] * 3}

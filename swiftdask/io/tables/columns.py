@@ -81,8 +81,9 @@ class ColumnSelection:
                 raise ValueError(f"{source} has {len(found)} columns named {column!r}. Rename all but one.")
             if not found:
                 bins = f" A date bin is one of {', '.join(CALENDAR_BINS + CYCLE_BINS)}." * (":" in column)
+                split = " If that is several, give their separator (--separator)." * (len(header) == 1)
                 raise ValueError(
-                    f"{source} has no column {column!r}. Its columns are {listed(header)}.{bins}"
+                    f"{source} has no column {column!r}. Its columns are {listed(header)}.{split}{bins}"
                 )
             if selected.setdefault(found[0], name) != name:
                 raise ValueError(f"{selected[found[0]]!r} and {name!r} name one column. Spell it one way.")

@@ -16,7 +16,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from swiftdask.io.tables import files
-from swiftdask.io.tables.columns import ROWS_SEARCHED, Chunk, ColumnSelection, can_repeat
+from swiftdask.io.tables.columns import ROWS_SEARCHED, Chunk, ColumnSelection, can_repeat, matches
+from swiftdask.io.tables.formulas import unguarded
 from swiftdask.io.tables.options import ReadOptions
 
 # Lines that are not data: a database shell's rule under the header and count of rows, and DOS's Ctrl-Z.
@@ -25,6 +26,8 @@ _QUOTED = {"double": r'"[^"]*(?:""[^"]*)*"', "backslash": r'"[^"\\]*(?:\\[\s\S][
 _QUOTING_ADVICE = (
     "Correct it, or give quoting (--quoting): 'double', 'backslash', or 'none' if quotes are text."
 )
+_ROW_NAMES_ADVICE = "If the rows begin with R's row names, begin the header with a name for those."
+_SHORT_HEADER_ADVICE = f"{_ROW_NAMES_ADVICE} Otherwise end the header with a separator."
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,8 @@ class TextLayout:
         All the text above the first row of data, and the part of it that names the columns.
     trusts_quotes
         Whether quotes are known to enclose cells. Only then may a quoted cell hold lines that look like rows.
+    is_fitted
+        Whether `header` has gained or lost an empty name, in order to be as wide as this file's rows.
     """
 
     separator: str
@@ -46,14 +51,15 @@ class TextLayout:
     header_line: str
     selected: dict[int, str]
     trusts_quotes: bool
+    is_fitted: bool
 
     @classmethod
     def of(cls, text: str, name: str, selection: ColumnSelection, options: ReadOptions) -> Self:
         """Settle the layout of the file that begins with `text`."""
         if text.count("\0") > 8:
-            raise ValueError(f"{name} is not text. Give it its format's suffix, such as .parquet or .gz.")
+            raise ValueError(f"{name} is not text. {files.FORMAT_ADVICE}")
         lines = list(islice(io.StringIO(text, newline=""), ROWS_SEARCHED))
-        stated = re.match(r'"?sep=(.)"?\s', text)
+        stated = re.match(r'"?sep=([^"])"?[ ,;]*[\r\n]', text)
         # Of separators that split the rows equally well, the first wins, as it is the rarest inside cells.
         marks = options.separator or (stated[1] if stated else "\t;,|")
         separator = max(
@@ -66,30 +72,34 @@ class TextLayout:
         if not (rows := _first_rows(lines, separator, quoting)):
             raise ValueError(f"{name} is empty.")
         (above, header), *below = rows[selection.header_row([cells for _, cells in rows]) :]
-        header, header_line = [cell.strip() for cell in header], lines[above - 1].rstrip("\r\n")
+        header, header_line = (
+            unguarded([cell.strip() for cell in header]).to_pylist(),
+            lines[above - 1].rstrip("\r\n"),
+        )
         rule = "".join(below[0][1]) if below else ""
         if _DECORATION.fullmatch(rule) and len(rule) >= sum(map(len, header)):
             (above, _), *below = below
-        # Some programs end only the header with a separator, or only the rows. R gives row names no header.
-        surplus = {len(cells) - len(header) for _, cells in below}
-        if surplus == {-1} and not header[-1]:
-            header = header[:-1]
-        elif surplus == {1} and not any(cells[-1].strip() for _, cells in below):
-            header = [*header, ""]
-        elif surplus == {1} and (all(row[0] == '"' for row in lines) or selection.lacks_corner(header)):
-            header = ["", *header]
+        named = len(header)
+        header = _fitted_header(
+            header, [cells for _, cells in below], header_line, separator, selection, name
+        )
         mark = re.escape(separator)
         needs_quotes = re.search(
             rf'{mark}"[^"\r\n{mark}]+(""|{mark})([^"\r\n]|"")*"[{mark}\r\n]', "".join(lines)
         )
-        selected, trusts_quotes = selection.within(header, name), bool(options.quoting or needs_quotes)
-        return cls(separator, quoting, header, "".join(lines[:above]), header_line, selected, trusts_quotes)
+        selected, trusts_quotes = (
+            selection.within(header, name),
+            bool(options.quoting or needs_quotes or header_line.startswith('"')),
+        )
+        preamble, is_fitted = "".join(lines[:above]), len(header) != named
+        return cls(separator, quoting, header, preamble, header_line, selected, trusts_quotes, is_fitted)
 
     def fits(self, text: str) -> bool:
         """Say whether another file, which begins with `text`, has this layout too."""
         has_escapes = '\\"' in text
         is_quoted_alike = has_escapes == (self.quoting == "backslash")
-        return is_quoted_alike and self.preamble.endswith(("\r", "\n")) and text.startswith(self.preamble)
+        is_headed_alike = self.preamble.endswith(("\r", "\n")) and text.startswith(self.preamble)
+        return is_quoted_alike and is_headed_alike and not self.is_fitted
 
     def chunks(self, blocks: Iterator[str], name: str) -> Iterator[Chunk]:
         """Yield the rows of a file, given its text below the preamble."""
@@ -145,10 +155,11 @@ class TextLayout:
         try:
             cells = pyarrow.csv.read_csv(content.getvalue(), reading, parsing, converting)
         except pa.ArrowInvalid:
+            has_one_more = ragged[0].actual_columns == len(self.header) + 1
             raise ValueError(
                 f"{place(ragged[0].text)} has {ragged[0].actual_columns} fields under a header of "
                 f"{len(self.header)}: {ragged[0].text[:100]!r}. Correct the row, and put in quotes any cell "
-                f"that holds {self.separator!r}."
+                f"that holds {self.separator!r}." + f" {_ROW_NAMES_ADVICE}" * has_one_more
             ) from None
         if not self.trusts_quotes and '"' in text and _line_breaks(text) > len(cells):
             for whole_row in re.findall(_row_pattern(self.separator, "double"), text):
@@ -158,7 +169,23 @@ class TextLayout:
                         f"{place(lines[0])} has a quote that runs on into what look like rows: "
                         f"{whole_row[:60]!r}. {_QUOTING_ADVICE}"
                     )
-        return cells.rename_columns(list(self.selected.values())), headers
+        return self._selected(cells, where, has_apostrophes="'" in text), headers
+
+    def _selected(self, cells: pa.Table, where: str, *, has_apostrophes: bool) -> pa.Table:
+        """Return the selected columns by name, once sure that no value lies beyond the header."""
+        if self._surplus and pc.any(pc.match_substring_regex(cells[self._surplus[0]], r"\S")).as_py():
+            raise ValueError(
+                f"{where.removesuffix(', line')} has rows with a field too many. {_SHORT_HEADER_ADVICE}"
+            )
+        columns = [cells[str(at)] for at in self.selected]
+        return pa.table(
+            list(map(unguarded, columns)) if has_apostrophes else columns, [*self.selected.values()]
+        )
+
+    @property
+    def _surplus(self) -> list[str]:
+        """Arrow's name for any empty field that a separator at the end of each row makes."""
+        return [str(len(self.header) - 1)] if self.is_fitted and not self.header[-1] else []
 
     def _as_arrow_quotes(self, cell: re.Match[str]) -> str:
         if self.quoting == "double" or "\\" not in cell[1]:
@@ -167,10 +194,44 @@ class TextLayout:
 
     @cached_property
     def _arrow_options(self) -> tuple[Any, Any]:
-        names, kept = list(map(str, range(len(self.header)))), list(map(str, self.selected))
+        names, kept = (
+            list(map(str, range(len(self.header)))),
+            list({*map(str, self.selected), *self._surplus}),
+        )
         reading = pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=2**30)
         types = dict.fromkeys(kept, pa.string())
         return reading, pyarrow.csv.ConvertOptions(column_types=types, include_columns=kept, check_utf8=False)
+
+
+def _fitted_header(
+    header: list[str], rows: list[list[str]], line: str, separator: str, selection: ColumnSelection, name: str
+) -> list[str]:
+    """Return a header as wide as the rows, if it differs from them all by one field.
+
+    Some programs end only the header with a separator, or only the rows. R leaves its row names, which never
+    repeat, out of the header.
+    """
+    surplus = {len(cells) - len(header) for cells in rows}
+    if surplus == {-1} and not header[-1]:
+        return header[:-1]
+    if surplus != {1}:
+        return header
+    may_be_named = len({cells[0] for cells in rows}) == len(rows)
+    if selection.lacks_corner(header) and any(cells[-1].strip() for cells in rows):
+        return ["", *header]
+    if any(cells[-1].strip() for cells in rows):
+        # Without R's quotes or tabs, the field too many is as likely to come from a decimal comma.
+        return ["", *header] if may_be_named and (line.startswith('"') or separator == "\t") else header
+    # With row names, the last column would be empty. That can be ruled out only if it is to be read.
+    if (
+        may_be_named
+        and not selection.rest
+        and not any(matches(header[-1:], c) for c in selection.columns.values())
+    ):
+        raise ValueError(
+            f"{name} has rows with a field too many, the last being empty. {_SHORT_HEADER_ADVICE}"
+        )
+    return [*header, ""]
 
 
 def _row_pattern(separator: str, quoting: str) -> str:

@@ -1,31 +1,34 @@
-"""The files that a path, a glob or a folder stands for, and their content, however it is compressed."""
+"""A file's content as bytes or as text, however it is compressed and encoded."""
 
 import codecs
 import io
-import json
 import logging
 import lzma
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import chain
 from os.path import splitext
 from typing import Any
-from urllib.parse import unquote
 
 import pyarrow as pa
 
-from swiftdask.io.locations import Entry, Location, Url, is_remote, locate
+from swiftdask.io.locations import Entry, is_remote
+from swiftdask.io.tables.options import LIMITS, check_limit
 
 logger = logging.getLogger(__name__)
 
 PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
 TEXT_SUFFIXES = (".csv", ".tsv", ".tab")
 BLOCK_BYTES = 2**22
+FORMAT_ADVICE = (
+    "A workbook, an array or a compressed file needs its suffix, such as .xlsx, .npy or .gz. "
+    "Save a table in any other format as Parquet or CSV, or give it as a data frame."
+)
 
 _ARROW_CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
 _DAMAGE = (OSError, EOFError, lzma.LZMAError, zipfile.BadZipFile, zlib.error, pa.ArrowException)
@@ -38,11 +41,13 @@ _BYTES_SEARCHED = 2**26
 class File:
     """A file as it was listed. It is small when pickled, and can be read any number of times.
 
-    `root` is the folder that the user named, or in which the glob begins.
+    `root` is the folder that the user named, or in which the glob begins. `sheet` is the one
+    that a workbook's path names, as in ``book.xlsx#costs``.
     """
 
     entry: Entry
     root: str = ""
+    sheet: str | None = None
 
     @property
     def url(self) -> str:
@@ -83,6 +88,15 @@ class File:
         except _DAMAGE as error:
             raise ValueError(f"Cannot read {self.url}: {error}") from error
 
+    def content(self) -> bytes:
+        """Return all the uncompressed content, if it is within the limit for memory."""
+        with self.open() as stream:
+            content = bytearray()
+            while len(content) <= LIMITS["bytes"] and (block := stream.read(BLOCK_BYTES)):
+                content += block
+        check_limit(len(content), "bytes", self.url, "Save its nonzeros as a table, and ingest that.")
+        return bytes(content)
+
     def text(self, encoding: str | None) -> Iterator[str]:
         """Yield the content as text, in blocks that end anywhere. Its beginning tells the encoding."""
         with self.open() as stream:
@@ -96,11 +110,13 @@ class File:
                 raise ValueError(f"There is no encoding {encoding!r}. Give one such as cp1251.") from None
             except UnicodeError:
                 raise ValueError(
-                    f"{self.url} is not text in {encoding}. Give its encoding (--encoding), or else give it "
-                    "its format's suffix, such as .xlsx or .gz."
+                    f"{self.url} is not text in {encoding}. If it is text, give its encoding (--encoding). "
+                    f"{FORMAT_ADVICE}"
                 ) from None
 
     def _encoding_of(self, head: bytes) -> str:
+        if head.isascii() and b"\0" not in head:  # This spares most commands the loading of chardet's models.
+            return "utf-8"
         import chardet
 
         found = chardet.detect(
@@ -112,62 +128,5 @@ class File:
         return "utf-8" if found["encoding"] in ("ascii", None) else str(found["encoding"])
 
 
-def find_files(source: Url | Sequence[Url]) -> list[File]:
-    """Return the files that paths, URLs, globs and folders of Parquet files stand for, each once."""
-    patterns: Any = source if isinstance(source, list | tuple) else [source]
-    return list({file.url: file for pattern in patterns for file in _matches(locate(pattern))}.values())
-
-
-def _matches(location: Location) -> list[File]:
-    entries = location.entries()
-    if [entry.location for entry in entries] == [location]:
-        return [File(entries[0], location.url.rpartition("/")[0])]
-    is_folder = not entries and bool(location.names())
-    root = location.url if is_folder else re.split(r"[*?[]", location.url)[0].rpartition("/")[0]
-    files = [File(entry, root) for entry in (location.files() if is_folder else entries)]
-    files = [file for file in files if _is_data(file, "" if is_folder else location.url[len(root) :])]
-    if is_folder:
-        files, others = ([file for file in files if file.is_parquet() == wanted] for wanted in (True, False))
-        if not files:
-            raise ValueError(f"{location} is a folder. Name its tables, as in '{location}/*.csv'.")
-        if others:
-            logger.warning("Skipped %d files that are not Parquet, such as %s.", len(others), others[0].url)
-    if not files:
-        fault = "matches no file" if re.search(r"[*?[]", location.url) else "is not a file that exists"
-        raise ValueError(f"{location} {fault}. Check the path.")
-    return _live(files, locate(re.sub(r"(/[^/=]+=[^/]*)+$", "", root) or "/"))
-
-
-def _is_data(file: File, pattern: str) -> bool:
-    """Say whether a file that a folder or a glob's `pattern` holds is data, and no marker or hidden file."""
-    is_table = file.suffix in PARQUET_SUFFIXES + TEXT_SUFFIXES
-    # Spark and Hive hide their markers and unfinished parts under such names, and Excel its locks.
-    for mark, rest in re.findall(r"/(\.|_|~\$)[^/=]*(?=(/|$))", file.url[len(file.root) :]):
-        if f"/{mark}" not in pattern and not (mark == "_" and pattern and is_table and not rest):
-            return False
-    if is_table and not file.entry.size:
-        logger.warning("Skipped %s, which is empty.", file.url)
-    return file.entry.size > 0
-
-
-def _live(files: list[File], table: Location) -> list[File]:
-    """Leave out the files that a Delta table has replaced. Refuse a table whose log cannot be followed."""
-    if names := (table / "_delta_log").names():
-        commits = [name for name in names if re.fullmatch(r"\d+\.json", name)]
-        log = b"\n".join((table / "_delta_log" / name).read() for name in commits)
-        is_whole = commits and commits[-1] == f"{len(commits) - 1:020}.json"
-        if is_whole and not re.search(rb'"deletionVector": ?\{|columnMapping\.physicalName', log):
-            is_live = {
-                f"{table}/{unquote(action[kind]['path'])}": kind == "add"
-                for action in map(json.loads, filter(None, log.splitlines()))
-                for kind in ("remove", "add")
-                if action.get(kind)
-            }
-            if live := [file for file in files if is_live.get(file.url)]:
-                return live
-    elif not ((table / ".hoodie").names() or (table / "metadata/*.metadata.json").entries()):
-        return files
-    raise ValueError(
-        f"{table} is a Delta, Hudi or Iceberg table whose live rows its files alone do not show. "
-        "Read it with that format's own library, and give the DataFrame."
-    )
+class TenxMatrix(File):
+    """The Matrix Market file of a folder that 10x Genomics' software wrote. Its labels lie beside it."""

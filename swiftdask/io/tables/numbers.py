@@ -38,7 +38,8 @@ def settle_decimal(texts: pd.Index, name: str, *, has_semicolons: bool) -> str |
     if has_semicolons or "," in texts[0]:
         raise ValueError(
             f"{name} has {texts[0]!r}, which may mean {point[0]:.15g} or {comma[0]:.15g}. "
-            "Give the decimal mark: decimal='.' or decimal=',' (--decimal)."
+            "For the main table, give the decimal mark: decimal='.' or decimal=',' (--decimal). "
+            f"In any table, write it as {texts[0]}0 if it has decimals, or else drop the mark from all."
         )
     return "."
 
@@ -52,8 +53,16 @@ def parse_numbers(cells: pd.Index, decimal: str | None) -> tuple[Floats, Array]:
     return _parse(texts, decimal or "."), texts.isin(GAPS)
 
 
-def refuse_numbers(wrong: Array, cell: Callable[[int], tuple[str, object]], decimal: str | None) -> None:
-    """Raise for the first wrong row, if there is one. `cell` gives a row's name and content."""
+def refuse_numbers(
+    wrong: Array,
+    cell: Callable[[int], tuple[str, object]],
+    decimal: str | None,
+    if_empty: str = "Fill it in, or give skip_empty_values (--skip-empty-values).",
+) -> None:
+    """Raise for the first wrong row, if there is one. `cell` gives a row's name and content.
+
+    `if_empty` is the advice for a cell that is a gap.
+    """
     if not wrong.any():
         return
     name, content = cell(int(wrong.argmax()))
@@ -62,7 +71,7 @@ def refuse_numbers(wrong: Array, cell: Callable[[int], tuple[str, object]], deci
     number = content if isinstance(content, float) else number
     if text in GAPS:
         fault = f"is {text!r}, not a number" if isinstance(content, str) and text else "is empty or NaN"
-        remedy = "Fill it in, or give skip_empty_values (--skip-empty-values)."
+        remedy = if_empty
     elif not np.isnan(number):
         fault = "is infinite" if np.isinf(number) else f"is negative ({number:g})"
     elif np.isnan(other):
@@ -89,6 +98,7 @@ def to_numbers(column: pd.Series, decimal: str | None = None) -> Floats:
         ~np.isfinite(numbers)[codes],
         lambda row: (f"{source}, data row {column.index[row]}: {column.name}", texts[codes[row]]),
         decimal,
+        if_empty="Fill it in, or leave out the row.",
     )
     return numbers[codes]
 

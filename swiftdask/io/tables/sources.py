@@ -1,35 +1,32 @@
 """Files and data frames of any kind as batches of coded columns."""
 
 import os
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from functools import partial
 from itertools import chain, groupby
 from typing import Any, Self, TypeVar
-from urllib.parse import unquote
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet
 
 from swiftdask.io.locations import Location
-from swiftdask.io.tables.columns import Chunk, ColumnSelection, matches
+from swiftdask.io.tables.columns import Chunk, ColumnSelection
 from swiftdask.io.tables.delimited import TextLayout
-from swiftdask.io.tables.files import File, find_files
+from swiftdask.io.tables.files import File
+from swiftdask.io.tables.finding import find_files
 from swiftdask.io.tables.labels import TEXT, Coded, cast, common_type, telling_labels
 from swiftdask.io.tables.options import ReadOptions, check_limit
+from swiftdask.io.tables.parquet import read_parquet
 from swiftdask.io.tables.workbook import WORKBOOK_SUFFIXES, read_sheet
 from swiftdask.native.arrays import Array
 from swiftdask.tensor.exposure import expand_ranges
 
 Item = TypeVar("Item")
 
-_TEXTS = (pa.string(), pa.large_string())
 BATCH_ROWS = 2**21
 VALUES = ""
 """The name of a batch's column of values. The same column may label a mode too, under its own name."""
@@ -85,8 +82,7 @@ class Table:
         for item in paths:
             if not isinstance(item, str | os.PathLike | Location):
                 raise ValueError(f"A table is a path or a data frame, not this {type(item).__name__}.")
-        frames = [frame.collect() if hasattr(type(frame), "collect") else frame for frame in frames]
-        return cls(find_files(paths), frames)
+        return cls(find_files(paths), list(map(_collected, frames)))
 
     def header(self, options: ReadOptions) -> list[str]:
         """Return the names of the first file's or frame's columns."""
@@ -101,7 +97,7 @@ class Table:
         pa.array(pd.PeriodIndex([], freq="D"))  # This registers pandas' extension types with Arrow.
         for file in self.files:
             if file.is_parquet():
-                yield from _parquet_chunks(file, selection, rows)
+                yield from read_parquet(file, selection, rows)
             elif file.suffix in WORKBOOK_SUFFIXES:
                 yield read_sheet(file, selection, options)
             else:
@@ -134,9 +130,17 @@ class Table:
 
 
 def is_frame(item: Any) -> bool:
-    """Say whether something is a data frame of pandas, polars or Arrow, or a lazy one of polars."""
-    has_rows = hasattr(type(item), "__arrow_c_stream__") or hasattr(type(item), "collect_schema")
+    """Say whether something is a data frame of pandas, polars or Arrow, or a lazy one of polars or Dask."""
+    has_rows = any(
+        hasattr(type(item), name) for name in ("__arrow_c_stream__", "collect_schema", "npartitions")
+    )
     return has_rows and hasattr(type(item), "columns")
+
+
+def _collected(frame: Any) -> Any:
+    if hasattr(type(frame), "npartitions"):
+        return frame.compute()
+    return frame.collect() if hasattr(type(frame), "collect") else frame
 
 
 def in_groups(items: Iterable[Item], size: Callable[[Item], int], least: int) -> Iterator[list[Item]]:
@@ -189,7 +193,7 @@ def _batch(chunks: Sequence[Chunk], selection: ColumnSelection, options: ReadOpt
         if pa.types.is_nested(column.type):
             if name not in options.split or pa.types.is_struct(column.type):
                 raise ValueError(f"{name} holds lists or records. Give each a row, or give split (--split).")
-            column = pc.binary_join(column.cast(pa.list_(pa.string())), options.split[name])
+            column = _joined_lists(column, options.split[name])
         if name == selection.numeric:
             columns[VALUES] = Coded.of(column, is_text=is_text, is_value=True)
         if name != selection.numeric or any(name == mode.column for mode in options.table_modes):
@@ -202,6 +206,13 @@ def _batch(chunks: Sequence[Chunk], selection: ColumnSelection, options: ReadOpt
     return _melted(batch, cells.select(rest), str(options.wide), is_text=is_text)
 
 
+def _joined_lists(column: pa.ChunkedArray, separator: str) -> pa.ChunkedArray:
+    """Return lists as text. A null item is made empty first, or Arrow would make its whole list null."""
+    lists = column.cast(pa.list_(pa.string())).combine_chunks()
+    filled = pa.ListArray.from_arrays(lists.offsets, lists.values.fill_null(""))
+    return pa.chunked_array([pc.binary_join(filled, separator)])
+
+
 def _melted(batch: Batch, cells: pa.Table, mode: str, *, is_text: bool) -> Batch:
     """Repeat a wide table's rows for each of its columns of values."""
     common = "string" if any("string" in str(kind) for kind in cells.schema.types) else "double"
@@ -211,61 +222,22 @@ def _melted(batch: Batch, cells: pa.Table, mode: str, *, is_text: bool) -> Batch
         raise ValueError(f"Every column of a wide table must be a mode or hold numbers. {error}") from None
     columns, rows = np.indices(cells.shape[::-1]).reshape(2, -1)
     batch, names = batch.take(rows), pa.chunked_array([cells.column_names], "string")
-    melted = {mode: Coded.of(names, is_text=is_text).take(columns)}
+    labels = Coded.of(names, is_text=is_text)
+    if (is_repeat := pd.Index(labels.codes).duplicated()).any():
+        raise ValueError(
+            f"The wide table has several columns named {labels.cell(int(is_repeat.argmax()))!r}. "
+            "Rename all but one, or add them up."
+        )
+    melted = {mode: labels.take(columns)}
     melted[VALUES] = Coded.of(values, is_text=is_text, is_value=True)
     return replace(batch, columns=batch.columns | melted)
-
-
-def _parquet_chunks(file: File, selection: ColumnSelection, rows: int) -> Iterator[Chunk]:
-    with file.open(as_stored=True) as stream:
-        parse = partial(
-            pyarrow.parquet.ParquetFile, stream, pre_buffer=False, coerce_int96_timestamp_unit="us"
-        )
-        opened = parse()
-        schema, count = opened.schema_arrow, opened.metadata.num_rows
-        implied = _implied_columns(file, schema, selection)
-        header = [*schema.names, *implied]
-        selected = selection.within([re.sub(r"^__index_level_\d+__$", "", name) for name in header], file.url)
-        stored, start = [header[at] for at in selected if header[at] not in implied], 0
-        step = max(rows // (len(header) if selection.rest else 1), 1)
-        if count > step // 16:  # Text stays dictionary-encoded only if the file is opened again.
-            opened = parse(read_dictionary=[name for name in stored if schema.field(name).type in _TEXTS])
-        batches = opened.iter_batches(step, columns=stored, use_threads=False)
-        for part in batches if count else [schema.empty_table()]:
-            held = range(start, start + part.num_rows)
-            cells = [
-                implied[header[at]](held) if header[at] in implied else part[header[at]] for at in selected
-            ]
-            yield Chunk(file.url, range(start + 1, held.stop + 1), pa.table(cells, [*selected.values()]))
-            start = held.stop
-
-
-def _implied_columns(
-    file: File, schema: pa.Schema, selection: ColumnSelection
-) -> dict[str, Callable[[range], Any]]:
-    """Return the columns that Hive writes into the path, and pandas into its metadata, for any rows."""
-    implied: dict[str, Any] = {}
-    wanted = list(selection.columns.values())
-    for found in re.finditer(r"([^/=]+)=([^/]*)/", file.url):
-        # A folder above the source is a column only on request.
-        if found.start() > len(file.root) or matches(wanted, found[1]):
-            text = "" if found[2] == "__HIVE_DEFAULT_PARTITION__" else unquote(found[2])
-            implied[found[1]] = lambda rows, text=text: pa.repeat(text, len(rows))
-    if selection.rest or not {*wanted} <= {*schema.names, *implied}:
-        for index in (schema.pandas_metadata or {}).get("index_columns", ()):
-            if isinstance(index, dict) and index["name"] is not None:
-                whole = pd.RangeIndex(index["start"], index["stop"], index["step"])
-                implied[str(index["name"])] = lambda rows, whole=whole: pa.array(
-                    whole[rows.start : rows.stop]
-                )
-    return {name: column for name, column in implied.items() if name not in schema.names}
 
 
 def _frame_chunks(frame: Any, selection: ColumnSelection, rows: int) -> Iterator[Chunk]:
     names: Any = range(len(frame))
     if isinstance(frame, pd.DataFrame):
         levels = [frame.index.get_level_values(level) for level in range(frame.index.nlevels)]
-        levels = [level for level in levels if level.name not in frame.columns]
+        levels = [level for level in levels if not _is_also_a_column(level, frame)]
         # An unnamed index gets an empty name, like the column of row labels in a wide CSV file.
         header = ["" if level.name is None else str(level.name) for level in levels]
         selected = selection.within([*header, *map(str, frame.columns)], "The DataFrame")
@@ -276,12 +248,22 @@ def _frame_chunks(frame: Any, selection: ColumnSelection, rows: int) -> Iterator
         selected = selection.within(whole.column_names, "The DataFrame")
         # Few of Arrow's functions take the views in which polars holds text.
         cells = [
-            whole[at].cast(_TEXTS[1]) if whole[at].type == pa.string_view() else whole[at] for at in selected
+            whole[at].cast(pa.large_string()) if whole[at].type == pa.string_view() else whole[at]
+            for at in selected
         ]
     table = pa.table(cells, [*selected.values()])
     step = max(rows * len(table) // max(_size(table, selection), 1), 1)
     for start in range(0, max(len(table), 1), step):
         yield Chunk("", names[start : start + step], table.slice(start, step))
+
+
+def _is_also_a_column(level: pd.Index, frame: pd.DataFrame) -> bool:
+    """Say whether a level of the index is a copy of a column, as ``set_index(drop=False)`` leaves it."""
+    return (
+        any(name == level.name and level.equals(pd.Index(column)) for name, column in frame.items())
+        if level.name in frame.columns
+        else False
+    )
 
 
 def _as_arrow(column: Any) -> Any:

@@ -1,6 +1,7 @@
 """Excel and OpenDocument workbooks, as text."""
 
 import io
+import re
 import zipfile
 from datetime import datetime, time
 from typing import Any, NamedTuple
@@ -22,10 +23,20 @@ class _Merged(NamedTuple):
     number: float
 
 
+def split_sheet(path: str) -> tuple[str, str | None]:
+    """Return a path without the sheet that it may name, and that sheet.
+
+    >>> split_sheet("book.xlsx#Ward #3"), split_sheet("ward#3.csv")
+    (('book.xlsx', 'Ward #3'), ('ward#3.csv', None))
+    """
+    found = re.fullmatch(rf"(?i)(.*?(?:{'|'.join(map(re.escape, WORKBOOK_SUFFIXES))}))#([^/]+)", path)
+    return (found[1], found[2]) if found else (path, None)
+
+
 def read_sheet(file: File, selection: ColumnSelection, options: ReadOptions) -> Chunk:
     """Read the sheet that is named, or else the only one that has the wanted columns."""
     sheets, scores = {}, {}
-    for name, rows in _load(file, options.sheet).items():
+    for name, rows in _load(file, file.sheet or options.sheet).items():
         if top := [[_as_text(cell).strip() for cell in row] for row in rows[:ROWS_SEARCHED]]:
             position = selection.header_row(top)
             sheets[name] = top[position], rows[position], rows[position + 1 :]
@@ -36,7 +47,8 @@ def read_sheet(file: File, selection: ColumnSelection, options: ReadOptions) -> 
     best = [name for name in sheets if scores[name] == max(scores.values())]
     if len(best) > 1:
         raise ValueError(
-            f"{file.url} has tables on the sheets {listed(best)}. Choose one with sheet (--sheet)."
+            f"{file.url} has tables on the sheets {listed(best)}. Choose one in its path, as in "
+            f"'{file.url}#{best[0]}', or for the main table with sheet (--sheet)."
         )
     header, header_row, rows = sheets[best[0]]
     source, filled = f"{file.url}, sheet {best[0]!r}", [row for row in rows if row.count("") < len(row)]
@@ -63,11 +75,16 @@ def _load(file: File, sheet: str | None) -> dict[str, list[list[Any]]]:
     try:
         workbook = CalamineWorkbook.from_filelike(content)
         if sheet is not None and sheet not in workbook.sheet_names:
-            raise ValueError(f"{file.url} has no sheet {sheet!r}, only {listed(workbook.sheet_names)}.")
+            raise ValueError(
+                f"{file.url} has no sheet {sheet!r}, only {listed(workbook.sheet_names)}. A path may "
+                f"name its own, as in '{file.url}#{workbook.sheet_names[0]}'."
+            )
         names = workbook.sheet_names if sheet is None else [sheet]
         return {name: _rows(workbook, name, file.suffix != ".ods") for name in names}
     except CalamineError as error:
-        raise ValueError(f"Cannot read {file.url} as a workbook: {error}") from error
+        raise ValueError(
+            f"Cannot read {file.url} as a workbook: {error}. If it is text, name it .csv."
+        ) from error
 
 
 def _rows(workbook: CalamineWorkbook, name: str, knows_merges: bool) -> list[list[Any]]:

@@ -1,7 +1,6 @@
-"""Folders, other libraries' objects, wide tables, cells of several codes, and joins."""
+"""Other libraries' objects, wide tables, cells of several codes, and joins."""
 
-import json
-
+import anndata
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -11,49 +10,10 @@ import scipy.sparse
 import xarray as xr
 
 import swiftdask as sd
-from swiftdask.io.locations import locate
 from tests.fixtures.tables import cells
 
 EVENTS = pd.DataFrame({"p": ["b", "a", "b"], "d": ["x", "y", "x"], "v": [1, 2, 4]})
 CELLS = {("a", "y"): 2, ("b", "x"): 5}
-
-
-def write_parts(url, names):
-    for name in names:
-        (locate(url) / name).write(pd.DataFrame({"p": [name], "d": "x"}).to_parquet())
-
-
-def test_a_folder_gives_every_part_and_nothing_hidden(folder_url, caplog):
-    parts = ["a.parquet", "b.parq", "c.parquet.gz", "k=1/query_00007_1"]
-    write_parts(f"{folder_url}/e", [*parts, ".a.parquet", "_temporary/0/a.parquet", "_metadata"])
-    write_parts(f"{folder_url}/e2", ["other.parquet"])
-    for name, content in [("_SUCCESS", b""), ("k=1_$folder$", b""), ("README.md", b"Notes")]:
-        (locate(folder_url) / f"e/{name}").write(content)
-    assert sd.read(f"{folder_url}/e", "p,d").labels["p"].tolist() == parts
-    assert "README.md" in caplog.text
-    assert sd.read(f"{folder_url}/e/**/*q*", "p,d").labels["p"].tolist() == parts
-
-
-@pytest.mark.parametrize("pattern", ["", "/**/*.parquet", "/k=1/*"])
-def test_a_delta_table_gives_its_live_files_or_is_refused(folder_url, pattern):
-    write_parts(folder_url, ["k=1/a.parquet", "k=1/b c.parquet", "k=1/failed.parquet"])
-    log = locate(folder_url) / "_delta_log"
-    commits = [
-        [{"add": {"path": "k=1/a.parquet"}}],
-        [{"remove": {"path": "k=1/a.parquet"}}, {"add": {"path": "k=1/b%20c.parquet"}}],
-    ]
-    for number, actions in enumerate(commits):
-        (log / f"{number:020}.json").write("\n".join(map(json.dumps, actions)).encode())
-    assert sd.read(folder_url + pattern, "p,d").labels["p"].tolist() == ["k=1/b c.parquet"]
-    (log / f"{0:020}.json").remove()
-    with pytest.raises(ValueError, match="is a Delta"):
-        sd.read(folder_url + pattern, "p,d")
-
-
-def test_a_folder_above_the_source_is_a_column_only_on_request(tmp_path):
-    write_parts(tmp_path / "run=3", ["a.parquet"])
-    assert list(sd.read_table(tmp_path / "run=3/a.parquet")) == ["p", "d"]
-    assert sd.read(tmp_path / "run=3/a.parquet", "p,run").labels["run"].tolist() == ["3"]
 
 
 def test_small_files_may_differ_in_their_columns_and_encodings(saved):
@@ -95,7 +55,6 @@ def test_xarray_keeps_its_labels(either):
 
 
 def test_anndata_keeps_its_labels():
-    anndata = pytest.importorskip("anndata")
     names = {"obs": pd.DataFrame(index=["a", "b"]), "var": pd.DataFrame(index=["x", "y"])}
     assert cells(sd.read(anndata.AnnData(scipy.sparse.csr_matrix([[0, 2], [5, 0]]), **names))) == CELLS
 
@@ -119,7 +78,7 @@ def test_a_wide_frame_counts_only_its_nonzeros_and_names_a_bad_cell(either):
 
 
 @pytest.mark.parametrize(
-    "codes", [["x| y|", "y", "|", None], [["x", "y"], ["y"], [], None]], ids=["text", "lists"]
+    "codes", [["x| y|", "y", "|", None], [["x", None, "y"], ["y"], [], None]], ids=["text", "lists"]
 )
 def test_a_cell_may_hold_several_codes(either, codes):
     tensor = either(

@@ -437,3 +437,41 @@ def test_a_matrix_that_r_saved_without_quotes(saved):
 def test_times_as_sas_writes_them(saved):
     tensor = sd.read(saved("patient,time\na,04JAN2017:23:05:10\n"), "patient,time:day,time:hour")
     assert cells(tensor) == {("a", "2017-01-04", "23"): 1}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '"p","d","note"\n"1","a","x",NA\n"2","a","y",NA\n',
+        "p\td\tnote\n1\ta\tx\tNA\n2\ta\ty\t\n",
+        "p,d,note\na,x,1,\na,y,2,\n",
+    ],
+)
+def test_a_header_may_lack_the_row_names_or_the_last_separator(saved, text):
+    assert cells(sd.read(saved(text), "p,d")) == {("a", "x"): 1, ("a", "y"): 1}
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [["1,a,x,", "2,a,y,"], ["1,a,x,NA", "2,a,y,NA"], [*(f"{n},a,x," for n in range(300)), "300,a,x,y"]],
+)
+def test_row_names_that_could_shift_the_columns_are_refused_until_named(saved, rows):
+    with pytest.raises(ValueError, match="R's row names"):
+        sd.read(saved("\n".join(["p,d,note", *rows])), "p,note" if rows[2:] else "p,d")
+    assert sd.read(saved("\n".join(["row,p,d,note", *rows])), "p,d").labels["p"].tolist() == ["a"]
+
+
+def test_a_decimal_comma_is_not_taken_for_row_names(saved):
+    with pytest.raises(ValueError, match="put in quotes"):
+        sd.read(saved('"p","d","v"\n"a","x",1,5\n"a","y",2,5\n'), "p,d", "v")
+
+
+def test_a_path_may_name_a_sheet_so_that_one_workbook_holds_several_tables(tmp_path):
+    with pd.ExcelWriter(book := tmp_path / "book.xlsx") as writer:
+        pd.DataFrame({"p": ["a"], "d": ["x"]}).to_excel(writer, sheet_name="2023", index=False)
+        pd.DataFrame({"p": ["b"], "d": ["x"]}).to_excel(writer, sheet_name="2024", index=False)
+        pd.DataFrame({"d": ["x"], "kind": ["k"]}).to_excel(writer, sheet_name="Kind #1", index=False)
+    with pytest.raises(ValueError, match=r"book\.xlsx#2023"):
+        read_table(book)
+    tensor = sd.read([f"{book}#2023", f"{book}#2024"], "p,kind", lookup=f"{book}#Kind #1")
+    assert cells(tensor) == {("a", "k"): 1, ("b", "k"): 1}

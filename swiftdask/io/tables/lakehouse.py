@@ -1,0 +1,170 @@
+"""Tables whose log says which of their Parquet files and rows are live: Delta, Hudi and Iceberg.
+
+The ``deltalake`` library reads a Delta table's log. Its live files are then read one by one like any other
+Parquet files, so that an ingest spreads them over its workers. Hudi and Iceberg tables are refused.
+"""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import unquote
+
+import pyarrow as pa
+
+from swiftdask.io.locations import Location, is_remote, locate
+from swiftdask.io.tables.files import File
+
+DELTA_LOG = "_delta_log"
+
+# The protocol forbids reading a table that needs any other feature.
+_READER_FEATURES = {
+    *("columnMapping", "deletionVectors", "timestampNtz", "typeWidening"),
+    *("v2Checkpoint", "vacuumProtocolCheck", "variantType"),
+}
+_LISTING_THREADS = 16
+
+
+@dataclass(frozen=True)
+class DeltaFile(File):
+    """A live file of a Delta table, with what the table's log says of it.
+
+    Attributes
+    ----------
+    schema
+        The table's present columns. The file may lack some, or hold them under other names.
+    partition
+        The value that each partition column has in all its rows.
+    is_live
+        For each row, whether it has not been deleted, or None if no row has.
+    """
+
+    schema: Any = None
+    partition: Mapping[str, Any] = field(default_factory=dict)
+    is_live: Any = None
+
+    def is_parquet(self) -> bool:
+        return True
+
+    def stored_name(self, name: str, stored: pa.Schema) -> str | None:
+        """Return what the file, whose own schema is `stored`, calls one of the table's columns."""
+        if (number := (self.schema.field(name).metadata or {}).get(b"delta.columnMapping.id")) is not None:
+            ids = {(column.metadata or {}).get(b"PARQUET:field_id"): column.name for column in stored}
+            physical = self.schema.field(name).metadata[b"delta.columnMapping.physicalName"].decode()
+            name = physical if physical in stored.names else ids.get(number, physical)
+        return name if name in stored.names else None
+
+
+def live_files(files: list[File]) -> list[File]:
+    """Replace the files that lie in a Delta table by those of them that are live."""
+    parts = {
+        file.url: _resolved(file.entry.location) for file in files if is_deletions(file) or file.is_parquet()
+    }
+    above = {url: list(_folders_above(location)) for url, location in parts.items()}
+    folders = list({folder for chain in above.values() for folder in chain})
+    with ThreadPoolExecutor(_LISTING_THREADS) as pool:
+        tables = {
+            folder for folder, is_table in zip(folders, pool.map(_is_delta, folders), strict=True) if is_table
+        }
+    kept, found = [], defaultdict(set)
+    for file in files:
+        if table := next((folder for folder in above.get(file.url, ()) if folder in tables), None):
+            found[table].add(parts[file.url].url)
+        else:
+            kept.append(file)
+    for table, urls in found.items():
+        # No glob can find the files that a shallow clone borrows from its source, so they are always taken.
+        live = [
+            file for file in _delta_files(table) if file.url in urls or not file.url.startswith(f"{table}/")
+        ]
+        if not live:
+            raise ValueError(
+                f"{min(urls)} lies in the Delta table {table}, but holds none of its present rows. "
+                "Name the table's folder, or copy the file out of it."
+            )
+        kept += live
+    return kept
+
+
+def is_deletions(file: File) -> bool:
+    """Say whether a file is one in which a Delta table marks its deleted rows."""
+    return bool(re.fullmatch(r"deletion_vector_.*\.bin", file.entry.location.name))
+
+
+def _resolved(file: Location) -> Location:
+    """Return a file's location without links or ``..`` among its folders, which may hide its table."""
+    return file if is_remote(file) else locate(os.path.realpath(file.parent.url)) / file.name
+
+
+def _folders_above(location: Location) -> list[Location]:
+    return [] if location.parent == location else [location.parent, *_folders_above(location.parent)]
+
+
+def _is_delta(folder: Location) -> bool:
+    """Say whether a folder is a Delta table, and refuse one of Hudi or Iceberg."""
+    with suppress(PermissionError):  # Reading a file takes no right to list the folders above it.
+        if (folder / DELTA_LOG).names():
+            return True
+        is_partition = "=" in folder.name  # These are many, and each look costs a request.
+        if not is_partition and (
+            (folder / ".hoodie").names()
+            or any(name.endswith(".metadata.json") for name in (folder / "metadata").names())
+        ):
+            raise ValueError(
+                f"{folder} is a Hudi or Iceberg table, whose files alone do not show its live rows. "
+                "Read it with that format's own library, and give the data frame."
+            )
+    return False
+
+
+def _delta_files(table: Location) -> list[DeltaFile]:
+    """Return all the live files of a Delta table's latest version."""
+    try:
+        import deltalake
+    except ImportError:
+        raise ValueError(
+            f"{table} is a Delta table, whose files alone do not show its live rows. "
+            "To read it, install deltalake: pip install 'swiftdask[delta]'."
+        ) from None
+    try:
+        log = deltalake.DeltaTable(table.url, storage_options=table.library_options())
+        features = set(log.protocol().reader_features or ())
+        schema, actions = pa.schema(log.schema().to_arrow()), pa.table(log.get_add_actions())
+        deletions = pa.table(log.deletion_vectors()) if "deletionVectors" in features else None
+    except (deltalake.exceptions.DeltaError, OSError) as error:
+        raise ValueError(f"Cannot read the Delta table {table}: {table.redacted(str(error))}") from None
+    if unknown := features - _READER_FEATURES:
+        raise ValueError(
+            f"The Delta table {table} needs the reader feature {min(unknown)}, which is not supported. "
+            "Export it as Parquet with the program that wrote it."
+        )
+    masks = {} if deletions is None else _masks(deletions, log.table_uri, table)
+    listed, files = {entry.location: entry for entry in table.files()}, []
+    for action in actions.select({"path", "partition"}.intersection(actions.column_names)).to_pylist():
+        location = _location(action["path"], table)
+        entry = listed.get(location) or next(iter(location.entries()), None)
+        if entry is None:
+            raise ValueError(f"The Delta table {table} has lost its live file {location}. Restore that.")
+        files.append(
+            DeltaFile(entry, table.url, None, schema, action.get("partition") or {}, masks.get(location))
+        )
+    return sorted(files, key=lambda file: file.url)
+
+
+def _masks(deletions: pa.Table, table_uri: str, table: Location) -> dict[Location, pa.Array]:
+    """Return, for each file with deleted rows, which of its rows are live."""
+    paths = (uri.removeprefix(table_uri).lstrip("/") for uri in deletions["filepath"].to_pylist())
+    # Each mask is copied out of the table, so that a task is sent only its own.
+    masks = (pa.concat_arrays([mask.values]) for mask in deletions["selection_vector"])
+    return {_location(path, table): mask for path, mask in zip(paths, masks, strict=True)}
+
+
+def _location(path: str, table: Location) -> Location:
+    """Return the file for a path in the log, which is a URI, absolute or relative to the table."""
+    if path.startswith("file:"):
+        return _resolved(locate(path))
+    return locate(unquote(path)) if is_remote(path) or path.startswith("/") else table / unquote(path)

@@ -1,0 +1,126 @@
+"""Delta tables, written by the deltalake library and compared with what it reads itself."""
+
+import datetime
+import json
+import struct
+import sys
+import uuid
+import zlib
+from pathlib import Path
+
+import deltalake
+import pyarrow as pa
+import pytest
+
+import swiftdask as sd
+from swiftdask.io.locations import locate
+from tests.fixtures.tables import cells
+
+EVENTS = pa.table({"p": ["a", "b", "c"], "site": ["x y%", "z/:", "z/:"], "v": [1, 2, 4]})
+LIVE = {("a", "x y%"): 1, ("c", "z/:"): 4}
+Z85 = "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ.-:+=^!/*?&<>()[]{}@%$#"
+
+
+def write(url, table=EVENTS, **options):
+    settings = locate(url).library_options()
+    deltalake.write_deltalake(str(url), table, storage_options=settings, **options)
+    return deltalake.DeltaTable(str(url), storage_options=settings)
+
+
+@pytest.mark.parametrize("source", ["lake/t", "lake", "lake/t/**/*.parquet", "lake/*/*/*", "lake/*", "shell"])
+def test_only_live_rows_count_however_the_files_are_named(folder_url, source):
+    write(f"{folder_url}/lake/t", partition_by="site").delete("p = 'b'")
+    every_file = [str(file) for file in locate(f"{folder_url}/lake/t/site=*/*").glob()]
+    assert len(every_file) == 3
+    assert (
+        cells(sd.read(every_file if source == "shell" else f"{folder_url}/{source}", "p,site", "v")) == LIVE
+    )
+
+
+def test_a_glob_may_choose_among_partitions(tmp_path, either):
+    write(tmp_path / "t 100%", partition_by="site").delete("p = 'b'")
+    assert cells(either(f"{tmp_path}/t 100%/site=z*", "p,site", "v")) == {("c", "z/:"): 4}
+
+
+def test_a_shell_may_list_the_log_and_a_link_may_hide_the_table(tmp_path):
+    write(tmp_path / "t", partition_by="site").delete("p = 'b'")
+    assert cells(sd.read(sorted((tmp_path / "t").iterdir()), "p,site", "v")) == LIVE
+    (tmp_path / "link").symlink_to(next((tmp_path / "t").glob("site=z*")))
+    assert cells(sd.read(tmp_path / "link", "p,site", "v")) == {("c", "z/:"): 4}
+
+
+@pytest.mark.parametrize("mapping", ["name", "id"])
+def test_columns_may_be_stored_under_other_names(tmp_path, mapping):
+    write(tmp_path, partition_by="site", configuration={"delta.columnMapping.mode": mapping})
+    assert cells(sd.read(tmp_path, "p,site", "v")) == LIVE | {("b", "z/:"): 2}
+
+
+def test_a_log_may_have_lost_its_first_commits_and_gained_columns(tmp_path):
+    write(tmp_path)
+    later = pa.table({"p": ["d"], "site": ["w"], "day": [datetime.date(2024, 1, 2)]})
+    write(tmp_path, later, mode="append", schema_mode="merge").create_checkpoint()
+    (tmp_path / "_delta_log" / f"{0:020}.json").unlink()
+    tensor = sd.read(tmp_path, "p,day:day")
+    assert cells(tensor) == {("d", "2024-01-02"): 1}
+    assert tensor.attrs["ledger"]["left_out"]["empty_keys"]["rows"] == 3
+
+
+def test_rows_that_a_deletion_vector_marks_are_left_out(tmp_path, either):
+    """The library writes no such vector, so this one follows the protocol: a Roaring bitmap of row 1."""
+    write(tmp_path / "t", configuration={"delta.enableDeletionVectors": "true"})
+    log, name = tmp_path / "t/_delta_log", uuid.UUID(int=2**100 + 7)
+    bitmap = struct.pack("<IQIIIHHIH", 1681511377, 1, 0, 12346, 1, 0, 0, 16, 1)
+    content = b"\1" + struct.pack(">I", len(bitmap)) + bitmap + struct.pack(">I", zlib.crc32(bitmap))
+    (tmp_path / f"t/deletion_vector_{name}.bin").write_bytes(content)
+    words = struct.unpack(">4I", name.bytes)
+    coded = "".join(Z85[word // 85**place % 85] for word in words for place in range(4, -1, -1))
+    vector = {"storageType": "u", "pathOrInlineDv": coded, "offset": 1, "sizeInBytes": len(bitmap)}
+    (add,) = [
+        line["add"]
+        for line in map(json.loads, (log / f"{0:020}.json").read_text().splitlines())
+        if "add" in line
+    ]
+    actions = [
+        {"remove": {"path": add["path"], "dataChange": True}},
+        {"add": add | {"deletionVector": vector | {"cardinality": 1}}},
+    ]
+    (log / f"{1:020}.json").write_text("\n".join(map(json.dumps, actions)))
+    assert pa.table(deltalake.DeltaTable(tmp_path / "t").scan())["p"].to_pylist() == ["a", "c"]
+    assert (
+        cells(either(tmp_path / "t", "p,site", "v"))
+        == cells(sd.read(f"{tmp_path}/t/*", "p,site", "v"))
+        == LIVE
+    )
+
+
+def test_what_the_log_does_not_vouch_for_is_refused(tmp_path):
+    table = write(tmp_path)
+    (replaced,) = table.file_uris()
+    table.delete("p = 'b'")
+    with pytest.raises(ValueError, match="none of its present rows"):
+        sd.read(replaced, "p,site")
+    Path(table.file_uris()[0]).unlink()
+    with pytest.raises(ValueError, match="has lost its live file"):
+        sd.read(tmp_path, "p,site")
+    features = dict.fromkeys(["readerFeatures", "writerFeatures"], ("fromTheFuture",))
+    protocol = {"protocol": {"minReaderVersion": 3, "minWriterVersion": 7, **features}}
+    (tmp_path / "_delta_log" / f"{2:020}.json").write_text(json.dumps(protocol))
+    with pytest.raises(ValueError, match=r"Delta table .*fromTheFuture"):
+        sd.read(tmp_path, "p,site")
+
+
+def test_without_the_library_a_delta_table_is_refused(tmp_path, monkeypatch):
+    (file,) = write(tmp_path / "t").file_uris()
+    monkeypatch.setitem(sys.modules, "deltalake", None)
+    for source in (file, tmp_path, f"{tmp_path}/*/*.parquet"):
+        with pytest.raises(ValueError, match=r"swiftdask\[delta\]"):
+            sd.read(source, "p,site")
+
+
+@pytest.mark.parametrize("marker", [".hoodie/hoodie.properties", "metadata/v1.metadata.json"])
+def test_hudi_and_iceberg_tables_are_refused(tmp_path, marker):
+    (locate(tmp_path) / "t" / marker).write(b"{}")
+    (locate(tmp_path) / "t/data/k=1/a.parquet").write(EVENTS.to_pandas().to_parquet())
+    for source in (tmp_path, tmp_path / "t/data/k=1/a.parquet"):
+        with pytest.raises(ValueError, match="Hudi or Iceberg"):
+            sd.read(source, "p,site")
