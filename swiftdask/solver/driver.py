@@ -1,5 +1,6 @@
 """The one loop that every estimator runs: stopping, history, and the hook for progress and checkpoints."""
 
+import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -52,12 +53,15 @@ class Iterate(Generic[Memory_co]):
         The amount against which a change in the objective is measured.
     memory
         All else that the step needs in order to go on.
+    error
+        The most by which the objective may be too high, if that is known.
     """
 
     model: CPModel
     objective: float
     scale: float
     memory: Memory_co
+    error: float = math.inf
 
 
 class Step(Protocol):

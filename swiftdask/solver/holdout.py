@@ -8,7 +8,7 @@ components of a dense tensor. So a piece is an entry, unless the entry is far la
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -50,7 +50,7 @@ def dispersion(model: CPModel, tensor: Tensor, runner: Runner) -> float:
     if exposure is None:
         gram = np.prod([factor.T @ factor for factor in model.factors], axis=0)
     else:
-        squared = replace(exposure, weights=exposure.weights**2, fill=exposure.fill**2)
+        squared = exposure.squared()
         components = range(len(model.weights))
         gram = np.array([observed_parts(squared, [f * f[:, [r]] for f in model.factors]) for r in components])
     return max(float(stored + model.weights @ gram @ model.weights), 0) / tensor.sum()

@@ -10,8 +10,8 @@ iteration is then three rounds: the extrapolated columns' sums, the sweep, and t
 """
 
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -22,8 +22,8 @@ from swiftdask.native.arrays import Array, Floats
 from swiftdask.runners.partitioned import map_rows, sum_rows
 from swiftdask.solver.driver import Iterate, Memory, drive
 from swiftdask.solver.loss import Loss
+from swiftdask.solver.rate_prior import charged_exposure
 from swiftdask.solver.updates import MultiplicativeUpdate
-from swiftdask.tensor.exposure import Exposure
 
 _MOMENTUM = 0.45
 _FIRST_STEP_SIZE, _MAX_STEP_SIZE = 2.0, 8.0
@@ -32,10 +32,14 @@ _SHRINKAGE_AFTER_A_RISE = 0.7
 _MAX_EXTRAPOLATION = 2.0
 # A sweep's tolerance is this share of the last iteration's gain, within these bounds. Thirty times as much
 # would still give descent, but the loss of a worker's warm starts would then change where a fit ends.
+# The lower bound is about the least that single precision allows.
 _TOLERANCE_PER_GAIN = 0.01
-_MIN_TOLERANCE, _MAX_TOLERANCE = 1e-6, 1e-4
+_MIN_TOLERANCE, _MAX_TOLERANCE = 2e-7, 1e-4
 # The stopping rule of a rough fit, whose result only serves as a start.
 _ROUGH_MAX_ITER, _ROUGH_TOL = 20, 1e-4
+# The guide is followed while its log-steps have this cosine with the loss's. Where transport has its own way
+# to go, the cosine is below 0.25. Where the fit is still sorting out its components, it is about 0.8.
+_MIN_GUIDE_COSINE = 0.5
 
 
 class Direction(NamedTuple):
@@ -72,16 +76,22 @@ class MultiplicativeMemory(Memory):
         swing with whatever the factors put in unobserved cells.
     directions
         That of the masses, and then that of each factor.
+    scale_share
+        The share of the loss's scale against which gains are measured. It is below one on dense data.
     step_size
         How many log-steps the next iteration tries.
     gain
         What the last iteration gained, as a share of the objective's scale. It is infinite at a start.
+    follows_guide
+        Whether the next iteration tries a rough fit under the step's guide.
     """
 
     masses: Floats
     directions: list[Direction]
+    scale_share: float
     step_size: float = _FIRST_STEP_SIZE
     gain: float = math.inf
+    follows_guide: bool = True
 
     def with_samples(self, convert: Callable[[Any], Any]) -> Self:
         masses, samples, *others = self.directions
@@ -89,7 +99,13 @@ class MultiplicativeMemory(Memory):
         return replace(self, directions=[masses, converted, *others])
 
     def to_arrays(self) -> dict[str, Array]:
-        arrays = {"masses": self.masses, "stride": np.array(self.step_size), "gain": np.array(self.gain)}
+        numbers = {
+            "scale_share": self.scale_share,
+            "stride": self.step_size,
+            "gain": self.gain,
+            "guided": self.follows_guide,
+        }
+        arrays = {"masses": self.masses} | {name: np.array(number) for name, number in numbers.items()}
         for n, (updated, log_step, last_move) in enumerate(self.directions):
             arrays |= {f"updated{n}": updated, f"pull{n}": log_step}
             arrays |= {} if last_move is None else {f"move{n}": last_move}
@@ -101,101 +117,133 @@ class MultiplicativeMemory(Memory):
             Direction(arrays[f"updated{n}"], arrays[f"pull{n}"], arrays.get(f"move{n}"))
             for n in range(ndim + 1)
         ]
-        return cls(arrays["masses"], directions, float(arrays["stride"]), float(arrays["gain"]))
+        numbers = (arrays[name].item() for name in ("scale_share", "stride", "gain", "guided"))
+        return cls(arrays["masses"], directions, *numbers)
 
 
 _Iterate: TypeAlias = Iterate[MultiplicativeMemory]
 
 
-@dataclass(frozen=True)
 class MultiplicativeStep:
     """The driver's step for `loss`.
 
-    Attributes
+    Parameters
     ----------
     loss, update
         What is minimised, and the plain update under the user's constraints.
     guide
-        A far cheaper loss with a similar optimum. The first iteration is a rough fit under it, which is kept
-        if it lowers `loss`.
+        The Poisson loss of the same data, which is far cheaper and has a similar optimum. The first iteration
+        is a rough fit under it, and so is each later one while the two losses' log-steps point the same way.
+        A rough fit is kept only if it lowers `loss`. The guide also says what share of the loss's scale gains
+        are measured against.
+    is_warm
+        Whether the start is a fitted model, which needs no rough fit.
+    rate_prior
+        The strength of the prior on unobserved cells, which is added to the objective.
     """
-
-    loss: Loss
-    update: MultiplicativeUpdate = field(default_factory=MultiplicativeUpdate)
-    guide: Loss | None = None
 
     memory_type = MultiplicativeMemory
 
-    def begin(self, model: CPModel) -> _Iterate:
-        return self._evaluate(floored(model), _MAX_TOLERANCE)
+    def __init__(
+        self,
+        loss: Loss,
+        update: MultiplicativeUpdate | None = None,
+        guide: Loss | None = None,
+        *,
+        is_warm: bool = False,
+        rate_prior: float = 0.0,
+    ) -> None:
+        self._loss, self._is_warm, self._rate_prior = loss, is_warm, rate_prior
+        self._update = (update or MultiplicativeUpdate()).in_unit_of(loss.tensor.exposure)
+        self._exposure = charged_exposure(loss.tensor.exposure, rate_prior)
+        self._guide = guide and MultiplicativeStep(guide, update, rate_prior=rate_prior)
 
-    def rough_fit(self, model: CPModel) -> CPModel:
-        """Return `model` after enough iterations to come near an optimum."""
-        return drive(self, model, max_iter=_ROUGH_MAX_ITER, tol=_ROUGH_TOL).iterate.model
+    def begin(self, model: CPModel) -> _Iterate:
+        return self._evaluate(floored(model), _MAX_TOLERANCE, scale_share=1.0)
+
+    def rough_fit(self, model: CPModel) -> _Iterate:
+        """Take enough iterations from `model` to come near an optimum."""
+        return drive(self, model, max_iter=_ROUGH_MAX_ITER, tol=_ROUGH_TOL).iterate
 
     def advance(self, current: _Iterate) -> _Iterate:
-        step_size, last_gain = current.memory.step_size, current.memory.gain
-        if math.isinf(last_gain) and (guided := self._guided(current)):
-            return guided
-        tolerance = min(max(_TOLERANCE_PER_GAIN * last_gain, _MIN_TOLERANCE), _MAX_TOLERANCE)
-        following = self._evaluate(self._extrapolated_model(current, step_size, _MOMENTUM), tolerance)
+        if current.memory.follows_guide and self._guide is not None:
+            guided = self._guided(current, self._guide)
+            if guided.objective < current.objective:
+                return guided
+            current = guided
+        step_size, share = current.memory.step_size, current.memory.scale_share
+        tolerance = _sweep_tolerance(current.memory.gain, share)
+        following = self._evaluate(self._extrapolated_model(current, step_size, _MOMENTUM), tolerance, share)
         if following.objective <= current.objective:
             following = _with_moves(following, current)
-            step_size *= math.exp(0.5 * _log_step_cosine(following, current))
+            step_size *= math.exp(0.5 * _log_step_cosine(following, _log_steps(current)))
         else:
             del following  # On a long mode, each iterate takes much memory.
-            following = self._evaluate(self._extrapolated_model(current, 1, 0), tolerance)
+            following = self._evaluate(self._extrapolated_model(current, 1, 0), tolerance, share)
             if following.objective > current.objective and tolerance > _MIN_TOLERANCE:
                 # An exact plain update cannot raise the objective, so the sweeps were too inexact. The
                 # iteration stays where it was, and evaluates that model closely.
                 del following
-                following = self._evaluate(current.model, _MIN_TOLERANCE)
+                following = self._evaluate(current.model, _MIN_TOLERANCE, share)
             step_size *= _SHRINKAGE_AFTER_A_RISE
+        step_size = min(max(step_size, 1.0), _MAX_STEP_SIZE)
         gain = abs(current.objective - following.objective) / following.scale
-        return _remembering(following, step_size=min(max(step_size, 1.0), _MAX_STEP_SIZE), gain=gain)
+        return _remembering(following, step_size=step_size, gain=gain, follows_guide=False)
 
     def final_objective(self, current: _Iterate) -> float:
-        penalty = self.update.penalty(current.model, self._exposure)
-        return self.loss.final_objective(current) + self.loss.mass_price * penalty
+        model, scale = current.model, current.scale / current.memory.scale_share
+        observed = model.weights * observed_parts(self._loss.tensor.exposure, model.factors)
+        penalties = self._loss.mass_price * float(
+            (current.memory.masses - observed).sum() + self._update.penalty(model)
+        )
+        bare = replace(current, objective=current.objective - penalties, scale=scale)
+        return self._loss.final_objective(bare) + penalties
 
-    @property
-    def _exposure(self) -> Exposure | None:
-        return self.loss.tensor.exposure
+    def _guided(self, current: _Iterate, guide: "MultiplicativeStep") -> _Iterate:
+        """Return a rough fit under the guide or, if that is no better, `current` with the guide dropped."""
+        # The two losses prefer different total masses, so each gets its own in the models that it evaluates.
+        mass, data_mass = current.memory.masses.sum(), self._loss.tensor.sum()
+        start = _rescaled(current.model, data_mass / mass)
+        rough = guide.begin(start) if self._is_warm else guide.rough_fit(start)
+        model, share = _rescaled(rough.model, mass / rough.memory.masses.sum()), rough.scale / data_mass
+        guide_steps = _log_steps(rough)
+        del rough  # On a long mode, each iterate takes much memory.
+        if not self._is_warm:
+            guided = self._evaluate(model, _sweep_tolerance(current.memory.gain, share), share)
+            if (gain := (current.objective - guided.objective) / guided.scale) > 0:
+                is_aligned = _log_step_cosine(guided, guide_steps) > _MIN_GUIDE_COSINE
+                return _remembering(guided, gain=gain, follows_guide=is_aligned)
+        return _remembering(current, scale_share=share, follows_guide=False)
 
-    def _guided(self, start: _Iterate) -> _Iterate | None:
-        """Return the iterate that a rough fit under the guide leads to, if it is better than `start`."""
-        if self.guide is None:
-            return None
-        weights, factors = MultiplicativeStep(self.guide, self.update).rough_fit(start.model)
-        # The two losses prefer different total masses, so the models are compared at the start's.
-        rescaling = start.memory.masses.sum() / (weights @ observed_parts(self._exposure, factors))
-        guided = self.begin(CPModel(rescaling * weights, factors))
-        gain = (start.objective - guided.objective) / guided.scale
-        return _remembering(guided, gain=gain) if gain > 0 else None
-
-    def _evaluate(self, model: CPModel, tolerance: float) -> _Iterate:
-        objective, scale, sums, masses, power = self.loss.evaluate(model, tolerance)
-        updated, updated_masses = self.update(model, sums, self._exposure)
-        penalty = self.update.penalty(model, self._exposure)
+    def _evaluate(self, model: CPModel, tolerance: float, scale_share: float) -> _Iterate:
+        objective, scale, sums, observed, power = self._loss.evaluate(model, tolerance)
+        is_charged = self._exposure is not self._loss.tensor.exposure
+        masses = model.weights * observed_parts(self._exposure, model.factors) if is_charged else observed
+        updated, updated_masses = self._update(model, sums, self._exposure)
+        charged = masses.sum() + self._update.penalty(model)
         # The update is made as if the model had its best total mass. This is a Newton step towards that
         # mass, and reaches it if all modes have one ρ.
-        rescaling = (sums[-1].sum() / (masses.sum() + penalty)) ** (power / (1 - power))
+        rescaling = (sums[-1].sum() / charged) ** (power / (1 - power))
         pairs = zip([rescaling * updated_masses, *updated.factors], [masses, *model.factors], strict=True)
-        memory = MultiplicativeMemory(
-            masses, [Direction(new, map_rows(_log_ratio, new, old)) for new, old in pairs]
-        )
-        return Iterate(model, objective + self.loss.mass_price * penalty, scale, memory)
+        directions = [Direction(new, map_rows(_log_ratio, new, old)) for new, old in pairs]
+        penalties = self._loss.mass_price * float(charged - observed.sum())
+        memory = MultiplicativeMemory(masses, directions, scale_share)
+        return Iterate(model, objective + penalties, scale_share * scale, memory, error=tolerance * scale)
 
     def _extrapolated_model(self, current: _Iterate, step_size: float, momentum: float) -> CPModel:
         of_masses, *of_factors = current.memory.directions
         factors = list(current.model.factors)
         for mode, direction in enumerate(of_factors):
-            if mode not in self.update.fixed_modes:
+            if mode not in self._update.fixed_modes:
                 factors[mode] = floored_columns(direction.extrapolated(step_size, momentum))
         # One log-step nearly settles the masses, and does settle their sum, so more would make them swing.
         masses = of_masses.extrapolated(1, momentum)
         masses *= of_masses.updated.sum() / masses.sum()
         return CPModel(floored_weights(masses / observed_parts(self._exposure, factors)), factors)
+
+
+def _sweep_tolerance(last_gain: float, scale_share: float) -> float:
+    return max(scale_share * min(_TOLERANCE_PER_GAIN * last_gain, _MAX_TOLERANCE), _MIN_TOLERANCE)
 
 
 def _remembering(iterate: _Iterate, **changes: Any) -> _Iterate:
@@ -229,12 +277,19 @@ def _log_ratio(new: Floats, old: Floats) -> Array:
     return np.log(ratio, dtype=np.float32, casting="same_kind")
 
 
-def _log_step_cosine(new: _Iterate, old: _Iterate) -> float:
-    """Return the cosine between two iterates' log-steps of the factors, with entries weighted by mass."""
-    products, shares = np.zeros(3), new.memory.masses / new.memory.masses.sum()
-    by_mode = zip(new.model.factors, new.memory.directions[1:], old.memory.directions[1:], strict=True)
-    for factor, now, then in by_mode:
-        products += sum_rows(_inner_products, factor, now.log_step, then.log_step) @ shares
+def _rescaled(model: CPModel, factor: float) -> CPModel:
+    return CPModel(factor * model.weights, model.factors)
+
+
+def _log_steps(iterate: _Iterate) -> list[Array]:
+    return [direction.log_step for direction in iterate.memory.directions[1:]]
+
+
+def _log_step_cosine(iterate: _Iterate, others: Sequence[Array]) -> float:
+    """Return the cosine between the factors' log-steps and some others, with entries weighted by mass."""
+    products, shares = np.zeros(3), iterate.memory.masses / iterate.memory.masses.sum()
+    for factor, own, other in zip(iterate.model.factors, _log_steps(iterate), others, strict=True):
+        products += sum_rows(_inner_products, factor, own, other) @ shares
     lengths = math.sqrt(products[1] * products[2])
     return float(products[0] / lengths) if lengths > 0 else 0.0
 

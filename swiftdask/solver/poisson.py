@@ -17,6 +17,13 @@ from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.blocks import FibreBlock
 from swiftdask.tensor.exposure import Exposure
 
+# Gains are measured against the data's mass, or against this multiple of the loss where that is less. Dense
+# data are mostly a shared background that any model explains, so their mass says nothing of what is left to
+# gain. The noise in sparse counts alone keeps their loss above a fifth of their mass.
+_SCALE_PER_LOSS = 5
+# The scale is at least this share of the mass, or a fit of noiseless data would never converge.
+_MIN_SCALE = 0.01
+
 
 class PoissonLoss:
     """Σ x log(x/m) − x + m over all cells, where m is the model's value times the exposure."""
@@ -35,8 +42,9 @@ class PoissonLoss:
         gathered = self._sweep(factors, None)
         masses = model.weights * observed_parts(self.tensor.exposure, model.factors)
         objective = float(gathered.totals[0] + self._constant + masses.sum())
+        scale = min(max(_SCALE_PER_LOSS * objective, _MIN_SCALE * self._mass), self._mass)
         sums = [factor * gathered.sums[mode] for mode, factor in enumerate(factors)]
-        return Evaluation(objective, self._mass, sums, masses)
+        return Evaluation(objective, scale, sums, masses)
 
     def row_sums(self, factors: Sequence[Floats], mode: int, tolerance: float) -> Floats:
         # The sweep divides by the model's values in every row, so rows of zeros go in as ones.

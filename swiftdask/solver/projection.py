@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 
 from swiftdask.cp.model import FLOOR, CPModel
-from swiftdask.cp.observed import denominator
 from swiftdask.native.arrays import Array, Floats, frozen
 from swiftdask.runners.base import Runner
+from swiftdask.runners.progress import showing_progress
 from swiftdask.solver.loss import Loss
 from swiftdask.solver.poisson import PoissonLoss
+from swiftdask.solver.rate_prior import charged_denominator
 from swiftdask.solver.row_kernels import Search, step_rows
 from swiftdask.tensor.base import Tensor
 
@@ -36,7 +37,13 @@ class Prior(NamedTuple):
 
 
 def project(
-    loss: Loss, model: CPModel, mode: int, *, sizes: Sequence[int] | None = None, prior: Prior | None = None
+    loss: Loss,
+    model: CPModel,
+    mode: int,
+    *,
+    sizes: Sequence[int] | None = None,
+    prior: Prior | None = None,
+    rate_prior: float = 0.0,
 ) -> Floats:
     """Return the rows of `mode` that minimise `loss`, with the other factors fixed and unweighted.
 
@@ -45,6 +52,10 @@ def project(
     sizes
         The lengths of the model's own modes, if its factors have further rows that stand for unseen labels.
         Those rows hold none of the model's mass.
+    prior
+        The shares towards which the rows are smoothed.
+    rate_prior
+        The strength of the prior on unobserved cells.
     """
     tensor, rank = loss.tensor, len(model.weights)
     if tensor.nnz == 0:
@@ -53,9 +64,10 @@ def project(
         np.empty((0, rank)) if other == mode else np.maximum(factor, FLOOR)
         for other, factor in enumerate(model.factors)
     ]
-    rates = _rates(tensor, factors, mode, sizes or tensor.shape)
+    rates = _rates(tensor, factors, mode, sizes or tensor.shape, rate_prior)
     slices = _Slices(loss, factors, mode, np.broadcast_to(rates, (tensor.shape[mode], rank)), prior)
-    return slices.solve(*slices.start()) * rates
+    with showing_progress(f"Fitting {tensor.shape[mode]:,} rows"):
+        return slices.solve(*slices.start()) * rates
 
 
 @dataclass(frozen=True)
@@ -117,13 +129,15 @@ def project_poisson(
     return project(PoissonLoss(tensor, runner), model, mode, sizes=sizes)
 
 
-def _rates(tensor: Tensor, factors: Sequence[Floats], mode: int, sizes: Sequence[int]) -> Floats:
-    """Return the loading that gives a component a mass of one in a slice's observed cells."""
+def _rates(
+    tensor: Tensor, factors: Sequence[Floats], mode: int, sizes: Sequence[int], rate_prior: float
+) -> Floats:
+    """Return the loading that gives a component a mass of one in the cells for which a slice is charged."""
     if tensor.exposure is None:
         return np.ones((1, factors[mode].shape[1]))
     own = [f * (np.arange(len(f)) < size)[:, None] for f, size in zip(factors, sizes, strict=True)]
-    observed = denominator(tensor.exposure, own, mode)
-    # A component that was next to unobserved would otherwise explain a stray event by an enormous loading.
+    observed = charged_denominator(tensor.exposure, rate_prior, own, mode)
+    # Without the prior, a component that the slice did not observe at all would have no finite rate.
     observed = np.maximum(observed, 1e-9 * observed.max(axis=1, keepdims=True))
     return 1 / np.where(observed > 0, observed, 1)
 

@@ -16,6 +16,7 @@ from swiftdask.runners.base import Runner
 from swiftdask.runners.partitioned import map_rows, span_of, view_rows
 from swiftdask.solver.multiplicative import MultiplicativeStep
 from swiftdask.solver.poisson import PoissonLoss
+from swiftdask.solver.rate_prior import RATE_PRIOR, charged_exposure
 from swiftdask.solver.sketch import RandomRows, topic_sketch
 from swiftdask.solver.topics import marginal_topics
 from swiftdask.solver.updates import MultiplicativeUpdate
@@ -69,8 +70,10 @@ def _automatic_start(
         rows = _sketch_model(drawn.as_tensor(tensor.exposure), anchor, rank, runner, rng).weighted_factors()
     parts = zip(blanks, drawn.indices, rows, strict=True)
     model, loss = CPModel.from_factors([_blurred(*part, rng) for part in parts]), PoissonLoss(tensor, runner)
+    # The sketch is fitted without the prior, under which it finds worse optima. These updates bring it in.
+    exposure = charged_exposure(tensor.exposure, RATE_PRIOR)
     for _ in range(_POISSON_STEPS):
-        model, _ = MultiplicativeUpdate()(model, loss.evaluate(floored(model), 0).sums, tensor.exposure)
+        model, _ = MultiplicativeUpdate()(model, loss.evaluate(floored(model), 0).sums, exposure)
     return model
 
 
@@ -85,7 +88,7 @@ def _sketch_model(
     topics = marginal_topics(sketch, anchor, math.ceil(_SKETCH_RANK_RATIO * rank), rng)
     factors = [_blurred(rows, np.arange(len(rows), dtype=np.int32), rows, rng) for rows in topics]
     step = MultiplicativeStep(PoissonLoss(sketch, runner))
-    weights, factors = step.rough_fit(CPModel.from_factors(factors))
+    weights, factors = step.rough_fit(CPModel.from_factors(factors)).model
     # Components are compared in the observed cells, because the loss leaves them arbitrary in the others.
     masses = [weights * f * denominator(sketch.exposure, factors, mode) for mode, f in enumerate(factors)]
     groups = _merged(masses, rank)

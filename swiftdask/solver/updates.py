@@ -10,7 +10,8 @@ depends on the other factors, and the modes therefore take turns.
 """
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 
@@ -34,23 +35,27 @@ class MultiplicativeUpdate:
         The modes whose factors stay as they are.
     sparsity
         By mode, the strength of a penalty on each component's weight times its column's entropy.
+        Under an exposure, `in_unit_of` converts the strengths that a user gives.
     """
 
     fixed_modes: Collection[int] = ()
     sparsity: Mapping[int, float] = field(default_factory=dict)
 
-    def penalty(self, model: CPModel, exposure: Exposure | None = None) -> float:
+    def in_unit_of(self, exposure: Exposure | None) -> Self:
+        """Return this update with `sparsity` in the exposure's unit, so that days or years give one fit."""
+        unit = exposure.mean() if exposure is not None and self.sparsity else 1.0
+        return replace(self, sparsity={mode: unit * strength for mode, strength in self.sparsity.items()})
+
+    def penalty(self, model: CPModel) -> float:
         """Return the sparsity penalty, in units of the model's observed mass."""
-        strengths = self._strengths(exposure)
-        return float(
-            np.sum(model.weights * sum(strengths[m] * _entropy(model.factors[m]) for m in strengths))
-        )
+        terms = (strength * _entropy(model.factors[mode]) for mode, strength in self.sparsity.items())
+        return float(sum(model.weights @ term for term in terms))
 
     def __call__(
         self, model: CPModel, sums: Sequence[Floats], exposure: Exposure | None = None
     ) -> tuple[CPModel, Floats]:
         """Return the updated model and its masses in observed cells, given the target's sums at `model`."""
-        factors, masses, strengths = list(model.factors), sums[-1].sum(axis=0), self._strengths(exposure)
+        factors, masses, strengths = list(model.factors), sums[-1].sum(axis=0), self.sparsity
         entropies = {mode: strength * _entropy(factors[mode]) for mode, strength in strengths.items()}
         last: tuple[Floats, Floats] | None = None
         for mode, shares in enumerate(sums):
@@ -74,11 +79,6 @@ class MultiplicativeUpdate:
         parts = sum_rows(np.einsum, "ir,ir->r", *last) if last else observed_parts(exposure, factors)
         weights = floored_weights(masses / (parts + sum(entropies.values())))
         return CPModel(weights, factors), weights * parts
-
-    def _strengths(self, exposure: Exposure | None) -> dict[int, float]:
-        """Return `sparsity` in the exposure's unit, so that counting days or years changes nothing."""
-        unit = exposure.mean() if exposure is not None and self.sparsity else 1.0
-        return {mode: unit * strength for mode, strength in self.sparsity.items()}
 
 
 def _quotient(sums: Floats, prices: Floats, factor: Floats, masses: Floats) -> Floats:

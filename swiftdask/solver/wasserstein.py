@@ -1,6 +1,5 @@
 """The Wasserstein loss of a CP model: one sweep of transport over every mode that has a cost."""
 
-import math
 from collections.abc import Sequence
 from typing import Self
 
@@ -18,7 +17,9 @@ from swiftdask.transport.contraction import TransportSettings, TransportWork
 from swiftdask.transport.relaxation import Relaxation
 
 # The reported objective is promised to a relative 1e-6, of which the remainder is left for rounding.
-_REPORTED_ERROR = 4e-7
+_REPORTED_ERROR = 5e-7
+# A sweep for it aims at this share of the error allowed, so that a slightly lower result needs no second one.
+_AIM = 0.8
 
 
 class WassersteinLoss:
@@ -94,9 +95,9 @@ class WassersteinLoss:
         return self._sweep(factors, TransportSettings(tolerance, mode)).sums[mode] / len(self._relaxations)
 
     def final_objective(self, current: Iterate[Memory]) -> float:
-        size, objective = math.inf, current.objective
+        objective, error = current.objective, current.error
         # The error allowed is relative to the objective, which may turn out far smaller than it first seemed.
-        while abs(objective) < size / 2:
-            size = abs(objective)
-            objective = self.evaluate(current.model, _REPORTED_ERROR * min(size / current.scale, 1)).objective
+        while error > _REPORTED_ERROR * abs(objective):
+            error = _AIM * _REPORTED_ERROR * abs(objective)
+            objective = self.evaluate(current.model, min(error / current.scale, _REPORTED_ERROR)).objective
         return objective
