@@ -2,7 +2,7 @@
 
 import importlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -64,9 +64,7 @@ def read_10x_hdf5(file: File, options: ReadOptions) -> Tensor:
         return _cells_by_genes(counts, *(group[name].asstr("utf-8")[:] for name in ("barcodes", *names)))
 
 
-def _cells_by_genes(
-    counts: Any, barcodes: Sequence[str], ids: Sequence[str], symbols: Sequence[str]
-) -> Tensor:
+def _cells_by_genes(counts: Any, barcodes: list[str], ids: list[str], symbols: list[str]) -> Tensor:
     """Transpose 10x's matrix. A gene's label is its symbol, and its ID too if the symbol is not unique."""
     coo, genes = counts.T.tocoo(), pd.Index(symbols, dtype="str")
     genes = genes.where(~genes.duplicated(keep=False), genes + " (" + pd.Index(ids, dtype="str") + ")")
@@ -96,7 +94,7 @@ def _hdf5(file: File, expected: str) -> Iterator[Any]:
         try:
             with h5py.File(stream) as root:
                 yield root
-        except (OSError, KeyError, TypeError, IndexError) as error:
+        except Exception as error:  # These libraries report damage with whatever they run into.
             raise ValueError(f"Cannot read {file.url} as {expected}: {error}") from error
 
 

@@ -1,4 +1,5 @@
 import copy
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ import swiftdask as sd
 from swiftdask.io import exchange
 from swiftdask.io.stores.tensor_store import write_tensor
 from swiftdask.tensor.exposure import Exposure
-from swiftdask.tensor.shards import LazyDict, LazyList, Sharded
+from swiftdask.tensor.shards import Sharded
 
 DRUGS = ["-1", "007", "1e5", "=1+1", "@café", "NA"]
 
@@ -205,8 +206,9 @@ def test_a_failed_export_leaves_the_earlier_file(tmp_path):
 def test_rows_in_shards_are_exported_without_being_gathered(model, tmp_path, name):
     named = copy.copy(model).rename({1: "sepsis"})
     files = sd.export(named, tmp_path / "whole" / name)
-    named.factors_ = LazyList([Sharded.of(model.factors_[0], 2), *model.factors_[1:]])
-    named.labels_ = LazyDict({**model.labels_, "patient": Sharded.of(model.labels_["patient"], 3)})
+    samples = named.fitted_.samples
+    shards = {"factor": Sharded.of(samples.factor, 2), "labels": Sharded.of(samples.labels, 3)}
+    named.fitted_ = replace(named.fitted_, samples=replace(samples, **shards))
     planned = exchange.export_paths(named, tmp_path / "parts" / name)
     assert sd.export(named, tmp_path / "parts" / name) == list(map(str, planned))
     assert [file.content() for file in planned] == [Path(file).read_bytes() for file in files]

@@ -24,7 +24,7 @@ def find_files(source: Url | Sequence[Url]) -> list[File]:
     table, however they were found, only the live ones are returned.
     """
     patterns: Any = source if isinstance(source, list | tuple) else [source]
-    files = {}
+    files: dict[tuple[str, str | None], File] = {}
     for path, sheet in (split_sheet(locate(pattern).url) for pattern in patterns):
         files |= {(file.url, sheet): replace(file, sheet=sheet) for file in _matches(locate(path))}
     return lakehouse.live_files(list(files.values()))

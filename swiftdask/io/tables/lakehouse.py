@@ -26,6 +26,7 @@ _READER_FEATURES = {
     *("columnMapping", "deletionVectors", "timestampNtz", "typeWidening"),
     *("v2Checkpoint", "vacuumProtocolCheck", "variantType"),
 }
+_ICEBERG_METADATA = re.compile(r"(v\d+|\d+-[-0-9a-f]+)(\.gz)?\.metadata\.json(\.gz)?")
 _LISTING_THREADS = 16
 
 
@@ -112,7 +113,7 @@ def _is_delta(folder: Location) -> bool:
         is_partition = "=" in folder.name  # These are many, and each look costs a request.
         if not is_partition and (
             (folder / ".hoodie").names()
-            or any(name.endswith(".metadata.json") for name in (folder / "metadata").names())
+            or any(map(_ICEBERG_METADATA.fullmatch, (folder / "metadata").names()))
         ):
             raise ValueError(
                 f"{folder} is a Hudi or Iceberg table, whose files alone do not show its live rows. "
@@ -152,6 +153,8 @@ def _delta_files(table: Location) -> list[DeltaFile]:
         files.append(
             DeltaFile(entry, table.url, None, schema, action.get("partition") or {}, masks.get(location))
         )
+    if strays := masks.keys() - {file.entry.location for file in files}:
+        raise ValueError(f"The Delta table {table} deletes rows of {strays.pop()}, which it does not list.")
     return sorted(files, key=lambda file: file.url)
 
 

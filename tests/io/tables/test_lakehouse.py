@@ -1,4 +1,4 @@
-"""Delta tables, written by the deltalake library and compared with what it reads itself."""
+"""Delta tables, written by the deltalake library and read under every name that their files have."""
 
 import datetime
 import json
@@ -65,32 +65,28 @@ def test_a_log_may_have_lost_its_first_commits_and_gained_columns(tmp_path):
     assert tensor.attrs["ledger"]["left_out"]["empty_keys"]["rows"] == 3
 
 
-def test_rows_that_a_deletion_vector_marks_are_left_out(tmp_path, either):
+def test_rows_that_a_deletion_vector_marks_are_left_out(folder_url, either):
     """The library writes no such vector, so this one follows the protocol: a Roaring bitmap of row 1."""
-    write(tmp_path / "t", configuration={"delta.enableDeletionVectors": "true"})
-    log, name = tmp_path / "t/_delta_log", uuid.UUID(int=2**100 + 7)
+    table, name = locate(f"{folder_url}/a table"), uuid.UUID(int=2**100 + 7)
+    events = EVENTS.append_column("k", [["x y%"] * 3])
+    write(table, events, partition_by="k", configuration={"delta.enableDeletionVectors": "true"})
     bitmap = struct.pack("<IQIIIHHIH", 1681511377, 1, 0, 12346, 1, 0, 0, 16, 1)
     content = b"\1" + struct.pack(">I", len(bitmap)) + bitmap + struct.pack(">I", zlib.crc32(bitmap))
-    (tmp_path / f"t/deletion_vector_{name}.bin").write_bytes(content)
+    (table / f"deletion_vector_{name}.bin").write(content)
     words = struct.unpack(">4I", name.bytes)
     coded = "".join(Z85[word // 85**place % 85] for word in words for place in range(4, -1, -1))
     vector = {"storageType": "u", "pathOrInlineDv": coded, "offset": 1, "sizeInBytes": len(bitmap)}
-    (add,) = [
-        line["add"]
-        for line in map(json.loads, (log / f"{0:020}.json").read_text().splitlines())
-        if "add" in line
-    ]
+    first, second = (table / "_delta_log" / f"{version:020}.json" for version in range(2))
+    (add,) = [line["add"] for line in map(json.loads, first.content().splitlines()) if "add" in line]
     actions = [
         {"remove": {"path": add["path"], "dataChange": True}},
         {"add": add | {"deletionVector": vector | {"cardinality": 1}}},
     ]
-    (log / f"{1:020}.json").write_text("\n".join(map(json.dumps, actions)))
-    assert pa.table(deltalake.DeltaTable(tmp_path / "t").scan())["p"].to_pylist() == ["a", "c"]
-    assert (
-        cells(either(tmp_path / "t", "p,site", "v"))
-        == cells(sd.read(f"{tmp_path}/t/*", "p,site", "v"))
-        == LIVE
-    )
+    second.write("\n".join(map(json.dumps, actions)).encode())
+    scanned = deltalake.DeltaTable(table.url, storage_options=table.library_options()).scan()
+    assert pa.table(scanned)["p"].to_pylist() == ["a", "c"]
+    for source in (table.url, f"{table}/*"):
+        assert cells(either(source, "p,site", "v")) == LIVE
 
 
 def test_what_the_log_does_not_vouch_for_is_refused(tmp_path):
@@ -124,3 +120,13 @@ def test_hudi_and_iceberg_tables_are_refused(tmp_path, marker):
     for source in (tmp_path, tmp_path / "t/data/k=1/a.parquet"):
         with pytest.raises(ValueError, match="Hudi or Iceberg"):
             sd.read(source, "p,site")
+
+
+def test_a_log_may_name_files_by_absolute_uris(tmp_path):
+    borrowed, own = (Path(write(tmp_path / name).file_uris()[0]) for name in ("the source", "the clone"))
+    log = tmp_path / "the clone/_delta_log" / f"{0:020}.json"
+    lines = [json.loads(line) for line in log.read_text().splitlines()]
+    (add,) = [line.pop("add") for line in lines if "add" in line]
+    lines += [{"add": add | {"path": file.as_uri()}} for file in (borrowed, own)]
+    log.write_text("\n".join(map(json.dumps, filter(None, lines))))
+    assert sd.read(tmp_path / "the clone", "p,site", "v").sum() == 14
