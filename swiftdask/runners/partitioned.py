@@ -81,8 +81,8 @@ class Program:
         needed, uses = {self.target, *self.kept}, Counter([self.target])
         for key in reversed(self.calls):
             if key in needed and key not in held:
-                needed.update(self._inputs(key))
-                uses.update(self._inputs(key))
+                needed.update(self._inputs[key])
+                uses.update(self._inputs[key])
         values: dict[int | None, Any] = {None: slice(span.start, span.stop)}
         for key in sorted(needed):
             if key in held:
@@ -91,7 +91,7 @@ class Program:
             if key in self.calls:
                 function, args = self.calls[key]
                 values[key] = function(*(values[arg.key] if isinstance(arg, Ref) else arg for arg in args))
-                for used in self._inputs(key):  # A long lineage must not be in memory all at once.
+                for used in self._inputs[key]:  # A long lineage must not be in memory all at once.
                     uses[used] -= 1
                     if not uses[used]:
                         del values[used]
@@ -103,8 +103,13 @@ class Program:
             del held[key]
         return values[self.target]
 
-    def _inputs(self, key: int) -> list[int]:
-        return [arg.key for arg in self.calls[key][1] if isinstance(arg, Ref) and arg.key is not None]
+    @functools.cached_property
+    def _inputs(self) -> dict[int, list[int]]:
+        """For each call, the keys of the values that it reads."""
+        return {
+            key: [arg.key for arg in args if isinstance(arg, Ref) and arg.key is not None]
+            for key, (_, args) in self.calls.items()
+        }
 
 
 class Partitioning(ABC):

@@ -25,8 +25,9 @@ _POISSON_UPDATES, _FLAT_PART = 12, 0.01
 _FIRST_SWEEP_TOLERANCE, _SWEEP_TOLERANCE_RATIO, _MIN_SWEEP_TOLERANCE = 3e-3, 0.35, 1e-8
 _MIN_ROW_TOLERANCE = 1e-4
 # After this many sweeps, and each time that the count doubles, the unconverged slices are copied to a smaller
-# tensor. That drops their warm starts, so it too happens at fixed counts.
-_FIRST_SWEEPS, _MAX_SWEEPS = 16, 256
+# tensor if they are the minority. A copy has no warm starts. So that a row does not depend on its batch,
+# those are dropped at these counts in either case.
+_FIRST_SWEEPS, _MAX_SWEEPS = 6, 384
 
 
 class Prior(NamedTuple):
@@ -105,8 +106,10 @@ class _Slices:
             )
             step_rows(search, frozen(blended(sums, self.prior)), row_tolerances, done)
             done += 1
-        rows: Floats = search.roots**2 * masses[:, None]
-        if moving.any() and done < _MAX_SWEEPS:
+        if done < _MAX_SWEEPS and 2 * moving.sum() > len(moving):
+            return replace(self, loss=self.loss.on(self.loss.tensor)).solve(search, masses, done)
+        rows = search.roots**2 * masses[:, None]
+        if done < _MAX_SWEEPS and moving.any():
             left = np.flatnonzero(moving)
             rows[left] = self._only(left).solve(Search(*(part[left] for part in search)), masses[left], done)
         return rows

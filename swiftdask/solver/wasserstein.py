@@ -13,7 +13,7 @@ from swiftdask.runners.base import Runner
 from swiftdask.solver.driver import Iterate, Memory
 from swiftdask.solver.loss import Evaluation
 from swiftdask.tensor.base import Tensor
-from swiftdask.transport.contraction import TransportSettings, TransportWork
+from swiftdask.transport.contraction import NO_MODE, TransportSettings, TransportWork
 from swiftdask.transport.relaxation import Relaxation
 
 # The reported objective is promised to a relative 1e-6, of which the remainder is left for rounding.
@@ -77,7 +77,22 @@ class WassersteinLoss:
         return type(self)(tensor, *self._terms, self.runner, self._device)
 
     def evaluate(self, model: CPModel, tolerance: float) -> Evaluation:
-        gathered = self._sweep(model.weighted_factors(), TransportSettings(tolerance))
+        return self._evaluation(model, TransportSettings(tolerance))
+
+    def row_sums(self, factors: Sequence[Floats], mode: int, tolerance: float) -> Floats:
+        return self._sweep(factors, TransportSettings(tolerance, mode)).sums[mode] / len(self._relaxations)
+
+    def final_objective(self, current: Iterate[Memory]) -> float:
+        objective, error = current.objective, current.error
+        # The error allowed is relative to the objective, which may turn out far smaller than it first seemed.
+        while error > _REPORTED_ERROR * abs(objective):
+            error = _AIM * _REPORTED_ERROR * abs(objective)
+            settings = TransportSettings(min(error / current.scale, _REPORTED_ERROR), only=NO_MODE)
+            objective = self._evaluation(current.model, settings).objective
+        return objective
+
+    def _evaluation(self, model: CPModel, settings: TransportSettings) -> Evaluation:
+        gathered = self._sweep(model.weighted_factors(), settings)
         masses = model.weights * observed_parts(self.tensor.exposure, model.factors)
         plans = self._work.summarise(gathered.totals)
         # This is an upper bound on the loss, so an inexact sweep can never pass for progress.
@@ -88,16 +103,5 @@ class WassersteinLoss:
                 f"The transport plans have a mass of {scale}. The costs are too large for lam to move "
                 "or keep any mass: rescale them to about one, with zeros on the diagonal."
             )
-        sums = [gathered.sums.pop(mode) / len(self._relaxations) for mode in range(len(model.factors))]
+        sums = [gathered.sums.pop(mode) / len(self._relaxations) for mode in sorted(gathered.sums)]
         return Evaluation(float(objective), scale, sums, masses, plans.model_power)
-
-    def row_sums(self, factors: Sequence[Floats], mode: int, tolerance: float) -> Floats:
-        return self._sweep(factors, TransportSettings(tolerance, mode)).sums[mode] / len(self._relaxations)
-
-    def final_objective(self, current: Iterate[Memory]) -> float:
-        objective, error = current.objective, current.error
-        # The error allowed is relative to the objective, which may turn out far smaller than it first seemed.
-        while error > _REPORTED_ERROR * abs(objective):
-            error = _AIM * _REPORTED_ERROR * abs(objective)
-            objective = self.evaluate(current.model, min(error / current.scale, _REPORTED_ERROR)).objective
-        return objective
