@@ -62,37 +62,25 @@ class TextLayout:
         stated = re.match(r'"?sep=([^"])"?[ ,;]*[\r\n]', text)
         # Of separators that split the rows equally well, the first wins, as it is the rarest inside cells.
         marks = options.separator or (stated[1] if stated else "\t;,|")
-        separator = max(
-            marks, key=lambda mark: _rows_of_equal_width(_first_rows(lines, mark, options.quoting))
-        )
-        escapes = '\\"' in text and _end_of_rows(text, separator, "backslash") > _end_of_rows(
-            text, separator, "double"
-        )
-        quoting = options.quoting or ("backslash" if escapes else "double")
+        evenness = {mark: _rows_of_equal_width(_first_rows(lines, mark, options.quoting)) for mark in marks}
+        separator = max(marks, key=evenness.__getitem__)
+        quoting = options.quoting or _quoting_of(text, separator)
         if not (rows := _first_rows(lines, separator, quoting)):
             raise ValueError(f"{name} is empty.")
         (above, header), *below = rows[selection.header_row([cells for _, cells in rows]) :]
-        header, header_line = (
-            unguarded([cell.strip() for cell in header]).to_pylist(),
-            lines[above - 1].rstrip("\r\n"),
-        )
+        named = unguarded([cell.strip() for cell in header]).to_pylist()
+        header_line = lines[above - 1].rstrip("\r\n")
         rule = "".join(below[0][1]) if below else ""
-        if _DECORATION.fullmatch(rule) and len(rule) >= sum(map(len, header)):
+        if _DECORATION.fullmatch(rule) and len(rule) >= sum(map(len, named)):
             (above, _), *below = below
-        named = len(header)
-        header = _fitted_header(
-            header, [cells for _, cells in below], header_line, separator, selection, name
+        is_quoted = header_line.startswith('"')
+        is_like_r = is_quoted or separator == "\t"
+        header = _fitted_header(named, [cells for _, cells in below], selection, name, is_like_r)
+        selected, preamble = selection.within(header, name), "".join(lines[:above])
+        trusts_quotes = bool(options.quoting) or is_quoted or _needs_quotes("".join(lines), separator)
+        return cls(
+            separator, quoting, header, preamble, header_line, selected, trusts_quotes, header != named
         )
-        mark = re.escape(separator)
-        needs_quotes = re.search(
-            rf'{mark}"[^"\r\n{mark}]+(""|{mark})([^"\r\n]|"")*"[{mark}\r\n]', "".join(lines)
-        )
-        selected, trusts_quotes = (
-            selection.within(header, name),
-            bool(options.quoting or needs_quotes or header_line.startswith('"')),
-        )
-        preamble, is_fitted = "".join(lines[:above]), len(header) != named
-        return cls(separator, quoting, header, preamble, header_line, selected, trusts_quotes, is_fitted)
 
     def fits(self, text: str) -> bool:
         """Say whether another file, which begins with `text`, has this layout too."""
@@ -203,34 +191,46 @@ class TextLayout:
         return reading, pyarrow.csv.ConvertOptions(column_types=types, include_columns=kept, check_utf8=False)
 
 
+def _quoting_of(text: str, separator: str) -> str:
+    """Return the way of escaping quotes under which more of a text is whole rows."""
+    if '\\"' not in text:
+        return "double"
+    return max(("double", "backslash"), key=lambda quoting: _end_of_rows(text, separator, quoting))
+
+
+def _needs_quotes(text: str, separator: str) -> bool:
+    """Say whether some quoted cell holds a separator or a doubled quote."""
+    mark = re.escape(separator)
+    return bool(re.search(rf'{mark}"[^"\r\n{mark}]+(""|{mark})([^"\r\n]|"")*"[{mark}\r\n]', text))
+
+
 def _fitted_header(
-    header: list[str], rows: list[list[str]], line: str, separator: str, selection: ColumnSelection, name: str
+    header: list[str], rows: list[list[str]], selection: ColumnSelection, name: str, is_like_r: bool
 ) -> list[str]:
     """Return a header as wide as the rows, if it differs from them all by one field.
 
     Some programs end only the header with a separator, or only the rows. R leaves its row names, which never
-    repeat, out of the header.
+    repeat, out of the header. They are assumed only in a file that `is_like_r`, with a quoted header or with
+    tabs, since elsewhere a decimal comma is as likely a cause.
     """
     surplus = {len(cells) - len(header) for cells in rows}
     if surplus == {-1} and not header[-1]:
         return header[:-1]
     if surplus != {1}:
         return header
-    may_be_named = len({cells[0] for cells in rows}) == len(rows)
-    if selection.lacks_corner(header) and any(cells[-1].strip() for cells in rows):
-        return ["", *header]
+    firsts = [cells[0] for cells in rows]
+    may_be_row_names = len(set(firsts)) == len(firsts)
     if any(cells[-1].strip() for cells in rows):
-        # Without R's quotes or tabs, the field too many is as likely to come from a decimal comma.
-        return ["", *header] if may_be_named and (line.startswith('"') or separator == "\t") else header
-    # With row names, the last column would be empty. That can be ruled out only if it is to be read.
-    if (
-        may_be_named
-        and not selection.rest
-        and not any(matches(header[-1:], c) for c in selection.columns.values())
-    ):
-        raise ValueError(
-            f"{name} has rows with a field too many, the last being empty. {_SHORT_HEADER_ADVICE}"
-        )
+        has_row_names = selection.lacks_corner(header) or (may_be_row_names and is_like_r)
+        return ["", *header] if has_row_names else header
+    # Either the rows end in a separator, or they have names and their last column is empty.
+    if selection.rest:
+        is_in_doubt = not selection.columns and firsts == [str(row + 1) for row in range(len(rows))]
+    else:  # Nobody asks for a column that is empty.
+        is_last_wanted = any(matches(header[-1:], column) for column in selection.columns.values())
+        is_in_doubt = may_be_row_names and not is_last_wanted
+    if is_in_doubt:
+        raise ValueError(f"{name} has rows that end in an empty field too many. {_SHORT_HEADER_ADVICE}")
     return [*header, ""]
 
 

@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any
 from urllib.parse import unquote
 
@@ -65,12 +66,10 @@ def live_files(files: list[File]) -> list[File]:
     parts = {
         file.url: _resolved(file.entry.location) for file in files if is_deletions(file) or file.is_parquet()
     }
-    above = {url: list(_folders_above(location)) for url, location in parts.items()}
+    above = {url: _folders_above(location) for url, location in parts.items()}
     folders = list({folder for chain in above.values() for folder in chain})
     with ThreadPoolExecutor(_LISTING_THREADS) as pool:
-        tables = {
-            folder for folder, is_table in zip(folders, pool.map(_is_delta, folders), strict=True) if is_table
-        }
+        tables = set(compress(folders, pool.map(_is_delta, folders)))
     kept, found = [], defaultdict(set)
     for file in files:
         if table := next((folder for folder in above.get(file.url, ()) if folder in tables), None):
@@ -107,18 +106,29 @@ def _folders_above(location: Location) -> list[Location]:
 
 def _is_delta(folder: Location) -> bool:
     """Say whether a folder is a Delta table, and refuse one of Hudi or Iceberg."""
-    with suppress(PermissionError):  # Reading a file takes no right to list the folders above it.
+    try:
         if (folder / DELTA_LOG).names():
             return True
         is_partition = "=" in folder.name  # These are many, and each look costs a request.
-        if not is_partition and (
-            (folder / ".hoodie").names()
-            or any(map(_ICEBERG_METADATA.fullmatch, (folder / "metadata").names()))
-        ):
-            raise ValueError(
-                f"{folder} is a Hudi or Iceberg table, whose files alone do not show its live rows. "
-                "Read it with that format's own library, and give the data frame."
-            )
+        if is_partition or not _is_hudi_or_iceberg(folder):
+            return False
+    except PermissionError:
+        # Reading a file takes no right to list the folders above it. Every log has one of these two files.
+        return any(_is_readable(folder / DELTA_LOG / name) for name in (f"{0:020}.json", "_last_checkpoint"))
+    raise ValueError(
+        f"{folder} is a Hudi or Iceberg table, whose files alone do not show its live rows. "
+        "Read it with that format's own library, and give the data frame."
+    )
+
+
+def _is_hudi_or_iceberg(folder: Location) -> bool:
+    is_iceberg = any(map(_ICEBERG_METADATA.fullmatch, (folder / "metadata").names()))
+    return is_iceberg or bool((folder / ".hoodie").names())
+
+
+def _is_readable(file: Location) -> bool:
+    with suppress(PermissionError):  # S3 says this of a missing file, to a user who may not list.
+        return file.is_file()
     return False
 
 

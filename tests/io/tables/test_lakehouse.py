@@ -130,3 +130,12 @@ def test_a_log_may_name_files_by_absolute_uris(tmp_path):
     lines += [{"add": add | {"path": file.as_uri()}} for file in (borrowed, own)]
     log.write_text("\n".join(map(json.dumps, filter(None, lines))))
     assert sd.read(tmp_path / "the clone", "p,site", "v").sum() == 14
+
+
+def test_a_table_is_noticed_by_a_user_who_may_not_list(relay, bucket):
+    (file,) = write(f"{bucket}/t").file_uris()
+    relay.intercept = lambda request: (
+        relay.refuse(403) if "list-type" in request.path else relay.forward(request)
+    )
+    with pytest.raises(ValueError, match="Cannot read the Delta table"):
+        sd.read_table(file)

@@ -461,6 +461,12 @@ def test_row_names_that_could_shift_the_columns_are_refused_until_named(saved, r
     assert sd.read(saved("\n".join(["row,p,d,note", *rows])), "p,d").labels["p"].tolist() == ["a"]
 
 
+def test_a_side_table_that_may_have_row_numbers_is_refused(saved):
+    assert read_table(saved("code,name\n7,a,\n9,b,\n"))["code"].tolist() == ["7", "9"]
+    with pytest.raises(ValueError, match="R's row names"):
+        read_table(saved("code,name\n1,7,\n2,9,\n"))
+
+
 def test_a_decimal_comma_is_not_taken_for_row_names(saved):
     with pytest.raises(ValueError, match="put in quotes"):
         sd.read(saved('"p","d","v"\n"a","x",1,5\n"a","y",2,5\n'), "p,d", "v")
