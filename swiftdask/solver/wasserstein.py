@@ -74,7 +74,9 @@ class WassersteinLoss:
         return self._work.model_power
 
     def on(self, tensor: Tensor) -> Self:
-        return type(self)(tensor, *self._terms, self.runner, self._device)
+        other = type(self)(tensor, *self._terms, self.runner, self._device)
+        other._work.passes = self._work.passes  # Their tables of the kernel do not depend on the data.
+        return other
 
     def evaluate(self, model: CPModel, tolerance: float) -> Evaluation:
         return self._evaluation(model, TransportSettings(tolerance))
