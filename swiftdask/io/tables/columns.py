@@ -81,7 +81,10 @@ class ColumnSelection:
                 raise ValueError(f"{source} has {len(found)} columns named {column!r}. Rename all but one.")
             if not found:
                 bins = f" A date bin is one of {', '.join(CALENDAR_BINS + CYCLE_BINS)}." * (":" in column)
-                split = " If that is several, give their separator (--separator)." * (len(header) == 1)
+                split = (
+                    " If those are several, put commas between them, or give the separator (--separator)."
+                    * (len(header) == 1)
+                )
                 raise ValueError(
                     f"{source} has no column {column!r}. Its columns are {listed(header)}.{split}{bins}"
                 )

@@ -24,7 +24,8 @@ from swiftdask.io.tables.options import ReadOptions
 _DECORATION = re.compile(r"[-+=|,;\s]*--[-+=|,;\s]*|\(\d+ rows?( affected)?\)|\x1a")
 _QUOTED = {"double": r'"[^"]*(?:""[^"]*)*"', "backslash": r'"[^"\\]*(?:\\[\s\S][^"\\]*)*"'}
 _QUOTING_ADVICE = (
-    "Correct it, or give quoting (--quoting): 'double', 'backslash', or 'none' if quotes are text."
+    "Put the cell in quotes, with its own quotes doubled. Or for the main table give quoting (--quoting): "
+    "'double', 'backslash', or 'none' if quotes are text."
 )
 _ROW_NAMES_ADVICE = "If the rows begin with R's row names, begin the header with a name for those."
 _SHORT_HEADER_ADVICE = f"{_ROW_NAMES_ADVICE} Otherwise end the header with a separator."
