@@ -31,6 +31,10 @@ class CPModel(NamedTuple):
         ]
         return cls(weights * np.prod(norms, axis=0), normalised)
 
+    def reordered(self, order: Array) -> "CPModel":
+        """Return the model with its components in another order."""
+        return CPModel(self.weights[order], [map_rows(np.take, factor, order, 1) for factor in self.factors])
+
     def weighted_factors(self, mode: int = 0) -> list[Floats]:
         """Return the factors with the weights multiplied into that of `mode`."""
         return [factor * self.weights if m == mode else factor for m, factor in enumerate(self.factors)]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,9 @@ import numpy as np
 from swiftdask.cp.exposure_kernels import contract_runs
 from swiftdask.native.arrays import Floats, frozen
 from swiftdask.runners.partitioned import Partitioned, map_rows, sliced_like, sum_rows
-from swiftdask.tensor.exposure import Exposure
-from swiftdask.tensor.views import IndexMap, renumbered_exposure
+from swiftdask.tensor.exposure import Exposure, ExposureTable
+from swiftdask.tensor.index_maps import IndexMap
+from swiftdask.tensor.parts import STACKED_MODE
 
 
 def denominator(exposure: Exposure | None, factors: Sequence[Floats], mode: int) -> Floats:
@@ -45,16 +47,26 @@ def _contract(exposure: Exposure | None, factors: Sequence[Any], mode: int | Non
 class _BySample:
     exposure: Exposure
 
-    def __getitem__(self, span: slice) -> Exposure | None:
+    def __getitem__(self, span: slice) -> Exposure:
         size = span.stop - span.start
-        return renumbered_exposure(
-            self.exposure, 0, IndexMap(range(span.start, span.stop), range(size)), size
-        )
+        return self.exposure.renumbered(0, IndexMap(range(span.start, span.stop), range(size)), size)
 
 
 def _contract_part(exposure: Exposure, samples: Floats, others: Sequence[Floats], mode: int | None) -> Floats:
-    factors: list[Floats] = [samples, *others]
-    rank = samples.shape[1]
+    """Contract each table of the exposure with its own rows of the second mode, and join the results."""
+    second, *further = others
+    products = [
+        _contract_table(table, [samples, second[span.start : span.stop], *further], mode)
+        for span, table in exposure.tables
+    ]
+    if mode != STACKED_MODE or len(products) == 1:
+        return reduce(np.add, products)
+    pairs = zip(products, exposure.tables, strict=True)
+    return np.vstack([np.broadcast_to(rows, (len(span), rows.shape[1])) for rows, (span, _) in pairs])
+
+
+def _contract_table(exposure: ExposureTable, factors: Sequence[Floats], mode: int | None) -> Floats:
+    rank = factors[0].shape[1]
 
     def column_sums(modes: Sequence[int]) -> Floats:
         return np.prod([np.einsum("ir->r", factors[m]) for m in modes if m != mode], axis=0)

@@ -10,13 +10,19 @@ from swiftdask.cp.model import CPModel
 from swiftdask.native.arrays import Array, Floats
 from swiftdask.tensor.checks import checked_columns
 from swiftdask.tensor.labels import listing, locate
+from swiftdask.tensor.parts import STACKED_MODE, Part
 
 # The components' terms at this many cells stay in the processor's cache.
 _CELLS_AT_ONCE = 2048
 
 
-def reconstruct(model: CPModel, labels: Mapping[str, pd.Index], at: Any) -> Floats | pd.Series:
-    """Return the values at a (cells, modes) array of positions, or at the rows of a table of labels."""
+def reconstruct(
+    model: CPModel, labels: Mapping[str, pd.Index], parts: Mapping[str, Part], at: Any
+) -> Floats | pd.Series:
+    """Return the values at a (cells, modes) array of positions, or at the rows of a table of labels.
+
+    A table may have a column for one of the `parts`, in place of their mode's.
+    """
     if not isinstance(at, pd.DataFrame | Mapping):
         if np.asarray(at).dtype.kind not in "iuf":
             raise ValueError(
@@ -25,15 +31,24 @@ def reconstruct(model: CPModel, labels: Mapping[str, pd.Index], at: Any) -> Floa
         shape = tuple(len(index) for index in labels.values())
         _require_labels(labels, next(iter(labels)))
         return values_at(model, dict(enumerate(checked_columns(at, tuple(labels), shape))))
+    known = [*labels, *parts]
     if isinstance(at, Mapping):
-        if unknown := [name for name in at if name not in labels]:
-            raise ValueError(f"There is no mode {unknown[0]!r}. The modes are {', '.join(labels)}.")
+        if unknown := [name for name in at if name not in known]:
+            raise ValueError(f"There is no mode {unknown[0]!r}. The modes are {', '.join(known)}.")
         at = pd.DataFrame(at, index=None if any(map(pd.api.types.is_list_like, at.values())) else [0])
     columns = {
         mode: positions_of(at[name], labels, name) for mode, name in enumerate(labels) if name in at.columns
     }
+    for name in parts.keys() & set(at.columns):
+        if STACKED_MODE in columns:
+            raise ValueError(
+                f"A cell lies in just one of the parts {', '.join(parts)}. Ask for each part's cells apart."
+            )
+        columns[STACKED_MODE] = parts[name].span.start + positions_of(
+            at[name], {name: parts[name].labels}, name
+        )
     if not columns:
-        raise ValueError(f"The table needs a column for one or more of the modes: {', '.join(labels)}.")
+        raise ValueError(f"The table needs a column for one or more of the modes: {', '.join(known)}.")
     return pd.Series(values_at(model, columns), at.index, name="expected")
 
 

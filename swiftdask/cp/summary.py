@@ -5,27 +5,50 @@ Everything that shows a component takes them from here, so no two displays can d
 
 import calendar
 import re
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from swiftdask.cp.model import CPModel
 from swiftdask.native.arrays import Array, Floats
 from swiftdask.tensor.base import html_table
 from swiftdask.tensor.labels import as_numbers
 
 # A label has support in a component if it holds this many nonzeros' worth of it, and this share of what
 # the largest label holds. Rarer labels are lifted by chance, or only through a neighbour under the cost.
-_LEAST_NONZEROS, _LEAST_SHARE = 10, 0.02
+_MIN_NONZEROS, _MIN_SHARE = 10, 0.02
 _TELLING_LIFT = 1.2
-_MOST_POINTS = 400
+_MAX_POINTS = 400
+# A label with this many nonzeros for each sample is one that most samples hold, as most baskets hold milk.
+_STAPLE_NONZEROS = 0.5
+# A title chooses among this many labels of each level. One counts this much less for each title that has it.
+_CANDIDATES, _REPEAT_DISCOUNT = 8, 0.25
+# A title leaves out a part in which the component has less than this share of the usual amount of data.
+_MIN_PRESENCE = 0.1
+_CODE = r"\d|^.{0,2}$"
 # Numbers are as often identifiers, so they have an order only under a name like these.
 _TIME = r"(minute|hour|(week)?day|date|week|month|quarter|year|decade|time)s?|(day|week)of[a-z]+"
 _QUANTITY = rf"(?<![a-z])({_TIME}|ages?)(?![a-z]|_?id)"
 _DATE = r"\d{4}-\d\d(-\d\d([T ].*)?)?|\d\d?[./-]\d\d?[./-]\d{4}|\d\d?:\d\d(:\d\d)?"
+
+LevelChoice: TypeAlias = str | int | Mapping[str, str | int]
+"""A level's title, or its number from 1 for the broadest. A dict gives one for each mode that it names."""
+
+
+class Level(NamedTuple):
+    """Groups of a mode's labels, such as a level of a hierarchy or the genres of films.
+
+    `members` is a sparse (labels, nodes) matrix of ones, and `names` holds display names for the `nodes`.
+    """
+
+    title: str
+    nodes: pd.Index
+    members: Any
+    names: pd.Series | None = None
 
 
 class Leader(NamedTuple):
@@ -40,7 +63,7 @@ class Leader(NamedTuple):
 
 @dataclass(frozen=True)
 class ModeSummary:
-    """One mode of a summary.
+    """One mode of a summary, or one part of a stacked mode.
 
     Attributes
     ----------
@@ -54,6 +77,16 @@ class ModeSummary:
         Whether the labels lie along a line, so that a component is a curve over them.
     names
         Each label's display name, with NaN where it has none.
+    smeared
+        Along a line or a cycle, where `loadings` are the recovered shape, the shape that the data have.
+    levels
+        The groups that the mode's cost knows, broadest first.
+    axis, span
+        The number of the tensor's mode, and these labels' rows in it.
+    shares
+        How much of each component lies in these labels. It is one, unless they are a part of their mode.
+    staples
+        The positions of the labels that nearly every sample holds.
     """
 
     mode: str
@@ -63,23 +96,94 @@ class ModeSummary:
     nonzeros: Floats
     is_ordered: bool = False
     names: pd.Series | None = None
+    smeared: Floats | None = None
+    levels: tuple[Level, ...] = ()
+    axis: int = 0
+    span: slice = field(default_factory=lambda: slice(None))
+    shares: Floats = field(default_factory=lambda: np.ones(1))
+    staples: Array = field(default_factory=lambda: np.empty(0, int))
+
+    @classmethod
+    def of(
+        cls,
+        mode: str,
+        labels: pd.Index,
+        rows: Floats,
+        nonzeros: Floats,
+        *,
+        smeared: Floats | None = None,
+        n_samples: int = 0,
+        **fields: Any,
+    ) -> Self:
+        """Summarize some or all `rows` of a calibrated factor, for components of so many `nonzeros`."""
+        shares = np.maximum(rows.sum(axis=0), np.finfo(float).tiny) if len(rows) else np.ones(len(nonzeros))
+        is_ordered = len(rows) > 2 and _has_order(mode, labels, is_on_line=smeared is not None)
+        held = rows @ nonzeros
+        staples = np.flatnonzero(held >= _STAPLE_NONZEROS * n_samples)
+        # Where most labels are in most samples, as in spectra, none stands out for that.
+        has_staples = smeared is None and not is_ordered and 2 * len(staples) < np.count_nonzero(held)
+        return cls(
+            mode,
+            labels,
+            rows / shares,
+            held / (shares @ nonzeros),
+            shares * nonzeros,
+            is_ordered,
+            smeared=None if smeared is None else smeared / shares,
+            shares=shares,
+            staples=staples if has_staples else staples[:0],
+            **fields,
+        )
+
+    def level(self, choice: str | int) -> Level | None:
+        """Return the level with this title or number, if the mode has it."""
+        numbered = enumerate(self.levels, start=1)
+        return next((level for number, level in numbered if choice in (number, level.title)), None)
+
+    def rolled_up(self, level: Level) -> "ModeSummary":
+        """Return the mode with a level's nodes for labels. A label that is in no node stands for itself."""
+        alone = np.flatnonzero(level.members.sum(axis=1) == 0)
+
+        def summed(rows: Floats) -> Floats:
+            return np.concatenate([level.members.T @ rows, rows[alone]])
+
+        labels = level.nodes.astype(object).append(self.labels[alone].astype(object)).rename(level.title)
+        names = pd.Series(np.nan, range(len(labels)), dtype=object)
+        if level.names is not None:
+            names.iloc[: len(level.nodes)] = np.asarray(level.names)
+        if self.names is not None:
+            names.iloc[len(level.nodes) :] = self.names.to_numpy()[alone]
+        return replace(
+            self,
+            labels=labels,
+            loadings=summed(self.loadings),
+            overall=summed(self.overall),
+            is_ordered=False,
+            names=names if names.notna().any() else None,
+            smeared=None,
+            levels=(),
+            staples=np.flatnonzero(summed(np.isin(range(len(self.labels)), self.staples).astype(float))),
+        )
 
     def lifts(self, component: int) -> Floats:
         """Return each label's loading over its overall share, or NaN for a label without data."""
         return self.loadings[:, component] / np.where(self.overall > 0, self.overall, np.nan)
 
-    def top(self, component: int, count: int, by: str = "loading") -> Array:
-        """Return the positions of the labels of largest loading, or of largest lift if they have support."""
+    def top(self, component: int, count: int, by: str = "auto") -> Array:
+        """Return the positions of the labels that lead a component. `Summary.table` explains `by`."""
         if count < 1:
             raise ValueError(f"top must be at least 1, not {count}.")
-        if by not in ("loading", "lift"):
-            raise ValueError(f"by must be 'loading' or 'lift', not {by!r}.")
-        if by == "loading":
-            return _largest(self.loadings[:, component], count)
+        if by not in ("auto", "loading", "lift"):
+            raise ValueError(f"by must be 'auto', 'loading' or 'lift', not {by!r}.")
+        if by != "lift":
+            scores, others = self.loadings[:, component].copy(), np.arange(len(self.nonzeros)) != component
+            if by == "auto" and others.any():
+                scores[self.staples] -= np.median(self.loadings[self.staples][:, others], axis=1)
+            return _largest(scores, count)
         supported = self._supported(component)
         return supported[_largest(self.lifts(component)[supported], count)]
 
-    def leaders(self, component: int, count: int, by: str = "loading") -> list[Leader]:
+    def leaders(self, component: int, count: int, by: str = "auto") -> list[Leader]:
         """Return the `top` labels for display, without those that hold next to nothing."""
         chosen, loadings = self.top(component, count, by), self.loadings[:, component]
         return self._described(chosen[loadings[chosen] >= 0.005 * loadings.max()], component)
@@ -93,7 +197,7 @@ class ModeSummary:
 
     def curve(self, values: Floats) -> tuple[Floats, Floats]:
         """Return positions and `values` there, for drawing. A long mode is averaged in runs."""
-        starts = np.arange(0, len(values), -(-len(values) // _MOST_POINTS))
+        starts = np.arange(0, len(values), -(-len(values) // _MAX_POINTS))
         lengths = np.diff(starts, append=len(values))
         return starts + (lengths - 1) / 2, np.add.reduceat(values, starts) / lengths
 
@@ -114,9 +218,9 @@ class ModeSummary:
 
     def _supported(self, component: int) -> Array:
         loadings = self.loadings[:, component]
-        largest, enough = loadings.max(), _LEAST_NONZEROS / max(self.nonzeros[component], 1)
+        largest, enough = loadings.max(), _MIN_NONZEROS / max(self.nonzeros[component], 1)
         # In a very small component, the largest labels are all the support that there is.
-        return np.flatnonzero(loadings >= np.clip(enough, _LEAST_SHARE * largest, largest / 4))
+        return np.flatnonzero(loadings >= np.clip(enough, _MIN_SHARE * largest, largest / 4))
 
     def _described(self, chosen: Array, component: int) -> list[Leader]:
         text = self.labels[chosen].astype("str"), self.text(chosen)
@@ -133,22 +237,52 @@ class Summary:
     sizes
         How much of the data each component holds. They add up to the data's sum.
     modes
-        Every mode in order. That of the samples has no rows if the model came without them.
+        Every mode in order, with a stacked mode's parts in its place. That of the samples has no rows if
+        the model came without them.
     names
         The names that users gave, by component.
     has_rates
         Whether an exposure makes the loadings rates: shares of what would be seen in all cells.
+    concentrations
+        The largest share of each component's data that one sample holds, or NaN if that is not known.
     """
 
     sizes: Floats
     modes: tuple[ModeSummary, ...]
     names: Mapping[int, str]
-    has_rates: bool = False
+    has_rates: bool
+    concentrations: Floats
 
     @property
     def shares(self) -> Floats:
         """Each component's share of the data."""
         return self.sizes / self.sizes.sum()
+
+    def mode(self, key: str | int) -> ModeSummary:
+        """Return one mode by its name or position, or one part by its name."""
+        axis = key if isinstance(key, str) or key >= 0 else key + self.modes[-1].axis + 1
+        found = [mode for mode in self.modes if axis in (mode.mode, mode.axis)]
+        if len(found) != 1:
+            names = ", ".join(mode.mode for mode in self.modes)
+            raise ValueError(f"There is no single mode or part {key!r}. Name one of {names}.")
+        return found[0]
+
+    def at_level(self, level: LevelChoice) -> Self:
+        """Return the summary with each mode that has this level added up by its nodes."""
+        wanted = level.items() if isinstance(level, Mapping) else [(mode.mode, level) for mode in self.modes]
+        found = {self.mode(key).mode: self.mode(key).level(choice) for key, choice in wanted}
+        if not (all if isinstance(level, Mapping) else any)(found.values()):
+            known = "; ".join(
+                f"{mode.mode} has {', '.join(repr(each.title) for each in mode.levels)}"
+                for mode in self.modes
+                if mode.levels
+            )
+            remedy = (
+                f"From the broadest, {known}" if known else "Levels come from a cost of Hierarchy or Sets"
+            )
+            raise ValueError(f"There is no level {level!r}. {remedy}.")
+        modes = (mode.rolled_up(chosen) if (chosen := found.get(mode.mode)) else mode for mode in self.modes)
+        return replace(self, modes=tuple(modes))
 
     def title(self, component: int) -> str:
         """Return a component's name, or else its `description`."""
@@ -157,17 +291,10 @@ class Summary:
     def description(self, component: int) -> str:
         """Return two of a component's most telling labels, and the peak of a curve if one stands out.
 
-        Each comes with its mode, and no sample is named.
+        Each comes with its mode, at the level that says most. No two components have the same description,
+        and no sample is named.
         """
-        listed = [mode for mode in self.modes[1:] if not mode.is_ordered]
-        chosen = _most_telling(listed, component)
-        parts = [f"{mode}: {', '.join(map(_brief, names))}" for mode, names in chosen.items() if names]
-        peaks = {mode.mode: mode.peak(component) for mode in self.modes[1:] if mode.is_ordered}
-        if peaks:
-            mode = max(peaks, key=lambda mode: peaks[mode].lift)
-            if not parts or peaks[mode].lift > _TELLING_LIFT:
-                parts.append(f"{mode} peaks at {peaks[mode].name}")
-        return " · ".join(parts)
+        return self._descriptions[component]
 
     def overview(self) -> pd.DataFrame:
         """Return a row for each component, with its ``title``, ``size`` and ``share``."""
@@ -175,18 +302,28 @@ class Summary:
         table = pd.DataFrame({"title": titles, "size": self.sizes, "share": self.shares})
         return table.rename_axis("component")
 
-    def table(self, top: int = 10, by: str = "loading") -> pd.DataFrame:
+    def table(self, top: int = 10, by: str = "auto") -> pd.DataFrame:
         """Return the `top` labels of each mode: ``component``, ``mode``, ``label``, ``loading``, ``lift``.
 
-        If any component has a name, a last column holds it.
+        If labels have display names, ``description`` holds them. If components have names, ``name`` does.
+
+        Parameters
+        ----------
+        by
+            ``"loading"`` ranks labels by their share of the component. ``"auto"`` does too, but a label that
+            nearly every sample holds counts only by its excess over its median in the other components.
+            ``"lift"`` ranks those with enough data by their share over their share of all the data.
         """
         rows = []
         for component in range(len(self.sizes)):
             for mode in filter(lambda mode: len(mode.labels), self.modes):
                 chosen = mode.top(component, top, by)
-                found = mode.labels[chosen], mode.loadings[chosen, component], mode.lifts(component)[chosen]
+                numbers = mode.loadings[chosen, component], mode.lifts(component)[chosen]
+                found = mode.labels[chosen], *numbers, mode.text(chosen)
                 rows += [(component, mode.mode, *fields) for fields in zip(*found, strict=True)]
-        table = pd.DataFrame(rows, columns=["component", "mode", "label", "loading", "lift"])
+        table = pd.DataFrame(rows, columns=["component", "mode", "label", "loading", "lift", "description"])
+        if all(mode.names is None for mode in self.modes):
+            del table["description"]
         return table.assign(name=table["component"].map(self.names)) if self.names else table
 
     def html(self, caption: str, most: int = 20) -> str:
@@ -202,47 +339,32 @@ class Summary:
         caption += f": the first {most} components" if len(self.sizes) > most else ""
         return html_table(caption, ["component", "share", *(mode.mode for mode in self.modes[1:])], rows)
 
-
-def summarize(
-    model: CPModel,
-    labels: Mapping[str, pd.Index],
-    nnz: int,
-    *,
-    sizes: Floats | None = None,
-    names: Mapping[int, str] | None = None,
-    ordered: Collection[str] = (),
-) -> Summary:
-    """Return the summary of a model.
-
-    Parameters
-    ----------
-    model
-        The calibrated model. The samples' factor may have no rows.
-    labels, nnz
-        Those of the fitted tensor.
-    sizes
-        How much of the data each component holds, if an exposure makes that differ from its weight.
-    names
-        The components' names, by number.
-    ordered
-        The modes whose cost lays them along a line or a cycle. Dates and the like are recognised anyway.
-    """
-    sizes = model.weights if sizes is None else sizes
-    shares = sizes / sizes.sum()
-    modes = []
-    for (mode, index), factor in zip(labels.items(), model.factors, strict=True):
-        is_ordered = len(factor) > 2 and _has_order(mode, index, mode in ordered)
-        modes.append(
-            ModeSummary(mode, index[: len(factor)], factor, factor @ shares, nnz * shares, is_ordered)
-        )
-    return Summary(sizes, tuple(modes), dict(names or {}), not np.allclose(sizes, model.weights, atol=0))
+    @cached_property
+    def _descriptions(self) -> list[str]:
+        """Describe the components from the largest on, each avoiding the words of those before it."""
+        listed = {mode.mode: _views(mode) for mode in self.modes[1:] if not mode.is_ordered}
+        curves = [mode for mode in self.modes[1:] if mode.is_ordered]
+        descriptions: dict[int, str] = {}
+        uses: Counter[tuple[str, str]] = Counter()
+        for component in np.argsort(-self.sizes, kind="stable").tolist():
+            ranked = _most_telling(listed, component, self.shares, uses)
+            for count in (2, 3, 4):
+                if (
+                    text := _worded(ranked[:count], list(listed), curves, component)
+                ) not in descriptions.values():
+                    break
+            else:
+                text = f"{text} (component {component})"
+            descriptions[component] = text
+            uses.update(ranked[:count])
+        return [descriptions[component] for component in range(len(self.sizes))]
 
 
 def is_time(mode: str, labels: pd.Index) -> bool:
     """Say whether labels are plainly points in time: dates, or rising numbers under a name such as week."""
     if isinstance(labels, pd.DatetimeIndex | pd.PeriodIndex | pd.TimedeltaIndex):
         return bool(labels.is_monotonic_increasing)
-    text = labels[:: 1 + len(labels) // _MOST_POINTS].astype("str")
+    text = labels[:: 1 + len(labels) // _MAX_POINTS].astype("str")
     spelt = [*calendar.day_name, *calendar.day_abbr, *calendar.month_name[1:], *calendar.month_abbr[1:]]
     if text.str.fullmatch(_DATE).all() or text.str.capitalize().isin(spelt).all():
         return True
@@ -263,19 +385,55 @@ def shortened(text: str, length: int) -> str:
     return "…" + (text[-length:].partition("|")[2] or shortened(text.rpartition("|")[2], length - 1))
 
 
-def _most_telling(modes: Sequence[ModeSummary], component: int) -> dict[str, list[str]]:
-    """Return two names by their mode: each mode's most telling before any second, or else the largest."""
-    candidates = [
-        (place, -leader.loading * np.log(leader.lift), mode.mode, leader.name)
-        for mode in modes
-        for place, leader in enumerate(mode.telling(component, 2))
-    ]
-    if modes and not candidates:
-        return {modes[0].mode: [leader.name for leader in modes[0].leaders(component, 2)]}
-    chosen: dict[str, list[str]] = {mode.mode: [] for mode in modes}
-    for _, _, mode, name in sorted(candidates)[:2]:
-        chosen[mode].append(name)
-    return chosen
+def _views(mode: ModeSummary) -> list[ModeSummary]:
+    """Return the mode at each level that a title may use, finest first."""
+    levels = [mode.rolled_up(level) for level in reversed(mode.levels)]
+    if mode.names is not None:
+        # A bare code such as I50 says less to a reader than the display name of any label under it.
+        levels = [
+            v for v in levels if v.names is not None or not v.labels.astype("str").str.contains(_CODE).all()
+        ]
+    return [mode, *levels]
+
+
+def _most_telling(
+    views: Mapping[str, Sequence[ModeSummary]], component: int, shares: Floats, uses: Counter[tuple[str, str]]
+) -> list[tuple[str, str]]:
+    """Return modes and names: each mode's most telling name before any second one, or else the largest."""
+    candidates = []
+    for name, (mode, *levels) in views.items():
+        # A part in which the component has little of its data says little of it.
+        presence = min(mode.shares[component] / (mode.shares @ shares), 1)
+        if presence >= _MIN_PRESENCE:
+            scored = (_evidence(view, component, uses) for view in (mode, *levels))
+            best = max(scored, key=lambda pairs: round(sum(evidence for evidence, _ in pairs[:2]), 9))
+            candidates += [(place, -presence * score, name, text) for place, (score, text) in enumerate(best)]
+    if views and not candidates:
+        mode = max((each[0] for each in views.values()), key=lambda mode: mode.shares[component])
+        return [(mode.mode, _brief(leader.name)) for leader in mode.leaders(component, _CANDIDATES)]
+    return [(name, text) for _, _, name, text in sorted(candidates)]
+
+
+def _evidence(mode: ModeSummary, component: int, uses: Counter[tuple[str, str]]) -> list[tuple[float, str]]:
+    """Return the telling names, best first, each with its term in the divergence from the overall shares."""
+    terms: dict[str, float] = {}
+    for leader in mode.telling(component, _CANDIDATES):
+        terms.setdefault(_brief(leader.name), leader.loading * np.log(leader.lift))
+    scored = [(term * _REPEAT_DISCOUNT ** uses[mode.mode, text], text) for text, term in terms.items()]
+    return sorted(scored, key=lambda pair: -pair[0])
+
+
+def _worded(
+    chosen: Sequence[tuple[str, str]], modes: Sequence[str], curves: Sequence[ModeSummary], component: int
+) -> str:
+    """Put names under their modes, and add the peak of the curve that stands out most, if any does."""
+    names = {mode: [name for owner, name in chosen if owner == mode] for mode in modes}
+    phrases = [f"{mode}: {', '.join(own)}" for mode, own in names.items() if own]
+    if peaks := {curve.mode: curve.peak(component) for curve in curves}:
+        mode = max(peaks, key=lambda mode: peaks[mode].lift)
+        if not phrases or peaks[mode].lift > _TELLING_LIFT:
+            phrases.append(f"{mode} peaks at {peaks[mode].name}")
+    return " · ".join(phrases)
 
 
 def _brief(name: str) -> str:
@@ -293,4 +451,4 @@ def _has_order(mode: str, labels: pd.Index, is_on_line: bool) -> bool:
 
 
 def _are_rising(labels: pd.Index) -> bool:
-    return bool(as_numbers(labels[:: 1 + len(labels) // _MOST_POINTS]).is_monotonic_increasing)
+    return bool(as_numbers(labels[:: 1 + len(labels) // _MAX_POINTS]).is_monotonic_increasing)

@@ -16,12 +16,13 @@ from sklearn.utils._param_validation import Interval
 
 from swiftdask.cluster.choice import is_client, open_runner
 from swiftdask.cp.model import CPModel
+from swiftdask.estimators.carrying import carried_over
 from swiftdask.estimators.checkpoints import Checkpoints
 from swiftdask.estimators.fitted_model import FittedModel
 from swiftdask.estimators.fitting import FitArguments, FitSettings, Method, fit_tensor
 from swiftdask.estimators.storing import class_name, draw_seed, stored_parameters, write_model
 from swiftdask.estimators.transforming import CPTransformer
-from swiftdask.estimators.updating import carried_over, earlier_positions
+from swiftdask.estimators.updating import check_refit, earlier_positions, fixed_modes
 from swiftdask.io.locations import Url
 from swiftdask.io.stores.archive import check_output
 from swiftdask.native.arrays import Floats
@@ -34,7 +35,7 @@ from swiftdask.tensor.conversion import as_tensor
 logger = logging.getLogger(__name__)
 
 Seed: TypeAlias = int | np.random.RandomState | np.random.Generator | None
-_WarmStart: TypeAlias = Callable[[Tensor, Runner], CPModel]
+_WarmStart: TypeAlias = Callable[[Tensor, Runner, bool], CPModel]
 
 # An update starts near an optimum, and what is left to gain after a small step is not worth a fit's time.
 _WARM_TOLERANCE = 10
@@ -160,7 +161,8 @@ class CPEstimator(CPTransformer):
 
         Labels are matched to the model's, new ones get rows that suit their entries, and the fit goes on from
         there, under the model's parameters. Costs are made again, so that they cover the new labels. It
-        stops at the first iteration that gains less than ten times `tol`.
+        stops at the first iteration that gains less than ten times `tol`. A component whose labels the data
+        have lost is left empty, until an update brings labels that it can explain.
 
         Parameters
         ----------
@@ -175,26 +177,38 @@ class CPEstimator(CPTransformer):
             raise ValueError(
                 f"An update keeps the model's {rank} components. For rank={self.rank}, call fit."
             )
+        check_refit(self, tensor)
         positions = earlier_positions(self, tensor)
         logger.info("Updating %s of rank %d with %s", type(self).__name__, rank, tensor)
-        checkpoints = self._checkpoints(checkpoint, resume, tensor, y=y, init=self.factors_[1:])
-        settings = self._settings(y, destination, partial(carried_over, self, positions))
-        return self._run(tensor, settings, client, destination, checkpoints, observers)
+        # An unfinished update leaves the estimator with other factors than its checkpoint knows it by.
+        origin = self.fitted_.update_start or self.factors_[1:]
+        checkpoints = self._checkpoints(checkpoint, resume, tensor, y=y, init=origin)
+        settings = self._settings(
+            y, destination, partial(carried_over, self.fitted_, positions, fixed_modes(self))
+        )
+        return self._run(tensor, settings, client, destination, checkpoints, observers, origin)
 
     def with_factors(self, factors: Sequence[Floats], X: Any, y: Any = None, *, client: Any = None) -> Self:
         """Return a copy with other `factors` for the modes after the first, and rows for the samples of `X`.
 
-        `X` has the model's labels in those modes. Nothing is fitted but the rows.
+        `X` has the model's labels in those modes. Nothing is fitted but the rows. The copy of a model
+        without its samples has none either.
         """
         tensor, no_rows = self._to_fit(X, _Output()), np.empty((0, self.fitted_.rank))
+        check_refit(self, tensor)
         given = CPModel(self.weights_, [no_rows, *CPModel.from_factors(factors).factors])
-        rows = self._holding(self.fitted_.for_projection(given)).transform(tensor, client=client)
+        rows = self._holding(self.fitted_.for_projection(given)).embed(tensor, client=client)
         other, start = (
             self._holding(self.fitted_),
             CPModel.from_factors([np.asarray(rows), *given.factors[1:]]),
         )
-        settings = replace(other._settings(y, _Output(), lambda *_: start), max_iter=0)
-        return other._run(tensor, settings, client, _Output())
+
+        def place(tensor: Tensor, runner: Runner, partitioned: bool) -> CPModel:
+            rows = runner.partition(tensor, start.factors[0]) if partitioned else start.factors[0]
+            return CPModel(start.weights, [rows, *start.factors[1:]])
+
+        other._run(tensor, replace(other._settings(y, _Output(), place), max_iter=0), client, _Output())
+        return other if self.fitted_.samples else other.without_samples()
 
     def fit_transform(self, X: Any, y: Any = None, **options: Any) -> Any:
         """Call `fit` with the options, and then `transform`."""
@@ -209,12 +223,15 @@ class CPEstimator(CPTransformer):
         output: _Output,
         checkpoints: Checkpoints | None = None,
         observers: Sequence[Observer] = (),
+        update_start: list[Floats] | None = None,
     ) -> Self:
         with open_runner(client, self.n_jobs) as runner:
             fitted, interruption = fit_tensor(tensor, settings, runner, checkpoints, observers)
+            if interruption is not None or not fitted.convergence.converged:
+                fitted = replace(fitted, update_start=update_start)
             names = self.names_ if settings.keeps_order else {}
             if output.url is not None and fitted.is_partitioned:
-                self.fitted_, self.names_ = self._written(fitted, names, output.url, output), names
+                self._write_partitioned(fitted, names, output.url, output)
             else:
                 self.fitted_, self.names_ = fitted.gathered(), names
                 if output.url is not None:
@@ -249,11 +266,12 @@ class CPEstimator(CPTransformer):
         def start(tensor: Tensor, runner: Runner, partitioned: bool, rng: np.random.Generator) -> CPModel:
             if warm is None:
                 return make_start(self.init, tensor, rank, runner, rng, partitioned=partitioned)
-            weights, (rows, *others) = warm(tensor, runner)
-            return CPModel(weights, [runner.partition(tensor, rows) if partitioned else rows, *others])
+            return warm(tensor, runner, partitioned)
 
         return FitSettings(
-            settle=partial(self._settle, FitArguments(y, seed, output.url is None, is_warm=warm is not None)),
+            settle=partial(
+                self._settle, FitArguments(y, seed, output.url is None, self.fitted_ if warm else None)
+            ),
             start=start,
             keeps_order=warm is not None,
             rank=rank,
@@ -280,10 +298,20 @@ class CPEstimator(CPTransformer):
         settings = {"estimator": class_name(type(self)), **settings, **changes, "y": outcomes}
         return Checkpoints(url, tensor, settings, resume=resume)
 
-    def _written(self, fitted: FittedModel, names: dict[int, str], url: Url, output: _Output) -> FittedModel:
-        """Save a model whose rows are with the workers, and return it as the store then has it."""
-        model = self._holding(replace(fitted, kept_calibration=fitted.calibration))
+    def _write_partitioned(
+        self, fitted: FittedModel, names: dict[int, str], url: Url, output: _Output
+    ) -> None:
+        """Save a model whose rows are with the workers, and hold it as the store then has it."""
+        model = self._holding(fitted)
         model.names_ = names
-        return write_model(
-            url, model if output.samples else model.without_samples(), overwrite=output.overwrite
-        )
+        try:
+            written = write_model(
+                url, model if output.samples else model.without_samples(), overwrite=output.overwrite
+            )
+        except BaseException as error:
+            # The rows last only as long as the runner. If they cannot be fetched either, the rest is kept.
+            self.fitted_, self.names_ = fitted.without_samples(), names
+            self.fitted_ = fitted.gathered()
+            error.add_note("The estimator is fitted all the same, and can be saved elsewhere.")
+            raise
+        self.fitted_, self.names_ = written, names

@@ -1,9 +1,8 @@
 """The attributes of a fitted estimator, and how it is read and saved."""
 
 import copy
-import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any, ClassVar, Generic, NoReturn, Self, TypeVar
 
 import numpy as np
@@ -11,17 +10,17 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from swiftdask.costs.base import Cost
 from swiftdask.costs.resolve import entries_by_mode
-from swiftdask.cp.calibration import is_signed
 from swiftdask.cp.model import CPModel
 from swiftdask.cp.reconstruction import reconstruct
-from swiftdask.cp.summary import Summary, summarize
+from swiftdask.cp.summary import LevelChoice, Summary
 from swiftdask.estimators.fitted_model import FittedModel
-from swiftdask.estimators.storing import write_model
+from swiftdask.estimators.privacy import public_cost, public_parameters
+from swiftdask.estimators.storing import is_kept_at, write_model
+from swiftdask.estimators.summarizing import as_read, summary_of
 from swiftdask.io.locations import Url
 from swiftdask.native.arrays import Array, Floats
-from swiftdask.tensor.base import mode_number
+from swiftdask.tensor.parts import mode_range
 
 Value = TypeVar("Value")
 
@@ -45,8 +44,8 @@ class FittedCP(BaseEstimator):  # type: ignore[misc]
     Attributes
     ----------
     weights_
-        (rank,) weights of the components. `fit` puts first the component with most mass in observed
-        cells, and `update` keeps the order.
+        (rank,) weights of the components. `fit` puts first the component that holds most of the data,
+        which need not have the largest weight, and `update` keeps the order.
     factors_
         One (size, rank) array for each mode, with columns that sum to one.
     names_
@@ -121,58 +120,86 @@ class FittedCP(BaseEstimator):  # type: ignore[misc]
     def calibrated(self, *, samples: bool = True) -> CPModel:
         """Return (weights, factors) in the data's own units: the model with the data's total at every label.
 
-        The weights say how much of the data each component holds, which `weights_` need not. With an
-        exposure, they say how much it would hold if every cell had been observed, and a label that hardly saw
-        a component gets about its usual share of it.
+        This is the model that predicts the data. Its weights say how much of them each component holds, which
+        `weights_` need not. With an exposure, they say how much it would hold if every cell had been
+        observed. Under a cost from outside, a label's loadings are the data credited to each component.
 
         Parameters
         ----------
         samples
             Whether the first factor is to have its rows.
         """
-        return copy.deepcopy(self.fitted_.calibrated if samples else self.fitted_.calibration.model)
+        weights, factors = self.fitted_.calibrated if samples else self.fitted_.calibration.model
+        return copy.deepcopy(CPModel(weights, list(factors)))
+
+    def as_read(self, *, samples: bool = True) -> CPModel:
+        """Return (weights, factors) as `components`, the report and exports give them.
+
+        That is `calibrated`, but a mode along a line or a cycle keeps the shape that the fit recovered, which
+        is sharper than the data's. A model with negative loadings is in the data's units as it is. `cp_` is
+        the raw model. The arrays are the estimator's own, so copy one before you change it.
+
+        Parameters
+        ----------
+        samples
+            Whether the first factor is to have its rows.
+        """
+        fitted = self.fitted_
+        if fitted.is_signed:
+            return fitted.cp if samples else fitted.for_projection().cp
+        return as_read(fitted, samples=samples)
 
     def overall_shares(self) -> list[Floats]:
         """Return each label's share of the data, by mode after the first, had all been observed alike."""
         return self.fitted_.calibration.overall
 
-    def summary(self, *, samples: bool = False) -> Summary:
+    def summary(self, *, samples: bool = False, level: LevelChoice | None = None) -> Summary:
         """Return the components' sizes, loadings, lifts and titles, in the data's units.
 
         Parameters
         ----------
         samples
             Whether to describe the first mode too.
+        level
+            A level of a hierarchy, by whose nodes the labels are added up: its title, or its number from 1
+            for the broadest. It holds for every mode that has it. A dict gives one for each that it names.
         """
-        model = self.calibrated(samples=samples)
-        pairs = zip(self.modes_, self.costs_, strict=True)
-        return summarize(
-            model,
-            self.labels_ if samples else self.fitted_.for_projection().labels,
-            self.nnz_,
-            sizes=self.fitted_.calibration.sizes,
-            names=self.names_,
-            ordered=[mode for mode, cost in pairs if cost is not None and cost.knowledge.is_ordered],
-        )
+        summary = summary_of(self.fitted_, self.names_, samples=samples)
+        return summary if level is None else summary.at_level(level)
 
-    def components(self, top: int = 10, by: str = "loading") -> pd.DataFrame:
-        """Return each component's `top` labels in every mode, with their loadings and lifts.
+    def components(
+        self, top: int = 10, by: str = "auto", *, level: LevelChoice | None = None
+    ) -> pd.DataFrame:
+        """Return each component's `top` labels in every mode or part, with their loadings and lifts.
 
         Parameters
         ----------
         top
             The number of labels.
         by
-            ``"loading"`` ranks labels by their share of the component. ``"lift"`` ranks those with enough
-            data by that share over their share of all the data.
+            ``"loading"`` ranks labels by their share of the component. ``"auto"`` does too, but a label that
+            nearly every sample holds counts only by its excess over its median in the other components.
+            ``"lift"`` ranks those with enough data by their share over their share of all the data.
+        level
+            As for `summary`. If its nodes have display names, a column ``description`` holds them.
         """
-        return self.summary(samples=True).table(top, by)
+        return self.summary(samples=True, level=level).table(top, by)
 
-    def factor(self, mode: str | int) -> pd.DataFrame:
-        """Return one mode's factor, with a row for each label and a column for each component."""
-        factors = self.cp_.factors
-        number = mode_number(self.modes_, mode)
-        return pd.DataFrame(factors[number], self.labels_[self.modes_[number]], self.component_index())
+    def factor(self, mode: str | int, *, raw: bool = True) -> pd.DataFrame:
+        """Return one mode's factor, with a row for each label and a column for each component.
+
+        Parameters
+        ----------
+        mode
+            A mode, or a part of a stacked one. A part's columns sum to its share of each component.
+        raw
+            Whether to give the rows of `factors_`, rather than those of the model `as_read`.
+        """
+        fitted = self.fitted_
+        axis, rows = mode_range(mode, fitted.modes, fitted.shape, fitted.parts)
+        labels = fitted.labels_of(mode if isinstance(mode, str) else fitted.modes[axis])
+        factors = fitted.factors if raw else self.as_read(samples=axis == 0).factors
+        return pd.DataFrame(factors[axis][rows.start : rows.stop], labels, self.component_index())
 
     def reconstruct(self, at: Any) -> Floats | pd.Series:
         """Return what the model expects at some cells, in the data's own units, had they been observed.
@@ -182,9 +209,13 @@ class FittedCP(BaseEstimator):  # type: ignore[misc]
         at
             A (cells, modes) array of positions, such as ``X.coords``. Or a DataFrame or a dict with a column
             of labels for each mode, which gives a Series. The modes that it leaves out are summed over.
+            A part's name may stand for its mode.
         """
         # A signed model is one of least squares, which is in the data's units as it is.
-        return reconstruct(self.cp_ if is_signed(self.cp_) else self.calibrated(), self.labels_, at)
+        fitted = self.fitted_
+        return reconstruct(
+            fitted.cp if fitted.is_signed else fitted.calibrated, fitted.labels, fitted.parts, at
+        )
 
     def rename(self, names: Mapping[int | str, str | None] | Sequence[str | None]) -> Self:
         """Name components. The names are saved with the model, and head its tables, plots and reports.
@@ -231,19 +262,36 @@ class FittedCP(BaseEstimator):  # type: ignore[misc]
         overwrite
             Whether to replace a model that is there. It stays whole until the new one is.
         samples
-            Whether to keep the first mode: its labels, its factor, its cost, the exposure, and a given
-            `init`. A model without them is smaller and names no sample, and it still transforms new ones.
+            Whether to keep the first mode (its labels, factor and cost), the exposure, a given `init`, the
+            costs' tables and attributes of your own in `attrs_`.
+            A model without them names no sample, and it still transforms new ones.
         """
         model = self if samples else self.without_samples()
+        if overwrite and not samples and is_kept_at(self.fitted_, url):
+            self.fitted_ = self.fitted_.gathered()  # The store is about to lose this estimator's rows.
         write_model(url, model, overwrite=overwrite)
 
     def without_samples(self) -> Self:
         """Return a copy whose first mode is empty, and which holds nothing of any one sample."""
         bare = self.fitted_.without_samples()
-        costs = {}
-        if hasattr(self, "costs"):
-            costs["costs"] = _costs_without_tables(self.costs, bare.costs, self.modes_)
-        return self._holding(bare, **costs)
+        parameters = public_parameters(self, {*bare.modes, *bare.parts})
+        entries = self.cost_entries()
+        if any(entry is not None and not isinstance(entry, str) for entry in entries.values()):
+            sizes = {
+                name: len(range(bare.shape[mode.axis])[mode.span]) for name, mode in bare.named_modes.items()
+            }
+            kept = {
+                name: public_cost(entry, bare.named_modes[name].cost, sizes[name])
+                for name, entry in entries.items()
+            }
+            parameters["costs"] = kept
+        return self._holding(bare, **parameters)
+
+    def cost_entries(self) -> dict[str, Any]:
+        """Return what the parameter ``costs``, if there is one, gives to each mode or part."""
+        if not hasattr(self, "costs"):
+            return {}
+        return dict(zip(self.modes_, entries_by_mode(self.costs, self.modes_), strict=True))
 
     def _holding(self, fitted: FittedModel, **changes: Any) -> Self:
         """Return a new estimator like this one, that holds `fitted` and has some parameters changed."""
@@ -275,18 +323,3 @@ class FittedCP(BaseEstimator):  # type: ignore[misc]
 
 def _column_names(names: Mapping[int, str], rank: int) -> list[str]:
     return [names.get(number, f"component_{number}") for number in range(rank)]
-
-
-def _costs_without_tables(costs: Any, fitted: list[Cost | None], modes: tuple[str, ...]) -> Any:
-    """Put the fitted costs in place of the user's tables, any of which may list the samples too."""
-    if isinstance(costs, str):
-        return costs
-    pairs = zip(entries_by_mode(costs, modes), fitted, strict=True)
-    entries = [cost if _holds_table(entry) else entry for entry, cost in pairs]
-    return dict(zip(modes, entries, strict=True)) if isinstance(costs, Mapping) else entries
-
-
-def _holds_table(entry: Any) -> bool:
-    if dataclasses.is_dataclass(entry):
-        return any(_holds_table(getattr(entry, field.name)) for field in dataclasses.fields(entry))
-    return not (entry is None or isinstance(entry, str | Real))

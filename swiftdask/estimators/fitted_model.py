@@ -3,20 +3,25 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 import pandas as pd
 
 from swiftdask.costs.base import Cost
-from swiftdask.cp.calibration import calibrated, overall_shares, sizes
+from swiftdask.cp.calibration import Calibration, is_signed, nonnegative_part
 from swiftdask.cp.model import CPModel
-from swiftdask.native.arrays import Floats
+from swiftdask.estimators.privacy import public_attrs, public_labels
+from swiftdask.native.arrays import Floats, Indices
+from swiftdask.runners.base import Runner
 from swiftdask.runners.partitioned import Partitioned
-from swiftdask.solver.smoothing import Encoder
+from swiftdask.solver.smoothing import Encoder, encoded_rows
+from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.exposure import Exposure
 from swiftdask.tensor.labels import is_labelled
-from swiftdask.tensor.shards import LazyDict, Sharded, lazy_list, sharded
+from swiftdask.tensor.parts import STACKED_MODE, Part, parts_of
+from swiftdask.tensor.shards import LazyDict, Sharded, lazy_list, sharded, stored
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,17 +36,20 @@ class FittedMode:
         The data's sum at each label.
     cost
         The cost under which mass moved along the mode, or None.
+    pools
+        Each label's pool, or None if every label has a row of its own.
     """
 
     labels: pd.Index
     factor: Floats
     totals: Floats
     cost: Cost | None = None
+    pools: Indices | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class FittedSamples:
-    """The first mode, with the fields of a `FittedMode`, and which cells were observed.
+    """The first mode: its labels, factor, totals and cost, and which cells were observed.
 
     The labels, the factor and the totals may be `Sharded` in a store. While the fit's runner is open, the
     last two may be `Partitioned` among its workers.
@@ -54,22 +62,12 @@ class FittedSamples:
     exposure: Exposure | None = None
 
 
-class Calibration(NamedTuple):
-    """The model in the data's units: what it takes the samples to find, though it describes none of them.
+class NamedMode(NamedTuple):
+    """What a user can name: a mode, or one part of a stacked mode. `span` is its rows in mode `axis`."""
 
-    Attributes
-    ----------
-    model
-        The calibrated model, with no rows in its first factor.
-    sizes
-        How much of the data each component holds.
-    overall
-        For each mode after the first, each label's share of the data, had all been observed alike.
-    """
-
-    model: CPModel
-    sizes: Floats
-    overall: list[Floats]
+    axis: int
+    span: slice
+    cost: Cost | None
 
 
 class Convergence(NamedTuple):
@@ -93,6 +91,8 @@ class FittedModel:
         The first mode, or None if the model is without its samples.
     others
         The modes after the first.
+    calibration
+        The model in the data's units, with credited loadings where a cost came from outside.
     has_exposure
         Whether the tensor had an exposure, which only `samples` holds.
     cap, removed_mass
@@ -101,8 +101,8 @@ class FittedModel:
         The smoothing of `transform`, and the map from a sample's labels to its prior, or None.
     attributes
         What one kind of estimator adds, by the names of its attributes.
-    kept_calibration
-        The `calibration`, if the samples are not at hand to find it from.
+    update_start
+        If the model is that of an unfinished update, the factors after the first from which that began.
     """
 
     modes: tuple[str, ...]
@@ -112,6 +112,7 @@ class FittedModel:
     weights: Floats
     samples: FittedSamples | None
     others: tuple[FittedMode, ...]
+    calibration: Calibration
     has_exposure: bool
     convergence: Convergence
     cap: float | None
@@ -119,7 +120,7 @@ class FittedModel:
     smoothing: float
     encoder: Encoder | None
     attributes: Mapping[str, Any] = field(default_factory=dict)
-    kept_calibration: Calibration | None = None
+    update_start: list[Floats] | None = None
 
     @cached_property
     def factors(self) -> list[Floats]:
@@ -163,23 +164,53 @@ class FittedModel:
         return self.samples is not None and isinstance(self.samples.factor, Partitioned)
 
     @cached_property
-    def calibration(self) -> Calibration:
-        """The model in the data's units, but for the samples' rows."""
-        if self.kept_calibration is not None:
-            return self.kept_calibration
-        weights, (_, *others) = self.calibrated
-        return Calibration(
-            CPModel(weights, [np.empty((0, self.rank)), *others]),
-            sizes(self.calibrated, self.exposure),
-            overall_shares(self.totals, self.exposure),
-        )
+    def is_signed(self) -> bool:
+        """Whether any loading is negative. Only least squares gives such, and it keeps its rows in memory."""
+        held = [mode.factor for mode in self._every_mode if isinstance(mode.factor, np.ndarray)]
+        return is_signed(CPModel(self.weights, held))
+
+    @cached_property
+    def parts(self) -> dict[str, Part]:
+        """The parts of the second mode, if the tensor was stacked."""
+        return parts_of(self.others[0].labels, self.attrs)
+
+    @cached_property
+    def named_modes(self) -> dict[str, NamedMode]:
+        """The modes by name, with the parts in place of a stacked one."""
+        named = {}
+        for axis, (name, cost) in enumerate(zip(self.modes, self.costs, strict=True)):
+            if axis != STACKED_MODE or not self.parts:
+                named[name] = NamedMode(axis, slice(None), cost)
+                continue
+            for part in self.parts.values():
+                named[part.name] = NamedMode(axis, slice(part.span.start, part.span.stop), None)
+        return named
+
+    def labels_of(self, name: str) -> pd.Index:
+        """Return the labels of a mode or a part."""
+        return self.parts[name].labels if name in self.parts else self.labels[name]
 
     @cached_property
     def calibrated(self) -> CPModel:
-        """The model in the data's units, with the samples' rows if it has them."""
+        """The model in the data's units, with any samples' rows. Those that are in a store stay there."""
+        weights, (_, *others) = self.calibration.model
         if self.samples is None:
             return self.calibration.model
-        return calibrated(self.cp, self.totals, exposure=self.exposure)
+        factor = nonnegative_part(self.cp).factors[0] if self.is_signed else stored(self.factors, 0)
+        if not isinstance(factor, Sharded):
+            rows = self.calibration.sample_rows(factor, self.totals[0], self.exposure, len(factor))
+            return CPModel(weights, [rows, *others])
+        bounds = pairwise(accumulate(factor.lengths, initial=0))
+        shards = Sharded(_CalibratedShard(self, range(*pair)) for pair in bounds)
+        return CPModel(weights, lazy_list([shards, *others]))
+
+    def prior_rows(self, tensor: Tensor, runner: Runner) -> Floats:
+        """Return the shares towards which `smoothing` draws the rows of new samples, up to a scale."""
+        return encoded_rows(cast(Encoder, self.encoder), tensor, runner)
+
+    def reported_rows(self, rows: Floats, model: CPModel, mode: int, exposure: Exposure | None) -> Floats:
+        """Return projected `rows` for `transform`. Only models of earlier formats change them."""
+        return rows
 
     def gathered(self) -> Self:
         """Return the model with its samples in this process, and no longer with workers or in a store."""
@@ -193,28 +224,40 @@ class FittedModel:
 
     def without_samples(self) -> Self:
         """Return the model with nothing of any one sample."""
-        if self.samples is None:
-            return self
-        others = self.others
+        others = tuple(replace(mode, labels=public_labels(mode.labels)) for mode in self.others)
         # A cost keeps the rest of its table, to price unseen labels, and that may list the samples too.
         if any(mode.cost for mode in others):
             for labels in filter(is_labelled, sharded(self.labels, self.modes[0]).parts()):
                 others = tuple(
                     replace(mode, cost=mode.cost and mode.cost.knowledge.without(labels)) for mode in others
                 )
-        return replace(self, samples=None, others=others, kept_calibration=self.calibration)
+        return replace(self, samples=None, others=others, attrs=public_attrs(self.attrs))
 
     def for_projection(self, model: CPModel | None = None) -> Self:
-        """Return just what fits rows for new samples: on these components, or on those of another `model`.
-
-        The result is light to send to workers, but it cannot be calibrated.
-        """
+        """Return just what fits rows for new samples: on these components, or on those of another `model`."""
         weights, factors = model or self.cp
         pairs = zip(self.others, factors[1:], strict=True)
         others = tuple(replace(mode, factor=factor) for mode, factor in pairs)
-        return replace(self, weights=weights, samples=None, others=others, kept_calibration=None)
+        return replace(self, weights=weights, samples=None, others=others)
 
     @property
     def _every_mode(self) -> tuple[FittedMode | FittedSamples, ...]:
         empty = FittedSamples(pd.Index([], name=self.modes[0]), np.empty((0, self.rank)), np.empty(0))
         return self.samples or empty, *self.others
+
+
+@dataclass(frozen=True, eq=False)
+class _CalibratedShard:
+    """The calibrated rows of some samples, which are found from the stored ones when they are read."""
+
+    fitted: FittedModel
+    span: range
+
+    def __len__(self) -> int:
+        return len(self.span)
+
+    def load(self) -> Floats:
+        fitted, rows = self.fitted, slice(self.span.start, self.span.stop)
+        factor, totals = (sharded(by_mode, 0)[rows].load() for by_mode in (fitted.factors, fitted.totals))
+        exposure = fitted.exposure and fitted.exposure.take(0, np.asarray(self.span))
+        return fitted.calibration.sample_rows(factor, totals, exposure, fitted.shape[0])

@@ -2,7 +2,7 @@
 
 import logging
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,13 +11,15 @@ import numpy as np
 import pandas as pd
 
 from swiftdask.costs.base import Cost
-from swiftdask.cp.calibration import sizes
+from swiftdask.cp.calibration import Calibration, is_signed
+from swiftdask.cp.crediting import credited
 from swiftdask.cp.marginals import label_totals
 from swiftdask.cp.model import CPModel
 from swiftdask.estimators.checkpoints import Checkpoints
 from swiftdask.estimators.fitted_model import Convergence, FittedMode, FittedModel, FittedSamples
+from swiftdask.native.arrays import Floats
 from swiftdask.runners.base import Runner
-from swiftdask.runners.partitioned import Partitioned, map_rows
+from swiftdask.runners.partitioned import Partitioned
 from swiftdask.solver.driver import Observer, Progress, Step, drive
 from swiftdask.solver.restarts import best_so_far, drive_restarts
 from swiftdask.solver.smoothing import SemanticSpace
@@ -38,14 +40,19 @@ class FitArguments(NamedTuple):
         The samples' outcomes, and the seed that `random_state` gave.
     returns_samples
         Whether the samples' rows must end up in this process, as there is no output to write them to.
-    is_warm
-        Whether the start is a fitted model, and so near an optimum already.
+    earlier
+        The fitted model from which an update or `with_factors` starts, or None.
     """
 
     y: Any
     seed: int | None
     returns_samples: bool
-    is_warm: bool
+    earlier: FittedModel | None = None
+
+    @property
+    def is_warm(self) -> bool:
+        """Whether the start is a fitted model, and so near an optimum already."""
+        return self.earlier is not None
 
 
 @dataclass(frozen=True)
@@ -64,6 +71,8 @@ class Method:
         The other choices that the fitted model keeps, by the names of its attributes.
     derive
         Returns more such attributes, given the fitted weights and factors.
+    credited_modes
+        The modes after the first whose cost came from outside, so that their factors are blurred.
     """
 
     make_step: Callable[[Tensor, Runner], Step]
@@ -71,6 +80,7 @@ class Method:
     is_by_sample: bool = False
     attributes: Mapping[str, Any] = field(default_factory=dict)
     derive: Callable[[CPModel], Mapping[str, Any]] = lambda model: {}
+    credited_modes: Collection[int] = ()
 
 
 @dataclass(frozen=True)
@@ -131,7 +141,16 @@ def fit_tensor(
     place = partial(runner.partition, data) if method.is_by_sample else None
     progress, interruption = _drive(step, starts, place, settings, checkpoints, observers)
 
-    model = progress.iterate.model if settings.keeps_order else _largest_first(progress.iterate.model, data)
+    model = progress.iterate.model
+    try:
+        to_calibrate = _with_credit(model, data, totals, method, runner, is_capped=removed_mass > 0)
+    except KeyboardInterrupt as late:
+        to_calibrate, interruption = model, late
+    calibration = Calibration.of(to_calibrate, totals, tensor.exposure)
+    if not settings.keeps_order:
+        # Calibration drops negative loadings, so a signed model's own weights say more of its components.
+        order = np.argsort(-(model.weights if is_signed(model) else calibration.sizes), kind="stable")
+        model, calibration = model.reordered(order), calibration.reordered(order)
     costs = method.costs or [None] * tensor.ndim
     first = _sample_labels(tensor, in_shards=isinstance(model.factors[0], Partitioned))
     labels = [tensor.labels[mode] for mode in tensor.modes[1:]]
@@ -143,6 +162,7 @@ def fit_tensor(
         weights=model.weights,
         samples=FittedSamples(first, model.factors[0], totals[0], costs[0], tensor.exposure),
         others=tuple(map(FittedMode, labels, model.factors[1:], totals[1:], costs[1:])),
+        calibration=calibration,
         has_exposure=tensor.exposure is not None,
         convergence=_convergence(progress, settings, was_interrupted=interruption is not None),
         cap=settings.cap,
@@ -199,10 +219,14 @@ def _sample_labels(tensor: Tensor, *, in_shards: bool) -> Any:
     return sharded(tensor.labels, tensor.modes[0]) if in_shards and is_labelled(labels) else labels
 
 
-def _largest_first(model: CPModel, tensor: Tensor) -> CPModel:
-    """Order the components by their mass in observed cells."""
-    order = np.argsort(-sizes(model, tensor.exposure), kind="stable")
-    return CPModel(model.weights[order], [map_rows(np.take, factor, order, 1) for factor in model.factors])
+def _with_credit(
+    model: CPModel, data: Tensor, totals: list[Floats], method: Method, runner: Runner, *, is_capped: bool
+) -> CPModel:
+    """Credit the data that were fitted, so that an entry which the cap held down cannot take over a label."""
+    if not method.credited_modes:
+        return model
+    own_totals = label_totals(data, runner, partitioned=method.is_by_sample) if is_capped else totals
+    return credited(model, data, own_totals, method.credited_modes, runner)
 
 
 def _removed_mass(tensor: Tensor, data: Tensor, cap: float | None) -> float:

@@ -9,19 +9,24 @@ from typing import Any
 import numpy as np
 
 from swiftdask.costs.catalogue import STORED
+from swiftdask.cp.calibration import Calibration
 from swiftdask.cp.model import CPModel
-from swiftdask.estimators.fitted_model import Calibration, Convergence, FittedMode, FittedModel, FittedSamples
-from swiftdask.estimators.released.models import Chosen
-from swiftdask.io.locations import Url
+from swiftdask.estimators.fitted_model import Convergence, FittedMode, FittedModel, FittedSamples
+from swiftdask.estimators.privacy import Withheld
+from swiftdask.estimators.released.costs import RELEASED
+from swiftdask.estimators.released.models import ReleasedModel
+from swiftdask.io.locations import Url, locate
 from swiftdask.io.stores.archive import Draft, StoredShard, begin_archive, open_archive
 from swiftdask.native.arrays import Array
 from swiftdask.runners.partitioned import Partitioned, save_rows
+from swiftdask.runners.progress import showing_progress
 from swiftdask.tensor.shards import Sharded, stored
 
-CLASSES = STORED | {"Chosen": Chosen}
+CLASSES = STORED | RELEASED | {"Withheld": Withheld}
 """The only classes that an estimator's parameters and attributes may name, beside plain values."""
 
 
+@showing_progress("Saving the model")
 def write_model(url: Url, estimator: Any, *, overwrite: bool) -> FittedModel:
     """Write a fitted estimator, and return its model as the store has it.
 
@@ -48,9 +53,16 @@ def write_model(url: Url, estimator: Any, *, overwrite: bool) -> FittedModel:
     return replace(fitted, samples=replace(fitted.samples, labels=stored(labels, fitted.modes[0])))
 
 
+def is_kept_at(fitted: FittedModel, url: Url) -> bool:
+    """Say whether a model has samples that are yet to be read from the store at `url`."""
+    held = stored(fitted.labels, fitted.modes[0]), stored(fitted.factors, 0), stored(fitted.totals, 0)
+    shards = [shard for item in held if isinstance(item, Sharded) for shard in item.shards]
+    return any(isinstance(shard, StoredShard) and shard.root == locate(url) for shard in shards)
+
+
 def to_record(fitted: FittedModel) -> dict[str, Any]:
     """Return a model by the names that the format gives to its parts. Those names never change."""
-    convergence, calibration = fitted.convergence, fitted.kept_calibration
+    convergence, calibration = fitted.convergence, fitted.calibration
     return {
         "modes_": fitted.modes,
         "shape_": fitted.shape,
@@ -71,9 +83,14 @@ def to_record(fitted: FittedModel) -> dict[str, Any]:
         "removed_mass_": fitted.removed_mass,
         "smoothing_": fitted.smoothing,
         "encoder_": fitted.encoder,
-        "calibrated_": calibration and tuple(calibration.model),
-        "counts_": calibration and calibration.sizes,
-        "overall_": calibration and calibration.overall,
+        "calibrated_": tuple(calibration.model),
+        "counts_": calibration.sizes,
+        "overall_": calibration.overall,
+        "sample_weights_": calibration.sample_weights,
+        "concentrations_": calibration.concentrations,
+        "pools_": [None, *(mode.pools for mode in fitted.others)],
+        "update_start_": fitted.update_start,
+        "is_released_": isinstance(fitted, ReleasedModel),
     }
 
 
@@ -88,17 +105,21 @@ def from_record(record: Mapping[str, Any], own_names: Iterable[str]) -> FittedMo
         }
         for number, name in enumerate(record["modes_"])
     )
-    calibration = None
-    if record["calibrated_"] is not None:
-        calibration = Calibration(CPModel(*record["calibrated_"]), record["counts_"], record["overall_"])
-    return FittedModel(
+    calibration = Calibration(
+        CPModel(*record["calibrated_"]),
+        *(record[name] for name in ("counts_", "overall_", "sample_weights_", "concentrations_")),
+    )
+    return (ReleasedModel if record["is_released_"] else FittedModel)(
         modes=record["modes_"],
         shape=record["shape_"],
         nnz=record["nnz_"],
         attrs=record["attrs_"],
         weights=record["weights_"],
         samples=FittedSamples(**first, exposure=record["exposure_"]) if len(first["factor"]) else None,
-        others=tuple(FittedMode(**mode) for mode in others),
+        others=tuple(
+            FittedMode(**mode, pools=pools) for mode, pools in zip(others, record["pools_"][1:], strict=True)
+        ),
+        calibration=calibration,
         has_exposure=record["has_exposure_"],
         convergence=Convergence(
             record["objective_"], record["n_iter_"], record["converged_"], record["history_"]
@@ -108,7 +129,7 @@ def from_record(record: Mapping[str, Any], own_names: Iterable[str]) -> FittedMo
         smoothing=record["smoothing_"],
         encoder=record["encoder_"],
         attributes={name: record[name] for name in own_names},
-        kept_calibration=calibration,
+        update_start=record["update_start_"],
     )
 
 

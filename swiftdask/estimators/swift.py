@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.utils._param_validation import Interval, StrOptions
 
 from swiftdask.cluster.choice import open_runner
-from swiftdask.costs.resolve import resolve_costs, warn_of_scale
+from swiftdask.costs.resolve import recipes_by_mode, resolve_costs, warn_of_scale
 from swiftdask.estimators.alignment import Matched
 from swiftdask.estimators.base import CPEstimator
 from swiftdask.estimators.fitting import FitArguments, Method
@@ -195,7 +195,10 @@ class SWIFT(CPEstimator):
             return MultiplicativeStep(loss, update, guide)
 
         is_by_sample = costs[0] is None and self.method != "paper"
-        return Method(make_step, costs, is_by_sample, {"rho_": rho, "lam_": lam, "entropy_unit_": unit})
+        recipes = recipes_by_mode(self.costs, tensor.modes)
+        outside = [mode for mode, recipe in enumerate(recipes) if mode and recipe and recipe.is_outside]
+        attributes = {"rho_": rho, "lam_": lam, "entropy_unit_": unit}
+        return Method(make_step, costs, is_by_sample, attributes, credited_modes=outside)
 
     def _constraints(self, modes: tuple[str, ...]) -> MultiplicativeUpdate:
         given = self.sparsity

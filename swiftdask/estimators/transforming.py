@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Self, TypeAlias
@@ -13,12 +14,10 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from swiftdask.cluster.choice import open_runner
-from swiftdask.cp.calibration import bounded
 from swiftdask.cp.model import CPModel
 from swiftdask.estimators import alignment
 from swiftdask.estimators.alignment import Matched
 from swiftdask.estimators.fitted import FittedCP
-from swiftdask.estimators.released.smoothing import regressed_rows
 from swiftdask.io.exchange import export
 from swiftdask.io.locations import Url
 from swiftdask.native.arrays import Floats
@@ -26,7 +25,7 @@ from swiftdask.runners.base import Runner
 from swiftdask.runners.threads import ThreadRunner
 from swiftdask.solver.holdout import gain_on_new_samples
 from swiftdask.solver.projection import Prior
-from swiftdask.solver.smoothing import blind_to, encoded_rows, prior_towards
+from swiftdask.solver.smoothing import blind_to, prior_towards
 from swiftdask.tensor import views
 from swiftdask.tensor.base import Tensor, mode_number
 from swiftdask.tensor.conversion import as_tensor
@@ -90,17 +89,17 @@ class CPTransformer(TransformerMixin, FittedCP, ABC):  # type: ignore[misc]
         -------
         A (slices, rank) array, or a DataFrame indexed by label if `mode` has labels. None with `output`.
         """
-        check_is_fitted(self)
-        number = mode_number(self.modes_, mode)
-        with open_runner(client, self.n_jobs) as runner:
-            matched = self.match(X, runner, number, over=over)
-            tables = self._blind_to(over, matched)._tables(matched, number, runner)
+        with self._embedding(X, mode, over, client) as (tables, is_named):
             if output is not None:
                 export(tables, output, overwrite=overwrite)
                 return None
             table = pd.concat(tables)
-        is_named = is_labelled(stored(matched.tensor.labels, matched.tensor.modes[number]))
         return table if is_named else table.to_numpy(copy=True)
+
+    def embed(self, X: Any, *, mode: str | int = 0, over: Modes = None, client: Any = None) -> pd.DataFrame:
+        """Return the rows of `transform` as a DataFrame, whatever their labels and `set_output` say."""
+        with self._embedding(X, mode, over, client) as (tables, _):
+            return pd.concat(tables)
 
     def coverage(self, X: Any, *, mode: str | int = 0, over: Modes = None, client: Any = None) -> pd.Series:
         """Return the share of each sample's data that `transform` uses, given the same arguments."""
@@ -152,17 +151,24 @@ class CPTransformer(TransformerMixin, FittedCP, ABC):  # type: ignore[misc]
             return np.zeros((tensor.shape[mode], len(self.weights_)))
         prior = None
         if self.smoothing_ and mode == 0:
-            if self.encoder_ is None:
-                rows = regressed_rows(self.cp_, tensor, runner)
-            else:
-                rows = encoded_rows(self.encoder_, tensor, runner)
-            prior = prior_towards(rows, self.smoothing_, tensor, runner)
+            prior = prior_towards(self.fitted_.prior_rows(tensor, runner), self.smoothing_, tensor, runner)
         return self._fit_rows(matched, mode, runner, prior)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.three_d_array = tags.input_tags.sparse = tags.input_tags.positive_only = True
         return tags
+
+    @contextmanager
+    def _embedding(
+        self, X: Any, mode: str | int, over: Modes, client: Any
+    ) -> Iterator[tuple[Iterator[pd.DataFrame], bool]]:
+        """Yield the tables of rows, which are found as they are read, and whether they have labels."""
+        number = mode_number(self.modes_, mode)
+        with open_runner(client, self.n_jobs) as runner:
+            matched = self.match(X, runner, number, over=over)
+            is_named = is_labelled(stored(matched.tensor.labels, matched.tensor.modes[number]))
+            yield self._blind_to(over, matched)._tables(matched, number, runner), is_named
 
     def _as_tensor(self, X: Any) -> Tensor:
         tensor = as_tensor(X)
@@ -206,5 +212,5 @@ class CPTransformer(TransformerMixin, FittedCP, ABC):  # type: ignore[misc]
         name = matched.tensor.modes[mode]
         labels = matched.tensor.labels[name].rename(name)
         rows = self.project(matched, runner, mode)
-        rows = bounded(rows, matched.model.factors, mode, matched.tensor.exposure)
+        rows = self.fitted_.reported_rows(rows, matched.model, mode, matched.tensor.exposure)
         return pd.DataFrame(rows, labels, self.component_index())

@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import swiftdask as sd
-from swiftdask.cp.calibration import calibrated, sizes
+from swiftdask.cp.calibration import fit_totals, sizes
 from swiftdask.cp.marginals import label_totals
 from swiftdask.cp.model import CPModel
 from swiftdask.runners.partitioned import Partitioned
@@ -114,7 +114,7 @@ def test_rates_times_the_exposure_have_the_totals_of_the_data(kind):
     exposure, dense = random_exposure(kind, shape, rng)
     data = rng.poisson(5 * dense).astype(float)
     model = CPModel.from_factors([rng.random((size, 3)) for size in shape])
-    rates = calibrated(model, marginals(data), exposure=exposure)
+    rates = fit_totals(model, marginals(data), exposure)[0]
     filled = reconstruct(rates.factors, rates.weights)
     for found, true in zip(marginals(dense * filled), marginals(data), strict=True):
         assert_allclose(found, true, rtol=1e-3)
@@ -132,9 +132,9 @@ def test_partitioned_rows_are_calibrated_where_they_are(kind):
         tensor = toy_work.FinelyCut(tensor.coords, dense[tuple(tensor.coords.T)], tensor.shape)
     weights, factors = CPModel.from_factors([rng.random((size, 3)) for size in tensor.shape])
     with ThreadRunner(1) as runner:
-        expected = calibrated(CPModel(weights, factors), label_totals(tensor, runner), exposure=exposure)
+        expected = fit_totals(CPModel(weights, factors), label_totals(tensor, runner), exposure)[0]
         model = CPModel(weights, [runner.partition(tensor, factors[0]), *factors[1:]])
-        found = calibrated(model, label_totals(tensor, runner, partitioned=True), exposure=exposure)
+        found = fit_totals(model, label_totals(tensor, runner, partitioned=True), exposure)[0]
         assert isinstance(found.factors[0], Partitioned)
         assert_allclose(sizes(found, exposure), sizes(expected, exposure))
         for ours, theirs in zip(found.factors, expected.factors, strict=True):

@@ -114,7 +114,7 @@ def test_a_new_step_resumes_exactly_from_a_read_only_iterate(name):
     with ThreadRunner(1) as runner:
         tensor, call = (
             dense.sparse(LARGER),
-            FitArguments(outcomes(LARGER), None, returns_samples=True, is_warm=False),
+            FitArguments(outcomes(LARGER), None, returns_samples=True),
         )
         step = clone(whole)._settle(call, tensor, runner).make_step(tensor, runner)
         resumed = drive(step, halfway, max_iter=4, tol=0)

@@ -88,6 +88,39 @@ def test_an_update_replaces_the_store_that_it_starts_from(gathered, tmp_path):
     assert model.objective_ < gathered.objective_
 
 
+@pytest.mark.parametrize("where", ["threads", "cluster"])
+def test_an_update_takes_stored_rows_to_their_blocks_without_gathering_them(
+    where, request, monkeypatch, tmp_path
+):
+    earlier = counts((280, 19, 15), labels={"mode0": LABELS["mode0"][:19:-1]})
+    clone(ESTIMATOR).fit(earlier, output=tmp_path / "earlier")
+    in_memory = sd.load_model(tmp_path / "earlier")
+    in_memory.fitted_ = in_memory.fitted_.gathered()
+    in_memory.update(TENSOR)
+
+    monkeypatch.delattr(Partitioned, "__array__")
+    client = request.getfixturevalue("client") if where == "cluster" else None
+    model = sd.load_model(tmp_path / "earlier")
+    factors = model.factors_
+    model.update(TENSOR, client=client, output=tmp_path / "later")
+    assert isinstance(stored(factors, 0), Sharded)
+    np.testing.assert_allclose(model.factors_[0], in_memory.factors_[0], rtol=1e-5, atol=1e-12)
+
+
+def test_the_fit_outlives_an_output_that_cannot_be_written(gathered, tmp_path):
+    model = clone(ESTIMATOR)
+    with pytest.raises(sd.StoreError, match="never replaced"):
+        model.fit(TENSOR, output=tmp_path, observers=[lambda _: (tmp_path / "notes.txt").touch()])
+    pd.testing.assert_frame_equal(model.factor(0), gathered.factor(0))
+
+
+def test_saving_without_samples_over_the_output_leaves_the_estimator_its_own(gathered, tmp_path):
+    model = clone(ESTIMATOR).fit(TENSOR, output=tmp_path)
+    model.save(tmp_path, overwrite=True, samples=False)
+    assert not any(b"secret" in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+    pd.testing.assert_frame_equal(model.components(), gathered.components())
+
+
 def test_a_taken_output_is_refused_before_the_fit(tmp_path):
     model = sd.CPALS(2, max_iter=0).fit(TENSOR[:50], output=tmp_path)
     assert sd.load_model(tmp_path).objective_ == model.objective_

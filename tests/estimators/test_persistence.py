@@ -92,6 +92,22 @@ def test_another_modes_table_does_not_give_the_samples_away(estimator, tmp_path)
     pd.testing.assert_frame_equal(sd.load_model(tmp_path).transform(TENSOR), fitted.transform(TENSOR))
 
 
+def test_without_samples_only_what_is_known_to_be_safe_is_kept(tmp_path):
+    drugs = pd.CategoricalIndex(DRUGS, [*DRUGS, *PATIENTS])
+    attrs = {"outliers": list(PATIENTS[:2]), "rows": 1500}
+    tensor = counts(TENSOR.shape, 1500, labels={"mode0": PATIENTS, "mode1": drugs}, attrs=attrs)
+    Extended(shade=dict.fromkeys(PATIENTS[:2], "red")).fit(tensor).save(tmp_path, samples=False)
+    assert not any(b"secret" in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+    found = sd.load_model(tmp_path)
+    assert (found.shade, found.attrs_, list(found.labels_["mode1"])) == ("blue", {"rows": 1500}, list(DRUGS))
+
+
+def test_a_cost_without_a_table_stays_a_recipe_without_the_samples():
+    recipe = sd.costs.Hierarchy(prefixes=(4, 5))
+    bare = sd.SWIFT(2, costs={"drug": recipe}, max_iter=0).fit(TENSOR).without_samples()
+    assert bare.costs["drug"] is recipe
+
+
 def test_replacing_a_model_with_one_without_samples_leaves_no_trace_of_them(model, tmp_path):
     model.save(tmp_path)
     with pytest.raises(OutputExistsError):

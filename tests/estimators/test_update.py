@@ -68,6 +68,68 @@ def test_an_interrupted_update_resumes(fitted, tmp_path):
         clone(fitted).fit(GROWN, checkpoint=tmp_path, resume=True)
 
 
+@pytest.mark.parametrize("is_reloaded", [False, True])
+def test_the_model_that_ctrl_c_leaves_resumes_its_update(fitted, is_reloaded, tmp_path):
+    def interrupt(progress):
+        if progress.iteration == 2:
+            raise KeyboardInterrupt
+
+    model, whole = (copy.copy(fitted).set_params(max_iter=4, tol=0) for _ in range(2))
+    with pytest.raises(KeyboardInterrupt):
+        model.update(GROWN, checkpoint=tmp_path / "state", output=tmp_path / "model", observers=[interrupt])
+    model = sd.load_model(tmp_path / "model") if is_reloaded else model
+    model.update(GROWN, checkpoint=tmp_path / "state", resume=True)
+    assert (model.n_iter_, model.objective_) == (4, pytest.approx(whole.update(GROWN).objective_, rel=1e-5))
+
+
+def visits(codes_by_kind, members=30):
+    rng = np.random.default_rng(0)
+    rows = [
+        (f"{kind}{number}", code)
+        for kind, codes in codes_by_kind.items()
+        for number in range(members)
+        for code in rng.choice(list(codes), 6)
+    ]
+    return sd.read(pd.DataFrame(rows, columns=MODES[:2]), MODES[:2])
+
+
+@pytest.mark.parametrize("estimator", [sd.SWIFT, sd.CPAPR, sd.CPNMU])
+def test_components_that_lose_their_labels_are_empty_until_those_return(estimator):
+    kinds = {"a": "abc", "d": "def", "g": "ghi"}
+    model = estimator(3).fit(visits(kinds))
+    kept = model.factor("code").loc["a"].argmax()
+    model.update(visits({"new": "abc"}, members=10))
+    assert model.summary().shares[kept] > 0.999
+    model.update(everything := visits(kinds | {"new": "abc"}))
+    assert model.factor("code").loc["a"].argmax() == kept
+    assert sd.align(model, estimator(3).fit(everything))["score"].min() > 0.98
+
+
+@pytest.mark.parametrize(
+    "cost",
+    [1 - np.eye(4), sd.costs.Features(np.eye(4)), sd.costs.Scaled(sd.costs.Line([0, 1, 2, 5]), 2)],
+    ids=["matrix", "features", "positions"],
+)
+def test_a_cost_by_position_is_not_laid_over_other_labels(cost):
+    model = sd.SWIFT(2, costs={"code": cost}).fit(visits({"a": "ab", "c": "cd"}))
+    model.update(visits({"a": "ab", "c": "cd"}, members=40))
+    with pytest.raises(ValueError, match="labels of code have changed"):
+        model.update(visits({"b": "bc", "d": "de"}))
+    model.set_params(costs={"code": 1 - np.eye(5)}).update(visits({"a": "ab", "c": "cde"}))
+    assert model.costs_[1].size == 5
+
+
+def test_a_cost_that_was_left_out_with_the_samples_must_be_given_again(tmp_path):
+    tensor = visits({"a": "ab", "c": "cd"})
+    costs = {"member": sd.costs.Features(np.random.default_rng(0).normal(size=(60, 3)))}
+    sd.SWIFT(2, costs=costs).fit(tensor).save(tmp_path, samples=False)
+    model = sd.load_model(tmp_path)
+    for refit in model.update, model.fit:
+        with pytest.raises(ValueError, match="left out with the model's samples"):
+            refit(tensor)
+    assert model.set_params(costs=costs).update(tensor).costs_[0].size == 60
+
+
 def test_a_fixed_factor_stays_and_takes_no_new_label(fitted):
     model = sd.SWIFT(4, init=fitted.cp_, fixed_modes=["code"]).fit(BEFORE).without_samples()
     with pytest.raises(ValueError, match="factor of code is fixed"):
@@ -104,6 +166,10 @@ def test_what_cannot_be_updated_is_refused_and_the_model_stays(fitted):
         assert model.factors_ is fitted.factors_
     with pytest.raises(NotFittedError):
         sd.SWIFT(4).update(GROWN)
+
+
+def test_other_factors_do_not_bring_back_the_samples(fitted):
+    assert fitted.without_samples().with_factors(fitted.factors_[1:], BEFORE).fitted_.samples is None
 
 
 def test_align_pairs_components_by_label_across_ranks_and_estimators(fitted):

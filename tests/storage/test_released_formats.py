@@ -14,8 +14,8 @@ import pandas as pd
 import pytest
 
 import swiftdask as sd
-from swiftdask.costs.catalogue import STORED
 from swiftdask.costs.resolve import resolve_costs
+from swiftdask.estimators.storing import CLASSES
 from swiftdask.io.stores.archive import FORMAT_VERSION
 from swiftdask.io.stores.encoding import decode, encode
 from swiftdask.io.stores.tensor_store import open_tensor, write_tensor
@@ -77,7 +77,7 @@ def write_formats(folder):
         "costs": encode(
             [[recipe, (cost := drug_cost(recipe)), cost.to_dense()] for recipe in recipes],
             "c",
-            classes=STORED,
+            classes=CLASSES,
         ),
     }
     (folder / "expected.json").write_text(json.dumps(expected))
@@ -152,7 +152,7 @@ def test_the_checkpoint_resumes(folder, tmp_path, is_stored):
 
 
 def test_every_kind_of_cost_is_still_understood(expected):
-    for recipe, cost, matrix in decode(expected["costs"], classes=STORED):
+    for recipe, cost, matrix in decode(expected["costs"], classes=CLASSES):
         np.testing.assert_allclose(cost.to_dense(), matrix, atol=1e-6)
         assert drug_cost(recipe).size == 4
 

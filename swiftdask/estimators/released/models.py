@@ -1,43 +1,41 @@
 """Saved models of earlier formats, as the present format would hold them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from swiftdask.costs.base import Cost
-from swiftdask.costs.catalogue import as_recipe
-from swiftdask.costs.learned import BeyondChance
-from swiftdask.costs.recipe import Recipe, TensorMode
 from swiftdask.costs.resolve import entries_by_mode
-from swiftdask.costs.structure import Form
-from swiftdask.cp.calibration import calibrated, overall_shares
+from swiftdask.cp.calibration import Calibration, fit_totals, nonnegative_part
 from swiftdask.cp.model import CPModel
+from swiftdask.estimators.fitted_model import FittedModel
+from swiftdask.estimators.privacy import Withheld
+from swiftdask.estimators.released.costs import Chosen
+from swiftdask.estimators.released.rates import bounded, shrunk
+from swiftdask.estimators.released.smoothing import regressed_rows
+from swiftdask.native.arrays import Floats
+from swiftdask.runners.base import Runner
+from swiftdask.tensor.base import Tensor
+from swiftdask.tensor.exposure import Exposure
 
 
-@dataclass(frozen=True, eq=False)
-class Chosen(Recipe):
-    """The cost that a name came to for some labels. For any others, the name has its present meaning."""
+class ReleasedModel(FittedModel):
+    """A model that was fitted at format 3 or before. It keeps its meaning even if it is saved again."""
 
-    name: str
-    cost: Cost = field(repr=False)
-    labels: pd.Index = field(repr=False)
+    @cached_property
+    def calibrated(self) -> CPModel:
+        if self.samples is None:
+            return self.calibration.model
+        return fit_totals(shrunk(nonnegative_part(self.cp), self.exposure), self.totals, self.exposure)[0]
 
-    @property
-    def is_outside(self) -> bool:
-        return self._present.is_outside
+    def prior_rows(self, tensor: Tensor, runner: Runner) -> Floats:
+        if self.encoder is None:
+            return regressed_rows(self.cp, tensor, runner)
+        return super().prior_rows(tensor, runner)
 
-    def build(self, mode: TensorMode) -> Cost:
-        return self.cost if mode.labels.equals(self.labels) else self._present.build(mode)
-
-    def form(self, size: int) -> Form:
-        return self.cost.structure.form if size == self.cost.size else self._present.form(size)
-
-    @property
-    def _present(self) -> Recipe:
-        return BeyondChance() if self.name == "auto" else as_recipe(self.name)
+    def reported_rows(self, rows: Floats, model: CPModel, mode: int, exposure: Exposure | None) -> Floats:
+        return bounded(rows, model.factors, mode, exposure)
 
 
 def upgraded(
@@ -46,8 +44,15 @@ def upgraded(
     """Return the parameters and the fitted record of a model that was saved at a format `version`."""
     if version < 3:
         parameters, record = _chosen_parameters(parameters, record), _implied(parameters, record) | record
-        if not len(record["factors_"][0]):
-            record |= _calibration_from_counts(record)
+    if version < 4:
+        record = record | _calibration(record)
+        record |= {"is_released_": True, "pools_": [None] * len(record["modes_"]), "update_start_": None}
+        if "costs" in parameters and "lam" in parameters and not any(record["costs_"]):
+            # SWIFT needs a cost, so this model's was the samples', and was left out with them.
+            entries = entries_by_mode(parameters["costs"], record["modes_"])
+            parameters = parameters | {
+                "costs": dict(zip(record["modes_"], [Withheld(), *entries[1:]], strict=True))
+            }
     return parameters, record
 
 
@@ -82,10 +87,21 @@ def _implied(parameters: Mapping[str, Any], fitted: Mapping[str, Any]) -> dict[s
     } | dict.fromkeys(["encoder_", "exposure_", "counts_", "calibrated_", "overall_"])
 
 
-def _calibration_from_counts(record: Mapping[str, Any]) -> dict[str, Any]:
-    """Calibrate a model of format 1 or 2 without its samples, which kept only each component's size."""
-    counts, (no_rows, *factors), totals = record["counts_"], record["factors_"], record["totals_"]
-    # One stand-in sample for each component holds it to its size.
-    model = CPModel(record["weights_"], [np.eye(len(counts)), *factors])
-    weights, (_, *factors) = calibrated(model, [counts, *totals[1:]])
-    return {"calibrated_": (weights, [no_rows, *factors]), "overall_": overall_shares(totals, None)}
+def _calibration(record: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the calibration, which these formats kept only if the samples were left out or in shards."""
+    unknown = np.full(len(record["weights_"]), np.nan)
+    if record["calibrated_"] is not None:
+        return {"sample_weights_": unknown, "concentrations_": unknown}
+    (rows, *factors), totals, exposure = record["factors_"], record["totals_"], record["exposure_"]
+    if not (has_samples := len(rows) > 0):
+        # Formats 1 and 2 kept just each component's size, to which one stand-in sample holds it.
+        rows, totals = np.eye(len(unknown)), [record["counts_"], *totals[1:]]
+    model = shrunk(nonnegative_part(CPModel(record["weights_"], [rows, *factors])), exposure)
+    calibration = Calibration.of(model, totals, exposure)
+    return {
+        "calibrated_": calibration.model,
+        "counts_": calibration.sizes,
+        "overall_": calibration.overall,
+        "sample_weights_": unknown,
+        "concentrations_": calibration.concentrations if has_samples else unknown,
+    }

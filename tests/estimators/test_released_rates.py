@@ -1,10 +1,11 @@
-"""Rates stay within reason for a member who was hardly there in a component's season."""
+"""A model of format 3 had no prior, and bounds the rates of a member who was hardly there in a season."""
 
 import numpy as np
 import pytest
 
 import swiftdask as sd
-from swiftdask.runners.partitioned import Partitioned
+from swiftdask.estimators.released.models import upgraded
+from swiftdask.estimators.storing import from_record, to_record
 from swiftdask.tensor.exposure import Exposure
 from tests.fixtures.toy_work import FinelyCut
 
@@ -14,16 +15,19 @@ DENSE = np.zeros((MEMBERS, 2, 4))
 DENSE[1:, 0, :2], DENSE[:, 1, 2:], DENSE[1:, 1, :2], DENSE[0, 0, 2] = 10, 10, 10, 1
 SUMMER = Exposure.of(DENSE.shape, (0, 2), [np.array([0, 0]), np.array([0, 1])], weights=0, fill=1)
 TENSOR = FinelyCut(np.argwhere(DENSE), DENSE[DENSE > 0], DENSE.shape, exposure=SUMMER)
-START = [np.ones((MEMBERS, 2)), np.eye(2) + 1e-6, np.array([[1, 1], [1, 1], [1e-5, 1], [1e-5, 1]])]
-
-
-def fitted(**options):
-    return sd.CPAPR(2, init=START, max_iter=20, tol=0).fit(TENSOR, **options)
+# The model of least loss explains the stray event by a rate of 50,000 for the winter.
+ROWS = np.vstack([[1e5, 40], np.tile([20, 40], (MEMBERS - 1, 1))])
+FACTORS = [ROWS, np.eye(2), np.array([[0.5, 0.25], [0.5, 0.25], [5e-6, 0.25], [5e-6, 0.25]])]
 
 
 @pytest.fixture(scope="module")
-def model():
-    return fitted()
+def model(tmp_path_factory):
+    """The model as it is loaded from format 3, saved again and loaded again."""
+    model, folder = sd.CPAPR(2, init=FACTORS, max_iter=0).fit(TENSOR), tmp_path_factory.mktemp("model")
+    _, record = upgraded({}, to_record(model.fitted_) | {"calibrated_": None}, version=3)
+    model.fitted_ = from_record(record, ())
+    model.save(folder)
+    return sd.load_model(folder)
 
 
 def test_one_stray_event_does_not_fill_a_season_with_thousands(model):
@@ -46,27 +50,3 @@ def test_a_row_is_bounded_by_its_own_data(model):
 def test_members_who_saw_every_component_keep_their_rates(model):
     np.testing.assert_allclose(np.sort(model.transform(TENSOR)[1:]), [[20, 40]] * (MEMBERS - 1), rtol=1e-3)
     np.testing.assert_allclose(model.reconstruct(TENSOR.coords[3:]), 10, rtol=1e-2)
-
-
-def test_partitioned_rows_are_not_gathered(model, few_samples_are_partitioned, monkeypatch, tmp_path):
-    monkeypatch.delattr(Partitioned, "__array__")
-    written = fitted(output=tmp_path / "model")
-    assert written.fitted_.kept_calibration is not None
-    np.testing.assert_allclose(
-        written.calibrated(samples=False).weights, model.calibrated().weights, rtol=1e-4
-    )
-
-
-@pytest.mark.parametrize("kind", [sd.SWIFT, sd.CPAPR])
-def test_bursty_members_with_short_spans_are_filled_in_within_an_order_of_magnitude(kind):
-    rng = np.random.default_rng(0)
-    bursts = rng.gamma(0.5, 2, (150, 1, 12)) * rng.gamma(0.5, 2, (150, 20, 1))
-    counts, starts, months = rng.poisson(bursts), rng.integers(10, size=150), np.arange(12)
-    is_seen = (months >= starts[:, None]) & (months < starts[:, None] + 3)
-    seen = counts * is_seen[:, None]
-    spans = Exposure.of(counts.shape, (0, 2), np.nonzero(is_seen))
-    tensor = sd.SparseTensor(np.argwhere(seen), seen[seen > 0], seen.shape, exposure=spans)
-    model = kind(8).fit(tensor)
-    assert model.weights_.sum() > 10 * counts.sum()
-    assert seen.sum() < model.calibrated().weights.sum() < 5 * counts.sum()
-    assert seen.sum() < model.transform(tensor).sum() < 10 * counts.sum()

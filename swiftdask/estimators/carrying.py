@@ -1,0 +1,190 @@
+"""Carries a fitted model over to a tensor that has grown, as the start of an update.
+
+The entries that have a new label are taken in by incremental EM under the Poisson loss (Neal and Hinton,
+1998). The earlier entries' sums are those that the model expects, so only the new entries are swept.
+
+A component whose labels the data have lost is *vacant*. It is offered the new entries, and is left empty
+unless it explains them better than chance would. So it never splits another component, and it is still free
+when its labels return.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.special import entr
+
+from swiftdask.cp.model import CPModel, carried_rows, floored
+from swiftdask.cp.observed import denominator, observed_parts
+from swiftdask.estimators.fitted_model import FittedModel
+from swiftdask.native.arrays import Array, Floats, Indices
+from swiftdask.runners.base import Runner
+from swiftdask.runners.partitioned import Partitioned, map_rows
+from swiftdask.solver.poisson import PoissonLoss
+from swiftdask.solver.updates import MultiplicativeUpdate
+from swiftdask.tensor.base import Tensor
+from swiftdask.tensor.shards import Sharded, stored
+from swiftdask.tensor.views import TensorView, revalued
+
+# New rows need only come near their values, as the fit goes on from there. A whole component takes longer.
+_SWEEPS, _REVIVAL_SWEEPS = 8, 24
+# No entry starts below this share of its row's mean, as the new data could hardly raise one from near zero.
+_BLUR = 0.05
+# A component is vacant if it keeps less than this of a mode, relative to the component that keeps most.
+_KEPT_SHARE = 0.05
+# It is vacant too if an earlier update left it with less than this share of an average component's data.
+_EMPTY_SHARE = 1e-4
+
+
+def carried_over(
+    fitted: FittedModel,
+    positions: Sequence[Array],
+    fixed: Collection[int],
+    tensor: Tensor,
+    runner: Runner,
+    partitioned: bool,
+) -> CPModel:
+    """Return the model in `tensor`'s indices, having taken in the entries that have a new label.
+
+    Parameters
+    ----------
+    positions
+        For each mode, the model's index of every label of `tensor`, or -1.
+    fixed
+        The modes whose factors stay as they are.
+    partitioned
+        Whether the samples' rows may be kept with their blocks. Those in a store then go straight there.
+    """
+
+    def carried(mode: int, found: Array) -> Any:
+        factor = stored(fitted.factors, mode)
+        if isinstance(factor, Sharded) and partitioned:
+            return runner.partition(tensor, _carried_shards(factor, found))
+        rows = carried_rows(fitted.factors[mode], found, 0)
+        return runner.partition(tensor, rows) if partitioned and mode == 0 else rows
+
+    # A label that had no data is as good as new.
+    is_new = [np.append(total, 0)[found] == 0 for total, found in zip(fitted.totals, positions, strict=True)]
+    old = [carried(mode, np.where(is_new[mode], -1, found)) for mode, found in enumerate(positions)]
+    if fitted.is_signed:  # Least squares of any sign finds each row in one step, wherever it starts.
+        return CPModel.from_factors(list(map(partial(_filled, 0), old, is_new)), fitted.weights)
+    factors = [
+        carried(mode, found) if mode in fixed else _filled(_BLUR, old[mode], is_new[mode])
+        for mode, found in enumerate(positions)
+    ]
+    is_vacant = _vacant(fitted, positions)
+    earlier = CPModel.from_factors(old, fitted.weights * ~is_vacant)
+    entries = _new_entries(tensor, is_new, runner, in_same_blocks=isinstance(old[0], Partitioned))
+    if entries.nnz == 0:
+        held = [factors[mode] if mode in fixed else rows for mode, rows in enumerate(old)]
+        return CPModel.from_factors(held, fitted.weights * ~is_vacant)
+
+    # SWIFT's model has a scale of its own, and the sums of EM must be in the data's units.
+    expected = earlier.weights @ observed_parts(tensor.exposure, earlier.factors)
+    scale = fitted.calibration.model.weights.sum() / fitted.weights.sum()
+    if expected > 0 and entries.nnz < tensor.nnz:
+        scale = (tensor.sum() - entries.sum()) / expected or scale
+    take_in = partial(_taken_in, CPModel(scale * earlier.weights, earlier.factors), entries, fixed, runner)
+    start = CPModel.from_factors(factors, scale * fitted.weights * ~is_vacant)
+    model = take_in(start, _SWEEPS)
+    if is_vacant.any():
+        revived = take_in(_reseeded(start, is_vacant, is_new, fixed, entries), _REVIVAL_SWEEPS)
+        if _is_worth_keeping(revived, model, is_vacant, tensor, runner):
+            model = revived
+        else:
+            model = CPModel(model.weights * ~is_vacant, model.factors)
+    return floored(CPModel(model.weights / scale, model.factors))
+
+
+def _vacant(fitted: FittedModel, positions: Sequence[Array]) -> Array:
+    """Mark the components that are empty, or whose labels the data lack. They are never all marked."""
+    sizes = fitted.calibration.sizes
+    is_vacant = sizes < _EMPTY_SHARE * sizes.mean()
+    for factor, found in zip(fitted.calibration.model.factors[1:], positions[1:], strict=True):
+        kept = factor[found[found >= 0]].sum(axis=0)
+        is_vacant |= kept < _KEPT_SHARE * kept.max()
+    return is_vacant & ~is_vacant.all()
+
+
+def _new_entries(tensor: Tensor, is_new: list[Array], runner: Runner, *, in_same_blocks: bool) -> Tensor:
+    """Return the entries that have a new label. Partitioned rows can sweep only their own tensor's blocks."""
+    kept = partial(_if_new, is_new)
+    if in_same_blocks:
+        return TensorView(tensor, {}, {}, kept).measured(runner.fold)
+    return revalued(tensor, kept, runner.fold)
+
+
+def _taken_in(
+    earlier: CPModel, entries: Tensor, fixed: Collection[int], runner: Runner, model: CPModel, sweeps: int
+) -> CPModel:
+    """Improve `model` on the new `entries`, together with what the `earlier` model expects of the others."""
+    exposure, loss, update = entries.exposure, PoissonLoss(entries, runner), MultiplicativeUpdate(fixed)
+    sums = [
+        factor * earlier.weights * denominator(exposure, earlier.factors, mode)
+        for mode, factor in enumerate(earlier.factors)
+    ]
+    for _ in range(sweeps):
+        added = loss.evaluate(floored(model), 0).sums
+        model, _ = update(model, list(map(np.add, sums, added)), exposure)
+    return model
+
+
+def _reseeded(
+    model: CPModel, is_vacant: Array, is_new: Sequence[Array], fixed: Collection[int], entries: Tensor
+) -> CPModel:
+    """Start the vacant components on the new labels, a little unevenly so that several can come apart."""
+    factors, rng = list(model.factors), np.random.default_rng(0)
+    for mode in sorted(set(range(len(factors))) - set(fixed)):
+        shape = len(is_new[mode]), len(is_vacant)
+        seeds = (is_new[mode][:, None] + _BLUR) * rng.uniform(0.5, 1.5, shape) if mode else 1.0
+        factors[mode] = map_rows(np.where, is_vacant, seeds, factors[mode])
+    factors = CPModel.from_factors(factors).factors
+    masses = entries.sum() / len(is_vacant) / observed_parts(entries.exposure, factors)
+    return CPModel(np.where(is_vacant, masses, model.weights), factors)
+
+
+def _is_worth_keeping(
+    revived: CPModel, plain: CPModel, is_vacant: Array, tensor: Tensor, runner: Runner
+) -> bool:
+    """Apply Akaike's criterion. A column has about as many free entries as the exponential of its entropy."""
+    loss = PoissonLoss(tensor, runner)
+    gain = loss.evaluate(floored(plain), 0).objective - loss.evaluate(floored(revived), 0).objective
+    entries = sum(np.exp(entr(factor).sum(axis=0))[is_vacant].sum() for factor in revived.factors)
+    return bool(gain > entries * tensor.sum() / tensor.nnz)
+
+
+def _filled(blur: float, factor: Floats, is_new: Array) -> Floats:
+    """Give the new labels, whose rows are zero, the others' mean row. Add `blur` times each row's mean."""
+    n_old = np.count_nonzero(~is_new)
+    return map_rows(_filled_rows, factor, factor.sum(axis=0) / n_old if n_old else 1 / len(factor), blur)
+
+
+def _filled_rows(rows: Floats, typical: Floats | float, blur: float) -> Floats:
+    rows = np.where(rows.any(axis=1, keepdims=True), rows, typical)
+    return rows + blur * rows.mean(axis=1, keepdims=True)
+
+
+def _if_new(is_new: list[Array], columns: Indices, values: Floats) -> Floats:
+    return values * np.any(list(map(np.take, is_new, columns)), axis=0)
+
+
+def _carried_shards(factor: Sharded, positions: Array) -> Sharded:
+    return Sharded(_CarriedShard(factor, part) for part in Sharded.of(positions, max(factor.lengths)).parts())
+
+
+@dataclass(frozen=True, eq=False)
+class _CarriedShard:
+    """The stored rows at some positions, with zeros for -1."""
+
+    factor: Sharded
+    positions: Array
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def load(self) -> Floats:
+        is_known = self.positions >= 0
+        places = np.where(is_known, np.cumsum(is_known) - 1, -1)
+        return carried_rows(self.factor.take(self.positions[is_known]), places, 0)
