@@ -156,7 +156,7 @@ class MultiplicativeStep:
         self._loss, self._is_warm, self._rate_prior = loss, is_warm, rate_prior
         self._update = (update or MultiplicativeUpdate()).in_unit_of(loss.tensor.exposure)
         self._exposure = charged_exposure(loss.tensor.exposure, rate_prior)
-        self._guide = guide and MultiplicativeStep(guide, update, rate_prior=rate_prior)
+        self._guide = None if guide is None else MultiplicativeStep(guide, update, rate_prior=rate_prior)
 
     def begin(self, model: CPModel) -> _Iterate:
         return self._evaluate(floored(model), _MAX_TOLERANCE, scale_share=1.0)
