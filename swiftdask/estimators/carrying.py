@@ -23,6 +23,7 @@ from swiftdask.native.arrays import Array, Floats, Indices
 from swiftdask.runners.base import Runner
 from swiftdask.runners.partitioned import Partitioned, map_rows
 from swiftdask.solver.poisson import PoissonLoss
+from swiftdask.solver.rate_prior import RATE_PRIOR, charged_exposure
 from swiftdask.solver.updates import MultiplicativeUpdate
 from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.shards import Sharded, stored
@@ -120,7 +121,8 @@ def _taken_in(
     earlier: CPModel, entries: Tensor, fixed: Collection[int], runner: Runner, model: CPModel, sweeps: int
 ) -> CPModel:
     """Improve `model` on the new `entries`, together with what the `earlier` model expects of the others."""
-    exposure, loss, update = entries.exposure, PoissonLoss(entries, runner), MultiplicativeUpdate(fixed)
+    exposure = charged_exposure(entries.exposure, RATE_PRIOR)
+    loss, update = PoissonLoss(entries, runner), MultiplicativeUpdate(fixed)
     sums = [
         factor * earlier.weights * denominator(exposure, earlier.factors, mode)
         for mode, factor in enumerate(earlier.factors)

@@ -16,6 +16,7 @@ from swiftdask.estimators.privacy import public_attrs, public_labels
 from swiftdask.native.arrays import Floats, Indices
 from swiftdask.runners.base import Runner
 from swiftdask.runners.partitioned import Partitioned
+from swiftdask.solver.rate_prior import RATE_PRIOR
 from swiftdask.solver.smoothing import Encoder, encoded_rows
 from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.exposure import Exposure
@@ -101,6 +102,8 @@ class FittedModel:
         The smoothing of `transform`, and the map from a sample's labels to its prior, or None.
     attributes
         What one kind of estimator adds, by the names of its attributes.
+    rate_prior
+        The strength of the prior on unobserved cells, under which `transform` too finds its rows.
     update_start
         If the model is that of an unfinished update, the factors after the first from which that began.
     """
@@ -120,6 +123,7 @@ class FittedModel:
     smoothing: float
     encoder: Encoder | None
     attributes: Mapping[str, Any] = field(default_factory=dict)
+    rate_prior: float = RATE_PRIOR
     update_start: list[Floats] | None = None
 
     @cached_property

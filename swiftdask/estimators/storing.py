@@ -90,7 +90,7 @@ def to_record(fitted: FittedModel) -> dict[str, Any]:
         "concentrations_": calibration.concentrations,
         "pools_": [None, *(mode.pools for mode in fitted.others)],
         "update_start_": fitted.update_start,
-        "is_released_": isinstance(fitted, ReleasedModel),
+        "rate_prior_": fitted.rate_prior,
     }
 
 
@@ -109,7 +109,7 @@ def from_record(record: Mapping[str, Any], own_names: Iterable[str]) -> FittedMo
         CPModel(*record["calibrated_"]),
         *(record[name] for name in ("counts_", "overall_", "sample_weights_", "concentrations_")),
     )
-    return (ReleasedModel if record["is_released_"] else FittedModel)(
+    return (FittedModel if record["rate_prior_"] else ReleasedModel)(
         modes=record["modes_"],
         shape=record["shape_"],
         nnz=record["nnz_"],
@@ -129,6 +129,7 @@ def from_record(record: Mapping[str, Any], own_names: Iterable[str]) -> FittedMo
         smoothing=record["smoothing_"],
         encoder=record["encoder_"],
         attributes={name: record[name] for name in own_names},
+        rate_prior=record["rate_prior_"],
         update_start=record["update_start_"],
     )
 

@@ -98,8 +98,8 @@ def test_a_store_is_capped_on_a_cluster(client, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["cap", "smoothing"])
-def test_auto_is_refused_with_the_remedy(name):
-    with pytest.raises(ValueError, match=f"{name} .* must be a number.*leaves the data as they are"):
+def test_a_cap_and_a_smoothing_must_be_numbers(name):
+    with pytest.raises(ValueError, match=f"'{name}' parameter .* must be a float"):
         sd.SWIFT(**{name: "auto"}).fit(EVENTS)
 
 

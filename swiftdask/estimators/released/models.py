@@ -1,8 +1,9 @@
 """Saved models of earlier formats, as the present format would hold them."""
 
 from collections.abc import Mapping
+from dataclasses import fields
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -21,7 +22,15 @@ from swiftdask.tensor.exposure import Exposure
 
 
 class ReleasedModel(FittedModel):
-    """A model that was fitted at format 3 or before. It keeps its meaning even if it is saved again."""
+    """A model whose fit began at format 3 or before, and so had no prior on rates, even if saved again."""
+
+    @classmethod
+    def of(cls, fitted: FittedModel) -> Self:
+        """Return the model of a fit that went on from a checkpoint of such a format."""
+        parts = {field.name: getattr(fitted, field.name) for field in fields(fitted)}
+        model = shrunk(nonnegative_part(fitted.cp), fitted.exposure)
+        calibration = Calibration.of(model, fitted.totals, fitted.exposure)
+        return cls(**parts | {"calibration": calibration, "rate_prior": 0.0})
 
     @cached_property
     def calibrated(self) -> CPModel:
@@ -46,7 +55,7 @@ def upgraded(
         parameters, record = _chosen_parameters(parameters, record), _implied(parameters, record) | record
     if version < 4:
         record = record | _calibration(record)
-        record |= {"is_released_": True, "pools_": [None] * len(record["modes_"]), "update_start_": None}
+        record |= {"rate_prior_": 0.0, "pools_": [None] * len(record["modes_"]), "update_start_": None}
         if "costs" in parameters and "lam" in parameters and not any(record["costs_"]):
             # SWIFT needs a cost, so this model's was the samples', and was left out with them.
             entries = entries_by_mode(parameters["costs"], record["modes_"])
