@@ -10,7 +10,7 @@ from typing import IO, Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from swiftdask.cp.model import CPModel
+from swiftdask.cp.model import CPModel, carried_rows
 from swiftdask.io import tns, toolbox, writing
 from swiftdask.io.companions import companion_tables
 from swiftdask.io.locations import Location, Url, locate
@@ -31,7 +31,7 @@ TABLE_SUFFIXES = tuple(writing.TABLE_WRITERS)
 MODEL_SUFFIXES = (*TABLE_SUFFIXES, ".nc", ".tns", "")
 
 
-def export(source: Any, path: Url, *, overwrite: bool = False) -> list[str]:
+def export(source: Any, path: Url, *, overwrite: bool = False, raw: bool = False) -> list[str]:
     """Write a fitted model, a tensor or a table in the format that the path's suffix names.
 
     Parameters
@@ -39,20 +39,24 @@ def export(source: Any, path: Url, *, overwrite: bool = False) -> list[str]:
     source
         A fitted estimator goes to one table (``.csv``, ``.tsv``, ``.parquet`` or ``.xlsx``), to NetCDF
         (``.nc``), to a Tensor Toolbox ktensor (``.tns``) or, without a suffix, to a folder of CSV files.
-        A tensor goes to ``.tns``, with its labels and its exposure in CSV files beside it.
+        A tensor goes to ``.tns``, with its labels and its exposure in CSV files beside it, from which
+        `swiftdask.read` restores them.
         A DataFrame, a Series or a matrix, such as ``transform`` returns, goes to a table, and so does an
-        iterator over the parts of one. Stored rows and blocks are read one shard at a time, but for ``.nc``.
+        iterator over the pieces of one. Stored rows and blocks are read one shard at a time, but for ``.nc``.
     path
         A local path or an object-store URL.
     overwrite
         Whether to replace files that exist.
+    raw
+        Whether to write a model's ``weights_`` and ``factors_``, which solve the fit's own problem. By
+        default it is written as ``components`` and the report show it, with weights in the data's units.
 
     Returns
     -------
     list of str
         The files written.
     """
-    files = _files(source, locate(path))
+    files = _files(source, locate(path), raw=raw)
     for file in files:
         if not overwrite and file.is_file():
             raise ValueError(
@@ -68,7 +72,7 @@ def export(source: Any, path: Url, *, overwrite: bool = False) -> list[str]:
 
 def export_paths(source: Any, path: Url) -> list[Location]:
     """Return all the files that `export` would write. Nothing is read or written."""
-    return list(_files(source, locate(path)))
+    return list(_files(source, locate(path), raw=True))
 
 
 def checked_suffix(path: Url, allowed: tuple[str, ...]) -> str:
@@ -80,48 +84,59 @@ def checked_suffix(path: Url, allowed: tuple[str, ...]) -> str:
     return suffix
 
 
-def to_frame(model: Any) -> pd.DataFrame:
+def to_frame(model: Any, *, raw: bool = False) -> pd.DataFrame:
     """Return a whole model as one table: mode, label, and a column for each component.
 
-    The first row holds the weights, under an empty mode and the label ``weight``.
+    The first row holds the weights, under an empty mode and the label ``weight``. Each part of a
+    stacked mode is listed as a mode. `raw` is as for `export`.
     """
-    return pd.concat(_model_parts(model), ignore_index=True)
+    return pd.concat(_model_rows(model, as_cp_model(model, raw=raw)), ignore_index=True)
 
 
-def to_xarray(model: Any) -> Any:
-    """Return a model as an ``xarray.Dataset``: ``weights``, and ``MODE_factor`` for each mode."""
+def to_xarray(model: Any, *, raw: bool = False) -> Any:
+    """Return a model as an ``xarray.Dataset``: ``weights``, and ``MODE_factor`` for each mode or part.
+
+    `raw` is as for `export`.
+    """
     import xarray
 
-    weights, factors = as_cp_model(model)
-    taken = set(model.modes_)
+    weights, factors = as_cp_model(model, raw=raw)
+    modes = model.fitted_.named_modes
+    taken = set(modes)
     component, weights_name = (_unused(name, taken) for name in ("component", "weights"))
     variables = {
-        _unused(f"{mode}_factor", taken): ((mode, component), factor)
-        for mode, factor in zip(model.modes_, factors, strict=True)
+        _unused(f"{name}_factor", taken): ((name, component), factors[mode.axis][mode.span].copy())
+        for name, mode in modes.items()
     }
-    coords = {mode: model.labels_[mode].to_numpy() for mode in model.modes_}
+    coords = {name: model.fitted_.labels_of(name).to_numpy() for name in modes}
     return xarray.Dataset(
-        {weights_name: (component, weights), **variables},
+        {weights_name: (component, weights.copy()), **variables},
         coords | {component: model.component_index().to_numpy()},
     )
 
 
-def to_pyttb(source: Any) -> Any:
-    """Return a fitted model as a ``pyttb.ktensor``, or a tensor as a ``pyttb.sptensor``."""
+def to_pyttb(source: Any, *, raw: bool = False) -> Any:
+    """Return a fitted model as a ``pyttb.ktensor``, or a tensor as a ``pyttb.sptensor``.
+
+    `raw` is as for `export`.
+    """
     import pyttb
 
     if isinstance(source, Tensor):
         warn_of_lost_exposure(source, "A pyttb sptensor")
         return pyttb.sptensor(source.coords.astype(np.int64), source.values[:, None].copy(), source.shape)
-    weights, factors = as_cp_model(source)
+    weights, factors = as_cp_model(source, raw=raw)
     return pyttb.ktensor(list(factors), weights)
 
 
-def to_tensorly(model: Any) -> Any:
-    """Return a fitted model as a ``tensorly.cp_tensor.CPTensor``, in TensorLy's current backend."""
+def to_tensorly(model: Any, *, raw: bool = False) -> Any:
+    """Return a fitted model as a ``tensorly.cp_tensor.CPTensor``, in TensorLy's current backend.
+
+    `raw` is as for `export`.
+    """
     import tensorly
 
-    weights, factors = as_cp_model(model)
+    weights, factors = as_cp_model(model, raw=raw)
     return tensorly.cp_tensor.CPTensor((tensorly.tensor(weights), list(map(tensorly.tensor, factors))))
 
 
@@ -159,7 +174,7 @@ def start_from(model: Any, tensor: Tensor) -> CPModel:
 
     A label that the model has not seen starts with each component's mean loading in its mode.
     """
-    weights, factors = as_cp_model(model)
+    weights, factors = as_cp_model(model, raw=True)
     if model.modes_ != tensor.modes:
         raise ValueError(
             f"The start's modes are {', '.join(model.modes_)}, but the data's are {', '.join(tensor.modes)}."
@@ -169,16 +184,15 @@ def start_from(model: Any, tensor: Tensor) -> CPModel:
         positions = locate_labels(tensor.labels[mode], model.labels_[mode])
         if mode != tensor.modes[0] and (positions < 0).all():
             logger.warning("The start has none of the data's labels of %s, so it starts flat there.", mode)
-        unseen = np.full(len(weights), 1 / (len(factor) or len(positions)))
-        matched.append(np.vstack([factor, unseen])[positions])
+        matched.append(carried_rows(factor, positions))
     return CPModel.from_factors(matched, weights)
 
 
-def as_cp_model(model: Any) -> CPModel:
-    """Return a fitted estimator's weights and factors."""
+def as_cp_model(model: Any, *, raw: bool) -> CPModel:
+    """Return a fitted estimator's weights and factors: the `raw` ones, or else as they are read."""
     if not hasattr(model, "factors_"):
         raise ValueError(f"Expected a fitted model, not {type(model).__name__}. Call fit first.")
-    return CPModel(model.weights_, model.factors_)
+    return model.cp_ if raw else model.as_read()
 
 
 def _unused(name: str, taken: set[str]) -> str:
@@ -195,24 +209,24 @@ def _with_labels(table: pd.DataFrame) -> pd.DataFrame:
     return named.rename_axis(columns=None).reset_index(allow_duplicates=True)
 
 
-def _files(source: Any, location: Location) -> dict[Location, _Writer]:
+def _files(source: Any, location: Location, *, raw: bool) -> dict[Location, _Writer]:
     """Return the files of an export, each with a function that writes it."""
     if isinstance(source, Tensor):
         return _tensor_files(source, location)
     if isinstance(source, pd.DataFrame | pd.Series | np.ndarray):
         source = iter([source])
     if not isinstance(source, Iterator):
-        return _model_files(source, location)
+        return _model_files(source, location, raw=raw)
     write = writing.TABLE_WRITERS[checked_suffix(location, TABLE_SUFFIXES)]
     return {location: partial(write, _tables(source))}
 
 
-def _tables(parts: Iterator[Any]) -> Iterator[pd.DataFrame]:
+def _tables(pieces: Iterator[Any]) -> Iterator[pd.DataFrame]:
     """Yield one or more tables whose index, if it says anything, is among their columns."""
-    if (first := next(parts, None)) is None:
-        raise ValueError("There is nothing to export: the iterator has no parts. Give at least one table.")
+    if (first := next(pieces, None)) is None:
+        raise ValueError("There is nothing to export: the iterator is empty. Give at least one table.")
     index = pd.DataFrame(first).index
-    for table in map(pd.DataFrame, itertools.chain([first], parts)):
+    for table in map(pd.DataFrame, itertools.chain([first], pieces)):
         yield _with_labels(table) if index.name is not None or is_labelled(index) else table
 
 
@@ -224,43 +238,54 @@ def _tensor_files(tensor: Tensor, location: Location) -> dict[Location, _Writer]
     return {location: partial(writing.write_tns, tensor), **beside}
 
 
-def _factor_parts(model: Any, mode: str) -> Iterator[pd.DataFrame]:
-    """Yield the rows of ``model.factor(mode)``, shard by shard."""
-    factor = sharded(model.factors_, model.modes_.index(mode))
-    for rows, labels in zip(factor.parts(), sharded(model.labels_, mode).parts(factor.lengths), strict=True):
-        yield pd.DataFrame(rows, labels, model.component_index())
+def _factor_rows(model: Any, cp_model: CPModel, name: str) -> Iterator[pd.DataFrame]:
+    """Yield the loadings of a mode or a part by label. The samples' come a shard at a time."""
+    mode, components = model.fitted_.named_modes[name], model.component_index()
+    if mode.axis:
+        labels = model.fitted_.labels_of(name).rename(name)
+        yield pd.DataFrame(cp_model.factors[mode.axis][mode.span], labels, components)
+        return
+    factor = sharded(cp_model.factors, 0)
+    for rows, labels in zip(factor.parts(), sharded(model.labels_, name).parts(factor.lengths), strict=True):
+        yield pd.DataFrame(rows, labels, components)
 
 
-def _model_parts(model: Any) -> Iterator[pd.DataFrame]:
-    weights = pd.DataFrame(as_cp_model(model).weights[None], pd.Index(["weight"]), model.component_index())
-    for mode, parts in [("", [weights]), *((mode, _factor_parts(model, mode)) for mode in model.modes_)]:
-        for part in parts:
-            table = _with_labels(part.set_axis(part.index.astype("str").rename("label")))
-            table.insert(0, "mode", pd.Series(mode, table.index, "str"), allow_duplicates=True)
+def _model_rows(model: Any, cp_model: CPModel) -> Iterator[pd.DataFrame]:
+    """Yield the table of `to_frame` in pieces."""
+    weights = pd.DataFrame(cp_model.weights[None], pd.Index(["weight"]), model.component_index())
+    factors = ((name, _factor_rows(model, cp_model, name)) for name in model.fitted_.named_modes)
+    for name, pieces in [("", [weights]), *factors]:
+        for piece in pieces:
+            table = _with_labels(piece.set_axis(piece.index.astype("str").rename("label")))
+            table.insert(0, "mode", pd.Series(name, table.index, "str"), allow_duplicates=True)
             yield table
 
 
-def _model_files(model: Any, location: Location) -> dict[Location, _Writer]:
-    suffix, cp_model = checked_suffix(location, MODEL_SUFFIXES), as_cp_model(model)
+def _model_files(model: Any, location: Location, *, raw: bool) -> dict[Location, _Writer]:
+    suffix, cp_model = checked_suffix(location, MODEL_SUFFIXES), as_cp_model(model, raw=raw)
     if suffix == ".tns":
         return {location: partial(writing.write_ktensor, cp_model)}
     if suffix == ".nc":
-        return {location: partial(_write_netcdf, model)}
+        return {location: partial(_write_netcdf, model, raw)}
     if suffix:
-        return {location: partial(writing.TABLE_WRITERS[suffix], _model_parts(model))}
+        return {location: partial(writing.TABLE_WRITERS[suffix], _model_rows(model, cp_model))}
     weights = pd.DataFrame({"component": model.component_index(), "weight": cp_model.weights})
     tables = {"weights": iter([weights])}
     taken = set(tables)
-    for mode in model.modes_:
-        tables[_unused(writing.file_stem(mode), taken)] = map(_with_labels, _factor_parts(model, mode))
+    for name in model.fitted_.named_modes:
+        tables[_unused(writing.file_stem(name), taken)] = map(
+            _with_labels, _factor_rows(model, cp_model, name)
+        )
     return {location / f"{stem}.csv": partial(writing.write_csv, table) for stem, table in tables.items()}
 
 
-def _write_netcdf(model: Any, stream: IO[bytes]) -> None:
-    dataset = to_xarray(model)
+def _write_netcdf(model: Any, raw: bool, stream: IO[bytes]) -> None:
+    dataset, fitted = to_xarray(model, raw=raw), model.fitted_
     # The NetCDF that SciPy writes has no 64-bit integers, zones or intervals, and few characters for names.
-    foreign = [m for m in model.modes_ if not _fits_netcdf(dataset[m].to_numpy())]
-    dataset = dataset.assign_coords({mode: model.labels_[mode].astype("str").to_numpy() for mode in foreign})
+    foreign = [m for m in fitted.named_modes if not _fits_netcdf(dataset[m].to_numpy())]
+    dataset = dataset.assign_coords(
+        {mode: fitted.labels_of(mode).astype("str").to_numpy() for mode in foreign}
+    )
     taken: set[str] = set()
     plain = {name: writing.file_stem(name.encode("ascii", "replace").decode()) for name in dataset.variables}
     dataset = dataset.rename({name: _unused(stem, taken) for name, stem in plain.items()})
