@@ -16,7 +16,7 @@ import pandas as pd
 from swiftdask.costs.structure import NeighbourGraph, Structure, Whole
 from swiftdask.native.arrays import Array, Floats, Indices
 from swiftdask.runners.base import Runner
-from swiftdask.tensor.labels import locate
+from swiftdask.tensor.labels import locate, plain
 
 _ENTRIES_PER_BATCH = 2**22
 
@@ -138,10 +138,28 @@ class Knowledge:
         """Return the levels of a hierarchy, broadest first, or the members of sets."""
         return []
 
+    @property
+    def display_names(self) -> pd.Series | None:
+        """A name to show for some labels, indexed by their positions, or None if none was given."""
+        return None
+
+    def priced(self, unseen: pd.Index) -> tuple[Cost, Floats]:
+        """Price labels that the model has not seen.
+
+        Returns
+        -------
+        cost
+            The cost with a further column for each of the labels whose quality is positive, in their order.
+        quality
+            How well each label is priced: from 0 if it resembles none of the model's, to 1.
+        """
+        cost, quality = self._priced(unseen)
+        return self._wrapped(cost), quality
+
     def extended(self, unseen: pd.Index) -> tuple[Cost, Array]:
-        """Return the cost with a column for each `unseen` label that it can price, and which those are."""
-        cost, is_priced = self._extended(unseen)
-        return self._wrapped(cost), is_priced
+        """Return the cost that `priced` does, and which of the labels it has a column for."""
+        cost, quality = self.priced(unseen)
+        return cost, quality > 0
 
     def without(self, labels: pd.Index) -> Cost:
         """Return the cost with nothing left of what its table says of `labels` that the model lacks."""
@@ -151,8 +169,8 @@ class Knowledge:
         """Return this knowledge as a wrapping cost has it. Each cost that it makes is put in `wrapper`."""
         return replace(self, _wrappers=(*self._wrappers, wrapper))
 
-    def _extended(self, unseen: pd.Index) -> tuple[Cost, Array]:
-        return self.cost, np.zeros(len(unseen), dtype=bool)
+    def _priced(self, unseen: pd.Index) -> tuple[Cost, Floats]:
+        return self.cost, np.zeros(len(unseen))
 
     def _without(self, labels: pd.Index) -> Cost:
         return self.cost
@@ -201,13 +219,13 @@ class _SpareColumns(Knowledge):
     cost: DenseCost = field(kw_only=False)
     spare: pd.DataFrame
 
-    def _extended(self, unseen: pd.Index) -> tuple[Cost, Array]:
+    def _priced(self, unseen: pd.Index) -> tuple[Cost, Floats]:
         found = locate(unseen, self.spare.columns)
         columns = self.spare.to_numpy()[:, found[found >= 0]]
-        return DenseCost(np.hstack([self.cost.matrix, columns]), self.cost.description), found >= 0
+        return DenseCost(np.hstack([self.cost.matrix, columns]), self.cost.description), 1.0 * (found >= 0)
 
     def _without(self, labels: pd.Index) -> Cost:
-        return replace(self.cost, spare=self.spare.loc[:, locate(self.spare.columns, labels) < 0])
+        return replace(self.cost, spare=rows_without(self.spare.T, labels).T)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -292,6 +310,23 @@ def in_batches(cost: Cost, start: int, stop: int) -> list[Indices]:
     """Divide a range of data indices into batches whose columns take little memory."""
     count = 1 + (stop - start) * cost.size // _ENTRIES_PER_BATCH
     return np.array_split(np.arange(start, stop, dtype=np.int32), count)
+
+
+def rows_without(table: pd.DataFrame, labels: pd.Index) -> pd.DataFrame:
+    """Return a new table of the rows that are not for `labels`.
+
+    It is made from those rows' values alone. A selection would still hold the other rows' labels and text, as
+    the categories of a column or the levels of an index.
+    """
+    rows = table[locate(table.index, labels) < 0]
+    cells = rows.set_axis(range(rows.shape[1]), axis=1)
+    cells = cells.astype({number: object for number, dtype in cells.dtypes.items() if dtype == "category"})
+    columns = _from_values(rows.columns)
+    return cells.set_axis(_from_values(rows.index)).set_axis(columns, axis=1).copy()
+
+
+def _from_values(labels: pd.Index) -> pd.Index:
+    return plain(labels).rename(labels.name)
 
 
 def cheapest(costs: Floats, k: int) -> Array:

@@ -16,14 +16,19 @@ import scipy.sparse
 from swiftdask.costs.base import Cost, DenseCost, NeighbourCost, identity
 from swiftdask.costs.derived import PrunedCost, ScaledCost
 from swiftdask.costs.distances import ArcCost, CosineCost, PointCost, SetCost, TreeCost, UniformCost
-from swiftdask.costs.features import Cycle, Features, Haversine, Line, coordinate_columns
+from swiftdask.costs.features import Features, Haversine, coordinate_columns
 from swiftdask.costs.given import Graph, Identity, Matrix, Uniform
+from swiftdask.costs.hierarchy import Hierarchy
+from swiftdask.costs.labelled import LabelCost, LabelRecipe
 from swiftdask.costs.learned import BeyondChance, Cosine, Embedding
+from swiftdask.costs.lines import Cycle, Line
 from swiftdask.costs.names import Names
-from swiftdask.costs.recipe import NEIGHBOURS, LabelCost, Recipe, TensorMode, check_count
-from swiftdask.costs.sets import Hierarchy, Sets
-from swiftdask.costs.shaping import BridgedCost, ShapedCost
-from swiftdask.costs.structure import Form, NeighbourGraph
+from swiftdask.costs.parts import PartsCost
+from swiftdask.costs.recipe import NEIGHBOURS, Recipe, TensorMode, check_count
+from swiftdask.costs.sets import Sets
+from swiftdask.costs.shaping import ShapedCost
+from swiftdask.costs.spelling import SpellingCost
+from swiftdask.costs.structure import Form
 from swiftdask.tensor.labels import listing, locate
 
 
@@ -56,9 +61,11 @@ class Neighbours(Recipe):
     def is_outside(self) -> bool:
         return as_recipe(self.of).is_outside
 
-    def form(self, size: int) -> Form:
-        whole = as_recipe(self.of).form(size)
-        return Form("graph", min(int(self.k), size), whole.is_searched) if size > self.above else whole
+    def form(self, mode: TensorMode) -> Form:
+        whole = as_recipe(self.of).form(mode)
+        return (
+            Form("graph", min(int(self.k), mode.size), whole.is_searched) if mode.size > self.above else whole
+        )
 
     def build(self, mode: TensorMode) -> Cost:
         recipe = as_recipe(self.of)
@@ -95,8 +102,8 @@ class Scaled(Recipe):
     def is_poolable(self) -> bool:
         return self.strength > 0 and as_recipe(self.of).is_poolable
 
-    def form(self, size: int) -> Form:
-        return as_recipe(self.of).form(size) if self.strength else Form("graph", 1)
+    def form(self, mode: TensorMode) -> Form:
+        return as_recipe(self.of).form(mode) if self.strength else Form("graph", 1)
 
     def build(self, mode: TensorMode) -> Cost:
         if self.strength == 0:
@@ -115,15 +122,19 @@ class _Built(Recipe):
 
     @property
     def is_poolable(self) -> bool:
-        return self.cost.knowledge.is_poolable and not isinstance(self.cost.structure, NeighbourGraph)
+        return self.cost.knowledge.is_poolable and not self.cost.structure.forbids_moves
 
-    def form(self, size: int) -> Form:
-        return self.cost.structure.form
+    def form(self, mode: TensorMode) -> Form:
+        return self._of(mode).structure.form
 
     def build(self, mode: TensorMode) -> Cost:
-        if self.cost.size != mode.size:
-            raise ValueError(f"it has size {self.cost.size}, but the mode has size {mode.size}.")
-        return self.cost
+        if (cost := self._of(mode)).n_columns != mode.size:
+            raise ValueError(f"it has size {cost.n_columns}, but the mode has size {mode.size}.")
+        return cost
+
+    def _of(self, mode: TensorMode) -> Cost:
+        """Return the cost, or its part if `mode` is one."""
+        return self.cost.parts.get(mode.name, self.cost) if isinstance(self.cost, PartsCost) else self.cost
 
 
 # Each recipe, with the names that make it. A `table` is indexed by label, and other parameters are options.
@@ -136,10 +147,14 @@ _RECIPES: dict[type[Recipe], dict[str, Callable[..., Recipe]]] = {
         ),
     },
     Haversine: {"haversine": Haversine},
-    Line: {"line": lambda table=None, scale=None, shaped=True: Line(table, scale, shaped=shaped)},
+    Line: {
+        "line": lambda table=None, shift=None, scale=None, shaped=True: Line(
+            table, scale, shift=shift, shaped=shaped
+        )
+    },
     Cycle: {
-        "cycle": lambda table=None, period=None, scale=None, shaped=True: Cycle(
-            table, period, scale, shaped=shaped
+        "cycle": lambda table=None, period=None, shift=None, scale=None, shaped=True: Cycle(
+            table, period, scale, shift=shift, shaped=shaped
         )
     },
     Hierarchy: {"hierarchy": Hierarchy},
@@ -163,14 +178,19 @@ _RECIPES: dict[type[Recipe], dict[str, Callable[..., Recipe]]] = {
 }
 _COSTS: tuple[type, ...] = (
     *(DenseCost, NeighbourCost, UniformCost, PointCost, ArcCost, CosineCost, SetCost, TreeCost),
-    *(LabelCost, BridgedCost, ShapedCost, ScaledCost, PrunedCost),
+    *(LabelCost, SpellingCost, ShapedCost, ScaledCost, PrunedCost, PartsCost),
 )
 
 NAMED = {name: make for names in _RECIPES.values() for name, make in names.items()}
 """What makes a recipe, by the name that stands for it in ``costs`` and on the command line."""
 
-STORED: dict[str, type] = {kind.__name__: kind for kind in (*_RECIPES, *_COSTS)}
-"""The only classes that a file may name. Their names and fields are the format: add, but never change."""
+STORED: dict[str, type] = {
+    kind.__name__ + "/4" * issubclass(kind, LabelRecipe | BeyondChance): kind for kind in (*_RECIPES, *_COSTS)
+}
+"""The only classes that a file may name. Their names and fields are the format: add, but never change.
+
+A name stands for a rule. So a recipe whose rule has changed is stored with the version that changed it.
+"""
 
 
 def as_recipe(entry: Any) -> Recipe:

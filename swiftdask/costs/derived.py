@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, singledispatch
 
 import numpy as np
 
@@ -167,6 +167,7 @@ class _WithUnknown(DerivedCost):
         return np.where(data == self.inner.n_columns, self.far, costs)
 
 
+@singledispatch
 def with_unknown(cost: Cost, far: float) -> Cost:
     """Return `cost` with a last data index for labels of which nothing is known, equally `far` from all.
 

@@ -6,6 +6,7 @@ All are square, symmetric, and free on the diagonal.
 from abc import abstractmethod
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -15,9 +16,12 @@ import scipy.sparse
 from swiftdask.costs.base import Cost, Knowledge, NeighbourCost
 from swiftdask.costs.marginals import Sparse
 from swiftdask.costs.neighbours import dense_product, nearest_points, nearest_rows
-from swiftdask.costs.structure import Groups, Structure, Whole
+from swiftdask.costs.structure import Band, Groups, Structure, Whole
 from swiftdask.native.arrays import Array, Floats, Indices, Offsets
 from swiftdask.runners.base import Runner
+
+# In more dimensions than this, distances come faster from a matrix product than from differences.
+_MOST_DIRECT_DIMENSIONS = 16
 
 
 class _Distance(Cost):
@@ -40,7 +44,7 @@ class _Distance(Cost):
         return columns
 
     def between(self, model: Indices, data: Indices) -> Floats:
-        return np.where(model[:, None] == data, 0, self._moves(model, data))
+        return with_free_stays(self._moves(model, data), model, data)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -101,6 +105,37 @@ class PointCost(_Distance):
             found[placed, :count], costs[placed, :count] = placed[others], self._of_chords(chords)
         return NeighbourCost.of(found, costs, self.description)
 
+    def band(self, reach: float) -> Band | None:
+        """Return the distances up to `reach`, if the points are ordered and most pairs are farther apart."""
+        if not self.knowledge.is_ordered:
+            return None
+        positions, period = self._positions()
+        order = np.argsort(positions, kind="stable").astype(np.int32)  # Unplaced points come last.
+        ranks = np.argsort(order).astype(np.int32)
+        is_placed = self._is_placed()
+        line = positions[order[: is_placed.sum()]]
+        # On a cycle, the search also runs over the turn before and the turn after.
+        turns = [-period, 0, period] if period else [0]
+        searched = np.concatenate([line + turn for turn in turns])
+        ends = np.concatenate([np.arange(len(line)) + self.size * int(np.sign(turn)) for turn in turns])
+        first = ends[np.searchsorted(searched, positions[is_placed] - reach, "left")]
+        last = ends[np.searchsorted(searched, positions[is_placed] + reach, "right") - 1]
+        width = int((last - first).max()) + 1
+        if 2 * width > self.size or 0 < self.far < reach:
+            return None
+        starts = ranks.copy()
+        starts[is_placed] = first % self.size if period else np.minimum(first, self.size - width)
+        distances = np.empty((self.size, width))
+        for offset in range(width):
+            others = order[(starts + offset) % self.size]
+            chords = np.linalg.norm(self.points[others] - self.points, axis=1)
+            distances[:, offset] = np.where(others == np.arange(self.size), 0, self._of_chords(chords))
+        return Band(order, starts, np.fmin(distances, reach, out=distances), reach)
+
+    def _positions(self) -> tuple[Floats, float]:
+        """Return the positions of ordered points, and the length of their cycle, which is zero for a line."""
+        return self.points[:, 0], 0.0
+
     def _is_placed(self) -> Array:
         return ~np.isnan(self.points[:, 0])
 
@@ -109,9 +144,7 @@ class PointCost(_Distance):
         return chords
 
     def _moves(self, first: Indices, second: Indices | slice) -> Floats:
-        from scipy.spatial.distance import cdist
-
-        costs = self._of_chords(cdist(self.points[first], self.points[second]))
+        costs = self._of_chords(_straight_distances(self.points[first], self.points[second]))
         return np.where(np.isnan(costs), self.far, costs) if self.far else costs
 
 
@@ -125,19 +158,26 @@ class ArcCost(PointCost):
     def knowledge(self) -> Knowledge:
         return Knowledge(self, is_ordered=self.points.shape[1] == 2)
 
+    def _positions(self) -> tuple[Floats, float]:
+        return self.radius * np.arctan2(self.points[:, 1], self.points[:, 0]), 2 * np.pi * self.radius
+
     def _of_chords(self, chords: Floats) -> Floats:
         return 2 * self.radius * np.arcsin(np.minimum(chords / (2 * self.radius), 1))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class CosineCost(PointCost):
-    """The cosine distance between points of length one. A point at zero costs 1 to reach from any other."""
+    """The cosine distance between points of length one. A point at zero costs 1 to reach from any other.
+
+    `centre` is the mean that was taken from the vectors, if one was.
+    """
+
+    centre: Floats | None = None
 
     @classmethod
     def of(cls, vectors: Floats, description: str) -> Self:
         """Return the cost between vectors of any length."""
-        lengths = np.hypot.reduce(np.abs(vectors), axis=1, keepdims=True)
-        return cls(vectors / np.where(lengths > 0, lengths, 1), description)
+        return cls(to_unit_length(np.array(vectors, np.float64)), description)
 
     @property
     def ceiling(self) -> float:
@@ -192,7 +232,7 @@ class SetCost(_Distance):
         if self.weights is not None:
             return Whole(self.shape)
         # A member that only one index has, such as a leaf of a hierarchy, counts only towards a set's size.
-        shared = self._vectors[:, np.bincount(self.members, minlength=self.n_members) > 1]
+        shared = self.vectors[:, np.bincount(self.members, minlength=self.n_members) > 1]
         of = pd.factorize(row_kinds(shared) * (self.n_members + 1) + np.diff(self.offsets))[0]
         rows = shared[np.unique(of, return_index=True)[1]]
         by_member = rows.T.tocsr()
@@ -203,10 +243,11 @@ class SetCost(_Distance):
         )
 
     def nearest(self, k: int, runner: Runner) -> NeighbourCost:
-        return NeighbourCost.of(*nearest_rows(self._vectors, k - 1, runner), self.description)
+        return NeighbourCost.of(*nearest_rows(self.vectors, k - 1, runner), self.description)
 
     @cached_property
-    def _vectors(self) -> Sparse:
+    def vectors(self) -> Sparse:
+        """Each index's members, as a row of length at most one."""
         counts = np.diff(self.offsets)
         weights = np.repeat(counts, counts) ** -0.5 if self.weights is None else self.weights
         return scipy.sparse.csr_array(
@@ -215,13 +256,13 @@ class SetCost(_Distance):
 
     @cached_property
     def _by_member(self) -> Sparse:
-        by_member = self._vectors.T.tocsr()
+        by_member = self.vectors.T.tocsr()
         by_member.indices = by_member.indices.astype(np.int32)  # Otherwise every product converts them.
         return by_member
 
     def _moves(self, first: Indices, second: Indices | slice) -> Floats:
-        others = self._by_member if isinstance(second, slice) else self._vectors[second].T.tocsr()
-        return _of_cosines(dense_product(self._vectors[first], others))
+        others = self._by_member if isinstance(second, slice) else self.vectors[second].T.tocsr()
+        return _of_cosines(dense_product(self.vectors[first], others))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -246,7 +287,7 @@ class TreeCost(_Distance):
     def proposed_rho(self) -> float:
         return self.rho
 
-    @property
+    @cached_property
     def structure(self) -> Groups:
         every = np.arange(len(self.parents))
         return Groups.square(
@@ -287,10 +328,45 @@ class TreeCost(_Distance):
         return self._meeting_heights(self.nodes[first][:, None], self.nodes[second])
 
 
+def with_free_stays(costs: Floats, model: Indices, data: Indices) -> Floats:
+    """Set to zero, in place, the (model, data) costs between an index and itself."""
+    costs[model[:, None] == data] = 0
+    return costs
+
+
+def _straight_distances(first: Floats, second: Floats) -> Floats:
+    from scipy.spatial.distance import cdist
+
+    if first.shape[1] <= _MOST_DIRECT_DIMENSIONS:
+        return cdist(first, second)
+    lengths = [np.einsum("ij,ij->i", points, points) for points in (first, second)]
+    squares = (-2 * first) @ second.T
+    squares += lengths[0][:, None]
+    squares += lengths[1]
+    # Cancellation leaves only rounding errors between points in one place.
+    squares[squares < 1e-13 * lengths[0][:, None]] = 0
+    return np.sqrt(squares, out=squares)
+
+
+def to_unit_length(vectors: Floats) -> Floats:
+    """Scale each row that is not zero to length one, in place."""
+    # Dividing by the largest entry first keeps the squares within range.
+    largest = np.maximum(vectors.max(axis=1), -vectors.min(axis=1))
+    vectors /= np.where(largest > 0, largest, 1)[:, None]
+    vectors /= np.maximum(np.sqrt(np.einsum("ij,ij->i", vectors, vectors)), 1)[:, None]
+    return vectors
+
+
+def incidence(rows: Array, columns: Array, shape: tuple[int, int]) -> Sparse:
+    """Return a CSR array with ones at these cells, which may repeat."""
+    return scipy.sparse.csr_array((np.ones(len(rows)), (rows, columns)), shape=shape).sign()
+
+
 def row_kinds(rows: Sparse) -> Array:
     """Return one number for all the rows of a CSR array that have entries in the same columns."""
-    members = np.split(rows.sorted_indices().indices, rows.indptr[1:-1])
-    return pd.factorize(pd.Series([row.tobytes() for row in members]))[0]
+    members = rows.sorted_indices().indices
+    content, bounds = members.tobytes(), (rows.indptr.astype(np.int64) * members.itemsize).tolist()
+    return pd.factorize(pd.Series([content[start:stop] for start, stop in pairwise(bounds)]))[0]
 
 
 def _of_cosines(cosines: Floats) -> Floats:

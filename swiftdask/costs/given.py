@@ -14,7 +14,7 @@ from swiftdask.costs.recipe import Recipe, TensorMode, check_positive, warn_of_m
 from swiftdask.costs.structure import Form
 from swiftdask.native.arrays import Array, Floats
 from swiftdask.tensor.keying import keyed
-from swiftdask.tensor.labels import finite_numbers, listing, locate, positions_in
+from swiftdask.tensor.labels import finite_numbers, listing, locate, plain, positions_in
 
 _MOST_GRAPH_SLOTS = 2**26
 
@@ -25,17 +25,17 @@ class Matrix(Recipe):
 
     matrix: Any
 
-    def form(self, size: int) -> Form:
+    def form(self, mode: TensorMode) -> Form:
         # A matrix that is far too small must fail on its shape, so it must not fail the memory plan first.
         shape = getattr(self.matrix, "shape", None)
         if not shape:
             shape = [len(self.matrix) if isinstance(self.matrix, Sized) else 1]
-        return Form("matrix", size) if 2 * min(shape) >= size else Form("graph", 1)
+        return Form("matrix", mode.size) if 2 * min(shape) >= mode.size else Form("graph", 1)
 
     def build(self, mode: TensorMode) -> Cost:
         spare = None
         if isinstance(self.matrix, pd.DataFrame):
-            matrix, spare = _labelled_matrix(keyed(self.matrix, mode.labels), mode.labels)
+            matrix, spare = _labelled_matrix(keyed(self.matrix, mode.labels, mode.column), mode.labels)
         else:
             given = np.asarray(self.matrix)
             if given.dtype.kind not in "biuf" or given.ndim == 0:
@@ -68,9 +68,9 @@ class Graph(Recipe):
 
     edges: Any
 
-    def form(self, size: int) -> Form:
+    def form(self, mode: TensorMode) -> Form:
         moves = self.edges.nnz if scipy.sparse.issparse(self.edges) else 2 * np.size(self.edges) // 3
-        return Form("graph", min(1 + int(moves) // size, size))
+        return Form("graph", min(1 + int(moves) // mode.size, mode.size))
 
     def build(self, mode: TensorMode) -> Cost:
         return self.graph(mode, mode.size)
@@ -134,8 +134,8 @@ class Uniform(Recipe):
     def __post_init__(self) -> None:
         check_positive("cost", self.cost)
 
-    def form(self, size: int) -> Form:
-        return Form("groups", size)
+    def form(self, mode: TensorMode) -> Form:
+        return Form("groups", mode.size)
 
     def build(self, mode: TensorMode) -> UniformCost:
         return UniformCost(mode.size, float(self.cost), f"uniform, {self.cost:g} a move")
@@ -147,7 +147,7 @@ class Identity(Recipe):
 
     is_outside = False
 
-    def form(self, size: int) -> Form:
+    def form(self, mode: TensorMode) -> Form:
         return Form("graph", 1)
 
     def build(self, mode: TensorMode) -> NeighbourCost:
@@ -172,7 +172,9 @@ def _labelled_matrix(frame: pd.DataFrame, labels: pd.Index) -> tuple[Floats, pd.
         return matrix, None
     spare = frame.iloc[rows, is_spare].apply(pd.to_numeric, errors="coerce").astype(float)
     spare = spare.loc[:, ((spare >= 0) & (spare < np.inf)).all()].set_axis(np.flatnonzero(is_listed))
-    return matrix, spare.reindex(range(len(labels)), fill_value=listed.max())
+    return matrix, spare.reindex(range(len(labels)), fill_value=listed.max()).set_axis(
+        plain(spare.columns), axis=1
+    )
 
 
 def _bad_move(labels: pd.Index, source: int, target: int, cost: float) -> ValueError:

@@ -6,14 +6,14 @@ from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import ClassVar, Literal
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 import scipy.sparse
 
 from swiftdask.costs import marginals
-from swiftdask.costs.base import Cost, DenseCost, NeighbourCost
+from swiftdask.costs.base import Cost, DenseCost, NeighbourCost, cheapest
 from swiftdask.costs.distances import CosineCost
 from swiftdask.costs.marginals import Sparse
 from swiftdask.costs.neighbours import nearest_rows
@@ -30,23 +30,27 @@ _VECTORS = {"presence": "presence vectors", "tfidf": "TF-IDF vectors", "fibres":
 MOST_GATHERED = 20_000_000
 # At this cost a move has a ten-thousandth of the weight of staying in place.
 _CHANCE_COST = 10.0
+# A move at half of that cost has 1% of the weight of staying in place. Costlier ones carry next to nothing.
+_MOST_RATIO = 0.5
+_STANDARD_ERRORS = 3
 
 
 class _Learned(Recipe):
     """A cost from the data: whole on a short mode, and a graph of the nearest indices on a long one."""
 
     is_outside = False
-    longest_whole: ClassVar[int] = LONGEST_DENSE
 
     @abstractmethod
     def _whole(self, mode: TensorMode) -> Cost:
         """Return the cost of every move."""
 
-    def form(self, size: int) -> Form:
-        return Form("graph", NEIGHBOURS, True) if size > self.longest_whole else Form("matrix", size, True)
+    def form(self, mode: TensorMode) -> Form:
+        return (
+            Form("graph", NEIGHBOURS, True) if mode.size > LONGEST_DENSE else Form("matrix", mode.size, True)
+        )
 
     def build(self, mode: TensorMode) -> Cost:
-        return self.graph(mode, NEIGHBOURS) if mode.size > self.longest_whole else self._whole(mode)
+        return self.graph(mode, NEIGHBOURS) if mode.size > LONGEST_DENSE else self._whole(mode)
 
 
 @dataclass(frozen=True)
@@ -110,8 +114,8 @@ class Embedding(_Learned):
     def graph(self, mode: TensorMode, k: int) -> NeighbourCost:
         return self._whole(mode).nearest(k, mode.runner)
 
-    def form(self, size: int) -> Form:
-        return super().form(size) if size > self.longest_whole else Form("formula", size, True)
+    def form(self, mode: TensorMode) -> Form:
+        return super().form(mode) if mode.size > LONGEST_DENSE else Form("formula", mode.size, True)
 
     def _whole(self, mode: TensorMode) -> CosineCost:
         from sklearn.utils.extmath import randomized_svd
@@ -123,44 +127,92 @@ class Embedding(_Learned):
 
 
 @dataclass(frozen=True)
-class BeyondChance(_Learned):
-    """The automatic cost: `Cosine`, with each move priced against the distance that chance would give it.
+class BeyondChance(Recipe):
+    """The automatic cost: moves only between indices that clearly the same samples hold.
 
-    Two common indices are near whether or not they are related, and at the plain distance they would absorb
-    each other's mass. Here only indices that largely the same samples hold exchange any.
+    Indices that shares p and q of the samples hold are at a cosine distance of 1 − √(pq) if they are
+    independent. A move costs ten times the ratio of its own distance to that one. It is allowed if the ratio
+    is at most a half, if more samples hold both than chance would have by three standard errors, and if it is
+    among an index's 15 nearest. So neither two common indices nor two rare ones exchange mass by accident.
     """
 
-    longest_whole: ClassVar[int] = 512
+    is_outside = False
+    is_automatic = True
 
-    def form(self, size: int) -> Form:
-        return super().form(size)._replace(is_searched=size > LONGEST_DENSE)
+    def form(self, mode: TensorMode) -> Form:
+        return Form("graph", 2, is_searched=mode.size > LONGEST_DENSE)  # Few indices have any move.
+
+    def build(self, mode: TensorMode) -> Cost:
+        return self.graph(mode, NEIGHBOURS)
 
     def graph(self, mode: TensorMode, k: int) -> NeighbourCost:
-        if mode.size > LONGEST_DENSE:
-            graph = Cosine().graph(mode, k)
-            costs = self._priced(mode, graph.costs, graph.neighbours)
-            graph = replace(graph, costs=costs, description=f"{graph.description}, priced against chance")
-        else:  # The matrix is summed where the blocks are, so nothing as large as the data is gathered.
-            graph = self._whole(mode).nearest(k, mode.runner)
-        # Moves that are no nearer than chance carry next to nothing, and would take as long as the others.
-        is_kept = graph.costs < _CHANCE_COST
-        neighbours = np.where(is_kept, graph.neighbours, graph.neighbours[:, :1])
-        graph = replace(graph, neighbours=neighbours, costs=np.where(is_kept, graph.costs, np.inf))
-        return graph.nearest(int(is_kept.sum(axis=1).max(initial=2)), mode.runner)
+        indices, holders, n_samples, others, cosines = _nearest_by_presence(mode, k - 1)
+        lengths = np.sqrt(holders[:, None] * holders[others])
+        shared, expected = cosines * lengths, lengths**2 / n_samples
+        errors = np.sqrt(shared * np.maximum(1 - shared / n_samples, 0))
+        # With one sample's worth added to both distances, indices that every sample holds are unrelated.
+        ratios = (1 - cosines + 1 / n_samples) / (1 - lengths / n_samples + 1 / n_samples)
+        is_clear = (ratios <= _MOST_RATIO) & (shared - expected > _STANDARD_ERRORS * errors)
+        costs = np.where(is_clear, _CHANCE_COST * ratios, np.inf)
+        best = cheapest(costs, int(is_clear.sum(axis=1).max(initial=0)))
+        neighbours = np.zeros((mode.size, best.shape[1]), np.int32)
+        prices = np.full(neighbours.shape, np.inf)
+        neighbours[indices] = indices[np.take_along_axis(others, best, axis=1)]
+        prices[indices] = np.take_along_axis(costs, best, axis=1)
+        moves = int(is_clear.sum())
+        found = (
+            f"{moves:,} moves clearly nearer than chance"
+            if moves
+            else "no move is clearly nearer than chance"
+        )
+        return replace(NeighbourCost.of(neighbours, prices, ""), description=f"shared samples: {found}")
 
-    def _whole(self, mode: TensorMode) -> DenseCost:
-        whole = Cosine()._whole(mode)
-        costs = self._priced(mode, whole.matrix, np.arange(mode.size))
-        return DenseCost(costs, f"{whole.description}, priced against chance")
 
-    def _priced(self, mode: TensorMode, distances: Floats, others: Array) -> Floats:
-        """Return the costs of moves at `distances`, between each index and some `others`."""
-        n_samples = mode.tensor.shape[0]
-        lengths = np.sqrt(marginals.holder_counts(mode.tensor, mode.number, mode.runner) / n_samples)
-        by_chance = 1 - lengths[:, None] * lengths[others]
-        # With one sample's worth added to both distances, two indices that every sample holds are unrelated.
-        ratios = np.minimum((distances + 1 / n_samples) / (by_chance + 1 / n_samples), 1)
-        return np.where(others == np.arange(mode.size)[:, None], 0, _CHANCE_COST * ratios)
+def _nearest_by_presence(mode: TensorMode, k: int) -> tuple[Array, Floats, float, Array, Floats]:
+    """Search among the indices that enough samples hold for any of their moves to be clear.
+
+    Returns
+    -------
+    indices, holders, n_samples
+        Those indices, and how many samples hold each, of how many. Large data may give only a share of them.
+    others, cosines
+        (indices, up to k). Each one's nearest, as positions among `indices`, and its cosines to them.
+    """
+    tensor, n_samples = _nonempty_tensor(mode), float(mode.tensor.shape[0])
+    indices = np.arange(mode.size)
+    if mode.size > LONGEST_DENSE:
+        counts = marginals.holder_counts(tensor, mode.number, mode.runner)
+        indices = np.flatnonzero(_may_be_clear(counts, n_samples))
+    select = partial(_presence_at, indices)
+    if len(indices) > LONGEST_DENSE:
+        share = _kept_share(mode, int(counts[indices].sum()))
+        gather = partial(_sampled_samples, select, share)
+        parts = marginals.fold_samples(tensor, mode.number, mode.runner, gather, operator.iadd)
+        vectors = scipy.sparse.vstack(parts, format="csr").T.tocsr()
+        others, distances = nearest_rows(vectors, k, mode.runner)
+        holders = np.maximum(np.diff(vectors.indptr), 1.0)
+        return indices, holders, n_samples * min(share, 1), others, np.maximum(1 - distances, 0)
+    # The Gram matrix is summed where the blocks are, so nothing as large as the data is gathered.
+    gram = (
+        marginals.sample_gram(tensor, mode.number, mode.runner, select) if len(indices) else np.empty((0, 0))
+    )
+    holders = gram.diagonal().copy()
+    distances = _cosine_distances(gram)
+    # Chance puts no two indices more than 1 apart, so only these can have a clear move.
+    kept = np.flatnonzero(_may_be_clear(holders, n_samples) & ((distances <= _MOST_RATIO).sum(axis=1) > 1))
+    if len(kept) < 2:
+        return kept[:0], holders[:0], n_samples, np.empty((0, 0), np.int32), np.empty((0, 0))
+    graph = DenseCost(distances[np.ix_(kept, kept)]).nearest(min(k + 1, len(kept)), mode.runner)
+    return indices[kept], holders[kept], n_samples, graph.neighbours[:, 1:], 1 - graph.costs[:, 1:]
+
+
+def _may_be_clear(holders: Array, n_samples: float) -> Array:
+    """Say which indices enough samples hold, and enough lack, that even a move to an exact twin is clear."""
+    return holders * (1 - holders / n_samples) > _STANDARD_ERRORS**2
+
+
+def _presence_at(indices: Array, rows: Sparse) -> Sparse:
+    return marginals.presence(rows if len(indices) == rows.shape[1] else rows[:, indices])
 
 
 def _nonempty_tensor(mode: TensorMode) -> Tensor:

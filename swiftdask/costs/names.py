@@ -1,28 +1,34 @@
 """A cost from the labels' names or descriptions, by their spelling or by their meaning."""
 
-import re
-import unicodedata
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import groupby
 from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
-import scipy.sparse
 
 from swiftdask.costs import shaping
 from swiftdask.costs.base import Cost
-from swiftdask.costs.distances import SetCost
-from swiftdask.costs.features import cosine_cost
-from swiftdask.costs.marginals import Sparse, unit_rows
-from swiftdask.costs.recipe import LabelRecipe
+from swiftdask.costs.features import cosine_cost, extended_cosine_cost
+from swiftdask.costs.labelled import LabelCost, LabelRecipe
+from swiftdask.costs.spelling import SpellingCost
+from swiftdask.native.arrays import Array, Indices
+from swiftdask.runners.progress import with_progress
 from swiftdask.tensor.labels import as_text
+
+_TEXTS_PER_BATCH = 1024
+# A model keeps this many of its texts with their vectors, by which it knows its sentence model again.
+_PROBES = 8
+# Another device or a lower precision moves a vector by less than this share of its length.
+_SAME_VECTOR = 0.03
 
 
 @dataclass(frozen=True, eq=False)
 class Names(LabelRecipe):
     """Labels with like names stand in for each other, as two hospitals' spellings of one drug do.
+
+    Spellings are compared without case, accents or quantities such as 40 mg. Any other number or sign sets
+    names apart, as in "type 1" and "type 2", or HER2+ and HER2-.
 
     Parameters
     ----------
@@ -31,7 +37,8 @@ class Names(LabelRecipe):
         label's columns and rows are read as one text. By default the labels themselves.
     model
         A sentence-transformers model, by its name on the Hugging Face hub or its folder, to compare meanings.
-        It needs the ``meaning`` extra. By default spellings are compared, in any script.
+        It needs the ``meaning`` extra. A fitted model refuses unseen labels if that model has changed. By
+        default spellings are compared, in any script.
     shaped
         False gives the plain cosine distance.
     """
@@ -56,15 +63,60 @@ class Names(LabelRecipe):
         joined = joined[joined != ""]
         if self.model is None or joined.empty:
             return joined.to_frame("text")
-        return pd.DataFrame(_sentence_model(str(self.model)).encode(joined.tolist()), joined.index)
+        if known is not None and "text" in known:
+            self._check_same_model(known.iloc[:_PROBES])
+        return pd.DataFrame(self._encoded(joined.tolist()), joined.index).assign(text=joined)
 
     def measure(self, features: pd.DataFrame, size: int, total: int) -> Cost:
-        features = features.reindex(range(total))
         if self.model is not None:
-            return cosine_cost(features.to_numpy(np.float64), size, "meanings", shaped=self.shaped)
-        vectors = _spelling_vectors(features["text"].fillna("").tolist(), size)
-        cost = SetCost.of(vectors, "cosine distance between spellings", is_weighted=True)
-        return shaping.as_spellings(cost, size) if self.shaped else cost
+            return cosine_cost(_vectors(features), size, total, "meanings", shaped=self.shaped)
+        cost = SpellingCost.of(spelt(features, range(size)), is_bridged=self.shaped)
+        return self._shaped(cost.with_unseen(spelt(features, range(size, total))) if total > size else cost)
+
+    def extend(self, fitted: LabelCost, new: pd.DataFrame, total: int) -> Cost:
+        if self.model is not None:
+            return extended_cosine_cost(fitted.inner, _vectors(new), total)
+        return self._shaped(_spellings(fitted.inner).with_unseen(spelt(new, range(fitted.size, total))))
+
+    def retained(self, features: pd.DataFrame) -> pd.DataFrame:
+        return pd.DataFrame() if self.model is None else features.iloc[:: 1 + len(features) // _PROBES].copy()
+
+    def candidates(self, square: Cost, size: int, unseen: Indices) -> Indices:
+        spread = super().candidates(square, size, unseen)
+        if self.model is not None or len(spread) == size:
+            return spread
+        # A name may resemble only one of the model's, which its search has found if it has bridges.
+        nearest = _spellings(square).bridges[unseen]
+        return np.union1d(spread[::64], nearest) if nearest.size else np.arange(size, dtype=np.int32)
+
+    def _shaped(self, cost: Cost) -> Cost:
+        return shaping.as_spellings(cost) if self.shaped else cost
+
+    def _encoded(self, texts: list[str]) -> Array:
+        model, starts = _sentence_model(str(self.model)), range(0, len(texts), _TEXTS_PER_BATCH)
+        shown = with_progress(starts, len(starts), "batches of names")
+        return np.concatenate([model.encode(texts[start : start + _TEXTS_PER_BATCH]) for start in shown])
+
+    def _check_same_model(self, probes: pd.DataFrame) -> None:
+        then, now = _vectors(probes).to_numpy(), self._encoded(probes["text"].tolist())
+        if now.shape != then.shape or np.linalg.norm(now - then) > _SAME_VECTOR * np.linalg.norm(then):
+            raise ValueError(
+                f"The sentence model {self.model!r} has changed since the fit: it gives other vectors for "
+                "the same names, so it cannot price new ones. Put the earlier one back there, or fit again."
+            )
+
+
+def spelt(features: pd.DataFrame, positions: range) -> list[str]:
+    """Return the text of the labels at these positions, which is empty for a label that has none."""
+    return features["text"].reindex(positions).fillna("").tolist()
+
+
+def _vectors(features: pd.DataFrame) -> pd.DataFrame:
+    return features.drop(columns="text", errors="ignore")
+
+
+def _spellings(cost: Any) -> SpellingCost:
+    return cost if isinstance(cost, SpellingCost) else cost.inner
 
 
 @lru_cache(maxsize=1)
@@ -81,38 +133,3 @@ def _sentence_model(name: str) -> Any:
         raise ValueError(
             f"the sentence model {name!r} could not be loaded. Check its name or folder. {error}"
         ) from None
-
-
-def _spelling_vectors(texts: list[str], size: int) -> Sparse:
-    """Return the TF-IDF of the character n-grams of each text, with rarity counted in the first `size`."""
-    from sklearn.feature_extraction.text import CountVectorizer
-
-    words = CountVectorizer(analyzer=_words, binary=True)
-    held, distinct = words.fit_transform(texts), words.get_feature_names_out()
-    # Short words are mostly units and forms, such as "mg" and "tab", and long ones say what the thing is.
-    weights = scipy.sparse.diags_array(np.sqrt([len(word) for word in distinct]))
-    ngrams = CountVectorizer(analyzer=_ngrams, binary=True).fit_transform(distinct)
-    vectors = scipy.sparse.csr_array(held @ weights @ ngrams)
-    holders = np.bincount(vectors[:size].indices, minlength=vectors.shape[1])
-    vectors.data *= np.log((1 + size) / (0.5 + holders))[vectors.indices]
-    return unit_rows(vectors)
-
-
-def _words(text: str) -> list[str]:
-    """Return a text's runs of letters, without case or accents. Failing those, its digits or its symbols."""
-    # Marks beyond this block are parts of letters, such as the vowels of Indic scripts, and not accents.
-    bare = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text))
-    plain = unicodedata.normalize("NFC", bare).casefold()
-    runs: dict[str, list[str]] = {}
-    for kind, run in groupby(plain, lambda character: unicodedata.category(character)[0].replace("M", "L")):
-        runs.setdefault(kind, []).append("".join(run))
-    return runs.get("L") or runs.get("N") or plain.split()
-
-
-def _ngrams(word: str) -> list[str]:
-    """Return a word's runs of 3 to 5 characters, its edges included."""
-    edged, lengths = f" {word} ", (3, 4, 5)
-    # A wide character, as in Chinese, Japanese and Korean, says as much as several letters do.
-    if any(unicodedata.east_asian_width(character) == "W" for character in word):
-        edged, lengths = word, (1, 2, 3)
-    return [edged[start : start + length] for length in lengths for start in range(len(edged) - length + 1)]

@@ -25,30 +25,36 @@ def search_rows(
     rows: Compressed,
     columns: Compressed,
     window: int,
-    first: int,
+    queries: Compressed,
+    positions: Array,
+    are_rows: bool,
     scratch: tuple[Array, Indices, Array],
     found: Indices,
     products: Floats,
 ) -> None:
-    """Find candidates for the rows from `first` on, and their exact inner products with those rows.
+    """Find candidates among the rows for each query, and their exact inner products with it.
 
     Parameters
     ----------
     rows, columns
         One matrix of positive entries in both forms. Each column lists its rows in order.
     window
-        How many rows a row meets in each of its columns.
+        How many rows a query meets in each of its columns.
+    queries, positions
+        The vectors whose nearest rows are sought, and where each stands in the order of the rows.
+    are_rows
+        Whether each query is the row at its position, which is then no candidate.
     scratch
         Zeros for each row, room for one more index than there are rows, and zeros for each column.
     found, products
-        (rows searched, candidates) zeros, to be filled. A place that is not needed keeps its zero.
+        (queries, candidates) zeros, to be filled. A place that is not needed keeps its zero.
     """
-    offsets, indices, values = rows
+    offsets, indices, values = queries
     starts, holders, _ = columns
     scores, met, spread = scratch
     for place in range(len(found)):
-        row, count = first + place, 0
-        for entry in range(offsets[row], offsets[row + 1]):
+        row, count = positions[place], 0
+        for entry in range(offsets[place], offsets[place + 1]):
             start, stop = starts[indices[entry]], starts[indices[entry] + 1]
             # Half of the window is the column's first rows, and the rest lies around this row.
             head = min(start + window // 2, stop)
@@ -56,9 +62,14 @@ def search_rows(
             near = min(max(_position(holders, head, stop, row) - rest // 2, head), stop - rest)
             count = _add_scores(columns, start, head, values[entry], scores, met, count)
             count = _add_scores(columns, near, near + rest, values[entry], scores, met, count)
-        scores[row] = 0
+        if are_rows:
+            scores[row] = 0
         _keep_best(row, scores, met, count, found[place], products[place])
-        _rescore(rows, row, spread, found[place], products[place])
+        for entry in range(offsets[place], offsets[place + 1]):
+            spread[indices[entry]] = values[entry]
+        _rescore(rows, spread, found[place], products[place])
+        for entry in range(offsets[place], offsets[place + 1]):
+            spread[indices[entry]] = 0
 
 
 @routine
@@ -106,16 +117,12 @@ def _keep_best(row: int, scores: Array, met: Indices, count: int, best: Indices,
 
 
 @routine
-def _rescore(rows: Compressed, row: int, spread: Array, best: Indices, best_scores: Floats) -> None:
-    """Replace the candidates' partial scores by whole inner products."""
+def _rescore(rows: Compressed, spread: Array, best: Indices, best_scores: Floats) -> None:
+    """Replace the candidates' partial scores by their whole inner products with the dense vector `spread`."""
     offsets, indices, values = rows
-    for entry in range(offsets[row], offsets[row + 1]):
-        spread[indices[entry]] = values[entry]
     for place in range(len(best)):
         if best_scores[place] > 0:
             product = 0.0
             for entry in range(offsets[best[place]], offsets[best[place] + 1]):
                 product += spread[indices[entry]] * values[entry]
             best_scores[place] = product
-    for entry in range(offsets[row], offsets[row + 1]):
-        spread[indices[entry]] = 0

@@ -4,7 +4,6 @@ Ties are broken differently for each index. Otherwise all the indices in one pla
 neighbours, and a model would pile their mass on those.
 """
 
-import logging
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import pairwise
@@ -16,14 +15,13 @@ import pandas as pd
 from swiftdask.costs.marginals import Sparse, unit_rows
 from swiftdask.native.arrays import Array, Floats, Indices, frozen
 from swiftdask.runners.base import Result, Runner
-
-logger = logging.getLogger(__name__)
+from swiftdask.runners.progress import with_progress
 
 # The search of sparse rows may take this many steps in all, or this many for each entry if that is more.
 _FREE_STEPS = 2**26
 _STEPS_PER_ENTRY = 512
-# Where it must skip some, it scores this many candidates exactly for each neighbour that it keeps.
-_CANDIDATES_PER_NEIGHBOUR = 4
+# Where it must skip some, it scores this many candidates exactly beyond the neighbours that it keeps.
+_SPARE_CANDIDATES = 45
 _STEPS_PER_TASK = 2**24
 
 _MOST_TREE_DIMENSIONS = 6
@@ -33,27 +31,68 @@ _COMPARED_POINTS = 16_384
 
 
 def nearest_rows(vectors: Sparse, k: int, runner: Runner) -> tuple[Array, Floats]:
-    """Return each sparse nonnegative row's `k` nearest others, and the cosine distances: infinite for none.
+    """Return each nonnegative row's `k` nearest others, and the cosine distances: infinite for none."""
+    if k == 0 or vectors.nnz == 0:
+        return np.empty((vectors.shape[0], 0), np.int32), np.empty((vectors.shape[0], 0))
+    found, cosines = RowSearch(unit_rows(vectors), _STEPS_PER_ENTRY).among_rows(k, runner)
+    return found, np.where(cosines > 0, np.maximum(1 - cosines, 0), np.inf)
+
+
+class RowSearch:
+    """Finds the largest inner products with some sparse nonnegative rows, in time linear in their entries.
 
     Rows meet through the columns that they share, which takes as many steps as the squares of the columns'
     lengths add up to. Where that is too many, a row meets only part of each long column: the rows with the
     fewest entries, for which one shared column counts most, and those with about as many entries as itself.
     """
-    size = vectors.shape[0]
-    if k == 0 or vectors.nnz == 0:
-        return np.empty((size, 0), np.int32), np.empty((size, 0))
-    lengths = np.bincount(vectors.indices, minlength=vectors.shape[1])
-    order = _search_order(vectors, lengths)
-    rows = unit_rows(vectors).astype(np.float32)[order]
-    window = _window(lengths)
-    candidates = k * (1 if window >= lengths.max() else _CANDIDATES_PER_NEIGHBOUR)
-    search = partial(_search_rows, _arrays(rows), _arrays(rows.tocsc()), window, candidates, k)
-    tasks = 1 + int(np.minimum(lengths, window) @ lengths // _STEPS_PER_TASK)
-    cuts = np.searchsorted(rows.indptr, np.linspace(0, rows.nnz, tasks + 1)[1:-1])
-    del rows
-    parts = _in_rounds(search, list(pairwise(np.unique([0, *cuts, size]).tolist())), runner)
-    found, cosines = (np.concatenate(part)[np.argsort(order)] for part in zip(*parts, strict=True))
-    return order[found], np.where(cosines > 0, np.maximum(1 - cosines, 0), np.inf)
+
+    def __init__(self, vectors: Sparse, steps_per_entry: int) -> None:
+        lengths = np.bincount(vectors.indices, minlength=vectors.shape[1])
+        self._order = _search_order(vectors, lengths).astype(np.int32)
+        rows = vectors.astype(np.float32)[self._order]
+        self._rows, self._columns = _arrays(rows), _arrays(rows.tocsc())
+        self._window = _window(lengths, steps_per_entry)
+        self._is_exact = self._window >= lengths.max(initial=0)
+        self._steps = int(np.minimum(lengths, self._window) @ lengths)
+
+    def among_rows(self, k: int, runner: Runner | None = None) -> tuple[Indices, Floats]:
+        """Return each row's `k` nearest others, and the inner products, which are zero where none is left."""
+        offsets = self._rows[0]
+        cuts = np.searchsorted(offsets, np.linspace(0, offsets[-1], 2 + self._steps // _STEPS_PER_TASK)[1:-1])
+        spans = list(pairwise(np.unique([0, *cuts, len(self._order)]).tolist()))
+        parts = _in_rounds(partial(self._search_span, k), spans, runner)
+        found, products = (np.concatenate(part)[np.argsort(self._order)] for part in zip(*parts, strict=True))
+        return found, products
+
+    def nearest_to(self, queries: Sparse, k: int) -> tuple[Indices, Floats]:
+        """Return what `among_rows` does for other vectors. No query's result depends on another."""
+        positions = np.searchsorted(np.diff(self._rows[0]), np.diff(queries.indptr))
+        return self._search(_arrays(queries.astype(np.float32)), positions, k, are_rows=False)
+
+    def _search_span(self, k: int, span: Sequence[int]) -> tuple[Indices, Floats]:
+        offsets, indices, values = self._rows
+        return self._search(
+            (offsets[span[0] : span[1] + 1], indices, values), np.arange(*span), k, are_rows=True
+        )
+
+    def _search(
+        self, queries: Sequence[Array], positions: Array, k: int, *, are_rows: bool
+    ) -> tuple[Indices, Floats]:
+        from swiftdask.costs.neighbour_kernels import search_rows
+
+        candidates = k + (0 if self._is_exact else _SPARE_CANDIDATES)
+        found, products = (
+            np.zeros((len(positions), candidates), np.int32),
+            np.zeros((len(positions), candidates)),
+        )
+        size, width = len(self._order), len(self._columns[0]) - 1
+        scratch = np.zeros(size, np.float32), np.empty(size + 1, np.int32), np.zeros(width, np.float32)
+        rows, columns, queries = (tuple(map(frozen, each)) for each in (self._rows, self._columns, queries))
+        search_rows(rows, columns, self._window, queries, positions, are_rows, scratch, found, products)
+        best = np.argsort(-products, axis=1, kind="stable")[:, :k]
+        return self._order[np.take_along_axis(found, best, axis=1)], np.take_along_axis(
+            products, best, axis=1
+        )
 
 
 def dense_product(left: Sparse, right: Sparse) -> Floats:
@@ -75,10 +114,10 @@ def _search_order(vectors: Sparse, lengths: Array) -> Array:
     return np.lexsort((signature, rarest, counts))
 
 
-def _window(lengths: Array) -> int:
+def _window(lengths: Array, steps_per_entry: int) -> int:
     """Return how many rows a row may meet in each column, for the search to stay within its steps."""
-    steps = max(_FREE_STEPS, _STEPS_PER_ENTRY * int(lengths.sum()))
-    window = int(lengths.max())
+    steps = max(_FREE_STEPS, steps_per_entry * int(lengths.sum()))
+    window = int(lengths.max(initial=0))
     while np.minimum(lengths, window) @ lengths > steps:
         window = window * 7 // 8
     return window
@@ -86,22 +125,6 @@ def _window(lengths: Array) -> int:
 
 def _arrays(matrix: Sparse) -> tuple[Array, Array, Array]:
     return matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32, copy=False), matrix.data
-
-
-def _search_rows(
-    rows: Sequence[Array], columns: Sequence[Array], window: int, candidates: int, k: int, span: Sequence[int]
-) -> tuple[Indices, Floats]:
-    from swiftdask.costs.neighbour_kernels import search_rows
-
-    found = np.zeros((span[1] - span[0], candidates), dtype=np.int32)
-    cosines = np.zeros(found.shape)
-    scores, met = np.zeros(len(rows[0]) - 1, dtype=np.float32), np.empty(len(rows[0]), dtype=np.int32)
-    scratch = (scores, met, np.zeros(len(columns[0]) - 1, dtype=np.float32))
-    search_rows(
-        tuple(map(frozen, rows)), tuple(map(frozen, columns)), window, span[0], scratch, found, cosines
-    )
-    best = np.argsort(-cosines, axis=1, kind="stable")[:, :k]
-    return np.take_along_axis(found, best, axis=1), np.take_along_axis(cosines, best, axis=1)
 
 
 def nearest_points(points: Floats, k: int, runner: Runner) -> tuple[Array, Floats]:
@@ -180,11 +203,10 @@ def _shifted_squared_distances(points: Floats, others: Floats) -> Floats:
     return squares
 
 
-def _in_rounds(search: Callable[[Any], Result], tasks: Sequence[Any], runner: Runner) -> list[Result]:
-    """Run a search, and report the progress of a long one. Each round sends it anew, so there are few."""
-    step, parts = max(8, -(-len(tasks) // 10)), list[Result]()
-    for start in range(0, len(tasks), step):
-        if len(tasks) > step:
-            logger.info("Searching for neighbours: %d%%", 100 * start // len(tasks))
-        parts += runner.map(search, tasks[start : start + step])
-    return parts
+def _in_rounds(search: Callable[[Any], Result], tasks: Sequence[Any], runner: Runner | None) -> list[Result]:
+    """Run a search, and show the progress of a long one. Each round sends it anew, so there are few."""
+    step = 1 if runner is None else max(8, -(-len(tasks) // 10))
+    rounds = [tasks[start : start + step] for start in range(0, len(tasks), step)]
+    run = map if runner is None else runner.map
+    shown = with_progress(rounds, len(rounds), "rounds of the search for neighbours")
+    return [result for some in shown for result in run(search, some)]

@@ -2,8 +2,7 @@
 
 import logging
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,10 +10,13 @@ import numpy as np
 from swiftdask.costs.base import Cost, CostWarning, sampled_moves
 from swiftdask.costs.catalogue import as_recipe
 from swiftdask.costs.learned import BeyondChance, Cosine
-from swiftdask.costs.recipe import Recipe, TensorMode
-from swiftdask.costs.structure import Form, NeighbourGraph
+from swiftdask.costs.parts import ByPart, PartsCost
+from swiftdask.costs.recipe import Recipe, TensorMode, naming_errors
+from swiftdask.costs.structure import Form
 from swiftdask.runners.base import Runner
+from swiftdask.runners.progress import showing_progress
 from swiftdask.tensor.base import Tensor, mode_number
+from swiftdask.tensor.parts import STACKED_MODE
 
 logger = logging.getLogger(__name__)
 
@@ -26,15 +28,22 @@ def resolve_costs(costs: Any, tensor: Tensor, runner: Runner, *, shaped: bool = 
     ----------
     costs
         A name or a recipe for all modes, a list with an entry for each, or a dict by mode in which the modes
-        left out are ``"auto"``. An entry is a name, a recipe, a matrix, a `Cost` or None.
+        left out are ``"auto"``. An entry is a name, a recipe, a matrix, a `Cost` or None. The dict may also
+        name the parts of a stacked tensor, and the stacked mode's entry is then for its other parts.
     shaped
         Whether the costs are for a fit. If not, recipes give plain distances, and ``"auto"`` is the cosine.
     """
     resolved = []
-    for number, recipe in enumerate(recipes_by_mode(costs, tensor.modes, shaped=shaped)):
-        with _naming(tensor.modes[number]):
+    for number, recipe in enumerate(recipes_by_mode(costs, tensor.modes, tensor.parts, shaped=shaped)):
+        with (
+            naming_errors(tensor.modes[number]),
+            showing_progress(f"Making the cost of {tensor.modes[number]}"),
+        ):
             cost = recipe.build(TensorMode(tensor, number, runner, shaped)) if recipe else None
-        logger.info("Cost of %s: %s", tensor.modes[number], cost.description if cost else "none")
+        for name, each in (
+            cost.parts.items() if isinstance(cost, PartsCost) else [(tensor.modes[number], cost)]
+        ):
+            logger.info("Cost of %s: %s", name, each.description if each else "none")
         resolved.append(cost)
     if not any(resolved):
         raise ValueError("costs is None for every mode, which leaves no loss. Give at least one mode a cost.")
@@ -43,39 +52,90 @@ def resolve_costs(costs: Any, tensor: Tensor, runner: Runner, *, shaped: bool = 
 
 def resolve_forms(costs: Any, tensor: Tensor, runner: Runner) -> list[Form | None]:
     """Return the form that each mode's cost will take, or None, without reading the tensor's entries."""
-    return cost_forms(costs, tensor.modes, tensor.shape)
+    forms = []
+    for number, recipe in enumerate(recipes_by_mode(costs, tensor.modes, tensor.parts)):
+        with naming_errors(tensor.modes[number]):
+            forms.append(recipe.form(TensorMode(tensor, number, runner)) if recipe else None)
+    return forms
 
 
-def cost_forms(costs: Any, modes: Sequence[str], shape: Sequence[int]) -> list[Form | None]:
-    """Return the form that each mode's cost will take, or None, without computing any."""
-    recipes = recipes_by_mode(costs, modes)
-    return [recipe.form(size) if recipe else None for recipe, size in zip(recipes, shape, strict=True)]
+def entries_by_mode(costs: Any, modes: Sequence[str], parts: Collection[str] = ()) -> list[Any]:
+    """Return the entry that `costs` gives to each mode. A stacked mode's is a dict with one for each part."""
+    named = entries_by_name(costs, modes, parts)
+    entries = [named.get(mode) for mode in modes]
+    if parts:
+        entries[STACKED_MODE] = {part: named[part] for part in parts}
+    return entries
 
 
-def entries_by_mode(costs: Any, modes: Sequence[str]) -> list[Any]:
-    """Return the entry that `costs` gives to each mode."""
-    if costs is None or isinstance(costs, str | Recipe):
-        return [costs] * len(modes)
+def entries_by_name(costs: Any, modes: Sequence[str], parts: Collection[str] = ()) -> dict[str, Any]:
+    """Return the entry that `costs` gives to each mode by name, with the parts in the stacked mode's place.
+
+    Examples
+    --------
+    >>> entries_by_name({"drug": "names"}, ["stay", "feature"], ["diagnosis", "drug"])
+    {'stay': 'auto', 'diagnosis': 'auto', 'drug': 'names'}
+    """
+    of_parts: dict[Any, Any] = {}
     if isinstance(costs, Mapping):
-        named = {mode_number(modes, mode): entry for mode, entry in costs.items()}
-        if len(named) < len(costs):
-            raise ValueError(f"costs names a mode twice, by name and by position: {list(costs)}.")
-        return [named.get(number, "auto") for number in range(len(modes))]
-    if not (isinstance(costs, list | tuple) or (isinstance(costs, np.ndarray) and costs.ndim == 3)):
-        raise ValueError(
-            f"costs must be a name, a list with one cost for each mode, or a dict by mode, not a "
-            f"{type(costs).__name__}. For one mode's matrix, write costs={{{modes[-1]!r}: matrix}}."
-        )
-    if len(costs) != len(modes):
-        raise ValueError(
-            f"costs has {len(costs)} entries, but there are {len(modes)} modes: {', '.join(modes)}. "
-            "Give one for each, with None for a mode without transport."
-        )
-    return list(costs)
+        of_parts = {key: entry for key, entry in costs.items() if key in parts}
+        costs = _listed({key: entry for key, entry in costs.items() if key not in parts}, modes, parts)
+    elif costs is None or isinstance(costs, str | Recipe):
+        costs = [costs] * len(modes)
+    _check_list(costs, modes)
+    named = {}
+    for number, (mode, entry) in enumerate(zip(modes, costs, strict=True)):
+        if not parts or number != STACKED_MODE:
+            named[mode] = entry
+            continue
+        if isinstance(entry, Mapping):
+            of_parts, entry = {**entry, **of_parts}, "auto"
+        if unknown := [key for key in of_parts if key not in parts]:
+            raise ValueError(f"There is no part {unknown[0]!r}. The parts of {mode} are {', '.join(parts)}.")
+        named |= {part: of_parts.get(part, entry) for part in parts}
+    return named
+
+
+def recipes_by_mode(
+    costs: Any, modes: Sequence[str], parts: Collection[str] = (), *, shaped: bool = True
+) -> list[Recipe | None]:
+    """Return each mode's recipe, or None. A stacked mode's is a `ByPart`."""
+    named = recipes_by_name(costs, modes, parts, shaped=shaped)
+    recipes = [named.get(mode) for mode in modes]
+    if any(of_parts := [named[part] for part in parts]):
+        recipes[STACKED_MODE] = ByPart(dict(zip(parts, of_parts, strict=True)))
+    return recipes
+
+
+def recipes_by_name(
+    costs: Any, modes: Sequence[str], parts: Collection[str] = (), *, shaped: bool = True
+) -> dict[str, Recipe | None]:
+    """Return the recipe of each mode or part, or None, by name.
+
+    The samples get no automatic cost. Nor does a mode beside a cost from outside the data: the fibres of a
+    second mode would hold each entry to its own label in the first, and so undo what that cost allows. The
+    parts of one mode share no entry, so a cost from outside in one of them leaves the others automatic.
+    """
+    recipes: dict[str, Recipe | None] = {}
+    for name, entry in entries_by_name(costs, modes, parts).items():
+        word = entry if isinstance(entry, str) else None
+        with naming_errors(name, "part" if name in parts else "mode"):
+            is_none = entry is None or word == "none"
+            recipes[name] = None if is_none else BeyondChance() if word == "auto" else as_recipe(entry)
+    outside = {name for name, recipe in recipes.items() if shaped and recipe and recipe.is_outside}
+    for name, recipe in recipes.items():
+        if recipe and recipe.is_automatic:
+            is_beside_outside = bool(outside) and not (name in parts and outside.intersection(parts))
+            recipes[name] = None if name == modes[0] or is_beside_outside else recipe if shaped else Cosine()
+    return recipes
 
 
 def warn_of_scale(cost: Cost, mode: str, rho: float, lam: float) -> None:
     """Warn if, at `rho` and the model side's `lam`, moves are all but impossible or all but free."""
+    if isinstance(cost, PartsCost):
+        for (name, part), its_rho in zip(cost.parts.items(), cost.rhos, strict=True):
+            warn_of_scale(part, name, its_rho, lam)
+        return
     moves = sampled_moves(cost)
     moves = moves[np.isfinite(moves).any(axis=1)]
     if moves.size == 0:
@@ -88,7 +148,7 @@ def warn_of_scale(cost: Cost, mode: str, rho: float, lam: float) -> None:
             f"{cheapest:.3g}. Rescale it so that near indices cost under 1: divide it by about "
             f"{2 * cheapest:.2g}, or give its recipe a larger scale."
         )
-    elif rho * moves.max() < 0.5 and not isinstance(cost.structure, NeighbourGraph):
+    elif rho * moves.max() < 0.5 and not cost.structure.forbids_moves:
         note = (
             f"The cost of {mode!r} tells no indices apart at rho={rho:g}: a typical move costs "
             f"{typical:.3g}, so mass spreads freely. Rescale it so that unrelated indices cost about 1."
@@ -98,30 +158,24 @@ def warn_of_scale(cost: Cost, mode: str, rho: float, lam: float) -> None:
     warnings.warn(note, CostWarning, stacklevel=2)
 
 
-def recipes_by_mode(costs: Any, modes: Sequence[str], *, shaped: bool = True) -> list[Recipe | None]:
-    """Return each mode's recipe, or None.
-
-    The samples get no automatic cost. Nor does any mode beside a cost from outside the data: the fibres of a
-    second mode would hold each entry to its own label in the first, and so undo what that cost allows.
-    """
-    recipes: list[Recipe | None] = [None] * len(modes)
-    automatic = []
-    for number, entry in enumerate(entries_by_mode(costs, modes)):
-        name = entry if isinstance(entry, str) else None
-        if name == "auto":
-            automatic.append(number)
-        elif entry is not None and name != "none":
-            with _naming(modes[number]):
-                recipes[number] = as_recipe(entry)
-    if not (shaped and any(recipe.is_outside for recipe in recipes if recipe)):
-        for number in set(automatic) - {0}:
-            recipes[number] = BeyondChance() if shaped else Cosine()
-    return recipes
-
-
-@contextmanager
-def _naming(mode: str) -> Iterator[None]:
+def _listed(costs: Mapping[Any, Any], modes: Sequence[str], parts: Collection[str]) -> list[Any]:
     try:
-        yield
+        named = {mode_number(modes, mode): entry for mode, entry in costs.items()}
     except ValueError as error:
-        raise ValueError(f"The cost of mode {mode!r}: {error}") from None
+        raise ValueError(f"{error} The parts are {', '.join(parts)}." if parts else error) from None
+    if len(named) < len(costs):
+        raise ValueError(f"costs names a mode twice, by name and by position: {list(costs)}.")
+    return [named.get(number, "auto") for number in range(len(modes))]
+
+
+def _check_list(costs: Any, modes: Sequence[str]) -> None:
+    if not (isinstance(costs, list | tuple) or (isinstance(costs, np.ndarray) and costs.ndim == 3)):
+        raise ValueError(
+            f"costs must be a name, a list with one cost for each mode, or a dict by mode, not a "
+            f"{type(costs).__name__}. For one mode's matrix, write costs={{{modes[-1]!r}: matrix}}."
+        )
+    if len(costs) != len(modes):
+        raise ValueError(
+            f"costs has {len(costs)} entries, but there are {len(modes)} modes: {', '.join(modes)}. "
+            "Give one for each, with None for a mode without transport."
+        )

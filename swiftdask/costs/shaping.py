@@ -10,19 +10,25 @@ label's column depends only on that label and the model's labels, so unseen labe
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from swiftdask.costs.base import Cost, NeighbourCost, cheapest, in_batches
-from swiftdask.costs.derived import DerivedCost, RepricedCost
+from swiftdask.costs.base import PLAIN_RHO, Cost, NeighbourCost
+from swiftdask.costs.derived import RepricedCost
+from swiftdask.costs.distances import PointCost, with_free_stays
+from swiftdask.costs.structure import Structure
 from swiftdask.native.arrays import Array, Floats, Indices
 from swiftdask.runners.base import Runner
+from swiftdask.runners.progress import with_progress
 
 # Distances to near labels are estimated from this many of them.
 _ANCHORS = 2048
-# A spelling reaches others by way of this many of its nearest.
-_BRIDGES = 32
+_LABELS_PER_BATCH = 512
+_NO_REACHES = np.empty(0)
+# A line allows longer shifts the more steps it has, up to this many.
+_MOST_COUNTED_STEPS = 500
+# A move of this many typical shifts has the highest cost.
+_SHIFTS_IN_REACH = 4
 
 CATEGORY_RHO = 5.0
 """Labels of one kind are not the same thing, so the fit undoes most of the blur between them: Φ is 0.83."""
@@ -49,13 +55,18 @@ class ShapedCost(RepricedCost):
     def proposed_rho(self) -> float:
         return self.rho
 
+    @cached_property
+    def structure(self) -> Structure:
+        band = self.inner.band(float(self.reaches.max())) if isinstance(self.inner, PointCost) else None
+        return (band or self.inner.structure).repriced(self._repriced)
+
     def columns(self, indices: Indices) -> Floats:
         columns = super().columns(indices)
         columns[np.arange(len(indices)), indices] = 0
         return columns
 
     def between(self, model: Indices, data: Indices) -> Floats:
-        return np.where(model[:, None] == data, 0, super().between(model, data))
+        return with_free_stays(super().between(model, data), model, data)
 
     def nearest(self, k: int, runner: Runner) -> NeighbourCost:
         graph = super().nearest(k, runner)
@@ -72,72 +83,28 @@ class ShapedCost(RepricedCost):
         return costs
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class BridgedCost(DerivedCost):
-    """A cosine distance in which two labels are at least as alike as the product of their cosines to a third.
-
-    "Ondansetron (Zofran)" so joins two names that are spelt apart. A label goes by way of its `count` nearest
-    among the first `length`, and on to theirs. A neighbour graph keeps the direct distances.
-    """
-
-    length: int
-    count: int
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # The cache of nearest labels is not sent, because arrays may reach a worker read-only.
-        return BridgedCost, (self.inner, self.description, self.length, self.count)
-
-    def columns(self, indices: Indices) -> Floats:
-        return self._bridged(self.inner.columns(indices), np.arange(self.size), indices)
-
-    def between(self, model: Indices, data: Indices) -> Floats:
-        distinct, inverse = np.unique(model, return_inverse=True)
-        return self._bridged(self.inner.between(distinct, data).T, distinct, data).T[inverse]
-
-    def _bridged(self, direct: Floats, model: Array, data: Indices) -> Floats:
-        """Return the (data, model) `direct` distances as bridges shorten them. `model` must be sorted."""
-        bridges, there = self._near(data)
-        ends, onward = self._near(bridges)
-        positions = np.searchsorted(model, ends)
-        is_asked = np.append(model, -1)[positions] == ends
-        cells = positions + len(model) * np.arange(len(data))[:, None, None]
-        distances, detours = direct.ravel(), 1 - (1 - there[..., None]) * (1 - onward)
-        np.minimum.at(distances, cells[is_asked], detours[is_asked])
-        return distances.reshape(direct.shape)
-
-    def _near(self, labels: Array) -> tuple[Array, Floats]:
-        """Return each label's nearest and the distances to them, which are found when first needed."""
-        is_found, nearest, distances = self._found
-        missing = np.unique(labels[~is_found[labels]])
-        for part in in_batches(self, 0, len(missing)):
-            # Two threads may find one label's at once. They write the same bytes.
-            chosen, columns = missing[part], self.inner.columns(missing[part])[:, : self.length]
-            nearest[chosen] = best = cheapest(columns, self.count)
-            distances[chosen] = np.take_along_axis(columns, best, axis=1)
-            is_found[chosen] = True
-        return nearest[labels], distances[labels]
-
-    @cached_property
-    def _found(self) -> tuple[Array, Array, Floats]:
-        shape = self.size, min(self.count, self.length)
-        return np.zeros(self.size, bool), np.zeros(shape, np.int32), np.zeros(shape)
-
-
-def as_spellings(cosines: Cost, size: int) -> Cost:
-    """Let labels that are spelt alike, or both like a third, stand in for each other almost freely.
+def as_spellings(cosines: Cost) -> Cost:
+    """Let labels that are spelt alike stand in for each other almost freely.
 
     The fourth power keeps the kernel flat among them. With a sharper one, or a Φ well above this 0.6, the
     components would divide by spelling.
     """
-    return _as_synonyms(BridgedCost(cosines, cosines.description, size, _BRIDGES), reaches=1.0, rho=1.5)
+    return _as_synonyms(cosines, reaches=1.0, rho=1.5)
 
 
-def as_meanings(cosines: Cost, size: int) -> Cost:
+def as_meanings(cosines: Cost, size: int, known: Floats = _NO_REACHES) -> Cost:
     """Let labels with near vectors stand in for each other, with Φ = 0.4.
 
     A label with many close neighbours gets a shorter reach, so that it does not absorb the mass of them all.
+    The reaches of the first labels may be `known` from a fit.
     """
-    return _as_synonyms(cosines, reaches=np.minimum(_near_distances(cosines, size) / 0.75, 1), rho=2 / 3)
+    reaches = np.minimum(_near_distances(cosines, size, len(known)) / 0.75, 1)
+    return _as_synonyms(cosines, reaches=np.append(known, reaches), rho=2 / 3)
+
+
+def reaches_of(cost: Cost) -> Floats:
+    """Return the reaches that a cost has found for its labels, or none if it is not shaped."""
+    return cost.reaches if isinstance(cost, ShapedCost) else _NO_REACHES
 
 
 def _as_synonyms(distances: Cost, reaches: Floats | float, rho: float) -> Cost:
@@ -145,21 +112,27 @@ def _as_synonyms(distances: Cost, reaches: Floats | float, rho: float) -> Cost:
     return _shaped(distances, "synonyms", reaches=reaches, height=3.8 * _kernel_width(rho), power=4, rho=rho)
 
 
-def as_surroundings(distances: Cost, size: int) -> Cost:
-    """Let a label borrow from those around it, as positions do. The few nearest cost up to 1.5 anywhere."""
+def as_surroundings(distances: Cost, size: int, known: Floats = _NO_REACHES) -> Cost:
+    """Let a label borrow from those around it, as places do. The few nearest cost up to 1.5 anywhere."""
     height = 8.0
-    reaches = height / 1.5 * _near_distances(distances, size)
+    reaches = np.append(known, height / 1.5 * _near_distances(distances, size, len(known)))
     return _shaped(distances, "surroundings", reaches=reaches, height=height, power=1, rho=3.5)
 
 
-def as_shifts(distances: Cost, step: float, steps: float) -> Cost:
-    """Let a peak shift along a line of so many `steps`, and keep its width.
+def as_shifts(distances: Cost, step: float, n_steps: int, shift: float | None) -> Cost:
+    """Let a peak move along a line by about `shift`, and keep its width.
 
-    The squared distance makes the mean of shifted peaks a peak, not their smear. A longer line allows
-    longer shifts, and its ρ rises to match, so that the entropy always blurs by under one step.
+    The squared distance makes the mean of shifted peaks a peak, not their smear. By default a longer line
+    allows longer shifts. ρ rises with their square, so that the entropy always blurs by under one `step`.
     """
-    steps = min(steps, 500)
-    return _shaped(distances, "shifts", reaches=step * np.sqrt(6 * steps), height=2.0, power=2, rho=2 * steps)
+    if shift is None:
+        counted = min(n_steps, _MOST_COUNTED_STEPS)
+        reach, rho = step * np.sqrt(6 * counted), 2.0 * counted
+    else:
+        reach = _SHIFTS_IN_REACH * shift
+        # At a lower ρ, the entropy would spread mass over the whole line.
+        rho = max((reach / step) ** 2 / 3, PLAIN_RHO)
+    return _shaped(distances, "shifts", reaches=reach, height=2.0, power=2, rho=rho)
 
 
 def as_categories(cosines: Cost, twins: Array, size: int) -> Cost:
@@ -195,19 +168,20 @@ def _shaped(
     return ShapedCost(distances, description, *by_label, float(height), power, float(rho))
 
 
-def _near_distances(distances: Cost, size: int) -> Floats:
-    """Return each label's distance to its eighth nearest in the model, or to the nearest 2% if farther.
+def _near_distances(distances: Cost, size: int, start: int) -> Floats:
+    """Return, for each label from `start` on, its distance to its eighth nearest in the model.
 
-    Labels in the same place as itself do not count.
+    The distance to the nearest 2% counts instead if it is farther. Labels in its own place do not count.
     """
     anchors = np.sort(np.random.default_rng(0).permutation(size)[:_ANCHORS]).astype(np.int32)
     rank = max(min(8, (size - 1) // 2), len(anchors) // 50, 1) - 1
-    near = []
-    for labels in np.array_split(np.arange(distances.size, dtype=np.int32), 1 + distances.size // _ANCHORS):
-        found = distances.between(labels, anchors)
+    labels, near = np.arange(start, distances.size, dtype=np.int32), []
+    batches = np.array_split(labels, 1 + len(labels) // _LABELS_PER_BATCH)
+    for batch in with_progress(batches, len(batches), "batches of labels"):
+        found = distances.between(batch, anchors)
         farthest = found.max(axis=1, keepdims=True)
-        near.append(
-            np.partition(np.where(found > 1e-9 * farthest, found, farthest), rank, axis=1)[:, rank].copy()
-        )
+        np.copyto(found, farthest, where=found <= 1e-9 * farthest)
+        found.partition(rank, axis=1)
+        near.append(found[:, rank].copy())
     found = np.concatenate(near)
     return np.where(found > 0, found, 1.0)  # Zero means that all the labels are in one place.

@@ -5,7 +5,7 @@ that wraps another needs to know none of the types.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -24,20 +24,37 @@ class Form(NamedTuple):
     ----------
     kind
         A stored ``"matrix"``, a ``"formula"`` that makes columns when they are needed, ``"groups"`` of
-        indices, or a ``"graph"``.
+        indices, a ``"graph"``, a ``"band"``, or the ``"parts"`` of a stacked mode.
     reach
         The number of model indices that a data index can exchange mass with.
     is_searched
         Whether its graph is, or would be, searched for among vectors gathered from the data.
+    n_groups
+        For groups, how many there are. A tree counts as one.
+    parts
+        For parts, each one's number of model indices and its form.
     """
 
-    kind: Literal["matrix", "formula", "groups", "graph"]
+    kind: Literal["matrix", "formula", "groups", "graph", "band", "parts"]
     reach: int
     is_searched: bool = False
+    n_groups: int = 1
+    parts: "tuple[tuple[int, Form], ...]" = ()
+
+    @classmethod
+    def of_parts(cls, parts: "Iterable[tuple[int, Form]]") -> "Form":
+        """Return the form of a stacked mode, given each part's number of model indices and its form."""
+        listed = tuple(parts)
+        return cls("parts", max(form.reach for _, form in listed), parts=listed)
 
 
 class Structure(ABC):
     """What a solver may assume about a cost matrix."""
+
+    @property
+    def forbids_moves(self) -> bool:
+        """Whether some costs are infinite."""
+        return False
 
     @property
     @abstractmethod
@@ -128,7 +145,7 @@ class Groups(Structure):
 
     @property
     def form(self) -> Form:
-        return Form("groups", len(self.of_model))
+        return Form("groups", len(self.of_model), n_groups=self.count if self.parents is None else 1)
 
     def repriced(self, price: Repricing) -> "Groups":
         examples = np.zeros(max(self.count, self.of_data.max() + 1), np.int32)  # A data index of each group.
@@ -181,6 +198,10 @@ class NeighbourGraph(Structure):
         return self.size, len(self.neighbours)
 
     @property
+    def forbids_moves(self) -> bool:
+        return True
+
+    @property
     def form(self) -> Form:
         return Form("graph", int(self.neighbours.shape[1]))
 
@@ -196,3 +217,54 @@ class NeighbourGraph(Structure):
         count, width = self.neighbours.shape
         neighbours = np.vstack([self.neighbours, np.full(width, count, np.int32)])
         return NeighbourGraph(neighbours, np.vstack([self.costs, [0, *[np.inf] * (width - 1)]]), count + 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Band(Structure):
+    """Indices along a line or round a cycle, where every move beyond a short distance costs the same.
+
+    Data index j costs ``costs[j, t]`` from the model index ``order[(starts[j] + t) % size]``, and `far` from
+    every other.
+
+    Attributes
+    ----------
+    order
+        The model's indices, in their order along the line.
+    starts
+        For each data index, the position in `order` at which its band starts.
+    costs
+        (data indices, width), where the width is at most the size. No cost is above `far`.
+    """
+
+    order: Indices
+    starts: Indices
+    costs: Floats
+    far: float
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The numbers of model indices and of data indices."""
+        return len(self.order), len(self.starts)
+
+    @property
+    def form(self) -> Form:
+        return Form("band", int(self.costs.shape[1]))
+
+    def repriced(self, price: Repricing) -> "Band":
+        far = float(price(np.full((1, 1), self.far), np.zeros(1, np.int32))[0, 0])
+        return replace(self, costs=price(self.costs, np.arange(len(self.costs))), far=far)
+
+    def cut(self, size: int, data: Indices) -> "Band":
+        is_kept, starts = self.order < size, self.starts[data]
+        in_band = is_kept[(starts[:, None] + np.arange(self.costs.shape[1])) % len(is_kept)]
+        counts = in_band.sum(axis=1)
+        costs = np.full((len(data), max(counts.max(), 1)), self.far)
+        costs[np.arange(costs.shape[1]) < counts[:, None]] = self.costs[data][in_band]
+        kept_before = np.cumsum(is_kept, dtype=np.int32) - is_kept
+        return Band(self.order[is_kept], kept_before[starts] % size, costs, self.far)
+
+    def with_unknown(self, far: float) -> Structure:
+        if far != self.far:
+            return Whole(self.shape).with_unknown(far)
+        costs = np.pad(self.costs, [(0, 1), (0, 0)], constant_values=far)
+        return replace(self, starts=np.append(self.starts, np.int32(0)), costs=costs)

@@ -3,7 +3,9 @@ import pandas as pd
 import pytest
 from sklearn.metrics.pairwise import cosine_distances, haversine_distances
 
-from swiftdask.costs import Cycle, Features, Haversine, Line
+from swiftdask.costs import CostWarning, Cycle, Features, Haversine, Line, Scaled
+from swiftdask.costs.derived import with_unknown
+from swiftdask.costs.structure import Band
 
 POINTS = np.random.default_rng(0).normal(size=(6, 3))
 NAMES = list("abcdef")
@@ -98,3 +100,85 @@ def test_the_default_scale_ignores_units_outliers_and_repeats(cost_for, position
 def test_bad_features_are_named(cost_for, recipe, message):
     with pytest.raises(ValueError, match=message):
         cost_for(recipe, NAMES)
+
+
+@pytest.mark.parametrize(
+    ("labels", "positions", "period"),
+    [
+        (["Mon", "Tue", "Fri"], [0, 1, 4], 7),
+        (pd.CategoricalIndex(["Sun", "Mon", "Fri"], ["Sun", "Mon", "Fri"], ordered=True), [6, 0, 4], 7),
+        (["08:00", "12:30", "17:00"], [8, 12.5, 17], 24),
+        (["March", "April", "October"], [3, 4, 10], 12),
+        (pd.CategoricalIndex(["N", "E", "S"], ["N", "E", "S", "W"], ordered=True), [0, 1, 2], 4),
+    ],
+)
+def test_a_cycle_knows_the_period_of_the_calendar(cost_for, labels, positions, period):
+    expected = np.minimum(gaps(positions), period - gaps(positions))
+    for cost in cost_for(Cycle(scale=1), labels), cost_for(Cycle(pd.Series(labels), scale=1), 3):
+        np.testing.assert_allclose(cost.to_dense(), expected, atol=1e-6)
+
+
+def test_a_cycle_of_weekdays_prices_the_weekend(cost_for):
+    cost = cost_for(Cycle(scale=1), ["Mon", "Tue", "Wed"])
+    np.testing.assert_allclose(cost.knowledge.extended(pd.Index(["Sun"]))[0].to_dense()[:, -1], [1, 2, 3])
+
+
+@pytest.mark.parametrize("make", [Line, lambda **options: Cycle(period=5, **options)])
+def test_a_shift_makes_a_cost_that_cropping_does_not_change(cost_for, make):
+    ppm = np.arange(600) / 1000
+    whole, cropped = (cost_for(make(shift=0.01), labels, shaped=True) for labels in (ppm, ppm[100:200]))
+    np.testing.assert_allclose(cropped.to_dense(), whole.to_dense()[100:200, 100:200], atol=1e-9)
+    np.testing.assert_allclose(whole.to_dense()[0, [10, 40, 99]], [2 / 16, 2, 2])
+    assert cropped.proposed_rho == pytest.approx(whole.proposed_rho) == 40**2 / 3
+
+
+def band_matrix(band):
+    matrix = np.full(band.shape, band.far)
+    slots = (band.starts[:, None] + np.arange(band.costs.shape[1])) % len(band.order)
+    matrix[band.order[slots], np.arange(len(slots))[:, None]] = band.costs
+    return matrix
+
+
+@pytest.mark.filterwarnings("ignore::swiftdask.costs.CostWarning")
+@pytest.mark.parametrize("make", [Line, lambda table, **options: Cycle(table, 100, **options)])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_band_is_the_whole_matrix(cost_for, make, seed):
+    positions = pd.Series(np.random.default_rng(seed).uniform(0, 100, 90).round())  # Unsorted, with repeats.
+    cost = cost_for(Scaled(make(positions.drop([3, 40]), shift=1.5), 2), 80, shaped=True)
+    extended = cost.knowledge.extended(pd.Index(range(80, 90)))[0]
+    for each in (cost, extended, with_unknown(extended, cost.ceiling)):
+        assert isinstance(each.structure, Band)
+        assert each.structure.reach < 30
+        np.testing.assert_allclose(band_matrix(each.structure), each.to_dense(), atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "names", [("X", "Y"), ("decimalLongitude", "decimalLatitude"), ("stop_lon", "stop_lat")]
+)
+def test_haversine_knows_the_usual_names_in_any_order(cost_for, names):
+    table = pd.DataFrame([[10, 60], [11, 60]], columns=names)
+    assert cost_for(Haversine(table, scale=1), 2).to_dense()[0, 1] == pytest.approx(55.6, abs=0.1)
+
+
+def test_haversine_does_not_guess_at_other_names(cost_for):
+    table = pd.DataFrame({"east": [10, 11], "north": [60, 60]})
+    with pytest.raises(ValueError, match="latitude=COLUMN"):
+        cost_for(Haversine(table), 2)
+    cost = cost_for(Haversine(table, scale=1, latitude="north", longitude="east"), 2)
+    assert cost.to_dense()[0, 1] == pytest.approx(55.6, abs=0.1)
+
+
+def test_zero_zero_is_no_place_except_in_a_grid(cost_for):
+    stations = pd.DataFrame([[40.7, -74], [0, 0], [40.8, -74], [0, 0]])
+    with pytest.warns(CostWarning, match="nothing of 1 of its 3"):
+        known = cost_for(Haversine(stations), 3).knowledge
+    assert np.isnan(known.places[1]).all()
+    assert not known.extended(pd.Index([3]))[1].any()
+    grid = cost_for(Haversine([[0, 0], [0, 1], [1, 1]], scale=1), 3)
+    assert grid.to_dense()[0, 1] == pytest.approx(111.2, abs=0.1)
+
+
+def test_euclidean_distances_in_many_dimensions_are_zero_between_copies(cost_for):
+    points = np.random.default_rng(0).normal(size=(5, 40))[[0, 1, 2, 3, 4, 0]]
+    matrix = cost_for(Features(points, "euclidean", scale=1), 6).to_dense()
+    np.testing.assert_allclose(matrix, np.linalg.norm(points - points[:, None], axis=2), rtol=1e-9)

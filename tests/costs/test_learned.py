@@ -93,17 +93,29 @@ def test_auto_does_not_make_moves_free_on_dense_data(resolve, size):
 
 
 @pytest.mark.parametrize("size", [50, 600, 5000])
-def test_auto_prices_twins_low_and_labels_that_meet_by_chance_high(resolve, size):
-    rng = np.random.default_rng(0)
+def test_auto_keeps_only_the_moves_that_are_clearly_nearer_than_chance(resolve, size):
     held = np.zeros((2000, size))
-    held[:, :3] = rng.random((2000, 3)) < [0.9, 0.9, 0.1]
-    held[:, 3], held[:, 4:6] = held[:, 2], 1
-    held[rng.integers(2000, size=size - 6), np.arange(6, size)] = 1
-    costs = resolve("auto", as_tensor(held))[1].columns(np.arange(6))
-    assert costs[2, 3] < 0.01
-    assert costs[0, 1] > 9
-    assert costs[4, 5] > 9.9
-    assert not costs.diagonal().any()
+    held[:, :2] = np.random.default_rng(0).random((2000, 2)) < 0.9  # Common, and near by chance.
+    held[:200, 2] = held[20:220, 3] = 1  # Nine in ten of their samples hold both.
+    held[:, 4:6] = 1
+    held[300:305, 6:8] = 1  # Twins, but in only five samples.
+    held[400:600, 8] = held[520:720, 9] = 1  # Surely related, but too far apart to carry mass.
+    held[np.arange(10, size) % 2000, np.arange(10, size)] = 1
+    graph = resolve("auto", as_tensor(held))[1].structure
+    labels, slots = np.nonzero(np.isfinite(graph.costs[:, 1:]))
+    assert (labels.tolist(), graph.neighbours[labels, slots + 1].tolist()) == ([2, 3], [3, 2])
+    np.testing.assert_allclose(graph.costs[labels, 1], 10 * (0.1 + 1 / 2000) / (0.9 + 1 / 2000))
+
+
+def test_auto_finds_the_same_moves_by_a_search_as_by_a_matrix(resolve):
+    # Each of 2,100 pairs of labels has 40 samples of its own, and one label of each odd pair lacks two.
+    pairs = np.repeat(np.arange(2100), 40)
+    samples, is_held = np.arange(len(pairs)), np.arange(len(pairs)) % 40 < 40 - 2 * (pairs % 2)
+    cells = np.r_[np.c_[samples, 2 * pairs], np.c_[samples, 2 * pairs + 1][is_held]]
+    long = sd.SparseTensor(cells, np.ones(len(cells)), (len(pairs), 4200))
+    searched, summed = (resolve("auto", each)[1] for each in (long, long.sel(mode1=list(range(100)))))
+    np.testing.assert_array_equal(searched.neighbours[:, 1], np.arange(4200) ^ 1)
+    np.testing.assert_allclose(searched.costs[:100], summed.costs, atol=1e-4)
 
 
 def test_auto_does_not_look_at_the_values(resolve, straddling):

@@ -1,5 +1,7 @@
 """What every cost from the labels promises: its structure, and its prices for missing and unseen labels."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -16,8 +18,10 @@ from swiftdask.costs import (
     Scaled,
     Sets,
 )
+from swiftdask.costs.catalogue import STORED
 from swiftdask.costs.derived import with_unknown
 from swiftdask.costs.structure import Groups
+from swiftdask.io.stores.encoding import decode, encode
 
 RNG = np.random.default_rng(0)
 EVERY = pd.Index([f"{a}{b}{c}" for a in ("cardio", "neuro", "gastro") for b in "xyz" for c in "abcd"])
@@ -202,3 +206,26 @@ def test_a_hierarchy_from_narrow_to_broad_is_pointed_out(cost_for):
 def test_a_tables_cells_may_be_lists(cost_for, make):
     tags = pd.Series([make(["x", "y"]), make(["y", "x"]), make(["z"]), make([]), "NULL"], list("abcde"))
     np.testing.assert_allclose(cost_for(Sets(tags), list("abcde")).to_dense()[0], [0, 0, 1, 1, 1], atol=1e-9)
+
+
+@pytest.mark.parametrize("name", ["cosine", "hierarchy", "sets", "names"])
+def test_nothing_is_left_of_the_rows_that_a_cost_forgets(cost_for, name):
+    make, rows = TABLES[name]
+    secret = rows.iloc[:1].set_axis(["SECRET"]).map(lambda cell: "SECRET" if isinstance(cell, str) else cell)
+    rows = pd.concat([rows, secret]).astype(dict.fromkeys(rows.select_dtypes(exclude="number"), "category"))
+    rows = rows.set_axis(rows.index.astype("category")).rename(columns={1: "SECRET"})
+    cost = cost_for(make(rows), KNOWN, shaped=True)
+    assert b"SECRET" in pickle.dumps(cost)
+    bare = cost.knowledge.without(pd.Index(["SECRET"]))
+    assert b"SECRET" not in pickle.dumps(bare)
+    assert bare.knowledge.extended(UNSEEN)[1].all()
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_a_stored_cost_prices_unseen_labels_as_it_did(cost_for, name):
+    cost = cost_for(RECIPES[name], KNOWN, shaped=True)
+    loaded = decode(encode(cost, "cost", classes=STORED), classes=STORED)
+    (before, quality), (after, same) = (each.knowledge.priced(UNSEEN) for each in (cost, loaded))
+    np.testing.assert_array_equal(after.to_dense(), before.to_dense())
+    np.testing.assert_array_equal(same, quality)
+    assert 0 < quality.min() <= quality.max() <= 1

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 import swiftdask as sd
-from swiftdask.costs.resolve import cost_forms, warn_of_scale
+from swiftdask.costs.resolve import resolve_forms, warn_of_scale
+from swiftdask.runners.threads import ThreadRunner
 from swiftdask.tensor.conversion import as_tensor
 
 MOVES = 1 - np.eye(2)
@@ -29,7 +30,7 @@ def test_modes_left_out_are_automatic_and_each_is_logged(resolve, straddling, ca
         resolve({"mode2": None, -1: "uniform"}, straddling)
     assert caplog.messages == [
         "Cost of mode0: none",
-        "Cost of mode1: cosine distance between presence vectors, priced against chance",
+        "Cost of mode1: shared samples: no move is clearly nearer than chance",
         "Cost of mode2: none",
         "Cost of mode3: uniform, 1 a move",
     ]
@@ -46,7 +47,10 @@ def test_a_cost_from_outside_leaves_the_automatic_modes_without_one_however_it_i
 )
 def test_a_recipe_tells_its_form_and_a_cost_its_ceiling(resolve, straddling, name):
     cost = resolve({1: name}, straddling)[1]
-    assert cost_forms({1: name}, straddling.modes, straddling.shape)[1][:2] == cost.structure.form[:2]
+    with ThreadRunner(1) as runner:
+        form = resolve_forms({1: name}, straddling, runner)[1]
+    assert form.kind == cost.structure.form.kind
+    assert form.reach == cost.structure.reach or name == "auto"  # Only the data tell how many moves it keeps.
     matrix = cost.to_dense()
     assert matrix[np.isfinite(matrix)].max() <= cost.ceiling * (1 + 1e-12)
 

@@ -1,0 +1,218 @@
+"""Costs from what is known of each label: matching a table to the mode, and pricing unseen labels."""
+
+from abc import abstractmethod
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from swiftdask.costs.base import Categories, Cost, Knowledge, rows_without
+from swiftdask.costs.derived import DerivedCost, RectangularCost
+from swiftdask.costs.recipe import Recipe, TensorMode, warn_of_missing
+from swiftdask.costs.structure import Form, Groups
+from swiftdask.native.arrays import Array, Floats, Indices
+from swiftdask.runners.progress import with_progress
+from swiftdask.tensor.keying import NULL_WORDS, by_position, keyed, one_each, without_words
+from swiftdask.tensor.labels import listing, locate, require_all
+
+# Where distances change smoothly, the nearest of this many labels stands for the nearest of all.
+_MOST_CANDIDATES = 2**13
+_UNSEEN_PER_BATCH = 256
+
+
+@dataclass(frozen=True, eq=False)
+class LabelRecipe(Recipe):
+    """A cost from what is known of each label: its row in a table, or else the label itself.
+
+    A subclass says what a row means (`features`) and what that makes a move cost (`measure`). Matching by
+    label, missing labels and unseen ones are dealt with here.
+    """
+
+    shaped: bool = field(default=True, kw_only=True)
+
+    table_field: ClassVar[str] = "table"
+    has_many_rows: ClassVar[bool] = False
+    """Whether a label may have several rows."""
+
+    @property
+    def is_poolable(self) -> bool:
+        return True
+
+    @abstractmethod
+    def features(self, rows: pd.DataFrame, known: pd.DataFrame | None) -> pd.DataFrame:
+        """Return what the rows say, under the same index, without the rows that say nothing.
+
+        For the model's own labels `known` is None, and a bad row is refused. For unseen labels it holds the
+        features that the model has `retained`, and a bad row is left out.
+        """
+
+    @abstractmethod
+    def measure(self, features: pd.DataFrame, size: int, total: int) -> Cost:
+        """Return the square cost of `total` labels, whose positions index the `features`.
+
+        The first `size` are the model's, and any scale must come from those alone.
+        """
+
+    def extend(self, fitted: "LabelCost", new: pd.DataFrame, total: int) -> Cost:
+        """Return what `measure` does, given the `new` features of unseen labels. A subclass may save work."""
+        return self.measure(pd.concat([fitted.features, new]), fitted.size, total)
+
+    def retained(self, features: pd.DataFrame) -> pd.DataFrame:
+        """Return as much of the features as a fitted model needs beside its cost."""
+        return features
+
+    def candidates(self, square: Cost, size: int, unseen: Indices) -> Indices:
+        """Return model indices among which each `unseen` index finds its cheapest move, and a costly one."""
+        if size <= _MOST_CANDIDATES or not self.is_poolable:
+            return np.arange(size, dtype=np.int32)
+        return np.linspace(0, size - 1, _MOST_CANDIDATES).astype(np.int32)
+
+    def quality(self, least: Floats, cost: Cost) -> Floats:
+        """Return how well labels are priced, given their `least` costs of a move.
+
+        That is the weight of the move in the kernel, on a scale from an unrelated label's to a label's own.
+        """
+        width = 1 + 1 / cost.proposed_rho
+        return 1 - np.expm1(-least / width) / np.expm1(-cost.ceiling / width)
+
+    def places(self, features: pd.DataFrame, size: int) -> Floats | None:
+        """Return what `Knowledge.places` does."""
+        return None
+
+    def categories(self, features: pd.DataFrame, size: int) -> list[Categories]:
+        """Return what `Knowledge.categories` does."""
+        return []
+
+    def build(self, mode: TensorMode) -> "LabelCost":
+        labels, table = mode.labels, self.keyed_table(mode)
+        features, positions = self.read(table, labels, None)
+        _check_missing(labels.delete(positions), labels)
+        # The rest of the table can price unseen labels later. It is a copy, safe from the user's edits.
+        spare: dict[str, Any] = {self.table_field: None if table is None else rows_without(table, labels)}
+        recipe = replace(self, shaped=self.shaped and mode.shaped, **spare)
+        cost = recipe.measure(features, mode.size, mode.size)
+        return LabelCost(cost, cost.description, recipe, recipe.retained(features))
+
+    def measured_form(self, mode: TensorMode) -> Form:
+        """Return the `form` of a recipe whose structure depends on its table, by measuring the labels."""
+        features, positions = self.read(self.keyed_table(mode), mode.labels, None)
+        if 2 * len(positions) < mode.size:
+            _check_missing(mode.labels.delete(positions), mode.labels)
+        return self.measure(features, mode.size, mode.size).structure.form
+
+    def read(
+        self, table: pd.DataFrame | None, labels: pd.Index, known: pd.DataFrame | None
+    ) -> tuple[pd.DataFrame, Array]:
+        """Return the features of those `labels` that have any, indexed by position, and those positions."""
+        if table is None:
+            rows = labels.to_flat_index().to_frame(name="label")
+        else:
+            rows = by_position(table, labels)
+            if known is None and 2 * rows.index.nunique() < len(labels):
+                require_all(rows.index.to_numpy(), table.index, labels, "the table's rows")
+            if any(dtype.kind in "OU" for dtype in rows.dtypes):
+                rows = rows.apply(without_words, words=NULL_WORDS)
+            rows = rows.set_axis(labels[rows.index])
+        features = self.features(rows, known)
+        features = features.set_axis(labels.get_indexer(features.index))
+        if not self.has_many_rows:
+            features = one_each(features, labels, "the table's rows" if known is None else None)
+        return features, features.index.unique().to_numpy()
+
+    def keyed_table(self, mode: TensorMode) -> pd.DataFrame | None:
+        """Return the user's table, indexed by label."""
+        table = getattr(self, self.table_field)
+        return None if table is None else keyed(table, mode.labels, mode.column)
+
+
+class CategoryRecipe(LabelRecipe):
+    """A recipe whose labels fall into groups, so that a move within a smaller group costs less."""
+
+    def candidates(self, square: Cost, size: int, unseen: Indices) -> Indices:
+        if not isinstance(groups := square.structure, Groups):
+            return np.arange(size, dtype=np.int32)
+        examples = np.full(groups.count, -1, np.int32)
+        examples[groups.of_model[:size]] = np.arange(size)
+        return examples[examples >= 0]
+
+    def quality(self, least: Floats, cost: Cost) -> Floats:
+        """Return the share of the doubt among all the labels that a label's smallest group removes."""
+        return 1 - least / cost.ceiling
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LabelCost(DerivedCost):
+    """A `LabelRecipe`'s cost, with the `features` of the model's labels, against which it prices others."""
+
+    recipe: LabelRecipe
+    features: pd.DataFrame
+    display_names: pd.Series | None = None
+
+    @property
+    def knowledge(self) -> Knowledge:
+        return _LabelKnowledge(self, self.inner.knowledge.is_ordered, self.recipe.is_poolable)
+
+
+@dataclass(frozen=True, eq=False)
+class _LabelKnowledge(Knowledge):
+    """What a recipe read of the model's labels, and the rows that its table has for other labels."""
+
+    cost: LabelCost
+
+    @property
+    def places(self) -> Floats | None:
+        return self.cost.recipe.places(self.cost.features, self.cost.size)
+
+    @property
+    def display_names(self) -> pd.Series | None:
+        return self.cost.display_names
+
+    def categories(self) -> list[Categories]:
+        return self.cost.recipe.categories(self.cost.features, self.cost.size)
+
+    def _priced(self, unseen: pd.Index) -> tuple[Cost, Floats]:
+        cost, size, quality = self.cost, self.cost.size, np.zeros(len(unseen))
+        new, found = cost.recipe.read(self._spare_rows, unseen, cost.features)
+        if len(found) == 0:
+            return cost, quality
+        new = new.set_axis(size + np.searchsorted(found, new.index))
+        square = cost.recipe.extend(cost, new, size + len(found))
+        indices = np.arange(size, square.size, dtype=np.int32)
+        batches = np.array_split(indices, 1 + len(indices) // _UNSEEN_PER_BATCH)
+        shown = with_progress(batches, len(batches), "batches of unseen labels")
+        quality[found] = np.concatenate([self._quality(square, batch) for batch in shown])
+        chosen = np.append(np.arange(size, dtype=np.int32), indices[quality[found] > 0])
+        return RectangularCost(square, cost.description, size, chosen), quality
+
+    def _quality(self, square: Cost, unseen: Indices) -> Floats:
+        recipe = self.cost.recipe
+        costs = square.between(recipe.candidates(square, self.cost.size, unseen), unseen)
+        least, most = costs.min(axis=0), costs.max(axis=0)
+        # A label that is equally far from all of the model's labels resembles none, so it is not priced.
+        is_priced, quality = most - least > 1e-9 * most, np.zeros(len(unseen))
+        quality[is_priced] = np.clip(recipe.quality(least[is_priced], square), np.finfo(float).tiny, 1)
+        return quality
+
+    def _without(self, labels: pd.Index) -> Cost:
+        if (spare := self._spare_rows) is None:
+            return self.cost
+        rows, recipe = rows_without(spare, labels), self.cost.recipe
+        if (locate(rows.columns.astype(str), labels) >= 0).any():  # The features may be one for each sample.
+            rows = rows.set_axis(range(rows.shape[1]), axis=1)
+        kept: dict[str, Any] = {recipe.table_field: rows}
+        return replace(self.cost, recipe=replace(recipe, **kept))
+
+    @property
+    def _spare_rows(self) -> pd.DataFrame | None:
+        return getattr(self.cost.recipe, self.cost.recipe.table_field)
+
+
+def _check_missing(missing: pd.Index, labels: pd.Index) -> None:
+    if 2 * len(missing) > len(labels):
+        raise ValueError(
+            f"its table has gaps for {len(missing):,} of the mode's {len(labels):,} labels: "
+            f"{listing(missing)}. Fill them in."
+        )
+    if len(missing):
+        warn_of_missing(missing, labels)
