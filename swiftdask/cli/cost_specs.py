@@ -1,7 +1,8 @@
 """Costs written as text: ``KIND:FILE:COLUMNS:option=value``.
 
 This is only the grammar. The kinds are those of `swiftdask.costs.catalogue.NAMED`, and each one's options are
-the parameters of its function, so a new cost needs nothing here.
+the parameters of its function, so a new cost needs nothing here. Two options concern files: ``key=COLUMN``
+holds the labels, and a hierarchy's ``names=FILE`` has its titles in ``title=COLUMN``.
 """
 
 import ast
@@ -17,8 +18,9 @@ if TYPE_CHECKING:
 
 # A colon in a URL, after a drive letter or as an option's value does not separate two fields.
 _FIELDS = re.compile(r"(?<!=):(?!//)(?<!\b[A-Za-z]:(?=[\\/]))")
-# A path may hold an equals sign too, as in year=2024/films.csv, but it ends in a suffix.
-_OPTION = re.compile(r"([a-z_]+)=((?!.*[/\\].*\.(?:csv|tsv|txt|gz|parquet|xlsx)$).*)")
+# A path may hold an equals sign too, as in year=2024/films.csv, but it ends in a suffix. The
+# option that is itself a path is the exception.
+_OPTION = re.compile(r"([a-z_]+)=((?:(?<=^names=)|(?!.*[/\\].*\.(?:csv|tsv|txt|gz|parquet|xlsx)$)).*)")
 # The parameters that are written without a name, each with what a message calls it and its placeholder.
 _POSITIONAL = {"table": ("a file", "FILE"), "of": ("a cost", "KIND")}
 
@@ -43,40 +45,65 @@ class CostSpec:
         options = {match[1]: match[2] for field in fields if (match := _OPTION.fullmatch(field))}
         return cls(text, tuple(field for field in fields if not _OPTION.fullmatch(field)), options)
 
-    def cost(self, read_table: Callable[[str], "pd.DataFrame"], mode: str = "") -> Any:
-        """Return the entry of ``costs`` for `mode`. `read_table` gives a file as a frame of text."""
+    @property
+    def inputs(self) -> list[str]:
+        """The fields that may be files to read."""
+        return [*self.words, *([self.options["names"]] if "names" in self.options else [])]
+
+    def cost(
+        self, read_table: Callable[[str], "pd.DataFrame"], mode: str = "", column: str | None = None
+    ) -> Any:
+        """Return the entry of ``costs`` for a mode or a part.
+
+        `read_table` gives a file as a frame of text. A part's labels may be under the name of their `column`.
+        """
         if self.text in ("auto", "none"):
             return "auto" if self.text == "auto" else None
         try:
-            return _make(list(self.words), dict(self.options), read_table, mode)
+            return _make(list(self.words), dict(self.options), read_table, mode, column)
         except ValueError as error:
             raise ValueError(f"The cost {self.text!r}: {error}") from None
 
 
 def _make(
-    words: list[str], options: dict[str, str], read_table: Callable[[str], "pd.DataFrame"], mode: str
+    words: list[str],
+    options: dict[str, str],
+    read_table: Callable[[str], "pd.DataFrame"],
+    mode: str,
+    column: str | None,
 ) -> Any:
     from swiftdask.costs.catalogue import NAMED, recognise
-    from swiftdask.tensor.keying import file_key
+    from swiftdask.tensor.keying import file_key, key_column
 
     kind = words.pop(0) if words and words[0] in NAMED else ""
     if kind and "of" in (parameters := inspect.signature(NAMED[kind]).parameters):  # It wraps another cost.
         own = {name: options.pop(name) for name in parameters if name in options}
-        parts = {"of": _make(words, options, read_table, mode)} if words or options else {}
+        parts = {"of": _make(words, options, read_table, mode, column)} if words or options else {}
         return _call(kind, own, **parts)
     if len(words) > 2 or not (kind or (words and "." in words[0])):
         raise ValueError(
             "that is neither a kind of cost nor a file. Write KIND[:FILE[:COLUMN,...]][:OPTION=VALUE], as in "
             f"line:scale=7 or sets:movies.csv:genres. The kinds are auto, none, {', '.join(NAMED)}."
         )
+    key, parts = options.pop("key", None), {}
+    if kind == "hierarchy" and "names" in options:
+        titles = read_table(options.pop("names"))
+        # `key` is for the hierarchy's table if there is one, and for the names too if they have that column.
+        own_key = key if key and (not words or key in titles) else None
+        chosen = [options.pop("title")] if "title" in options else []
+        own_key = own_key or key_column(titles, column) or file_key(titles, mode)
+        parts["names"] = chosen_columns(titles, own_key, chosen, may_hold_numbers=False)
+    elif key and not words:
+        raise ValueError("key names a column of a file, and no file is given.")
     if not words:
-        return _call(kind, options)
+        return _call(kind, options, **parts)
     table = read_table(words[0])
-    key = options.pop("key", None) or file_key(table, mode)
+    key = key or key_column(table, column) or file_key(table, mode)
     columns = words[1].split(",") if words[1:] else []
     table = chosen_columns(table, key, columns, may_hold_numbers=options.get("separator") != ",")
-    kind, table = recognise(table, kind or None, options.get("separator", "|"))
-    return _call(kind, options, table=table)
+    if not (kind and "latitude" in options):
+        kind, table = recognise(table, kind or None, options.get("separator", "|"))
+    return _call(kind, options, table=table, **parts)
 
 
 def _call(kind: str, options: dict[str, str], **parts: Any) -> Any:

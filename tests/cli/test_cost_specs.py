@@ -50,6 +50,9 @@ def files(tmp_path, monkeypatch):
         ("graph:edges.csv", costs.Graph(pd.DataFrame([[1, 2, 0.5], [10, 2, 0.25]]))),
         ("hierarchy:prefixes=1,2", costs.Hierarchy(prefixes=(1, 2))),
         ("line:scale=7", costs.Line(scale=7)),
+        ("line:shift=2", costs.Line(shift=2)),
+        ("cycle:period=24:shift=1.5", costs.Cycle(period=24, shift=1.5)),
+        ("haversine:places.csv:latitude=lon:longitude=lat", costs.Haversine(np.fliplr(PLACES))),
         ("uniform:cost=0.5", costs.Uniform(0.5)),
         ("neighbours:tfidf", costs.Neighbours("tfidf")),
         ("names", costs.Names()),
@@ -86,7 +89,7 @@ def test_a_path_keeps_its_colons(path):
         ("cosin", "neither a kind of cost nor a file"),
         ("haversine", "needs a file"),
         ("uniform:matrix.csv", "takes no file"),
-        ("line:period=7", "no option period. It takes scale"),
+        ("line:period=7", "no option period. It takes shift"),
         ("uniform:cost=high", "cost must be a positive number"),
         ("neighbours:k=0", "k must be"),
         ("neighbours:none", "neither a kind"),
@@ -127,3 +130,21 @@ def test_a_gap_matters_only_in_a_row_that_the_data_have(cost_for):
     np.testing.assert_allclose(found, same)
     with pytest.warns(costs.CostWarning, match="'7'"):
         cost_for(parse("gaps.csv"), [1, 2, 7])
+
+
+@pytest.mark.parametrize(
+    ("options", "column", "titles"),
+    [
+        (":key=code", None, ["One", "Ten"]),
+        ("", "CODE", ["One", "Ten"]),
+        (":title=long:key=code", None, ["I", "X"]),
+    ],
+)
+def test_a_hierarchy_takes_its_titles_from_a_file(cost_for, options, column, titles):
+    Path("codes").mkdir()
+    Path("codes/titles.csv").write_text("row,code,short_title,long\n2,1,One,I\n1,10,Ten,X\n")
+    spec = CostSpec.of(f"hierarchy:prefixes=1:names=codes/titles.csv{options}")
+    assert spec.inputs[-1] == "codes/titles.csv"
+    known = cost_for(spec.cost(read_table, "item", column), LABELS).knowledge
+    assert known.display_names.to_dict() == dict(zip([0, 2], titles, strict=True))
+    assert known.categories()[0].names.tolist() == [titles[0], "2"]
