@@ -2,7 +2,7 @@
 
 import itertools
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import PurePath
 from typing import IO, Any, TypeAlias
@@ -16,7 +16,7 @@ from swiftdask.io.companions import companion_tables
 from swiftdask.io.locations import Location, Url, locate
 from swiftdask.io.tables.finding import find_files
 from swiftdask.io.tables.options import ReadOptions
-from swiftdask.native.arrays import Array
+from swiftdask.native.arrays import Array, Floats
 from swiftdask.tensor.base import Tensor, warn_of_lost_exposure
 from swiftdask.tensor.labels import is_labelled
 from swiftdask.tensor.labels import locate as locate_labels
@@ -146,9 +146,7 @@ def from_pyttb(source: Any) -> CPModel | SparseTensor:
         return SparseTensor(source.subs, source.vals.ravel(), source.shape)
     if not hasattr(source, "factor_matrices"):
         raise ValueError(f"Expected a pyttb ktensor or sptensor, not a {type(source).__name__}.")
-    return CPModel.from_factors(
-        [np.array(f, np.float64, order="C") for f in source.factor_matrices], source.weights
-    )
+    return _normalised(source.weights, [np.array(f, np.float64, order="C") for f in source.factor_matrices])
 
 
 def from_tensorly(source: Any) -> CPModel:
@@ -157,7 +155,7 @@ def from_tensorly(source: Any) -> CPModel:
 
     weights, factors = tensorly.cp_tensor.CPTensor(source)
     arrays = [tensorly.to_numpy(factor).astype(np.float64) for factor in factors]
-    return CPModel.from_factors(arrays, tensorly.to_numpy(weights))
+    return _normalised(tensorly.to_numpy(weights), arrays)
 
 
 def read_ktensor(path: Url) -> CPModel:
@@ -166,7 +164,7 @@ def read_ktensor(path: Url) -> CPModel:
     if others or tns.keyword(file, ReadOptions()) != "ktensor":
         raise ValueError(f"{path} is not a ktensor file.")
     weights, factors = toolbox.read_ktensor(file, ReadOptions())
-    return CPModel.from_factors(factors, weights)
+    return _normalised(weights, factors)
 
 
 def start_from(model: Any, tensor: Tensor) -> CPModel:
@@ -193,6 +191,14 @@ def as_cp_model(model: Any, *, raw: bool) -> CPModel:
     if not hasattr(model, "factors_"):
         raise ValueError(f"Expected a fitted model, not {type(model).__name__}. Call fit first.")
     return model.cp_ if raw else model.as_read()
+
+
+def _normalised(weights: Floats, factors: Sequence[Floats]) -> CPModel:
+    """Move the factors' scale into the weights. A model that was saved without samples has no first rows."""
+    if len(factors[0]):
+        return CPModel.from_factors(factors, weights)
+    weights, others = CPModel.from_factors(factors[1:], weights)
+    return CPModel(weights, [factors[0], *others])
 
 
 def _unused(name: str, taken: set[str]) -> str:

@@ -308,3 +308,15 @@ def test_a_part_is_exported_as_a_mode_is(tmp_path):
     assert sd.read_table(tmp_path / "m/drug.csv")["drug"].tolist() == ["x", "y", "z"]
     sd.export(model, tmp_path / "m.nc")
     assert xarray.load_dataset(tmp_path / "m.nc")["drug"].data.tolist() == ["x", "y", "z"]
+
+
+def test_a_model_without_samples_reads_back_and_leaves_none_in_a_folder(model, tmp_path):
+    model.save(tmp_path / "model.zarr", samples=False)
+    private = sd.load_model(tmp_path / "model.zarr")
+    sd.export(private, tmp_path / "model.tns")
+    weights, factors = sd.read_ktensor(tmp_path / "model.tns")
+    np.testing.assert_allclose(weights, sd.to_xarray(model)["weights"])
+    assert list(map(len, factors)) == [0, *model.shape_[1:]]
+    for version in (model, private):
+        sd.export(version, tmp_path / "folder", overwrite=True)
+    assert pd.read_csv(tmp_path / "folder/patient.csv").empty
