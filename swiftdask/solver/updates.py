@@ -11,7 +11,7 @@ depends on the other factors, and the modes therefore take turns.
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Self, TypeAlias
 
 import numpy as np
 
@@ -25,60 +25,105 @@ from swiftdask.tensor.exposure import Exposure
 _UNOBSERVED = 1e-12
 
 
+Span: TypeAlias = tuple[int, range]
+"""A mode other than the samples', and some of its rows: a part of a stacked tensor."""
+
+
 @dataclass(frozen=True)
 class MultiplicativeUpdate:
-    """The multiplicative update, under the user's constraints.
+    """The multiplicative update, under the user's constraints. Each is on a whole mode, or on a `Span`.
 
     Attributes
     ----------
     fixed_modes
-        The modes whose factors stay as they are.
+        The factors that stay as they are. A span keeps its columns' shapes, but not its share of them.
     sparsity
-        By mode, the strength of a penalty on each component's weight times its column's entropy.
-        Under an exposure, `in_unit_of` converts the strengths that a user gives.
+        The strengths of penalties on each component's weight times its column's entropy. That of a span is
+        Σ u log(U / u), where U is the sum of its entries u. `in_unit_of` converts a user's strengths.
     """
 
-    fixed_modes: Collection[int] = ()
-    sparsity: Mapping[int, float] = field(default_factory=dict)
+    fixed_modes: Collection[int | Span] = ()
+    sparsity: Mapping[int | Span, float] = field(default_factory=dict)
 
     def in_unit_of(self, exposure: Exposure | None) -> Self:
         """Return this update with `sparsity` in the exposure's unit, so that days or years give one fit."""
-        unit = exposure.mean() if exposure is not None and self.sparsity else 1.0
-        return replace(self, sparsity={mode: unit * strength for mode, strength in self.sparsity.items()})
+        if exposure is None:
+            return self
+        return replace(self, sparsity={key: _unit(exposure, key) * s for key, s in self.sparsity.items()})
 
     def penalty(self, model: CPModel) -> float:
         """Return the sparsity penalty, in units of the model's observed mass."""
-        terms = (strength * _entropy(model.factors[mode]) for mode, strength in self.sparsity.items())
-        return float(sum(model.weights @ term for term in terms))
+        return float(sum(model.weights @ self._entropy(m, model.factors[m]) for m in self._sparse_modes))
 
     def __call__(
         self, model: CPModel, sums: Sequence[Floats], exposure: Exposure | None = None
     ) -> tuple[CPModel, Floats]:
         """Return the updated model and its masses in observed cells, given the target's sums at `model`."""
-        factors, masses, strengths = list(model.factors), sums[-1].sum(axis=0), self.sparsity
-        entropies = {mode: strength * _entropy(factors[mode]) for mode, strength in strengths.items()}
+        factors, masses, sparse_modes = list(model.factors), sums[-1].sum(axis=0), self._sparse_modes
+        entropies = {mode: self._entropy(mode, factors[mode]) for mode in sparse_modes}
         last: tuple[Floats, Floats] | None = None
         for mode, shares in enumerate(sums):
             if mode in self.fixed_modes:
                 continue
-            if mode not in strengths and (exposure is None or mode not in exposure.modes):
+            fixed_rows = [_rows(key) for key in self.fixed_modes if _mode(key) == mode]
+            if not (fixed_rows or mode in sparse_modes or (exposure is not None and mode in exposure.modes)):
                 # Every mode's sums add up to the masses, which saves a round over the samples' rows.
                 factors[mode] = floored_columns(shares, None if mode else masses)
                 continue
             entropies.pop(mode, None)
             observed = denominator(exposure, factors, mode)
             prices = observed + sum(entropies.values()) if entropies else observed
-            if mode in strengths:
+            if mode in sparse_modes:
                 # The penalty is concave, so its tangent majorises it: it raises the price of small entries.
-                prices = prices - strengths[mode] * np.log(factors[mode])
+                prices = prices + self._entropy_slopes(mode, factors[mode])
+            for rows in fixed_rows:
+                shares, prices = _tied(rows, factors[mode], shares, prices)
             factors[mode] = _quotient(shares, prices, factors[mode], masses)
             last = observed, factors[mode]
-            if mode in strengths:
-                entropies[mode] = strengths[mode] * _entropy(factors[mode])
+            if mode in sparse_modes:
+                entropies[mode] = self._entropy(mode, factors[mode])
         # The last denominator and its factor give the observed parts, without another pass over the exposure.
         parts = sum_rows(np.einsum, "ir,ir->r", *last) if last else observed_parts(exposure, factors)
         weights = floored_weights(masses / (parts + sum(entropies.values())))
         return CPModel(weights, factors), weights * parts
+
+    @property
+    def _sparse_modes(self) -> list[int]:
+        return sorted(set(map(_mode, self.sparsity)))
+
+    def _entropy(self, mode: int, factor: Floats) -> Floats:
+        """Return each component's penalty on one factor, at a weight of one."""
+        return sum_rows(np.einsum, "ir,ir->r", factor, self._entropy_slopes(mode, factor))
+
+    def _entropy_slopes(self, mode: int, factor: Floats) -> Floats:
+        """Return the gradient of that penalty in the factor's entries."""
+        slopes = -self.sparsity.get(mode, 0.0) * np.log(factor)
+        for key, strength in self.sparsity.items():
+            if key != mode and _mode(key) == mode:
+                part = factor[_rows(key)]
+                slopes[_rows(key)] += strength * np.log(part.sum(axis=0) / part)
+        return slopes
+
+
+def _mode(key: int | Span) -> int:
+    return key[0] if isinstance(key, tuple) else key
+
+
+def _rows(key: int | Span) -> slice:
+    return slice(key[1].start, key[1].stop) if isinstance(key, tuple) else slice(None)
+
+
+def _unit(exposure: Exposure, key: int | Span) -> float:
+    """Return the mean exposure of a part that has its own, and otherwise that of the whole tensor."""
+    return next((table for span, table in exposure.tables if key == (1, span)), exposure).mean()
+
+
+def _tied(rows: slice, factor: Floats, sums: Floats, prices: Floats) -> tuple[Floats, Floats]:
+    """Return sums and prices whose quotient changes some `rows` of each column by one common ratio."""
+    shapes = factor[rows] / factor[rows].sum(axis=0)
+    sums, prices = sums.copy(), np.broadcast_to(prices, factor.shape).copy()
+    sums[rows], prices[rows] = shapes * sums[rows].sum(axis=0), np.vecdot(shapes, prices[rows], axis=0)
+    return sums, prices
 
 
 def _quotient(sums: Floats, prices: Floats, factor: Floats, masses: Floats) -> Floats:
@@ -97,7 +142,3 @@ def _divided(sums: Floats, prices: Floats, factor: Floats, least: Floats, weight
     quotient += sums
     quotient /= prices + least
     return quotient
-
-
-def _entropy(factor: Floats) -> Floats:
-    return -sum_rows(np.einsum, "ir,ir->r", factor, np.log(factor))
