@@ -9,7 +9,7 @@ import ast
 import contextlib
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
@@ -50,35 +50,26 @@ class CostSpec:
         """The fields that may be files to read."""
         return [*self.words, *([self.options["names"]] if "names" in self.options else [])]
 
-    def cost(
-        self, read_table: Callable[[str], "pd.DataFrame"], mode: str = "", column: str | None = None
-    ) -> Any:
-        """Return the entry of ``costs`` for a mode or a part.
-
-        `read_table` gives a file as a frame of text. A part's labels may be under the name of their `column`.
-        """
+    def cost(self, read_table: Callable[[str], "pd.DataFrame"], mode: str = "") -> Any:
+        """Return the entry of ``costs`` for a mode or a part. `read_table` gives a file's cells as text."""
         if self.text in ("auto", "none"):
             return "auto" if self.text == "auto" else None
         try:
-            return _make(list(self.words), dict(self.options), read_table, mode, column)
+            return _make(list(self.words), dict(self.options), read_table, mode)
         except ValueError as error:
             raise ValueError(f"The cost {self.text!r}: {error}") from None
 
 
 def _make(
-    words: list[str],
-    options: dict[str, str],
-    read_table: Callable[[str], "pd.DataFrame"],
-    mode: str,
-    column: str | None,
+    words: list[str], options: dict[str, str], read_table: Callable[[str], "pd.DataFrame"], mode: str
 ) -> Any:
     from swiftdask.costs.catalogue import NAMED, recognise
-    from swiftdask.tensor.keying import file_key, key_column
+    from swiftdask.tensor.keying import file_key
 
     kind = words.pop(0) if words and words[0] in NAMED else ""
     if kind and "of" in (parameters := inspect.signature(NAMED[kind]).parameters):  # It wraps another cost.
         own = {name: options.pop(name) for name in parameters if name in options}
-        parts = {"of": _make(words, options, read_table, mode, column)} if words or options else {}
+        parts = {"of": _make(words, options, read_table, mode)} if words or options else {}
         return _call(kind, own, **parts)
     if len(words) > 2 or not (kind or (words and "." in words[0])):
         raise ValueError(
@@ -89,21 +80,36 @@ def _make(
     if kind == "hierarchy" and "names" in options:
         titles = read_table(options.pop("names"))
         # `key` is for the hierarchy's table if there is one, and for the names too if they have that column.
-        own_key = key if key and (not words or key in titles) else None
-        chosen = [options.pop("title")] if "title" in options else []
-        own_key = own_key or key_column(titles, column) or file_key(titles, mode)
-        parts["names"] = chosen_columns(titles, own_key, chosen, may_hold_numbers=False)
+        parts["names"] = _titles(
+            titles, key if not words or key in titles else None, options.pop("title", None)
+        )
     elif key and not words:
         raise ValueError("key names a column of a file, and no file is given.")
     if not words:
         return _call(kind, options, **parts)
     table = read_table(words[0])
-    key = key or key_column(table, column) or file_key(table, mode)
+    key = key or file_key(table, mode)
     columns = words[1].split(",") if words[1:] else []
     table = chosen_columns(table, key, columns, may_hold_numbers=options.get("separator") != ",")
     if not (kind and "latitude" in options):
         kind, table = recognise(table, kind or None, options.get("separator", "|"))
     return _call(kind, options, table=table, **parts)
+
+
+def _titles(table: "pd.DataFrame", key: str | None, title: str | None) -> "pd.DataFrame":
+    """Return a table of display names. Without `key`, the recipe finds the column of codes."""
+    _check_columns(table, filter(None, (key, title)))
+    if title:
+        table = table.drop(columns=table.columns.intersection(["name"]).difference([title]))
+        table = table.rename(columns={title: "name"})
+    return table.set_index(key) if key else table
+
+
+def _check_columns(table: "pd.DataFrame", wanted: Iterable[str]) -> None:
+    for name in wanted:
+        if name not in table.columns:
+            shown = ", ".join([*table.columns[:12], *["..."] * (table.shape[1] > 12)])
+            raise ValueError(f"the table has no column {name!r}. It has {shown}.")
 
 
 def _call(kind: str, options: dict[str, str], **parts: Any) -> Any:
@@ -136,11 +142,8 @@ def chosen_columns(
     table: "pd.DataFrame", key: str, columns: list[str], *, may_hold_numbers: bool = True
 ) -> "pd.DataFrame":
     """Return the `columns` of a table of text, or all, indexed by `key`. Numbers get decimal points."""
+    _check_columns(table, [key, *columns])
     names = list(table.columns)
-    for name in (key, *columns):
-        if name not in names:
-            shown = ", ".join([*names[:12], *["..."] * (len(names) > 12)])
-            raise ValueError(f"the table has no column {name!r}. It has {shown}.")
     place = names.index(key)
     # pandas and R save their row numbers as a first column without a name.
     others = [number for number, name in enumerate(names) if number != place and (name or number)]

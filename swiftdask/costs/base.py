@@ -222,7 +222,9 @@ class _SpareColumns(Knowledge):
     def _priced(self, unseen: pd.Index) -> tuple[Cost, Floats]:
         found = locate(unseen, self.spare.columns)
         columns = self.spare.to_numpy()[:, found[found >= 0]]
-        return DenseCost(np.hstack([self.cost.matrix, columns]), self.cost.description), 1.0 * (found >= 0)
+        return DenseCost(np.hstack([self.cost.matrix, columns]), self.cost.description), (found >= 0).astype(
+            float
+        )
 
     def _without(self, labels: pd.Index) -> Cost:
         return replace(self.cost, spare=rows_without(self.spare.T, labels).T)

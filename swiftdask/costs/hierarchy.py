@@ -91,7 +91,8 @@ class Hierarchy(CategoryRecipe):
                 f"{listing(mode.labels)}. Put the codes in the index, or in a column called {mode.name}."
             )
         shown = of_labels[~of_labels.index.duplicated()]
-        return replace(cost, recipe=replace(cost.recipe, names=of_nodes), display_names=shown)  # type: ignore[call-arg]
+        kept: dict[str, Any] = {"names": of_nodes}
+        return replace(cost, recipe=replace(cost.recipe, **kept), display_names=shown)
 
     def paths(self, cells: list[list[str]]) -> list[list[str | None]]:
         """Return each label's steps from the top, given its cells. A level that it skips is None."""
@@ -162,7 +163,8 @@ class Hierarchy(CategoryRecipe):
 
     def _node_names(self, names: pd.Series, features: pd.DataFrame, labels: pd.Index) -> pd.Series:
         """Return the names of the nodes that have one, by their codes. Nothing else of `names` is kept."""
-        texts, keys, found = names.to_numpy(), as_text(plain(names.index)), {}
+        texts, keys = names.to_numpy(), as_text(plain(names.index))
+        found: dict[str, str] = {}
         for codes, steps, members in self._levels(features, len(labels)):
             # Numbered groups may share their numbers with unrelated labels, whose names are not theirs.
             twins = locate_exactly(codes, labels)
@@ -171,7 +173,7 @@ class Hierarchy(CategoryRecipe):
             for key in (steps, codes) if self.separator is not None else (codes,):
                 rows = locate_exactly(key, keys)
                 found.update(zip(codes[rows >= 0], texts[rows[rows >= 0]], strict=True))
-        return pd.Series(list(found.values()), pd.Index(list(found), dtype=str), str)
+        return pd.Series(found, dtype=str)
 
 
 def _warn_of_order(levels: pd.DataFrame) -> None:

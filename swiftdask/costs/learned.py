@@ -178,11 +178,12 @@ def _nearest_by_presence(mode: TensorMode, k: int) -> tuple[Array, Floats, float
     others, cosines
         (indices, up to k). Each one's nearest, as positions among `indices`, and its cosines to them.
     """
-    tensor, n_samples = _nonempty_tensor(mode), float(mode.tensor.shape[0])
-    indices = np.arange(mode.size)
-    if mode.size > LONGEST_DENSE:
-        counts = marginals.holder_counts(tensor, mode.number, mode.runner)
-        indices = np.flatnonzero(_may_be_clear(counts, n_samples))
+    tensor = _nonempty_tensor(mode)
+    # A sample that holds nothing of this mode, as one that a table lacks, says nothing of chance.
+    totals = marginals.fold_samples(tensor, mode.number, mode.runner, _holders_and_samples, operator.iadd)
+    counts, n_samples = totals[:-1], float(totals[-1])
+    # Unless enough samples hold an index and enough lack it, even a move to an exact twin is not clear.
+    indices = np.flatnonzero(counts * (1 - counts / n_samples) > _STANDARD_ERRORS**2)
     select = partial(_presence_at, indices)
     if len(indices) > LONGEST_DENSE:
         share = _kept_share(mode, int(counts[indices].sum()))
@@ -196,19 +197,18 @@ def _nearest_by_presence(mode: TensorMode, k: int) -> tuple[Array, Floats, float
     gram = (
         marginals.sample_gram(tensor, mode.number, mode.runner, select) if len(indices) else np.empty((0, 0))
     )
-    holders = gram.diagonal().copy()
+    holders = counts[indices].astype(np.float64)
     distances = _cosine_distances(gram)
     # Chance puts no two indices more than 1 apart, so only these can have a clear move.
-    kept = np.flatnonzero(_may_be_clear(holders, n_samples) & ((distances <= _MOST_RATIO).sum(axis=1) > 1))
+    kept = np.flatnonzero((distances <= _MOST_RATIO).sum(axis=1) > 1)
     if len(kept) < 2:
         return kept[:0], holders[:0], n_samples, np.empty((0, 0), np.int32), np.empty((0, 0))
     graph = DenseCost(distances[np.ix_(kept, kept)]).nearest(min(k + 1, len(kept)), mode.runner)
     return indices[kept], holders[kept], n_samples, graph.neighbours[:, 1:], 1 - graph.costs[:, 1:]
 
 
-def _may_be_clear(holders: Array, n_samples: float) -> Array:
-    """Say which indices enough samples hold, and enough lack, that even a move to an exact twin is clear."""
-    return holders * (1 - holders / n_samples) > _STANDARD_ERRORS**2
+def _holders_and_samples(samples: Indices, rows: Sparse) -> Array:
+    return np.append(np.bincount(rows.indices, minlength=rows.shape[1]), len(samples))
 
 
 def _presence_at(indices: Array, rows: Sparse) -> Sparse:

@@ -136,7 +136,9 @@ class Cycle(_Positions):
         if self.period is not None:
             return self
         table = None if self.positions is None else self.keyed_table(mode)
-        values = mode.labels if table is None else pd.Index(without_gaps(table).iloc[:, :1].squeeze(axis=1))
+        if table is not None and table.shape[1] != 1:
+            return self  # `features` refuses it.
+        values = mode.labels if table is None else pd.Index(without_gaps(table).iloc[:, 0])
         is_ordered = isinstance(values, pd.CategoricalIndex) and values.ordered
         values = values.categories if isinstance(values, pd.CategoricalIndex) and is_ordered else values
         for period, positions in _calendar_positions(values).items():

@@ -130,7 +130,7 @@ class PartsCost(Cost):
     @cached_property
     def structure(self) -> Parts:
         costs = tuple(self.parts.values())
-        index_in_part = pd.Series(self.part_of).groupby(self.part_of).cumcount().to_numpy(np.int32)
+        index_in_part = pd.Series(self.part_of).groupby(self.part_of).cumcount().to_numpy().astype(np.int32)
         starts = np.cumsum([0, *(cost.size for cost in costs)])
         return Parts(costs, self.rhos, starts, self.part_of, index_in_part)
 

@@ -133,8 +133,8 @@ class SpellingCost(DerivedCost):
         if self.bridges.size:
             columns = np.full(self.size, -1, np.int32)
             columns[model] = np.arange(len(model))
-            arrays = self.bridges, self.cosines, np.asarray(data, np.int32), columns
-            shorten_by_bridges(*map(frozen, arrays), distances)
+            rows = frozen(np.asarray(data, np.int32))
+            shorten_by_bridges(frozen(self.bridges), frozen(self.cosines), rows, columns, distances)
             if (
                 columns[model] != np.arange(len(model))
             ).any():  # Of an index that repeats, one column was done.

@@ -33,9 +33,9 @@ def _chosen_column(table: pd.DataFrame, labels: pd.Index, column: str | None) ->
     else:
         table = keyed(table, labels, column)
     headings = table.columns.astype(str).str.lower()
-    for is_likely in (headings.isin(_NAME_WORDS), headings.str.endswith(_NAME_WORDS)):
+    for is_likely in (headings == "name", headings.isin(_NAME_WORDS), headings.str.endswith(_NAME_WORDS)):
         if is_likely.any():
-            return table.iloc[:, is_likely.argmax()]
+            return table.iloc[:, int(is_likely.argmax())]
     if table.shape[1] != 1:
         raise ValueError(
             f"The names for {labels.name} need a column of labels and one of names, but beside the labels "

@@ -135,16 +135,16 @@ def test_a_gap_matters_only_in_a_row_that_the_data_have(cost_for):
 @pytest.mark.parametrize(
     ("options", "column", "titles"),
     [
-        (":key=code", None, ["One", "Ten"]),
-        ("", "CODE", ["One", "Ten"]),
-        (":title=long:key=code", None, ["I", "X"]),
+        (":key=code", "code", ["One", "Ten"]),
+        ("", "ITEM", ["One", "Ten"]),
+        (":title=long", "item", ["I", "X"]),
     ],
 )
 def test_a_hierarchy_takes_its_titles_from_a_file(cost_for, options, column, titles):
     Path("codes").mkdir()
-    Path("codes/titles.csv").write_text("row,code,short_title,long\n2,1,One,I\n1,10,Ten,X\n")
+    Path("codes/titles.csv").write_text(f"row,{column},title,long\n2,1,One,I\n1,10,Ten,X\n")
     spec = CostSpec.of(f"hierarchy:prefixes=1:names=codes/titles.csv{options}")
     assert spec.inputs[-1] == "codes/titles.csv"
-    known = cost_for(spec.cost(read_table, "item", column), LABELS).knowledge
+    known = cost_for(spec.cost(read_table, "item"), LABELS).knowledge
     assert known.display_names.to_dict() == dict(zip([0, 2], titles, strict=True))
     assert known.categories()[0].names.tolist() == [titles[0], "2"]

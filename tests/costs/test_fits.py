@@ -50,7 +50,8 @@ def test_a_structured_cost_fits_as_its_matrix_does(monkeypatch, name):
     dense = fit(np.where(np.isfinite(matrix), matrix, 1000), rho=structured.rho_)
     assert structured.objective_ == pytest.approx(dense.objective_, rel=1e-4)
     for found, expected in zip(structured.factors_, dense.factors_, strict=True):
-        np.testing.assert_allclose(found, expected, atol=2e-3)
+        by_weight = found[:, np.argsort(structured.weights_)], expected[:, np.argsort(dense.weights_)]
+        np.testing.assert_allclose(*by_weight, atol=2e-3)
 
 
 @pytest.mark.parametrize("name", FULL | GRAPHS)

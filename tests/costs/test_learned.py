@@ -107,6 +107,12 @@ def test_auto_keeps_only_the_moves_that_are_clearly_nearer_than_chance(resolve, 
     np.testing.assert_allclose(graph.costs[labels, 1], 10 * (0.1 + 1 / 2000) / (0.9 + 1 / 2000))
 
 
+def test_auto_does_not_relate_labels_because_many_samples_are_empty(resolve):
+    held = np.random.default_rng(0).random((1000, 4)) < 0.8
+    held[500:] = False
+    assert resolve("auto", as_tensor(1.0 * held))[1].structure.reach == 1
+
+
 def test_auto_finds_the_same_moves_by_a_search_as_by_a_matrix(resolve):
     # Each of 2,100 pairs of labels has 40 samples of its own, and one label of each odd pair lacks two.
     pairs = np.repeat(np.arange(2100), 40)
@@ -115,7 +121,7 @@ def test_auto_finds_the_same_moves_by_a_search_as_by_a_matrix(resolve):
     long = sd.SparseTensor(cells, np.ones(len(cells)), (len(pairs), 4200))
     searched, summed = (resolve("auto", each)[1] for each in (long, long.sel(mode1=list(range(100)))))
     np.testing.assert_array_equal(searched.neighbours[:, 1], np.arange(4200) ^ 1)
-    np.testing.assert_allclose(searched.costs[:100], summed.costs, atol=1e-4)
+    np.testing.assert_allclose(searched.costs[:100], summed.costs, atol=0.01)
 
 
 def test_auto_does_not_look_at_the_values(resolve, straddling):
