@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 import scipy.stats
+from sklearn import config_context
 from sklearn.base import clone
 
 from swiftdask.analysis import classifiers
@@ -206,8 +207,10 @@ def _score(
         features = features[:, np.unique(features[split.train].indices)]
     else:
         model = clone(job.method).fit(tensor[split.train], classes[split.train])
-        features, candidates = classifiers.root_shares(model.transform(tensor)), classifiers.ON_LOADINGS
-    score = classifiers.tested_score(candidates, features, classes, split, metric)
+        features, candidates = classifiers.root_shares(model.embed(tensor)), classifiers.ON_LOADINGS
+    # The pipelines pass sparse matrices on, which a user's choice of data frames as output would refuse.
+    with config_context(transform_output="default"):
+        score = classifiers.tested_score(candidates, features, classes, split, metric)
     at_rank = f" at rank {job.rank}" if job.rank else ""
     logger.info("Scored %s%s on fold %d: %.3f", job.model, at_rank, job.fold + 1, score)
     return score

@@ -13,11 +13,12 @@ _WIDTH, _MARGIN, _LARGEST_RADIUS = 400, 20, 26
 
 
 class Curve(NamedTuple):
-    """SVG points in a box of 1000 by 100, and the value at its top."""
+    """SVG points in a box of 1000 by 100, and the value at its top. Only a line or a cycle is `smeared`."""
 
     loadings: str
     overall: str
     area: str
+    smeared: str | None
     top: float
 
 
@@ -25,15 +26,17 @@ def curve(mode: ModeSummary, component: int, intervals: Floats | None) -> Curve:
     """Draw a component and all the data. The area lies between the `intervals`, or else under the curve."""
     loadings = mode.loadings[:, component]
     low, high = (0 * loadings, loadings) if intervals is None else intervals[:, :, component]
+    smeared = loadings if mode.smeared is None else mode.smeared[:, component]
     positions, _ = mode.curve(loadings)
-    heights = np.array([mode.curve(values)[1] for values in (loadings, mode.overall, low, high)])
+    heights = np.array([mode.curve(values)[1] for values in (loadings, mode.overall, smeared, low, high)])
     # An unstable component's band would flatten its curve, so the band may leave the box.
-    top = min(heights.max(), 1.5 * heights[:2].max())
+    top = min(heights.max(), 1.5 * heights[:3].max())
     xs = 1000 * (positions - positions[0]) / np.ptp(positions)
-    ours, theirs, lows, highs = (
+    ours, theirs, behind, lows, highs = (
         [f"{x:.0f},{y:.1f}" for x, y in zip(xs, ys, strict=True)] for ys in 100 * (1 - heights / top)
     )
-    return Curve(" ".join(ours), " ".join(theirs), " ".join(highs + lows[::-1]), top)
+    outline = None if mode.smeared is None else " ".join(["0,100", *behind, "1000,100"])
+    return Curve(" ".join(ours), " ".join(theirs), " ".join(highs + lows[::-1]), outline, top)
 
 
 class Map(NamedTuple):

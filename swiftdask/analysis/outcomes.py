@@ -1,17 +1,22 @@
-"""The samples' outcomes: matching them to a tensor, and dividing them into folds."""
+"""The samples' outcomes: matching them and their covariates to a tensor, and dividing them into folds."""
 
 import logging
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.linalg import orth
 from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
-from swiftdask.native.arrays import Array
-from swiftdask.tensor.keying import matching, one_each
+from swiftdask.native.arrays import Array, Floats
+from swiftdask.tensor.keying import keyed, matching, one_each, without_words
 from swiftdask.tensor.labels import as_numbers, as_times, is_labelled, listing
 
 logger = logging.getLogger(__name__)
+
+# Whole numbers that take no more values than this are read as the codes of classes.
+_MOST_CODES = 10
 
 
 class Split(NamedTuple):
@@ -43,18 +48,8 @@ class Outcomes(NamedTuple):
     @classmethod
     def of(cls, y: Any, groups: Any, labels: pd.Index) -> "Outcomes":
         """Match `y` and `groups` to the samples' labels. A sample whose outcome is missing is left out."""
-        outcomes = by_sample(y, labels, "outcomes").dropna()
-        if len(outcomes) < len(labels):
-            missing = len(labels) - len(outcomes)
-            logger.warning(
-                "Left out %s of %s samples, which have no outcome.", f"{missing:,}", f"{len(labels):,}"
-            )
-        classes, distinct = outcomes.factorize(sort=True)
-        names = pd.Index(distinct)
-        if len(names) < 2:
-            raise ValueError(f"The outcomes must hold at least two classes, but they hold {names.tolist()}.")
-        if len(names) == 2 and classes.mean() > 0.5:
-            classes, names = 1 - classes, names[::-1]
+        outcomes = outcomes_by_sample(y, labels)
+        classes, names = classes_of(outcomes)
         samples = outcomes.index.to_numpy()
         if groups is None:
             return cls(samples, classes, names, None)
@@ -107,6 +102,90 @@ class Outcomes(NamedTuple):
         return folds
 
 
+def outcomes_by_sample(y: Any, labels: pd.Index, covariates: pd.DataFrame | None = None) -> pd.Series:
+    """Return outcomes by the samples' positions, without the samples that lack one or lack a covariate."""
+    outcomes = by_sample(y, labels, "outcomes")
+    gaps = {"outcome": outcomes.isna()} | ({} if covariates is None else dict(covariates.isna().items()))
+    for name, is_gap in gaps.items():
+        if is_gap.any():
+            counts = f"{is_gap.sum():,}", f"{len(labels):,}"
+            logger.warning("Left out %s of %s samples, which have no %s.", *counts, name)
+            outcomes = outcomes.mask(is_gap)
+    if outcomes.isna().all():
+        raise ValueError(f"No sample has a value for {' and '.join(map(str, gaps))}. Fill in the gaps.")
+    return outcomes.dropna()
+
+
+def classes_of(outcomes: pd.Series) -> tuple[Array, pd.Index]:
+    """Return each sample's class as a position in the classes' names. Of two, the second is the rarer."""
+    classes, distinct = outcomes.factorize(sort=True)
+    names = pd.Index(np.asarray(distinct))
+    if len(names) < 2:
+        raise ValueError(f"The outcomes must hold at least two classes, but they hold {names.tolist()}.")
+    return (1 - classes, names[::-1]) if len(names) == 2 and classes.mean() > 0.5 else (classes, names)
+
+
+def amounts_of(outcomes: pd.Series, kind: str) -> Floats | None:
+    """Return outcomes as numbers if they are amounts, or None if they are classes."""
+    if kind not in ("auto", "classes", "amounts"):
+        raise ValueError(f"kind must be 'auto', 'classes' or 'amounts', not {kind!r}.")
+    if kind == "classes" or (kind == "auto" and outcomes.dtype == "category"):
+        return None
+    numbers = _numbers(outcomes, "outcomes", required=kind == "amounts")
+    if numbers is None or kind == "amounts":
+        return numbers
+    distinct = np.unique(numbers)
+    are_codes = len(distinct) <= 2 or (len(distinct) <= _MOST_CODES and not (distinct % 1).any())
+    return None if are_codes else numbers
+
+
+def covariates_by_sample(table: Any, labels: pd.Index) -> pd.DataFrame:
+    """Return a table of covariates by the samples' positions. Without a table, it has no column."""
+    if table is None:
+        return pd.DataFrame(index=range(len(labels)))
+    if isinstance(table, Mapping) and all(map(pd.api.types.is_list_like, table.values())):
+        columns = dict(table)
+    else:
+        try:
+            columns = dict(keyed(table, labels).items())
+        except ValueError as error:
+            raise ValueError(f"adjust cannot be used: {error}") from None
+    found = {name: by_sample(column, labels, f"values of {name}") for name, column in columns.items()}
+    return pd.DataFrame({name: without_words(column) for name, column in found.items()}, range(len(labels)))
+
+
+def design_matrix(covariates: pd.DataFrame) -> Floats:
+    """Return independent columns that span the constant, the numeric covariates and the others' classes."""
+    columns = [np.ones((len(covariates), 1))]
+    for name, values in covariates.items():
+        if values.dtype != "category" and (numbers := _numbers(values, f"values of {name}")) is not None:
+            columns.append((numbers - numbers.mean())[:, None] / (numbers.std() or 1))
+        else:
+            columns.append(pd.get_dummies(values).to_numpy(float))
+    return orth(np.hstack(columns)) * np.sqrt(len(covariates))
+
+
+def _numbers(values: pd.Series, what: str, *, required: bool = False) -> Floats | None:
+    """Read values as numbers, or return None if they are the names of classes. Refuse what is neither."""
+    codes, distinct = values.factorize()
+    numbers = as_numbers(distinct).to_numpy()
+    is_number = np.isfinite(numbers)
+    if is_number.all():
+        return numbers[codes]
+    # One value such as ">89" among ages must not turn every age into a class.
+    if required or is_number.sum() > max(_MOST_CODES, (~is_number).sum()):
+        raise ValueError(
+            f"The {what} hold {listing(distinct[~is_number])} where finite numbers are expected. Replace or "
+            "empty those cells."
+        )
+    if len(distinct) > max(_MOST_CODES, len(values) / 2):
+        raise ValueError(
+            f"The {what} are neither numbers nor classes: {len(values):,} samples have {len(distinct):,} "
+            f"different ones, such as {listing(distinct)}. Give numbers, or merge them into a few classes."
+        )
+    return None
+
+
 def group_numbers(groups: Any, labels: pd.Index, samples: Array | slice = slice(None)) -> Array:
     """Return a number from zero for the group of each of some samples."""
     return _required(groups, labels, samples, "group").factorize()[0]
@@ -134,6 +213,7 @@ def _required(values: Any, labels: pd.Index, samples: Array | slice, what: str) 
 
 def by_sample(values: Any, labels: pd.Index, what: str) -> pd.Series:
     """Return values by the samples' positions: by label if both sides have labels, and otherwise in order."""
+    values = pd.Series(values) if isinstance(values, Mapping) else values
     if not (isinstance(values, pd.Series) and is_labelled(labels)):
         if np.shape(values) != (len(labels),):
             raise ValueError(
@@ -142,4 +222,4 @@ def by_sample(values: Any, labels: pd.Index, what: str) -> pd.Series:
         return pd.Series(values).reset_index(drop=True)
     found = one_each(matching(values, labels, f"The {what}"), labels, f"The {what}")
     # Reindexing would turn whole numbers into floats.
-    return found.astype(object).reindex(range(len(labels)))
+    return (found if found.dtype == "category" else found.astype(object)).reindex(range(len(labels)))

@@ -1,105 +1,181 @@
 """Phenotypes: a model's components, with how each bears on an outcome."""
 
+import logging
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import logit, ndtri, stdtrit
-from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import scale
 
+from swiftdask.analysis.associations import Regression, count_groups
 from swiftdask.analysis.classifiers import root_shares
-from swiftdask.analysis.outcomes import Outcomes
+from swiftdask.analysis.findings import AMOUNT_COLUMNS, CLASS_COLUMNS
+from swiftdask.analysis.outcomes import (
+    amounts_of,
+    classes_of,
+    covariates_by_sample,
+    design_matrix,
+    group_numbers,
+    outcomes_by_sample,
+)
+from swiftdask.analysis.presentation import Tables, presented
+from swiftdask.analysis.refitting import concentrations, with_observed_rows
 from swiftdask.estimators.base import CPEstimator
 from swiftdask.native.arrays import Array, Floats
+from swiftdask.tensor.base import Tensor
+from swiftdask.tensor.conversion import as_tensor
 
-_COLUMNS = ("samples", "rate", "rate_low", "rate_high", "overall_rate", "odds_ratio", "low", "high")
+logger = logging.getLogger(__name__)
 
 
 def phenotypes(
-    model: CPEstimator, X: Any, y: Any, *, groups: Any = None, top: int = 5, client: Any = None
+    model: CPEstimator,
+    X: Any,
+    y: Any,
+    *,
+    adjust: Any = None,
+    groups: Any = None,
+    kind: str = "auto",
+    top: int = 5,
+    names: Tables | None = None,
+    client: Any = None,
 ) -> pd.DataFrame:
     """List the components by how strongly they go with an outcome, with their leading labels.
 
-    A sample belongs to its largest component. This describes the samples given: `compare` measures how well
-    the components predict for new ones.
+    A sample is a member of its largest component. Each component's members are compared with all the other
+    samples, by logistic regression for a class and by least squares for an amount. This describes the samples
+    given, and is no evidence of cause. `compare` measures how well the components predict for new samples.
 
     Parameters
     ----------
     model, X
         A fitted estimator, and the samples to describe.
-    y, groups
-        As for `compare`. The intervals allow for samples of one group being alike.
-    top
-        The number of labels to list from each mode but the samples'.
+    y
+        Each sample's class or amount. A Series is joined by the samples' labels, and anything else is taken
+        in order. Samples without an outcome are left out.
+    adjust
+        Covariates to adjust for: a table with a row for each sample, which is named in the index or in a
+        column called as the first mode. Numbers enter linearly, and text and categories as classes. Samples
+        with a gap are left out.
+    groups
+        Each sample's group, such as the person of a hospital stay, given as `y` is. The intervals then allow
+        for samples of one group being alike.
+    kind
+        Whether `y` holds ``"classes"`` or ``"amounts"``. By default numbers are amounts, unless they take two
+        values, or at most ten whole ones, or are categorical.
+    top, names
+        The number of labels to list from each mode but the samples', and display names as for `report`.
     client
         The Dask client on which to transform `X`.
 
     Returns
     -------
-    A row for each ``outcome`` and ``component``, the largest odds ratio first. Of two classes, only the rarer
-    is listed. ``samples`` belong to the component, and ``rate`` of them have the outcome, against
-    ``overall_rate``. ``odds_ratio`` compares them with all other samples. The 95% intervals run from
-    ``rate_low`` to ``rate_high``, and from ``low`` to ``high``. ``coefficient`` is the change in log odds for
-    one standard deviation of the square root of a sample's share in this component, taken alone. A column
-    for each mode lists labels.
+    DataFrame
+        A row for each ``outcome`` and ``component``, the largest effect first. Of two classes, only the rarer
+        is listed. A figure that cannot be estimated, such as the odds ratio of a component without cases, is
+        NaN. Intervals are of 95%.
+
+        ``variable``, ``outcome``, ``adjusted_for``
+            The name of `y`, the class or else that name again, and the covariates' names.
+        ``component``, ``title``, ``share``
+            As in the model's overview.
+        ``samples``, ``groups``
+            The number of members, and of their groups.
+        ``rate``, ``rate_low``, ``rate_high``, ``overall_rate``
+            The share of the members that are of the class, its interval, and that share among all samples.
+            For amounts they are ``mean``, ``mean_low``, ``mean_high`` and ``overall_mean``. None is adjusted.
+        ``odds_ratio``, ``low``, ``high``
+            The members' adjusted odds over the others', and its interval. For amounts, the ``difference``.
+        ``support``, ``other_support``, ``overall_support``
+            The number of groups behind the figure of the members, of the others and of all samples. For a
+            class it is those with the class or those without, whichever are fewer but not none. `report`
+            withholds figures that have little support.
+        ``concentration``
+            The share of the component's data that its largest group holds, if `X` is the fitted tensor.
+        ``coefficient``
+            The adjusted change in the log odds, or in the amount, for one standard deviation of the square
+            root of a sample's share in this component.
+
+        A last column for each mode lists labels.
     """
-    summary = model.summary()
-    components = summary.overview()[["title"]].reset_index()
-    labels = {
-        mode.mode: ["; ".join(each.name for each in mode.leaders(number, top)) for number in components.index]
+    summary, _ = presented(model, names, (), show_samples=False)
+    overview = summary.overview()[["title", "share"]].reset_index()
+    leading = {
+        mode.mode: ["; ".join(each.name for each in mode.leaders(number, top)) for number in overview.index]
         for mode in summary.modes[1:]
     }
-    loadings = pd.DataFrame(model.transform(X, client=client))
-    outcomes = Outcomes.of(y, groups, loadings.index)
-    roots = root_shares(loadings)[outcomes.samples]
-    largest = np.where(roots.any(axis=1), roots.argmax(axis=1), -1)
-    numbers = np.arange(len(roots)) if outcomes.groups is None else outcomes.groups
+    tensor = as_tensor(X)
+    rows = model.embed(tensor, client=client)
+    covariates = covariates_by_sample(adjust, rows.index)
+    outcomes = outcomes_by_sample(y, rows.index, covariates)
+    samples = outcomes.index.to_numpy()
+    numbers = np.arange(len(samples)) if groups is None else group_numbers(groups, rows.index, samples)
     if numbers.max() == 0:
         raise ValueError("All samples are of one group, which gives no interval. Leave out groups (--group).")
 
+    variable = "outcome" if getattr(y, "name", None) is None else str(y.name)
+    if (amounts := amounts_of(outcomes, kind)) is None:
+        classes, labels = classes_of(outcomes)
+        described = [(name, classes == n) for n, name in enumerate(labels) if n or len(labels) > 2]
+    else:
+        described = [(variable, amounts)]
+    logger.info("Taking %s as %s", variable, "classes" if amounts is None else "amounts")
+    columns = CLASS_COLUMNS if amounts is None else AMOUNT_COLUMNS
+
+    design, roots = design_matrix(covariates.loc[samples]), root_shares(rows)[samples]
+    largest, standardised = np.where(roots.any(axis=1), roots.argmax(axis=1), -1), scale(roots)
+    concentration = _concentrations(model, tensor, rows.to_numpy(), samples, numbers)
     tables = []
-    for kind in [1] if len(outcomes.names) == 2 else range(len(outcomes.names)):
-        has_outcome = outcomes.classes == kind
-        rows = [_association(has_outcome, largest == number, numbers) for number in components.index]
-        table = pd.concat([components, pd.DataFrame(rows)], axis=1)
-        table.insert(0, "outcome", outcomes.names[kind])
-        table["coefficient"] = [
-            LogisticRegression().fit(column[:, None], has_outcome).coef_.item() for column in scale(roots).T
-        ]
-        for mode, listed in labels.items():
+    for name, outcome in described:
+        regression = Regression(outcome, design, numbers)
+        table = overview.join(
+            pd.DataFrame(_figures(regression, largest == n, columns) for n in overview.index)
+        )
+        table.insert(0, "variable", variable)
+        table.insert(1, "outcome", name)
+        table.insert(2, "adjusted_for", ", ".join(map(str, covariates.columns)))
+        table["concentration"] = concentration
+        table["coefficient"] = [regression.slope(column) for column in standardised.T]
+        for mode, listed in leading.items():
             table[f"{mode} labels" if mode in table else mode] = listed
-        tables.append(table.sort_values("odds_ratio", ascending=False, kind="stable"))
+        tables.append(_ranked(table, columns))
     return pd.concat(tables, ignore_index=True)
 
 
-def _association(has_outcome: Array, belongs: Array, groups: Array) -> dict[str, float]:
-    """Return Wilson's interval for the members' rate and Woolf's for the odds ratio, widened for groups."""
-    sides = np.array([belongs, ~belongs])
-    sizes, cases = sides.sum(axis=1), (sides & has_outcome).sum(axis=1)
-    found = dict.fromkeys(_COLUMNS, np.nan) | {"samples": sizes[0], "overall_rate": has_outcome.mean()}
-    if sizes[0] == 0:
-        return found
-    # An empty cell of the table would give no finite odds ratio, so each then gets half a sample (Haldane).
-    extra = 0.5 * ((cases == 0) | (cases == sizes)).any()
-    rates = (cases + extra) / (sizes + 2 * extra)
-    information = (sizes + 2 * extra) * rates * (1 - rates)
-    influences = sides * (has_outcome - rates[:, None]) / information[:, None]
-    quantile = ndtri(0.975)
-    if groups.max() + 1 < len(groups):  # The design effect is estimated, from the members' groups.
-        quantile = stdtrit(max(len(np.unique(groups[belongs])) - 1, 1), 0.975)
-
-    rate, correction = cases[0] / sizes[0], quantile**2 * _design_effect(influences[0], groups) / sizes[0]
-    margin = np.sqrt(correction * rate * (1 - rate) + correction**2 / 4)
-    low, high = np.clip((rate + correction / 2 + np.array([-margin, margin])) / (1 + correction), 0, 1)
-    found |= {"rate": rate, "rate_low": low, "rate_high": high}
-    if sizes[1]:
-        variance = (1 / information).sum() * _design_effect(influences[0] - influences[1], groups)
-        ends = logit(rates[0]) - logit(rates[1]) + quantile * np.sqrt(variance) * np.array([0, -1, 1])
-        found |= zip(["odds_ratio", "low", "high"], np.exp(ends), strict=True)
-    return found
+def _concentrations(
+    model: CPEstimator, tensor: Tensor, rows: Floats, samples: Array, groups: Array
+) -> Floats:
+    """Return each component's concentration in the `groups` of some samples. The others stand alone."""
+    if (tensor.modes, tensor.shape, tensor.nnz) != (model.modes_, model.shape_, model.nnz_):
+        return np.full(rows.shape[1], np.nan)
+    numbers = len(rows) + np.arange(len(rows))
+    numbers[samples] = groups
+    return concentrations(with_observed_rows([rows, *model.factors_[1:]], tensor.exposure)[0], numbers)
 
 
-def _design_effect(influences: Floats, groups: Array) -> float:
-    """Return how many times the sandwich variance over groups exceeds that over samples, and at least one."""
-    return max(float(np.square(np.bincount(groups, influences)).sum() / np.square(influences).sum()), 1)
+def _ranked(table: pd.DataFrame, columns: tuple[str, ...]) -> pd.DataFrame:
+    """Sort by falling effect. One that is not estimable goes to the end that its members' rate points to."""
+    own, _, _, overall, effect, *_ = columns
+    ends = np.where(table[own] > table[overall], np.inf, -np.inf)
+    return table.iloc[np.argsort(-np.where(table[effect].isna(), ends, table[effect]), kind="stable")]
+
+
+def _figures(regression: Regression, members: Array, columns: tuple[str, ...]) -> dict[str, float]:
+    contrast = regression.contrast(members)
+    effect = np.exp(contrast) if regression.is_logistic else contrast
+    figures = *regression.mean(members), regression.outcome.mean(), *effect
+    return {
+        "samples": members.sum(),
+        "groups": count_groups(regression.groups[members]),
+        **dict(zip(columns, figures, strict=True)),
+        "support": _support(regression, members),
+        "other_support": _support(regression, ~members),
+        "overall_support": _support(regression, np.ones_like(members)),
+    }
+
+
+def _support(regression: Regression, chosen: Array) -> int:
+    """Return the number of groups among some samples, or for a class the fewest on either side of it."""
+    outcome = regression.outcome
+    cells = [chosen & outcome, chosen & ~outcome] if regression.is_logistic else [chosen]
+    return min((count_groups(regression.groups[cell]) for cell in cells if cell.any()), default=0)

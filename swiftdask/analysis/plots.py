@@ -11,8 +11,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from swiftdask.analysis.presentation import Tables, presented, similarities, ticks
-from swiftdask.cp.summary import ModeSummary, shortened
+from swiftdask.analysis.presentation import Tables, at_level, dominated, presented, similarities, ticks
+from swiftdask.cp.summary import LevelChoice, ModeSummary, shortened
 from swiftdask.estimators.base import CPEstimator
 
 COLOURS = ("#2f6db5", "#d1702b", "#2e8b6b", "#8a5cb5", "#b5476b", "#7a7a2e")
@@ -28,12 +28,16 @@ def plot_components(
     components: Sequence[int] | None = None,
     *,
     top: int = 6,
-    by: str = "loading",
+    by: str = "auto",
+    level: LevelChoice | None = None,
     names: Tables | None = None,
     ordered: Collection[str] = (),
     show_samples: bool = False,
 ) -> Figure:
     """Plot a row for each component: its top labels with their lift, or a curve for an ordered mode.
+
+    Each part of a stacked mode has a column. Along a line or a cycle, the curve is the recovered shape, and
+    the shape that the data have lies behind it in grey.
 
     Parameters
     ----------
@@ -41,20 +45,23 @@ def plot_components(
         A fitted estimator.
     components
         Their numbers. By default, the first twelve.
-    top, by, names, ordered, show_samples
+    top, by, level, names, ordered, show_samples
         As for `report`.
     """
-    summary, modes = presented(model, names, ordered, show_samples)
+    summary, modes = at_level(*presented(model, names, ordered, show_samples), level)
     shares, shown = summary.shares, list(modes.values())
     chosen = list(range(len(shares))[:_DEFAULT_COMPONENTS] if components is None else components)
     if top < 1 or not chosen or not all(number in range(len(shares)) for number in chosen):
         raise ValueError(f"top must be at least 1, and components some of 0 to {len(shares) - 1}.")
+    withheld = {} if 0 in modes else dominated(summary)
     size = 3.6 * len(shown) + 0.6, (0.4 + 0.17 * max(top, 4)) * len(chosen) + 0.5
     figure = _NotebookFigure(size, layout="constrained")
     for component, row in zip(chosen, figure.subplots(len(chosen), len(shown), squeeze=False), strict=True):
         for place, (mode, axes) in enumerate(zip(shown, row, strict=True)):
             colour = COLOURS[place % len(COLOURS)]
-            if mode.is_ordered:
+            if component in withheld:
+                _draw_notice(axes)
+            elif mode.is_ordered:
                 _draw_curve(axes, mode, component, colour)
             else:
                 _draw_bars(axes, mode, component, colour, top, by)
@@ -64,6 +71,8 @@ def plot_components(
         style: dict[str, Any] = {"rotation": 0, "ha": "right", "va": "center", "weight": "bold"}
         row[0].set_ylabel(f"{name}\n{shares[component]:.0%}", parse_math=False, **style)
     key = "Bars: share of the component, and lift over the overall share. Dashed: all the data."
+    if any(mode.is_ordered and mode.smeared is not None for mode in shown):
+        key += " Grey: the component as the data have it."
     figure.supxlabel(key if len(shown) > 1 else key.replace(". ", ".\n"), fontsize=7, color=_NOTE_COLOUR)
     figure.align_ylabels()
     return figure
@@ -169,6 +178,12 @@ def _style_axes(axes: Axes, x_label: str, y_label: str) -> None:
     axes.spines[["left", "bottom"]].set_color(_GREY)
 
 
+def _draw_notice(axes: Axes) -> None:
+    notice = "Mostly one sample, whose labels\nare drawn only with show_samples=True"
+    axes.text(0.5, 0.5, notice, ha="center", va="center", fontsize=8, color=_NOTE_COLOUR)
+    axes.set(xticks=[], yticks=[], frame_on=False)
+
+
 def _draw_bars(axes: Axes, mode: ModeSummary, component: int, colour: str, top: int, by: str) -> None:
     leaders = mode.leaders(component, top, by)
     bars = axes.barh(range(len(leaders)), [leader.loading for leader in leaders], color=colour)
@@ -184,6 +199,8 @@ def _draw_bars(axes: Axes, mode: ModeSummary, component: int, colour: str, top: 
 
 def _draw_curve(axes: Axes, mode: ModeSummary, component: int, colour: str) -> None:
     (positions, loadings), (_, overall) = mode.curve(mode.loadings[:, component]), mode.curve(mode.overall)
+    if mode.smeared is not None:
+        axes.fill_between(*mode.curve(mode.smeared[:, component]), color=_GREY, alpha=0.35, linewidth=0)
     axes.fill_between(positions, loadings, color=colour, alpha=0.2, linewidth=0)
     axes.plot(positions, loadings, color=colour, linewidth=1.2)
     axes.plot(positions, overall, color=_GREY, linestyle="--", linewidth=0.8)

@@ -1,7 +1,8 @@
 """What a reader is shown of a model's summary: which modes, under which names, with what beside them."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
+from itertools import groupby
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -9,14 +10,14 @@ import pandas as pd
 from scipy.sparse import csr_array
 from scipy.special import softmax
 
+from swiftdask.analysis.refitting import MOSTLY
 from swiftdask.analysis.scores import congruences
-from swiftdask.costs.base import Categories, Cost
-from swiftdask.cp.summary import ModeSummary, Summary, is_time
+from swiftdask.costs.base import Cost
+from swiftdask.cp.summary import Level, LevelChoice, ModeSummary, Summary, is_time
 from swiftdask.estimators.base import CPEstimator
 from swiftdask.native.arrays import Floats
-from swiftdask.tensor.base import mode_number
-from swiftdask.tensor.keying import file_key, keyed, matching
-from swiftdask.tensor.labels import listing
+from swiftdask.tensor.display_names import name_column
+from swiftdask.tensor.keying import matching
 from swiftdask.transport.relaxation import Relaxation
 
 Tables: TypeAlias = Mapping[str, Any]
@@ -24,35 +25,62 @@ Tables: TypeAlias = Mapping[str, Any]
 
 # The rows of more samples than this may be in shards, and are read only if the user asks to see them.
 _FEW_SAMPLES = 100_000
-_NAME_COLUMNS = ("name", "title", "label", "description")
 
 
 def presented(
     model: CPEstimator, names: Tables | None, ordered: Collection[str], show_samples: bool
 ) -> tuple[Summary, dict[int, ModeSummary]]:
-    """Return a model's summary with display names, and the modes to show, by number.
+    """Return a model's summary with display names, and the modes and parts to show, by their places in it.
 
     Those in `ordered` are curves. The first mode is shown only if it is time, or if `show_samples`.
     """
     summary = model.summary(samples=show_samples or model.shape_[0] <= _FEW_SAMPLES)
-    modes, first = list(summary.modes), summary.modes[0]
+    modes, first = {mode.mode: mode for mode in summary.modes}, summary.modes[0]
     if show_samples and first.labels.empty:
         raise ValueError("The model was saved without its samples, so they cannot be shown.")
     is_shown = show_samples or (first.is_ordered and is_time(first.mode, first.labels))
-    for mode, table in (names or {}).items():
-        if (number := mode_number(model.modes_, mode)) or is_shown:
-            shown = _display_names(table, modes[number].labels, modes[number].mode)
-            modes[number] = replace(modes[number], names=shown, is_ordered=False)
-    for mode in [ordered] if isinstance(ordered, str) else ordered:
-        number = mode_number(model.modes_, mode)
-        modes[number] = replace(modes[number], is_ordered=len(modes[number].labels) > 2)
-    return replace(summary, modes=tuple(modes)), {n: mode for n, mode in enumerate(modes) if n or is_shown}
+    for key, table in (names or {}).items():
+        if having := _having_level(summary, key):
+            for name, title in having.items():
+                modes[name] = _with_named_nodes(modes[name], title, table)
+        elif (mode := modes[summary.mode(key).mode]).axis or is_shown:
+            shown = _display_names(table, mode.labels.rename(mode.mode), key_name(model, mode.mode))
+            modes[mode.mode] = replace(mode, names=shown, is_ordered=False)
+    for key in [ordered] if isinstance(ordered, str) else ordered:
+        mode = modes[summary.mode(key).mode]
+        modes[mode.mode] = replace(mode, is_ordered=len(mode.labels) > 2)
+    summary = replace(summary, modes=tuple(modes.values()))
+    return summary, {place: mode for place, mode in enumerate(summary.modes) if place or is_shown}
+
+
+def at_level(
+    summary: Summary, shown: dict[int, ModeSummary], level: LevelChoice | None
+) -> tuple[Summary, dict[int, ModeSummary]]:
+    """Return what `presented` does, with the modes that have a level added up by its nodes."""
+    summary = summary if level is None else summary.at_level(level)
+    return summary, {place: summary.modes[place] for place in shown}
+
+
+def key_name(model: CPEstimator, mode: str) -> str:
+    """Return the name of the column that a mode or a part was read from."""
+    return model.fitted_.parts[mode].column if mode in model.fitted_.parts else mode
+
+
+def dominated(summary: Summary, by_group: Iterable[Floats] = ()) -> dict[int, str]:
+    """Return the components that are mostly one "sample" or one "group", given concentrations by group."""
+    found = {int(number): "group" for each in by_group for number in np.flatnonzero(each > MOSTLY)}
+    return found | {int(number): "sample" for number in np.flatnonzero(summary.concentrations > MOSTLY)}
+
+
+def whole_loadings(summary: Summary) -> list[Floats]:
+    """Return the loadings of each mode after the first, with the parts of a stacked one put together."""
+    by_axis = groupby(summary.modes[1:], key=lambda mode: mode.axis)
+    return [np.vstack([part.loadings * part.shares for part in parts]) for _, parts in by_axis]
 
 
 def similarities(summary: Summary) -> Floats:
     """Return how alike each two components are, from 0 to 1, in all modes but the samples'."""
-    loadings = [mode.loadings for mode in summary.modes[1:]]
-    return congruences(loadings, loadings)
+    return congruences(whole_loadings(summary), whole_loadings(summary))
 
 
 def ticks(mode: ModeSummary) -> list[int]:
@@ -63,19 +91,30 @@ def ticks(mode: ModeSummary) -> list[int]:
     return [*range(0, last - step * 2 // 3, step), last]
 
 
-def rolled_up(mode: ModeSummary, cost: Cost | None) -> list[ModeSummary]:
-    """Add a mode's labels up by their cost's categories, or else by the start of paths such as ``a|b|c``."""
-    levels = cost.knowledge.categories() if cost else []
+def levels_of(mode: ModeSummary) -> list[Level]:
+    """Return the levels that are worth listing: the cost's, or else the start of paths such as ``a|b|c``."""
+    levels = mode.levels
     is_text = mode.labels.inferred_type == "string"
     if not levels and is_text and mode.labels.str.contains("|", regex=False).all():
         codes, tops = mode.labels.str.split("|").str[0].factorize()
-        members = csr_array((np.ones(len(codes)), (np.arange(len(codes)), codes)))
-        levels = [Categories("level 1", pd.Index(tops), members)]
-    return [
-        ModeSummary(title, labels, members.T @ mode.loadings, members.T @ mode.overall, mode.nonzeros)
-        for title, labels, members in levels
-        if 1 < len(labels) < len(mode.labels)
-    ]
+        levels = (
+            Level(
+                "level 1", pd.Index(tops), csr_array((np.ones(len(codes)), (np.arange(len(codes)), codes)))
+            ),
+        )
+    return [level for level in levels if 1 < len(level.nodes) < len(mode.labels)]
+
+
+def example_of(mode: ModeSummary, level: Level, node: int, component: int) -> str | None:
+    """Return the display name of a node's largest label, if the node has no name of its own to go by."""
+    if (
+        mode.names is None
+        or node >= len(level.nodes)
+        or (level.names is not None and pd.notna(level.names.iloc[node]))
+    ):
+        return None
+    members = level.members[:, [node]].nonzero()[0]
+    return mode.text([members[mode.loadings[members, component].argmax()]])[0]
 
 
 class CostEffect(NamedTuple):
@@ -102,21 +141,24 @@ def cost_effect(cost: Cost, relaxation: Relaxation, mode: ModeSummary, modelled:
     return CostEffect(float(np.average(given.sum(axis=1), weights=mode.overall[common])), examples)
 
 
-def _display_names(table: Any, labels: pd.Index, mode: str) -> pd.Series:
+def _having_level(summary: Summary, key: str | int) -> dict[str, str]:
+    """Return the title of the level that a key names in each mode: ``"aisle"``, or ``"product:aisle"``."""
+    if key in (mode.mode for mode in summary.modes):
+        return {}
+    pairs = [(mode.mode, level.title) for mode in summary.modes for level in mode.levels]
+    return {name: title for name, title in pairs if key in (title, f"{name}:{title}")}
+
+
+def _with_named_nodes(mode: ModeSummary, title: str, table: Any) -> ModeSummary:
+    def named(level: Level) -> Level:
+        return level._replace(names=_display_names(table, level.nodes.rename(title), title))
+
+    return replace(
+        mode, levels=tuple(named(level) if level.title == title else level for level in mode.levels)
+    )
+
+
+def _display_names(table: Any, labels: pd.Index, column: str) -> pd.Series:
     """Return a name or NaN for each label. A table may hold other labels too, and lack some."""
-    names = _name_column(table, labels, mode) if isinstance(table, pd.DataFrame) else pd.Series(table)
-    names = names.astype("str")[lambda text: text.str.strip().str.len() > 0]
-    found = matching(names, labels.rename(mode), "The names")
+    found = matching(name_column(table, labels, column), labels, "The names")
     return found[~found.index.duplicated()].reindex(range(len(labels)))
-
-
-def _name_column(table: pd.DataFrame, labels: pd.Index, mode: str) -> pd.Series:
-    is_numbered = isinstance(table.index, pd.RangeIndex)
-    table = table.set_index(file_key(table, mode)) if is_numbered else keyed(table, labels)
-    likely = [column for column in table.columns if str(column).lower() in _NAME_COLUMNS]
-    if not likely and table.shape[1] != 1:
-        raise ValueError(
-            f"The names for {mode} need a column of labels and one of names, but beside the labels there "
-            f"are: {listing(table.columns) or 'none'}. Say which holds the names, or call it 'name'."
-        )
-    return table[(likely or table.columns)[0]]

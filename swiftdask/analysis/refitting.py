@@ -19,6 +19,9 @@ Result = TypeVar("Result")
 STABLE = 0.7
 """The mean agreement with its partners in other fits from which a component counts as stable."""
 
+MOSTLY = 0.501
+"""The concentration above which a component is mostly one sample or group. Two equal ones stay below it."""
+
 
 def side_by_side(
     fit: Callable[[Any], Result], jobs: Sequence[Any], client: Any, n_jobs: int | None
@@ -55,6 +58,12 @@ def with_observed_rows(factors: Sequence[Floats], exposure: Exposure | None) -> 
     Fits are compared by amounts, because the rates of a sample that was hardly observed are mostly noise.
     """
     return [factors[0] * denominator(exposure, factors, 0), *factors[1:]]
+
+
+def concentrations(amounts: Floats, groups: Array) -> Floats:
+    """Return the share of each component that its largest group holds, given each sample's amount of it."""
+    by_group = np.array([np.bincount(groups, np.abs(column)) for column in amounts.T])
+    return by_group.max(axis=1) / np.maximum(by_group.sum(axis=1), np.finfo(float).tiny)
 
 
 class _LoadableJob(NamedTuple):

@@ -3,7 +3,7 @@
 import base64
 import html
 import io
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from importlib.resources import files
 from typing import Any, NamedTuple
 
@@ -12,26 +12,42 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from swiftdask.analysis import drawings, plots
-from swiftdask.analysis.presentation import Tables, cost_effect, presented, rolled_up, similarities, ticks
-from swiftdask.analysis.refitting import STABLE
+from swiftdask.analysis import drawings, findings, plots
+from swiftdask.analysis.outcomes import group_numbers
+from swiftdask.analysis.presentation import (
+    Tables,
+    at_level,
+    cost_effect,
+    dominated,
+    example_of,
+    key_name,
+    levels_of,
+    presented,
+    similarities,
+    ticks,
+)
+from swiftdask.analysis.refitting import STABLE, concentrations, with_observed_rows
 from swiftdask.analysis.resampling import Bootstrap
 from swiftdask.costs import features
-from swiftdask.cp.summary import ModeSummary, Summary
+from swiftdask.cp.summary import Level, LevelChoice, ModeSummary, Summary
 from swiftdask.estimators.base import CPEstimator
 from swiftdask.estimators.swift import SWIFT
 from swiftdask.io.locations import Url, locate
 from swiftdask.io.tables.ledger import Ledger
 from swiftdask.native.arrays import Floats
 from swiftdask.tensor import labels
-from swiftdask.tensor.base import mode_number
+from swiftdask.tensor.keying import keyed
+from swiftdask.tensor.parts import mode_ranges
 
 _LEAST_RESEMBLANCE = 0.5
+# A component's labels in a part are noise if the part holds less than this share of the component.
+_LEAST_PART = 1e-4
 
 _PARAMETER_MEANINGS = {
     "rank": "The number of components.",
     "rho": "How sharply the fit tells similar labels apart. Smaller values blur them more.",
     "lam": "How firmly the model, and then the data, keep their mass. Smaller values ignore more outliers.",
+    "resolution": "The most pools along a mode. The labels of one pool share a row of the model.",
     "sparsity": "How strongly each component is drawn onto few labels.",
     "cap": "The value to which larger ones were lowered.",
     "smoothing": "How many nonzeros' worth a sample's loadings take from its labels alone.",
@@ -64,10 +80,13 @@ def report(
     path: Url | None = None,
     *,
     top: int = 8,
-    by: str = "loading",
+    by: str = "auto",
+    level: LevelChoice | None = None,
     names: Tables | None = None,
     coordinates: Tables | None = None,
     bootstrap: Bootstrap | pd.DataFrame | None = None,
+    outcomes: pd.DataFrame | Mapping[str, pd.DataFrame] | None = None,
+    groups: Any = None,
     unit: str | None = None,
     ordered: Collection[str] = (),
     show_samples: bool = False,
@@ -83,31 +102,49 @@ def report(
     path, overwrite
         A path or an object-store URL to write the page to, and whether to replace a file that is there.
     top, by
-        The most labels to list for a component in each mode, and whether by ``"loading"`` or by ``"lift"``.
+        The most labels to list for a component in each mode or part, and what ranks them, as for the model's
+        `components`.
+    level
+        A level of a hierarchy to show in place of the labels: its title, or its number from 1 for the
+        broadest. A dict gives one for each mode that it names. Intervals are of labels, so a level has none.
     names
-        Display names by mode: a dict or a Series by label, or a DataFrame. There the labels are in the column
-        named as the mode, else in the index or the first column, and the names in the only other column or
-        in one called name, title, label or description.
+        Display names by mode, by part, or by the title of a level, such as "aisle" or "product:aisle": a dict
+        or a Series by label, or a DataFrame. There the labels are in the column named as the mode, else in
+        the index or the first column, and the names in the only other column or in one called name, title,
+        label or description.
     coordinates
         Tables of latitudes and longitudes by mode, to draw maps from. A `Haversine` cost brings its own.
     bootstrap
         What `bootstrap` found for this model, or its ``table``, to show stability and intervals.
+    outcomes
+        A table from `phenotypes`, or a dict of them by the names to show: deaths, say, or the samples' ages
+        or sites. No figure is shown for fewer than ten samples or groups, or for fewer than five with or
+        without a class.
+    groups
+        Each fitted sample's group, such as the person of a hospital stay, to find components that are mostly
+        one group. A `bootstrap` or `outcomes` that were given groups show those already.
     unit
         What the data count, such as "flights".
     ordered
         Modes to draw as curves, besides those that plainly have an order, such as dates and hours.
     show_samples
         Whether to show the first mode even if it is not time. It is often people, and reports get shared.
+        For the same reason, the labels of a component that is mostly one sample or group are shown only then.
     title
         The page's heading.
     """
     location = None if path is None else locate(path)
     if location is not None and not overwrite and location.is_file():
         raise ValueError(f"{location} exists. Give another path, or overwrite=True (--force) to replace it.")
-    summary, modes = presented(model, names, ordered, show_samples)
-    places = {mode_number(model.modes_, mode): table for mode, table in (coordinates or {}).items()}
+    by_label, labelled = presented(model, names, ordered, show_samples)
+    summary, modes = at_level(by_label, labelled, level)
+    places = {summary.mode(mode).mode: table for mode, table in (coordinates or {}).items()}
     resampled = bootstrap.table if isinstance(bootstrap, Bootstrap) else bootstrap
-    panels = [_panel(model, number, mode, places.get(number), resampled) for number, mode in modes.items()]
+    panels = [_panel(model, mode, modes[n], places.get(mode.mode), resampled) for n, mode in labelled.items()]
+    tables = findings.checked_tables(outcomes, summary.shares)
+    by_group = [_by_component(table, "concentration", len(summary.sizes)) for table in [resampled, *tables]]
+    if groups is not None:
+        by_group.append(_concentrations(model, groups))
     alike = similarities(summary)
     np.fill_diagonal(alike, 0)
     drawn = plots.plot_weights, plots.plot_convergence, plots.plot_similarity
@@ -118,14 +155,19 @@ def report(
         unit=unit or _unit_of_data(model.attrs_.get("read")),
         rows_left_out=_rows_left_out(model.attrs_),
         estimator=type(model).__name__,
+        sizes=_sizes(model),
         panels=panels,
+        least_part=_LEAST_PART,
         top=top,
         by=by,
-        components=list(_components(summary, alike, resampled)),
-        level=None if resampled is None else float(resampled["level"].iloc[0]),
+        components=list(_cards(summary, alike, resampled, dominated(summary, by_group), 0 in modes)),
+        outcomes=[outcome for table in tables for outcome in findings.shown_outcomes(table)],
+        fewest_members=findings.FEWEST_MEMBERS,
+        fewest_cases=findings.FEWEST_CASES,
+        confidence=None if resampled is None else float(resampled["level"].iloc[0]),
         stable=STABLE,
         pairs=_closest_pairs(alike),
-        costs=list(_cost_effects(model, summary)),
+        costs=list(_cost_effects(model, by_label)),
         images=[_as_url(plot(model)) for plot in drawn],
         settings=list(_parameter_rows(model)),
         colours=plots.COLOURS,
@@ -140,34 +182,62 @@ def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters.update(amount=_amount, percent=_percent, times=_times, ticks=ticks)
-    environment.globals.update(curve=drawings.curve, map_of=drawings.map_of)
+    environment.filters.update(
+        amount=_amount, percent=_percent, times=_times, ticks=ticks, of_component=findings.of_component
+    )
+    environment.globals.update(curve=drawings.curve, map_of=drawings.map_of, example_of=example_of)
     return environment.from_string(files("swiftdask.analysis").joinpath("report.html").read_text("utf-8"))
 
 
 class _Panel(NamedTuple):
-    """A mode, with its levels of categories, its places, and the (2, labels, rank) ends of its intervals."""
+    """One mode or part, as every component's card shows it.
+
+    Attributes
+    ----------
+    level
+        The title of the level by which `mode` is added up, if one was asked for.
+    levels
+        The other levels to list, each with the mode added up by it.
+    places, intervals
+        The labels' coordinates, and the (2, labels, rank) ends of their intervals.
+    """
 
     mode: ModeSummary
-    levels: list[ModeSummary]
-    places: Floats | None
-    intervals: Floats | None
+    is_part: bool
+    level: str | None = None
+    levels: Sequence[tuple[Level, ModeSummary]] = ()
+    places: Floats | None = None
+    intervals: Floats | None = None
 
 
 def _panel(
-    model: CPEstimator, number: int, mode: ModeSummary, table: Any, resampled: pd.DataFrame | None
+    model: CPEstimator, mode: ModeSummary, shown: ModeSummary, table: Any, resampled: pd.DataFrame | None
 ) -> _Panel:
-    cost = model.costs_[number]
-    intervals = None if resampled is None or number == 0 else _interval_ends(resampled, mode)
+    """Gather what goes with a mode's labels, unless it is `shown` by the nodes of a level."""
+    cost, is_part = model.fitted_.named_modes[mode.mode].cost, mode.mode in model.fitted_.parts
+    intervals = None if resampled is None or mode.axis == 0 else _interval_ends(resampled, mode)
+    if shown is not mode:
+        return _Panel(shown, is_part, str(shown.labels.name))
     places = None if cost is None else cost.knowledge.places
     if table is not None:
-        places = features.coordinates(table, mode.labels.rename(mode.mode))
+        own = mode.labels.rename(mode.mode)
+        places = features.coordinates(keyed(table, own, key_name(model, mode.mode)), own)
         if np.isnan(places).all():
             raise ValueError(
                 f"The coordinates for {mode.mode} place none of its labels, "
                 f"{labels.listing(mode.labels)}. Put those in a column called {mode.mode}."
             )
-    return _Panel(mode, rolled_up(mode, cost), places, intervals)
+    levels = [(level, mode.rolled_up(level)) for level in levels_of(mode)]
+    return _Panel(mode, is_part, None, levels, places, intervals)
+
+
+def _sizes(model: CPEstimator) -> list[list[tuple[str, int]]]:
+    """Return each mode's name and length, or those of its parts."""
+    ranges = mode_ranges(model.modes_, model.shape_, model.fitted_.parts).items()
+    return [
+        [(name, len(span)) for name, (own, span) in ranges if own == axis]
+        for axis in range(len(model.modes_))
+    ]
 
 
 def _interval_ends(table: pd.DataFrame, mode: ModeSummary) -> Floats:
@@ -201,29 +271,76 @@ def _rows_left_out(attrs: dict[str, Any]) -> int:
     return sum(rows for heading, rows in counted.items() if heading not in ("read", "kept"))
 
 
-def _components(summary: Summary, alike: Floats, resampled: pd.DataFrame | None) -> Iterator[dict[str, Any]]:
-    rows = summary.modes[0].loadings * summary.sizes
-    members = np.bincount(rows.argmax(axis=1)[rows.any(axis=1)], minlength=len(summary.sizes))
-    stabilities = {}
-    if resampled is not None:
-        firsts = resampled.drop_duplicates("component")
-        stabilities = dict(
-            zip(firsts["component"].astype(int), firsts["stability"].astype(float), strict=True)
+def _by_component(table: pd.DataFrame | None, column: str, rank: int) -> Floats:
+    """Return a column that repeats one number for each component, or NaN without it."""
+    found = np.full(rank, np.nan)
+    if table is not None and column in table:
+        firsts = table.drop_duplicates("component")
+        found[firsts["component"].to_numpy(int)] = pd.to_numeric(firsts[column])
+    return found
+
+
+def _concentrations(model: CPEstimator, groups: Any) -> Floats:
+    if model.fitted_.samples is None:
+        raise ValueError(
+            "The model was saved without its samples, so groups cannot be matched to them. Give the groups "
+            "to bootstrap or to phenotypes, and their table to the report."
         )
-    for number, (size, share) in enumerate(zip(summary.sizes, summary.shares, strict=True)):
-        nearest = int(alike[number].argmax())
-        yield {
-            "number": number,
-            "title": summary.title(number),
-            "size": size,
-            "share": share,
-            "description": summary.description(number) if number in summary.names else None,
-            "members": members[number],
-            "stability": stabilities.get(number),
-            "nearest": (nearest, alike[number, nearest])
-            if alike[number, nearest] >= _LEAST_RESEMBLANCE
-            else None,
-        }
+    amounts = with_observed_rows(model.calibrated().factors, model.exposure_)[0]
+    return concentrations(amounts, group_numbers(groups, model.labels_[model.modes_[0]]))
+
+
+class _Card(NamedTuple):
+    """What the page says of one component, apart from its labels.
+
+    Attributes
+    ----------
+    mostly_one
+        "sample" or "group" if one holds most of it, and otherwise None.
+    is_withheld
+        Whether its labels are kept off the page for that reason.
+    nearest
+        The component that it most resembles and their similarity, if that is high.
+    """
+
+    number: int
+    title: str
+    description: str | None
+    size: float
+    share: float
+    members: int
+    stability: float
+    mostly_one: str | None
+    is_withheld: bool
+    nearest: tuple[int, float] | None
+
+
+def _cards(
+    summary: Summary,
+    alike: Floats,
+    resampled: pd.DataFrame | None,
+    mostly_one: dict[int, str],
+    shows_samples: bool,
+) -> Iterator[_Card]:
+    rows, rank = summary.modes[0].loadings * summary.sizes, len(summary.sizes)
+    members = np.bincount(rows.argmax(axis=1)[rows.any(axis=1)], minlength=rank)
+    stabilities = _by_component(resampled, "stability", rank)
+    for number, nearest in enumerate(alike.argmax(axis=1)):
+        is_withheld, name = number in mostly_one and not shows_samples, summary.names.get(number)
+        description = f"Mostly one {mostly_one[number]}" if is_withheld else summary.description(number)
+        resembles = alike[number, nearest] >= _LEAST_RESEMBLANCE
+        yield _Card(
+            number,
+            name or description,
+            description if name else None,
+            summary.sizes[number],
+            summary.shares[number],
+            members[number],
+            stabilities[number],
+            mostly_one.get(number),
+            is_withheld,
+            (nearest, alike[number, nearest]) if resembles else None,
+        )
 
 
 def _cost_effects(model: CPEstimator, summary: Summary) -> Iterator[tuple[str, str | None, Any]]:

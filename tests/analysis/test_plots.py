@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 import swiftdask as sd
@@ -31,3 +32,14 @@ def test_the_plots_of_the_fit_show_its_numbers(clinic, clinic_model):
 def test_a_component_that_does_not_exist_is_refused(clinic_model):
     with pytest.raises(ValueError, match="0 to 2"):
         sd.plot_components(clinic_model, [3])
+
+
+def test_a_lines_recovered_shape_is_drawn_before_the_datas():
+    at = np.arange(60)
+    X = np.exp(-0.5 * ((at - 30 - np.random.default_rng(0).normal(0, 3, (40, 1))) / 1.5) ** 2)
+    model = sd.SWIFT(1, costs={1: "line"}, n_jobs=1).fit(X * (X > 1e-6))
+    [axes] = sd.plot_components(model).axes
+    behind = axes.collections[0].get_paths()[0].vertices[:, 1].max()
+    assert behind == pytest.approx(X.sum(axis=0).max() / X.sum(), rel=0.01)
+    assert axes.lines[0].get_ydata().max() > 1.2 * behind
+    assert '<polygon class="smeared"' in sd.report(model)

@@ -81,7 +81,7 @@ def test_names_are_matched_by_label_and_may_be_partial(clinic_model, names):
     [
         ({"drug": {"x": "X"}}, "labels of drug are 'drug a'"),
         ({"drug": pd.DataFrame({"drug": DRUGS, "brand": "b", "generic": "g"})}, "Say which"),
-        ({"drugs": {}}, "no mode 'drugs'"),
+        ({"drugs": {}}, "no .*mode.* 'drugs'"),
     ],
 )
 def test_names_that_fit_nothing_are_refused(clinic_model, names, message):
