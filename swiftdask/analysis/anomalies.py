@@ -1,27 +1,38 @@
 """Which samples the components do not explain, and why.
 
 Any measure of misfit depends on a sample's size: a small one is noisy, and a large one shows every flaw of
-the model. So each sample is judged against those of about its own size.
+the model. It also depends on the sample's kind, as some components are more diffuse or less exact than
+others. So each sample is judged against peers of about its own size, and then against those of its own kind
+too.
 """
 
 import logging
+import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
+from itertools import compress, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import eye_array, hstack
+from scipy.special import entr
 
+from swiftdask.analysis.margins import Margin
+from swiftdask.analysis.presentation import Tables, at_level, presented
 from swiftdask.analysis.residuals import FEWEST_PEERS, FittedSlices, PeerNorms
 from swiftdask.cluster.choice import open_runner
 from swiftdask.cp.products import NonzeroWork, Products, bind
 from swiftdask.cp.reconstruction import positions_of
+from swiftdask.cp.summary import LevelChoice, ModeSummary
 from swiftdask.estimators.base import CPEstimator
 from swiftdask.native.arrays import Array, Floats
 from swiftdask.runners.base import Contribution, Rows, Runner
-from swiftdask.tensor.base import mode_number
 from swiftdask.tensor.blocks import FibreBlock
+from swiftdask.tensor.conversion import as_tensor
 from swiftdask.tensor.exposure import Exposure
+from swiftdask.tensor.parts import mode_range
 
 logger = logging.getLogger(__name__)
 
@@ -29,6 +40,11 @@ logger = logging.getLogger(__name__)
 _UNIFORM_SHARE = 1e-3
 # Peers are divided by size into strata, each with a median and a spread of its own.
 _PEERS_PER_STRATUM, _MOST_STRATA = 40, 32
+# A kind of sample has norms of its own if it holds this share of the peers. A rarer one may be a batch of
+# anomalies, which must not vouch for each other.
+_LEAST_KIND_SHARE = 0.05
+# Logarithms of sizes that differ by less than this are ties, since the data's values have single precision.
+_TIE = 1e-6
 # The median absolute deviation of a normal distribution, in standard deviations.
 _NORMAL_MAD = 0.6745
 # The least spread, in nats. Without it, any tiny difference from identical peers would be an anomaly.
@@ -49,7 +65,7 @@ def anomalies(
     X
         The samples to score: those that were fitted, or new ones.
     mode
-        The mode whose slices are scored: the samples by default, or dates, say.
+        The mode or the part whose slices are scored: the samples by default, or dates, say.
     reference
         The samples to compare with, most of which must be ordinary. By default `X` itself. With a
         reference, a score does not depend on the rest of `X`.
@@ -60,8 +76,9 @@ def anomalies(
     -------
     A row for each sample. The ``score`` is high if its data lie where no mixture of the components puts any,
     are piled on a few cells, or are missing where they should be. ``volume`` is high or low if its sum is.
-    Both are in robust standard deviations, and NaN for a sample that matches no label. ``mode``, ``label``,
-    ``observed`` and ``expected`` are the first row of `explain`.
+    Both are in robust standard deviations, and NaN for a sample that matches no label or was not observed. A
+    sample that was observed and is empty has a volume, but no score. ``mode``, ``label``, ``observed`` and
+    ``expected`` are the first row of `explain`.
     """
     with open_runner(client, model.n_jobs) as runner:
         samples, peers = _with_peers(model, X, mode, reference, runner)
@@ -70,27 +87,35 @@ def anomalies(
                 f"A score compares with at least {FEWEST_PEERS} others that hold labels the model knows, but "
                 f"there are {count}. Give reference (--reference), such as the tensor that was fitted."
             )
-        norms = PeerNorms(peers)
-        ours = _Misfits.of(samples, norms, runner)
-        theirs = ours if peers is samples else _Misfits.of(peers, norms, runner)
+        norms = [PeerNorms(peers, margin) for margin in peers.margins]
+        measure = partial(_Misfits.of, norms, _even_share(model, peers), runner)
+        ours = measure(samples)
+        theirs = ours if peers is samples else measure(peers)
 
-    among_peers = partial(_among_peers, ours.log_sizes, theirs.log_sizes)
+    scores = _pattern_scores(ours, theirs)
+    kinds, peer_kinds = (
+        np.argmax(each.mixtures - theirs.mixtures.mean(axis=0), axis=1) for each in (ours, theirs)
+    )
+    for kind in np.flatnonzero(np.bincount(peer_kinds) >= max(FEWEST_PEERS, _LEAST_KIND_SHARE * count)):
+        within = _pattern_scores(ours.of_some(kinds == kind), theirs.of_some(peer_kinds == kind))
+        scores[kinds == kind] = np.minimum(scores[kinds == kind], within)
     # A shortfall is already divided by the sampling noise of the sample's size. Widening its spread for small
     # samples again would hide a sample that is small just because it has lost much of its data.
-    shortfall = among_peers(ours.shortfall, theirs.shortfall, least=_LEAST_SHORTFALL_SPREAD, growth=0)
-    measures = [
-        among_peers(ours.excess, theirs.excess),
-        among_peers(ours.deviance, theirs.deviance, slope=1),
-        # Small samples have no shortfall. If one of under a standard deviation counted, scores would rise
-        # with size.
-        np.where(shortfall > 1, shortfall, -np.inf),
-    ]
-    usual = np.median(theirs.log_rates)
-    volumes = (ours.log_rates - usual) / _robust_deviation(np.abs(theirs.log_rates - usual))
+    shortfalls = _among_peers(
+        ours.log_sizes,
+        theirs.log_sizes,
+        ours.shortfall,
+        theirs.shortfall,
+        least=_LEAST_SHORTFALL_SPREAD,
+        growth=0,
+    )
     table = ours.worst[["mode", "label", "observed", "expected"]]
-    table.insert(0, "score", np.max(measures, axis=0))
-    table.insert(1, "volume", volumes)
-    return table.reindex(range(len(samples.labels))).set_axis(samples.labels)
+    # Small samples have no shortfall. If one of under a standard deviation counted, scores would rise with
+    # size.
+    table.insert(0, "score", np.maximum(scores, np.where(shortfalls > 1, shortfalls, -np.inf)))
+    table = table.reindex(range(len(samples.labels)))
+    table.insert(1, "volume", _volumes(samples, peers))
+    return table.set_axis(samples.labels)
 
 
 def anomaly_scores(
@@ -101,7 +126,15 @@ def anomaly_scores(
 
 
 def explain(
-    model: CPEstimator, X: Any, sample: Any, *, mode: str | int = 0, reference: Any = None, client: Any = None
+    model: CPEstimator,
+    X: Any,
+    sample: Any,
+    *,
+    mode: str | int = 0,
+    reference: Any = None,
+    level: LevelChoice | None = None,
+    names: Tables | None = None,
+    client: Any = None,
 ) -> pd.DataFrame:
     """Return what one sample holds at each label against what it should hold, the most surprising first.
 
@@ -111,33 +144,41 @@ def explain(
         The label of a sample of `X`, or of a slice along `mode`.
     model, X, mode, reference, client
         As for `anomalies`. With fewer than ten samples to compare with, only the sample's own mixture counts.
+    level, names
+        A level of a hierarchy to list in place of the labels, and display names, as for `report`.
 
     Returns
     -------
     A row for each ``mode`` and ``label``, with the ``observed`` and ``expected`` sums. The ``surprise`` is in
     robust standard deviations, and negative for a shortfall. ``component`` is the one that supplies most of
     the label. Each further column is one of the sample's components, largest first, and holds its part of
-    ``observed``. ``attrs["shares"]`` gives the sample's share in each, by number.
+    ``observed``. ``attrs["shares"]`` gives the sample's share in each, by number. If any label has a display
+    name, a last column ``description`` holds them.
     """
+    by_label, places = presented(model, names, (), show_samples=False)
+    summary, _ = at_level(by_label, places, level)
     with open_runner(client, model.n_jobs) as runner:
         samples, peers = _with_peers(model, X, mode, reference, runner)
     name = samples.tensor.modes[samples.mode]
     [position] = positions_of(pd.Series([sample]), samples.tensor.labels, name)
     if not samples.has_data[position]:
         raise ValueError(f"That {name} holds no label that the model knows, so there is nothing to explain.")
-    norms, mixture = PeerNorms(peers), samples.mixtures[position]
-    shares = mixture * np.broadcast_to(samples.observed_parts, samples.mixtures.shape)[position]
-    shown = pd.Series(shares / shares.sum()).sort_values(ascending=False)[lambda share: share >= 0.005]
+    shares = samples.mixtures[position]
+    shown = pd.Series(shares).sort_values(ascending=False)[lambda share: share >= 0.005]
 
     tables = []
-    for other in samples.marginals:
-        table = _labelled(norms.surprises(samples, other, position), samples, other)
-        supplied = samples.factors[other] * shares
+    for ours, theirs in zip(samples.margins, peers.margins, strict=True):
+        listed = summary.mode(ours.name if ours.mode else 0)
+        ours, theirs = (_as_shown(each, by_label.mode(listed.mode), listed) for each in (ours, theirs))
+        table = _labelled(PeerNorms(peers, theirs).surprises(samples, ours, position), ours)
+        supplied = ours.loadings * shares
         totals = supplied.sum(axis=1)
         table["component"] = pd.Series(supplied.argmax(axis=1), dtype="Int64").where(totals > 0)
         parts = supplied * (table["observed"].to_numpy() / np.where(totals > 0, totals, np.inf))[:, None]
         columns = model.get_feature_names_out()[shown.index]
         tables.append(pd.concat([table, pd.DataFrame(parts[:, shown.index], columns=columns)], axis=1))
+        if listed.names is not None:
+            tables[-1]["description"] = listed.names.reset_index(drop=True)
     table = pd.concat(tables).iloc[:, 1:]
     table = table.iloc[np.argsort(-table["surprise"].abs().to_numpy(), kind="stable")].reset_index(drop=True)
     table.attrs["shares"] = shown.to_dict()
@@ -147,28 +188,66 @@ def explain(
 def _with_peers(
     model: CPEstimator, X: Any, mode: str | int, reference: Any, runner: Runner
 ) -> tuple[FittedSlices, FittedSlices]:
-    number = mode_number(model.modes_, mode)
-    logger.info("Fitting each %s with a mixture of the components", model.modes_[number])
-    samples = FittedSlices.of(model, X, number, runner)
-    return samples, samples if reference is None else FittedSlices.of(model, reference, number, runner)
+    number, _ = mode_range(mode, model.modes_, model.shape_, model.fitted_.parts)
+    part = mode if isinstance(mode, str) and mode in model.fitted_.parts else None
+    logger.info("Fitting each %s with a mixture of the components", part or model.modes_[number])
+
+    def fitted(data: Any) -> FittedSlices:
+        tensor = as_tensor(data)
+        return FittedSlices.of(model, tensor.part(part) if part and tensor.parts else tensor, number, runner)
+
+    samples = fitted(X)
+    return samples, samples if reference is None else fitted(reference)
 
 
-def _labelled(surprises: pd.DataFrame, samples: FittedSlices, mode: int) -> pd.DataFrame:
-    name = samples.tensor.modes[mode]
-    surprises.insert(1, "mode", name)
-    return surprises.assign(label=samples.tensor.labels[name][surprises["label"]].astype(object))
+def _as_shown(margin: Margin, mode: ModeSummary, shown: ModeSummary) -> Margin:
+    """Add a margin up as its `mode` is `shown`: by a level's nodes, then the labels that are in none."""
+    if shown is mode:
+        return margin
+    nodes = next(level.members for level in mode.levels if level.title == shown.labels.name)
+    alone = eye_array(margin.known, format="csr")[:, nodes.sum(axis=1) == 0]
+    return margin.rolled_up(hstack([nodes, alone], "csr"), shown.labels)
+
+
+def _labelled(surprises: pd.DataFrame, margin: Margin) -> pd.DataFrame:
+    surprises.insert(1, "mode", margin.name)
+    return surprises.assign(label=margin.labels[surprises["label"]].astype(object))
+
+
+def _volumes(samples: FittedSlices, peers: FittedSlices) -> Floats:
+    """Return how many robust standard deviations the logarithm of each sample's rate is above the peers'."""
+    logs = np.log(peers.given_sums[peers.has_data] / peers.exposures[peers.has_data])
+    usual = np.median(logs)
+    is_empty = (samples.given_sums == 0) & (samples.exposures > 0)
+    exposures = np.where(samples.has_data | is_empty, samples.exposures, np.nan)
+    # Zero has no logarithm, so an empty sample counts as half of one event: the peers' least sum at any
+    # label.
+    event = min(margin.sums.data.min(initial=np.inf) for margin in peers.margins)
+    above = np.log(np.where(is_empty, event / 2, samples.given_sums) / exposures) - usual
+    # The rate of a sample that was observed less than its peers has more Poisson noise than theirs.
+    noise = (
+        event / np.exp(usual) * np.maximum(1 / exposures - 1 / np.median(peers.exposures[peers.has_data]), 0)
+    )
+    spread = np.sqrt(_robust_deviation(np.abs(logs - usual)) ** 2 + noise)
+    return np.where(is_empty, np.minimum(above, 0), above) / spread
+
+
+def _even_share(model: CPEstimator, peers: FittedSlices) -> float:
+    """Return the share of a sample that each cell would hold, if it were spread evenly."""
+    return 1 / math.prod(model.shape_[mode] for mode in peers.other_modes)
 
 
 class _Misfits(NamedTuple):
-    """For each sample that has data: its size, its sum for a unit of exposure, and its misfit.
+    """For each sample that has data: its size, its mixture, and how badly that fits it.
 
     Attributes
     ----------
     excess
-        The cross-entropy of its entries under its mixture, less the entropy of its components, in nats. It is
-        high for data in the wrong place.
+        The cross-entropy of its entries under the components that they are credited to, less the entropy of
+        those components, in nats. It is about zero for any mixture that is right, and high for data in the
+        wrong place.
     deviance
-        That cross-entropy less the sample's own entropy. It is also high for data piled on a few cells.
+        Its Poisson deviance for each unit of data. It is also high for data piled on a few cells.
     shortfall
         Its largest shortfall at one label, in robust standard deviations.
     worst
@@ -176,39 +255,46 @@ class _Misfits(NamedTuple):
     """
 
     log_sizes: Floats
-    log_rates: Floats
+    mixtures: Floats
     excess: Floats
     deviance: Floats
     shortfall: Floats
     worst: pd.DataFrame
 
     @classmethod
-    def of(cls, samples: FittedSlices, norms: PeerNorms, runner: Runner) -> "_Misfits":
-        mode, has_data = samples.mode, samples.has_data
-        factors = [samples.mixtures if m == mode else factor for m, factor in enumerate(samples.factors)]
-        least = _UNIFORM_SHARE / np.prod([float(samples.model_shape[other]) for other in samples.marginals])
-        sums = bind(_CrossEntropyWork(samples.tensor.exposure), samples.tensor, runner)(
-            factors, (mode, least)
-        ).sums
-
+    def of(
+        cls, norms: list[PeerNorms], even_share: float, runner: Runner, samples: FittedSlices
+    ) -> "_Misfits":
+        mode, has_data, least = samples.mode, samples.has_data, _UNIFORM_SHARE * even_share
+        factors = [f / samples.rates[:, None] if m == mode else f for m, f in enumerate(samples.factors)]
+        work = _CrossEntropyWork(samples.tensor.exposure, mode, least)
+        sums = bind(work, samples.tensor, runner)(factors, None).sums.get(mode, np.zeros((len(has_data), 3)))
         sizes = samples.sizes[has_data]
-        logs, own_logs = sums.get(mode, np.zeros((len(has_data), 2)))[has_data].T / sizes
-        rates = sizes / samples.exposures[has_data]
-        # Every entry of a diffuse component is improbable, so the components' entropy is taken off.
-        expected = samples.entropies()[has_data]
+        by_component, by_mixture, own = sums[has_data].T / sizes
+        # Data without any usable label get the least chance that any cell has.
+        usable = np.minimum(sizes / samples.given_sums[has_data], 1)
+        by_component, by_mixture = usable * [by_component, by_mixture] - (1 - usable) * np.log(least)
+        excess = by_component - samples.entropies()[has_data]
+        deviance = by_mixture - own - np.log(samples.rates[has_data])
 
         shortfall, worst = np.zeros(len(has_data)), []
-        for other in samples.marginals:
-            table = norms.surprises(samples, other)
-            due = table[table["expected"] >= 2 * norms.mean_nonzero]
+        for norm, margin in zip(norms, samples.margins, strict=True):
+            table = norm.surprises(samples, margin)
+            due = table[table["expected"] >= 2 * norm.mean_nonzero]
             np.maximum.at(shortfall, due["sample"], -due["surprise"].to_numpy())
-            worst.append(_labelled(_most_surprising(table), samples, other))
+            worst.append(_labelled(_most_surprising(table), margin))
         found = _most_surprising(pd.concat(worst, ignore_index=True)).set_index("sample")
-        # Data without any usable label get the least chance that any cell has.
-        held = samples.coverage[has_data]
-        surprise = -held * logs - (1 - held) * np.log(least)
-        excess, deviance = surprise - expected, surprise + own_logs - np.log(rates)
-        return cls(np.log(sizes), np.log(rates / held), excess, deviance, shortfall[has_data], found)
+        return cls(np.log(sizes), samples.mixtures[has_data], excess, deviance, shortfall[has_data], found)
+
+    def of_some(self, chosen: Array) -> "_Misfits":
+        return self._make(field[chosen] for field in self)
+
+
+def _pattern_scores(ours: _Misfits, theirs: _Misfits) -> Floats:
+    among_peers = partial(_among_peers, ours.log_sizes, theirs.log_sizes)
+    return np.maximum(
+        among_peers(ours.excess, theirs.excess), among_peers(ours.deviance, theirs.deviance, slope=1)
+    )
 
 
 def _most_surprising(table: pd.DataFrame) -> pd.DataFrame:
@@ -231,8 +317,12 @@ def _among_peers(
     by `growth`. The default is that of sampling noise, which goes as one over the square root of the size.
     """
     count = np.clip(len(peer_sizes) // _PEERS_PER_STRATUM, 1, _MOST_STRATA)
-    strata = np.array_split(np.argsort((peer_sizes - peer_sizes.min()).round(9), kind="stable"), count)
-    middles = [np.median(peer_sizes[stratum]) for stratum in strata]
+    # A stratum takes in all the ties at both its ends, so that the peers' order plays no part.
+    ends = np.quantile(peer_sizes, np.linspace(0, 1, count + 1), method="nearest")
+    strata = [(peer_sizes > low - _TIE) & (peer_sizes < high + _TIE) for low, high in pairwise(ends)]
+    middles = np.array([np.median(peer_sizes[stratum]) for stratum in strata])
+    is_distinct = np.diff(middles, prepend=-np.inf) > _TIE
+    strata, middles = list(compress(strata, is_distinct)), middles[is_distinct]
     usual = [np.median(peer_values[stratum]) for stratum in strata]
     deviations = np.abs(peer_values - np.interp(peer_sizes, middles, usual))
     spreads = [max(_robust_deviation(deviations[stratum]), least) for stratum in strata]
@@ -245,24 +335,28 @@ def _robust_deviation(deviations: Floats) -> float:
     return max(float(np.median(deviations)) / _NORMAL_MAD, _LEAST_SPREAD)
 
 
+@dataclass(frozen=True)
 class _CrossEntropyWork(NonzeroWork):
-    """Sums x log(m + least) and x log(x / E) for each index of a mode. Its settings are (mode, least)."""
+    """Sums three terms of the entries x at each index of `mode`. The model's share m has `least` added.
 
-    def __init__(self, exposure: Exposure | None) -> None:
-        self._exposure = exposure
+    They are −x log(loadings), averaged over the components by their parts of m; −x log m; and −x log(x / E).
+    """
+
+    exposure: Exposure | None
+    mode: int
+    least: float
 
     def __call__(
-        self,
-        block: FibreBlock,
-        rows: Rows,
-        factors: Sequence[Floats],
-        settings: tuple[int, float],
-        state: Array | None,
+        self, block: FibreBlock, rows: Rows, factors: Sequence[Floats], settings: None, state: Array | None
     ) -> Contribution:
-        mode, least = settings
-        rates = block.values
-        if self._exposure is not None:
-            rates = rates / self._exposure.at(block.columns())
-        logs = np.log(Products(block, factors).model_values() + least), np.log(rates)
-        sums = [np.bincount(block.local_column(mode), block.values * log, len(rows[mode])) for log in logs]
-        return Contribution({mode: np.column_stack(sums).astype(np.float64)}, np.zeros(()))
+        shares = Products(block, factors).model_values() + self.least
+        entropies = entr(self.least) + sum(
+            Products(block, [entr(f) if m == other else f for m, f in enumerate(factors)]).model_values()
+            for other in range(len(factors))
+            if other != self.mode
+        )
+        rates = block.values if self.exposure is None else block.values / self.exposure.at(block.columns())
+        samples, size = block.local_column(self.mode), len(rows[self.mode])
+        terms = entropies / shares, -np.log(shares), -np.log(rates)
+        sums = [np.bincount(samples, block.values * term, size) for term in terms]
+        return Contribution({self.mode: np.column_stack(sums).astype(np.float64)}, np.zeros(()))

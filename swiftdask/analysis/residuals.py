@@ -7,17 +7,18 @@ so "sample" here means a slice along the scored mode. "Peers" are the samples th
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 from scipy.special import entr, ndtri
+from sklearn.preprocessing import normalize
 
-from swiftdask.cp.marginals import marginal
+from swiftdask.analysis.margins import Margin, margins_of
+from swiftdask.cp.marginals import label_totals
 from swiftdask.cp.model import CPModel
 from swiftdask.cp.observed import denominator
-from swiftdask.cp.reconstruction import values_at
 from swiftdask.estimators.base import CPEstimator
 from swiftdask.native.arrays import Array, Floats
 from swiftdask.runners.base import Runner
@@ -28,6 +29,9 @@ from swiftdask.tensor.exposure import expand_ranges
 FEWEST_PEERS = 10
 """The fewest peers whose medians and spreads can be trusted."""
 
+# The peers' fences are found from about this many of them.
+_PEERS_PER_FENCE = 200
+
 
 @dataclass(frozen=True, eq=False)
 class FittedSlices:
@@ -37,102 +41,103 @@ class FittedSlices:
     ----------
     tensor, mode
         The data in the model's indices, followed by those of unseen labels, and the samples' mode.
-    factors
-        The calibrated factors, with the samples' rows at `mode`. A label that no cost can price has zeros.
-    model_shape
-        The number of labels that the model was fitted on, in each mode.
+    weights, factors
+        The calibrated model, with the samples' rows at `mode`. A label that no cost can price has zeros.
     rows_with_mass
         The number of each factor's rows that hold the model's mass. Later rows only stand for unseen labels.
-    coverage
-        The share of each sample's data that `tensor` holds. The rest had no usable label.
-    marginals
-        For each other mode, the (samples, labels) sums of the data.
+    sizes, given_sums
+        Each sample's sum in `tensor`, and its sum with the entries that were left out for having no usable
+        label.
+    margins
+        The data's margin with every other mode or part.
     """
 
     tensor: Tensor
     mode: int
+    weights: Floats
     factors: list[Floats]
-    model_shape: Sequence[int]
     rows_with_mass: Sequence[int]
-    coverage: Floats
-    marginals: dict[int, csr_array]
+    sizes: Floats
+    given_sums: Floats
+    margins: list[Margin]
 
     @classmethod
-    def of(cls, model: CPEstimator, X: Any, mode: int, runner: Runner) -> Self:
-        """Match `X` to the model by label, and fit each of its slices along `mode`."""
-        matched = model.match(X, runner, mode, capped=False)
+    def of(cls, model: CPEstimator, given: Tensor, mode: int, runner: Runner) -> Self:
+        """Match data to the model by label, and fit each of its slices along `mode`."""
+        matched = model.match(given, runner, mode, capped=False)
         weights, own = model.calibrated(samples=mode != 0)
         tensor, factors = matched.tensor, [factor.copy() for factor in matched.extend(own)]
-        rows = np.zeros((tensor.shape[mode], len(weights)))
-        if tensor.nnz:
-            rows = project_poisson(CPModel(weights, factors), tensor, mode, runner, matched.sizes)
-        factors[mode] = rows
+        factors[mode] = project_poisson(CPModel(weights, factors), tensor, mode, runner, matched.sizes)
         for other, index in matched.unknown.items():
             factors[other][index] = 0
-        marginals = {m: marginal(tensor, mode, m, runner) for m in range(tensor.ndim) if m != mode}
-        return cls(tensor, mode, factors, model.shape_, matched.sizes, matched.coverage(runner), marginals)
+        given_sums = label_totals(given, runner)[given.modes.index(tensor.modes[mode])]
+        sizes, margins = (
+            label_totals(tensor, runner)[mode],
+            margins_of(tensor, model.fitted_, factors, mode, runner),
+        )
+        return cls(tensor, mode, weights, factors, matched.sizes, sizes, given_sums, margins)
 
     @property
     def labels(self) -> pd.Index:
         """The samples' labels."""
         return self.tensor.labels[self.tensor.modes[self.mode]]
 
+    @property
+    def rows(self) -> Floats:
+        """How much of each component each sample would hold, had all its cells been observed."""
+        return self.factors[self.mode]
+
     @cached_property
-    def sizes(self) -> Floats:
-        """Each sample's sum in `tensor`."""
-        return np.asarray(next(iter(self.marginals.values())).sum(axis=1))
+    def other_modes(self) -> list[int]:
+        """The modes of a sample's cells."""
+        return [mode for mode in range(self.tensor.ndim) if mode != self.mode]
 
     @cached_property
     def has_data(self) -> Array:
         """Whether each sample has any data at a label that the model knows, or can price."""
-        return np.asarray(self.factors[self.mode].any(axis=1))
-
-    @cached_property
-    def mixtures(self) -> Floats:
-        """Each sample's shares in the components, or zeros."""
-        rows = self.factors[self.mode]
-        return rows / np.where(self.has_data, rows.sum(axis=1), np.inf)[:, None]
+        return np.asarray(self.rows.any(axis=1))
 
     @cached_property
     def observed_parts(self) -> Floats:
         """How much of each component lies in each sample's observed cells."""
-        return denominator(self.tensor.exposure, self._own_factors, self.mode)
+        parts = denominator(self.tensor.exposure, self._own_factors, self.mode)
+        return np.broadcast_to(parts, self.rows.shape)
+
+    @cached_property
+    def mixtures(self) -> Floats:
+        """Each component's share of each sample's observed data, or zeros."""
+        return normalize(self.rows * self.observed_parts, "l1")
 
     @cached_property
     def exposures(self) -> Floats:
-        """The mean exposure of each sample's cells, weighted by its mixture."""
-        return (self.mixtures * self.observed_parts).sum(axis=1)
+        """How much of an average sample would lie in each sample's observed cells.
+
+        A sample's own row would not do here: it says nothing of a component that lies in its unobserved
+        cells.
+        """
+        return self.observed_parts @ self.weights / self.weights.sum()
+
+    @cached_property
+    def rates(self) -> Floats:
+        """Each sample's size for one unit of exposure, or 1 if it has no data."""
+        return np.divide(self.sizes, self.exposures, out=np.ones(len(self.sizes)), where=self.has_data)
 
     def entropies(self) -> Floats:
         """Return the mean of −log(loadings) that each sample's components give its observed cells."""
-        exposure, factors, entropies = self.tensor.exposure, self._own_factors, np.zeros(())
-        for mode in self.marginals:
+        exposure, factors, sums = self.tensor.exposure, self._own_factors, np.zeros(len(self.rows))
+        for mode in self.other_modes:
             weighed = [entr(factor) if m == mode else factor for m, factor in enumerate(factors)]
             if exposure is None:
-                by_sample = weighed[mode].sum(axis=0)
+                sums += self.rows @ weighed[mode].sum(axis=0)
             else:
-                by_sample = denominator(exposure, weighed, self.mode)
-            entropies = entropies + (self.mixtures * by_sample).sum(axis=1)
-        return entropies / np.where(self.has_data, self.exposures, 1)
+                sums += np.vecdot(self.rows, denominator(exposure, weighed, self.mode))
+        return sums / np.where(self.has_data, np.vecdot(self.rows, self.observed_parts), 1)
 
-    def expected(self, mode: int, samples: Array, labels: Array) -> Floats:
-        """Return the sum that each of some samples should have at a label of `mode`."""
-        exposure, factors = self.tensor.exposure, list(self._own_factors)
-        rows, factors[mode] = factors[self.mode], self.factors[mode]
-        ones, pairs = np.ones(rows.shape[1]), {self.mode: samples, mode: labels}
-        if exposure is None or mode not in exposure.modes:
-            factors[self.mode] = rows * self.observed_parts
-            return values_at(CPModel(ones, factors), pairs)
-        if self.mode not in exposure.modes:
-            one_sample = [ones[None] if m == self.mode else factor for m, factor in enumerate(factors)]
-            factors[mode] = factors[mode] * denominator(exposure, one_sample, mode)
-            return values_at(CPModel(ones, factors), pairs)
-        runs, along = expand_ranges(exposure.starts[-1], exposure.stops)
-        cells = dict(zip(exposure.modes, [*exposure.starts[:-1, runs], along], strict=True))
-        excess = (exposure.weights[runs] - exposure.fill) * values_at(CPModel(ones, factors), cells)
-        by_pair = csr_array((excess, (cells[self.mode], cells[mode])), self.marginals[mode].shape)
-        everywhere = exposure.fill * values_at(CPModel(ones, factors), pairs)
-        return np.maximum(everywhere + _values_of(by_pair, samples, labels), 0)
+    def expected(self, margin: Margin, samples: Array, columns: Array) -> Floats:
+        """Return the sum that each of some samples should have in a column of a margin."""
+        factors = list(self._own_factors)
+        factors[margin.mode] = self.factors[margin.mode]
+        return margin.expected(factors, self.tensor.exposure, self.mode, samples, columns)
 
     @cached_property
     def _own_factors(self) -> list[Floats]:
@@ -144,7 +149,7 @@ class FittedSlices:
 
 
 class PeerNorms:
-    """What is ordinary among some peers: a lower fence on each label's share, and its usual residual.
+    """What is ordinary in one margin of some peers: a lower fence on each label, and its usual residual.
 
     A sample that lacks a whole component is fitted by a mixture without it, and then seems to lack nothing.
     So the share expected of it at a label is raised to a fence that nearly all the peers' mixtures exceed.
@@ -157,56 +162,55 @@ class PeerNorms:
         nothing of how much it varies.
     """
 
-    def __init__(self, peers: FittedSlices) -> None:
+    def __init__(self, peers: FittedSlices, margin: Margin) -> None:
         self.mean_nonzero = peers.tensor.sum() / max(peers.tensor.nnz, 1)
-        self._fences = {mode: _lower_fences(peers, mode) for mode in peers.marginals}
-        self._usual_by_mode = {mode: self._usual_residuals(peers, mode) for mode in peers.marginals}
+        self._fences = _lower_fences(peers, margin)
+        # A sample that has more of one component than its peers have lacks none of the others. So beyond the
+        # rate of a large peer, the fences stop growing with the sample.
+        self._largest_rate = np.quantile(peers.rates[peers.has_data], 0.9) if self._fences.any() else 0
+        self._usual, self._dispersion = self._usual_residuals(peers, margin)
 
-    def surprises(self, samples: FittedSlices, mode: int, only: int | None = None) -> pd.DataFrame:
+    def surprises(self, samples: FittedSlices, margin: Margin, only: int | None = None) -> pd.DataFrame:
         """Return the ``observed``, the ``expected`` and the ``surprise``, by ``sample`` and ``label``.
 
-        The surprise is in robust standard deviations, and negative for a lack. Labels that a sample neither
-        holds nor should hold are left out, unless `only` one sample is asked for.
+        The surprise is in robust standard deviations, and negative for a shortfall. Labels that a sample
+        neither holds nor should hold are left out, unless `only` one sample is asked for.
         """
-        table = self._residuals(samples, mode, only)
+        table = self._residuals(samples, margin, only)
         # Unseen labels are numbered anew in each tensor, and have no usual residual.
-        known = np.where(table["label"] < samples.model_shape[mode], table["label"], -1)
-        by_label, dispersion = self._usual_by_mode[mode]
-        centre, spread = by_label.reindex(known, fill_value=0).to_numpy().T
-        noise = dispersion / (4 * samples.sizes[table["sample"]])
+        known = np.where(table["label"] < margin.known, table["label"], -1)
+        centre, spread = self._usual.reindex(known, fill_value=0).to_numpy().T
+        noise = self._dispersion / (4 * samples.sizes[table["sample"]])
         return table.assign(surprise=(table.pop("residual") - centre) / np.sqrt(spread**2 + noise))
 
-    def _residuals(self, samples: FittedSlices, mode: int, only: int | None = None) -> pd.DataFrame:
+    def _residuals(self, samples: FittedSlices, margin: Margin, only: int | None = None) -> pd.DataFrame:
         """Subtract the square roots of expected shares from those of observed ones, to stabilise variance."""
-        rows, observed = samples.factors[samples.mode], samples.marginals[mode]
-        factor, fences = samples.factors[mode], np.zeros(observed.shape[1])
-        fences[: samples.model_shape[mode]] = self._fences[mode]
+        size, rates = len(margin.labels), np.minimum(samples.rates, self._largest_rate)
+        fences = np.pad(self._fences, (0, size - margin.known))
         if only is None:
-            amounts = np.column_stack([rows * samples.observed_parts, samples.sizes])
-            due = _pairs_above(amounts, np.column_stack([factor, fences]), self.mean_nonzero / 2)
-            numbers, labels = (observed + due).nonzero()
+            amounts = np.column_stack([samples.rows * samples.observed_parts, rates * samples.exposures])
+            due = _pairs_above(amounts, np.column_stack([margin.loadings, fences]), self.mean_nonzero / 2)
+            numbers, labels = (margin.sums + due).nonzero()
             numbers, labels = numbers[samples.has_data[numbers]], labels[samples.has_data[numbers]]
         else:
-            numbers, labels = np.full(observed.shape[1], only), np.arange(observed.shape[1])
-        found, expected = _values_of(observed, numbers, labels), samples.expected(mode, numbers, labels)
-        by_label = CPModel(np.ones(rows.shape[1]), [samples.mixtures, factor])
-        shares = values_at(by_label, {0: numbers, 1: labels})
-        expected *= np.maximum(fences[labels] / np.where(shares > 0, shares, 1), 1)
+            numbers, labels = np.full(size, only), np.arange(size)
+        found, expected = margin.observed(numbers, labels), samples.expected(margin, numbers, labels)
+        own_rates = margin.expected(samples.factors, None, samples.mode, numbers, labels)
+        expected *= np.maximum(fences[labels] * rates[numbers] / np.where(own_rates > 0, own_rates, 1), 1)
         # An unseen label that the cost prices may be another spelling of one that seems to be missing, so
         # the sample's data at such labels count against every shortfall.
-        unseen = slice(samples.model_shape[mode], None)
-        respelt = observed[:, unseen] @ factor[unseen].any(axis=1)
+        respelt = margin.sums[:, margin.known :] @ margin.loadings[margin.known :].any(axis=1)
         credited = np.clip(expected, found, found + respelt[numbers])
         residuals = (np.sqrt(credited) - np.sqrt(expected)) / np.sqrt(samples.sizes[numbers])
         columns = {"sample": numbers, "label": labels, "observed": found, "expected": expected}
         return pd.DataFrame(columns | {"residual": residuals})
 
-    def _usual_residuals(self, peers: FittedSlices, mode: int) -> tuple[pd.DataFrame, float]:
+    def _usual_residuals(self, peers: FittedSlices, margin: Margin) -> tuple[pd.DataFrame, float]:
         """Return the centre and the spread of each label's residuals, among the peers that should hold it.
 
         Also return the dispersion: a sum's variance over its mean, which is 1 for Poisson counts.
         """
-        table = self._residuals(peers, mode)
+        table = self._residuals(peers, margin)
         table = table[table["expected"] >= self.mean_nonzero]
         by_label = table["residual"].groupby(table["label"])
         deviations = (table["residual"] - by_label.transform("median")).abs()
@@ -218,9 +222,7 @@ class PeerNorms:
         if usual.empty:
             return usual, self.mean_nonzero
         noise = (deviations * np.sqrt(peers.sizes[table["sample"]]))[table["label"].isin(usual.index)]
-        return usual, max(
-            4 * (noise.quantile(0.9) / ndtri(0.95)) ** 2, finest_step(peers.marginals[mode].data)
-        )
+        return usual, max(4 * (noise.quantile(0.9) / ndtri(0.95)) ** 2, finest_step(margin.sums.data))
 
 
 def finest_step(values: Floats) -> float:
@@ -228,12 +230,15 @@ def finest_step(values: Floats) -> float:
     return float(np.diff(np.unique(values.astype(np.float32)), prepend=0).min())
 
 
-def _lower_fences(peers: FittedSlices, mode: int) -> Floats:
+def _lower_fences(peers: FittedSlices, margin: Margin) -> Floats:
     """Return a lower fence on each label's share: twice as far below the median as the 10th percentile is."""
-    mixtures, factor = peers.mixtures[peers.has_data], peers.factors[mode][: peers.model_shape[mode]]
-    if len(mixtures) < FEWEST_PEERS:
-        return np.zeros(len(factor))
-    roots = np.sqrt(factor @ mixtures[:: 1 + len(mixtures) // 200].T)
+    # A peer's loading on a component that it hardly observed is arbitrary, and must not raise a fence.
+    shares = np.minimum(peers.rows / peers.rates[:, None], peers.mixtures)[peers.has_data]
+    if len(shares) < FEWEST_PEERS:
+        return np.zeros(margin.known)
+    # The peers are sorted by their mixtures before they are thinned, so that their given order plays no part.
+    order = np.argsort(shares @ np.sqrt(np.arange(shares.shape[1])))
+    roots = np.sqrt(margin.loadings[: margin.known] @ shares[order[:: 1 + len(order) // _PEERS_PER_FENCE]].T)
     low, middle = np.quantile(roots, [0.1, 0.5], axis=1)
     return np.maximum(2 * low - middle, 0) ** 2
 
@@ -247,7 +252,3 @@ def _pairs_above(rows: Floats, factor: Floats, least: float) -> csr_array:
         samples, places = expand_ranges(np.zeros_like(counts), counts)
         marked += csr_array((np.ones(len(samples)), (samples, order[places])), marked.shape)
     return marked
-
-
-def _values_of(matrix: csr_array, rows: Array, columns: Array) -> Floats:
-    return np.asarray(matrix[rows, columns]) if len(rows) else np.empty(0)

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -6,6 +8,7 @@ from scipy.stats import median_abs_deviation, spearmanr
 from sklearn.metrics import roc_auc_score
 
 import swiftdask as sd
+from swiftdask.tensor.exposure import Exposure
 from tests.fixtures.clinic import labelled, planted_factors
 from tests.fixtures.exposures import KINDS, random_exposure
 from tests.reference import reconstruct
@@ -204,3 +207,71 @@ def test_an_unseen_sibling_is_ordinary_and_a_sample_that_matches_nothing_has_no_
         sd.explain(model, new, 3)
     moves = sd.transfers(model, new, "code", sample=1).query("target == 'heart|new'")
     assert moves.loc[moves["source"].str.startswith("heart"), "share"].sum() > 0.95
+
+
+def two_assays(rng, size, with_first, first, second):
+    """Every sample holds the second assay's means, and some hold the first's too."""
+    return rng.poisson(np.hstack([np.outer(np.arange(size) < with_first, first), np.tile(second, (size, 1))]))
+
+
+@pytest.mark.parametrize(("first", "second"), [([12] * 6, [6] * 8), ([200] * 3, [1] * 80)])
+@pytest.mark.parametrize("with_first", [150, 300])
+def test_a_sample_in_which_an_assay_was_not_observed_is_ordinary(first, second, with_first):
+    counts = two_assays(np.random.default_rng(0), 300, with_first, first, second)
+    mask = np.outer(np.arange(300) < 12, np.arange(counts.shape[1]) < len(first))
+    X = sd.read(np.ma.array(counts, mask=mask))
+    table = sd.anomalies(sd.CPAPR(2, n_jobs=1).fit(X), X)[:12]
+    assert table["score"].max() < 4
+    assert table["volume"].abs().max() < 4
+
+
+@pytest.mark.parametrize(
+    "first", [[15] * 8, [1] * 100, np.geomspace(0.1, 200, 30)], ids=["narrow", "broad", "skewed"]
+)
+@pytest.mark.parametrize(("size", "count"), [(66, 22), (300, 24)])
+def test_a_larger_kind_of_sample_is_ordinary(first, size, count):
+    counts = two_assays(np.random.default_rng(0), size, count, first, [6] * 10)
+    assert sd.anomaly_scores(sd.CPAPR(2, n_jobs=1).fit(counts), counts)[:count].max() < 4
+
+
+def test_a_batch_of_anomalies_is_not_taken_for_a_kind():
+    rng = np.random.default_rng(0)
+    chances = rng.dirichlet(np.full(4, 0.3), 300) @ rng.dirichlet(np.full(60, 0.3), 4)
+    chances[:30] = rng.permuted(chances[:30], axis=1)
+    counts = rng.poisson(100 * chances)
+    scores = sd.anomaly_scores(sd.CPAPR(4, n_jobs=1).fit(counts), counts)
+    assert (scores[:30] > 4).mean() > 0.9
+    assert scores[30:].max() < 4
+
+
+def test_the_order_of_samples_with_tied_sizes_changes_nothing():
+    rng = np.random.default_rng(0)
+    chances = rng.dirichlet(np.full(3, 8), 500) @ rng.dirichlet(np.ones(12), 3)
+    counts, order = rng.multinomial(rng.choice([40, 41, 90], 500), chances), rng.permutation(500)
+    model = sd.CPAPR(3, n_jobs=1).fit(counts)
+    ours, theirs = (sd.anomalies(model, X)[["score", "volume", "expected"]] for X in (counts, counts[order]))
+    assert_allclose(ours.iloc[order], theirs, atol=1e-3)
+
+
+def test_an_empty_day_has_the_lowest_volume_unless_it_was_not_observed():
+    counts = np.random.default_rng(0).poisson(30, (40, 10))
+    counts[[5, 6]] = 0
+    X = sd.read(np.ma.array(counts, mask=np.outer(np.arange(40) == 6, np.ones(10))))
+    volumes = sd.anomalies(sd.CPAPR(1, n_jobs=1).fit(X), X)["volume"]
+    assert -np.inf < volumes[5] < -50
+    assert volumes.isna().tolist() == [day == 6 for day in range(40)]
+
+
+def test_memory_follows_the_spans_and_not_their_days():
+    rng, shape = np.random.default_rng(0), (2000, 10, 5000)
+    exposure = Exposure.of(shape, (0, 2), [np.arange(2000), np.zeros(2000)], 4000)
+    X = sd.SparseTensor(
+        rng.integers([2000, 10, 4000], size=(9000, 3)), np.ones(9000), shape, exposure=exposure
+    )
+    model = sd.CPAPR(2, max_iter=1, tol=0, n_jobs=1).fit(X)
+    sd.explain(model, X[:20], 3)
+    tracemalloc.start()
+    sd.explain(model, X, 3)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * 2000 * 4000 / 2
