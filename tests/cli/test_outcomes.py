@@ -1,3 +1,6 @@
+from pathlib import Path
+
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -59,8 +62,37 @@ def test_phenotypes_are_listed_for_a_saved_model(run):
     ).stdout.splitlines()
     table = pd.read_csv("t.csv")
     assert len(table) == 9
-    assert f"odds ratio {table['odds_ratio'][0]:.2f} ({table['low'][0]:.2f} to " in lines[0]
+    assert "odds ratio not estimable for kind = cardiac" in lines[0]
+    assert lines[1].startswith(f"  The rate is {table['rate'][0]:.0%} ({table['rate_low'][0]:.0%} to ")
     assert lines[2].startswith(f"  diagnosis  {table['outcome'][0]} diagnosis")
+
+
+def test_adjusted_outcomes_and_amounts_reach_the_report(run, cohort):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(
+        {"died": rng.random(90) < 0.4, "days": rng.gamma(3, 2, 90), "type": rng.choice(["a", "b"], 90)},
+        cohort.kinds.index,
+    ).assign(person=np.arange(90) // 2)
+    table.to_csv("stays.csv")
+    run("fit events.csv --modes patient,diagnosis,drug --rank 3 -o model.zarr")
+    command = "phenotypes model.zarr events.csv --labels stays.csv --group person --outcome"
+    assert "adjusted for type, days." in run(f"{command} died --adjust type,days -o died.csv").stdout
+    assert "The mean is" in run(f"{command} days -o days.csv").stdout
+    model = sd.load_model("model.zarr")
+    expected = sd.phenotypes(
+        model, cohort.tensor, table["died"], adjust=table[["type", "days"]], groups=table["person"]
+    )
+    assert pd.read_csv("died.csv")["high"].tolist() == pytest.approx(expected["high"].tolist(), rel=1e-3)
+
+    run("report model.zarr -o r.html --outcomes Death=died.csv --outcomes days.csv --groups stays.csv:person")
+    page = Path("r.html").read_text("utf-8")
+    assert "<bdi>Death = True</bdi>" in page
+    assert f"{expected['odds_ratio'][0]:#.3g} ({expected['low'][0]:#.3g} to" in page
+    assert "<bdi>days</bdi>" in page
+    assert (
+        "NAME=FILE"
+        in run("report model.zarr -o s.html --outcomes days.csv --outcomes days.csv", status=2).stderr
+    )
 
 
 def test_compare_splits_by_time(run, cohort):

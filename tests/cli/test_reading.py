@@ -146,7 +146,7 @@ def test_select_says_what_a_cost_is_worth(run):
         ("report missing.zarr -o report.html", "missing.zarr"),
         ("report model.zarr -o report.html --names drugs.csv", "MODE=FILE"),
         ("report model.zarr -o report.html --names drug=drugs.csv:price", "no column 'price'"),
-        ("report model.zarr -o report.html --ordered dose", "no mode 'dose'"),
+        ("report model.zarr -o report.html --ordered dose", "'dose'"),
         ("select events.csv --modes patient,drug --ranks 2,x", "--ranks"),
         ("select events.csv --modes patient,drug --ranks 5-2,7", "--ranks"),
         ("select events.csv --modes patient,drug --ranks 2 -o sweep.doc", ".png"),

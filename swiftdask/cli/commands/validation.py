@@ -37,6 +37,10 @@ def _rhos(text: str) -> list[Any]:
     return [parse_rho(text)] if "=" in text else list_of(number_or("auto"))(text)
 
 
+def _resolution(text: str) -> int | None:
+    return None if text.lower() == "none" else int(text)
+
+
 def _strengths(text: str) -> tuple[str, list[float]]:
     mode, _, numbers = text.rpartition("=")
     return mode, list_of(float)(numbers)
@@ -69,9 +73,16 @@ def _strengths(text: str) -> tuple[str, list[float]]:
     help="Strengths to try for the given costs, or for one mode's. 0 is no cost, and 2 makes moves twice as "
     "easy. Such as 0,0.5,1,2.",
 )
+@click.option(
+    "--resolutions",
+    "--resolution",
+    metavar="N,N,...",
+    type=list_of(_resolution),
+    help="The most pools along a mode to try, such as 256,1024,none. none is a row for every label.",
+)
 @click.option("--restarts", type=click.IntRange(2), help="The number of fits of each setting.")
 @result_options(plot=True)
-@estimator_options(without=("rank", "rho", "lam", "fixed_modes"))
+@estimator_options(without=("rank", "rho", "lam", "resolution", "fixed_modes"))
 @supervision_options
 @input_options
 @scheduler_option()
