@@ -37,6 +37,11 @@ def _with_filled_cells(tensor: SparseTensor, chance: float, random_state: int | 
         cells = cells[tensor.exposure.at(cells.T) > 0]
     counts = 1 + np.floor(rng.random(len(cells)) * max(np.floor(tensor.values.max(initial=1)), 1))
     coords, values = np.vstack([tensor.coords, cells]), np.append(tensor.values, counts)
+    return with_entries(tensor, coords, values)
+
+
+def with_entries(tensor: SparseTensor, coords: Array, values: Array) -> SparseTensor:
+    """Return a tensor that is like this one in all but its entries."""
     kept = {name: getattr(tensor, name) for name in ("modes", "labels", "attrs", "exposure")}
     return SparseTensor(coords, values, tensor.shape, **kept)
 

@@ -11,12 +11,24 @@ import pandas as pd
 from scipy.special import stdtrit
 from sklearn.base import clone
 
+from swiftdask.analysis.noise import with_entries
 from swiftdask.analysis.outcomes import by_sample, group_numbers
-from swiftdask.analysis.refitting import STABLE, agreements, side_by_side, with_observed_rows
+from swiftdask.analysis.presentation import whole_loadings
+from swiftdask.analysis.refitting import (
+    MOSTLY,
+    STABLE,
+    agreements,
+    concentrations,
+    side_by_side,
+    with_observed_rows,
+)
 from swiftdask.analysis.residuals import finest_step
 from swiftdask.cp.summary import ModeSummary
 from swiftdask.estimators.base import CPEstimator
+from swiftdask.estimators.swift import SWIFT
+from swiftdask.estimators.updating import check_refit
 from swiftdask.native.arrays import Array, Floats
+from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.conversion import as_tensor
 from swiftdask.tensor.labels import locate
 from swiftdask.tensor.sparse_tensor import SparseTensor, in_memory
@@ -41,6 +53,9 @@ class Bootstrap:
         A fitted estimator whose components are the medians of the refits', under the same numbers and names.
     titles
         The components' titles.
+    concentration
+        By component, the share of its data that its largest sample or group holds. A component that is mostly
+        one of them describes no pattern, however stable it is.
     """
 
     stability: pd.Series
@@ -48,21 +63,24 @@ class Bootstrap:
     level: float
     consensus: CPEstimator
     titles: tuple[str, ...]
+    concentration: pd.Series
 
     @property
     def table(self) -> pd.DataFrame:
-        """The `intervals` with labels as text, ``level`` and ``stability``: a table to save for `report`."""
-        stability = self.stability.to_numpy()[self.intervals["component"]]
+        """A table to save for `report`: the `intervals`, with labels as text, and the other figures."""
         labels = self.intervals.groupby("mode")["label"].transform(
             lambda part: part.infer_objects().astype("str")
         )
-        return self.intervals.assign(label=labels.astype("str"), level=self.level, stability=stability)
+        table = self.intervals.assign(label=labels.astype("str"), level=self.level)
+        return table.join(self.stability, on="component").join(self.concentration, on="component")
 
     def __repr__(self) -> str:
         lines = ["  #  stability      component"]
         for component, (stability, title) in enumerate(zip(self.stability, self.titles, strict=True)):
             verdict = "" if stability >= STABLE else "unstable"
             lines.append(f"{component:>3}  {np.floor(100 * stability) / 100:.2f} {verdict:<8}  {title}")
+            if self.concentration[component] > MOSTLY:
+                lines[-1] += f" ({self.concentration[component]:.0%} of it is one sample or group)"
         count = (self.stability >= STABLE).sum()
         lines += ["", f"{count} of {len(self.titles)} components are stable, at {STABLE} or more."]
         return "\n".join(lines)
@@ -81,8 +99,8 @@ def bootstrap(
 ) -> Bootstrap:
     """Refit a model on samples drawn with replacement, and see how much each component changes.
 
-    Each refit has the model's settings and costs, and a start of its own, so a component that was an accident
-    of the start is unstable too.
+    Each refit has the model's settings, costs and pools, and a start of its own, so a component that was an
+    accident of the start is unstable too.
 
     Parameters
     ----------
@@ -113,14 +131,10 @@ def bootstrap(
     if (count := numbers.max(initial=-1) + 1) < 2:
         raise ValueError("There is only one sample, or one group of them, so there is nothing to resample.")
 
-    template = clone(model).set_params(n_jobs=1)
-    if "costs" in template.get_params() and any(model.costs_):
-        # A cost between the samples has no rows for a resample's repeated ones.
-        template.set_params(costs=[None, *model.costs_[1:]])
-    rows = np.asarray(model.transform(tensor, client=client))
-    original = with_observed_rows([rows, *(mode.loadings for mode in summary.modes[1:])], tensor.exposure)
+    rows = np.asarray(model.embed(tensor, client=client))
+    original = with_observed_rows([rows, *whole_loadings(summary)], tensor.exposure)
     outcomes = None if y is None else by_sample(y, labels, "outcomes").infer_objects().to_numpy()
-    refit = partial(_refit, template, tensor, outcomes, numbers, original, model.factors_[1:])
+    refit = partial(_refit, _template(model), tensor, outcomes, numbers, original, model.factors_[1:])
     seeds = np.random.default_rng(random_state).choice(2**31, n, replace=False).tolist()
     logger.info("Refitting the model on %d resamples", n)
     refits = side_by_side(refit, seeds, client, model.n_jobs)
@@ -130,20 +144,25 @@ def bootstrap(
     width = stdtrit(min(n, count) - 1, (1 + level) / 2) * np.sqrt(count / (count - 1))
     events = summary.sizes / finest_step(tensor.values)
     by_mode = [
-        _loading_intervals(mode, np.array([refit.loadings[place] for refit in refits]), width, events)
+        _loading_intervals(
+            mode, np.array([refit.loadings[place] for refit in refits]), width, events * mode.shares
+        )
         for place, mode in enumerate(summary.modes[1:])
     ]
     intervals = pd.concat(by_mode).sort_values("component", kind="stable", ignore_index=True)
     stability = pd.Series(np.mean([refit.agreements for refit in refits], axis=0), name="stability")
+    stability = stability.rename_axis("component")
     refitted = zip(*(refit.factors for refit in refits), strict=True)
     medians = [np.median(factors, axis=0) for factors in refitted]
     consensus = model.with_factors(medians, tensor, y, client=client)
     titles = tuple(summary.overview()["title"])
-    return Bootstrap(stability.rename_axis("component"), intervals, float(level), consensus, titles)
+    concentration = pd.Series(concentrations(original[0], numbers), stability.index, name="concentration")
+    return Bootstrap(stability, intervals, float(level), consensus, titles, concentration)
 
 
 def _checked_tensor(model: CPEstimator, tensor: SparseTensor) -> SparseTensor:
     """Refuse other data than the fit's, whose spread would say nothing of this model."""
+    check_refit(model, tensor)
     if (tensor.shape, tensor.nnz) != (model.shape_, model.nnz_):
         raise ValueError(
             f"The bootstrap needs the tensor that was fitted, of shape {model.shape_} with {model.nnz_:,} "
@@ -159,8 +178,34 @@ def _checked_tensor(model: CPEstimator, tensor: SparseTensor) -> SparseTensor:
     return tensor
 
 
+def _template(model: CPEstimator) -> CPEstimator:
+    """Return an estimator with the model's settings, and with its costs as they were built."""
+    template = clone(model).set_params(n_jobs=1)
+    first, *others = model.costs_
+    if isinstance(model, SWIFT):
+        return template.set_params(costs=model.costs_)
+    if first or any(others):
+        # A penalty between the samples has no rows for a resample's repeated ones.
+        template.set_params(costs=[None if any(others) else "identity", *others])
+    return template
+
+
+def _resample(model: CPEstimator, tensor: SparseTensor, draws: Array) -> tuple[Tensor, Array, Floats]:
+    """Return a tensor that holds each sample so many times, its slices' samples, and those slices' weights.
+
+    A cost between the samples has one row for each, so under it a sample is multiplied instead of repeated.
+    The cap is then applied here, and taken off the `model`.
+    """
+    if not (isinstance(model, SWIFT) and model.costs[0]):
+        drawn = np.repeat(np.arange(len(draws)), draws)
+        return tensor[drawn], drawn, np.ones(len(drawn))
+    values = np.minimum(tensor.values, model.cap or np.inf) * draws[tensor.coords[:, 0]]
+    model.set_params(cap=None)
+    return with_entries(tensor, tensor.coords, values), np.arange(len(draws)), draws
+
+
 class _Refit(NamedTuple):
-    """A refit's components in the original's order. The lists have every mode but the samples'."""
+    """A refit's components in the original's order: by mode or part, and by mode, without the samples."""
 
     agreements: Floats
     loadings: list[Floats]
@@ -178,19 +223,20 @@ def _refit(
 ) -> _Refit:
     count = groups.max() + 1
     draws = np.bincount(np.random.default_rng(seed).integers(count, size=count), minlength=count)
-    drawn = np.repeat(np.arange(len(groups)), draws[groups])
     model = clone(template).set_params(random_state=seed)
+    resample, drawn, weights = _resample(model, tensor, draws[groups])
     if not isinstance(model.init, str):
         model.set_params(init=[original[0][drawn], *factors])
-    resample = tensor[drawn]
     model.fit(resample, None if outcomes is None else outcomes[drawn])
 
-    rows, *loadings = with_observed_rows(model.calibrated().factors, resample.exposure)
-    order, agreed = agreements([original[0][drawn], *original[1:]], [rows, *loadings])
+    summary, rows = model.summary(), with_observed_rows(model.calibrated().factors, resample.exposure)[0]
+    order, agreed = agreements(
+        [original[0][drawn] * weights[:, None], *original[1:]], [rows, *whole_loadings(summary)]
+    )
     reordered = [factor[:, order] for factor in model.factors_[1:]]
     for ours, theirs in zip(reordered, factors, strict=True):
         ours[:, (ours * theirs).sum(axis=0) < 0] *= -1  # Least squares leaves the signs open.
-    return _Refit(agreed, [factor[:, order] for factor in loadings], reordered)
+    return _Refit(agreed, [mode.loadings[:, order] for mode in summary.modes[1:]], reordered)
 
 
 def _loading_intervals(mode: ModeSummary, refitted: Floats, width: float, events: Floats) -> pd.DataFrame:

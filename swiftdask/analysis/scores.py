@@ -8,8 +8,8 @@ from scipy.optimize import linear_sum_assignment
 
 from swiftdask.estimators.base import CPEstimator
 from swiftdask.native.arrays import Array, Floats
-from swiftdask.tensor.base import mode_number
 from swiftdask.tensor.labels import locate
+from swiftdask.tensor.parts import mode_range
 
 
 def congruences(first: Sequence[Floats], second: Sequence[Floats]) -> Floats:
@@ -65,7 +65,8 @@ def align(a: CPEstimator, b: CPEstimator, *, modes: Sequence[str | int] | None =
     a, b
         Fitted models.
     modes
-        The modes to compare. By default, every mode but the samples' in which the models share labels.
+        The modes or parts to compare. By default, every mode but the samples' in which the models share
+        labels.
 
     Returns
     -------
@@ -73,16 +74,25 @@ def align(a: CPEstimator, b: CPEstimator, *, modes: Sequence[str | int] | None =
         ``a`` and ``b`` are component numbers, in the order of the first, beside their ``score``. The spare
         components of the larger model are left out.
     """
-    factors = [dict(zip(model.modes_, model.calibrated().factors, strict=True)) for model in (a, b)]
-    names = a.modes_[1:] if modes is None else [a.modes_[mode_number(a.modes_, mode)] for mode in modes]
+    if modes is None:
+        # Two stacked models are compared on all their parts at once, as their fits saw them.
+        names = list(a.modes_ if a.fitted_.parts and b.fitted_.parts else a.fitted_.named_modes)[1:]
+    else:
+        axes = [mode_range(mode, a.modes_, a.shape_, a.fitted_.parts)[0] for mode in modes]
+        names = [
+            mode if isinstance(mode, str) else a.modes_[axis] for mode, axis in zip(modes, axes, strict=True)
+        ]
     ours, theirs = [], []
-    for mode in names:
-        found = locate(a.labels_[mode], b.labels_[mode]) if mode in b.modes_ else np.array([-1])
+    for name in names:
+        found = np.array([-1])
+        if name in (*b.modes_, *b.fitted_.parts):
+            first, second = (model.factor(name, raw=False) for model in (a, b))
+            found = locate(first.index, second.index)
         if (found >= 0).any():
-            ours.append(factors[0][mode][found >= 0])
-            theirs.append(factors[1][mode][found[found >= 0]])
+            ours.append(first.to_numpy()[found >= 0])
+            theirs.append(second.to_numpy()[found[found >= 0]])
         elif modes is not None:
-            raise ValueError(f"The models share no label of {mode}. Leave it out of modes.")
+            raise ValueError(f"The models share no label of {name}. Leave it out of modes.")
     if not ours:
         raise ValueError(
             f"The models share no label of {', '.join(names)}, so their components cannot be compared. "

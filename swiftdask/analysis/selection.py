@@ -1,4 +1,4 @@
-"""Choosing the rank, ρ, λ and the costs' strengths, by held-out fit and by stability between restarts."""
+"""Choosing the rank, ρ, λ, the resolution and the costs' strengths, by held-out fit and by stability."""
 
 import itertools
 import logging
@@ -18,7 +18,8 @@ from swiftdask.analysis.refitting import STABLE, side_by_side, with_observed_row
 from swiftdask.analysis.scores import paired
 from swiftdask.cluster.choice import open_runner
 from swiftdask.costs import Scaled
-from swiftdask.costs.resolve import recipes_by_mode, resolve_costs
+from swiftdask.costs.parts import PartsCost
+from swiftdask.costs.resolve import entries_by_mode, recipes_by_name, resolve_costs
 from swiftdask.estimators.base import CPEstimator
 from swiftdask.estimators.baselines import CPAPR
 from swiftdask.estimators.storing import draw_seed
@@ -26,8 +27,9 @@ from swiftdask.estimators.swift import SWIFT
 from swiftdask.native.arrays import Floats
 from swiftdask.runners.threads import ThreadRunner
 from swiftdask.solver.holdout import dispersion, information_gain, split
-from swiftdask.tensor.base import Tensor, mode_number
+from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.conversion import as_tensor
+from swiftdask.tensor.parts import STACKED_MODE, mode_range, mode_ranges
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -81,6 +83,7 @@ def select(
     rhos: Iterable[float] | None = None,
     lams: Iterable[float | tuple[float, float] | str] | None = None,
     strengths: Iterable[float] | Mapping[str | int, Iterable[float]] | None = None,
+    resolutions: Iterable[int | Mapping[str | int, int | None] | None] | None = None,
     estimator: CPEstimator | None = None,
     restarts: int = 3,
     client: Any = None,
@@ -94,11 +97,12 @@ def select(
     ----------
     X
         A tensor, in memory or in a store, or an array.
-    ranks, rhos, lams
-        The values to try, in every combination. By default ρ and λ are the estimator's.
+    ranks, rhos, lams, resolutions
+        The values to try, in every combination. By default ρ, λ and the resolution are the estimator's. Among
+        the resolutions, None is a row for every label. Held-out data compare them all, as objectives cannot.
     strengths
         The numbers to divide the costs by, so that 2 makes moves twice as easy: a list for all of the
-        estimator's costs, or a dict of lists by mode. Zero, which is no cost, is always tried too.
+        estimator's costs, or a dict of lists by mode or part. Zero, which is no cost, is always tried too.
     y
         The samples' outcomes, for an estimator that needs them. They play no part in the scores.
     estimator
@@ -111,7 +115,8 @@ def select(
     """
     template = SWIFT() if estimator is None else estimator
     tensor = as_tensor(X)
-    grid, scaled = _grid(template, {"rank": ranks, "rho": rhos, "lam": lams}, strengths, tensor.modes)
+    choices = {"rank": ranks, "rho": rhos, "lam": lams, "resolution": resolutions}
+    grid, scaled = _grid(template, choices, strengths, tensor)
     if not isinstance(restarts, Integral) or restarts < 2:
         raise ValueError(f"restarts must be at least 2, as stability compares them, not {restarts!r}.")
     seeds = (
@@ -139,6 +144,8 @@ def select(
         weakest=weakest,
         recommended=np.arange(len(grid)) == chosen,
     )
+    if resolutions is not None:  # Among numbers, None would turn into NaN.
+        table["resolution"] = pd.Series([setting["resolution"] for setting in grid], dtype=object)
     recommendation = " ".join([recommendation, *_worth_of_costs(grid, gains, chosen)])
     best = _parameters(template, grid[chosen], scaled, tensor)
     return Selection(table, best, clone(template).set_params(**best), recommendation)
@@ -224,15 +231,21 @@ def _with_built_costs(template: CPEstimator, tensor: Tensor, client: Any) -> CPE
     """Build the costs once for all the fits, unless one is learnt from data that a fit must hold out."""
     if not isinstance(template, SWIFT):
         return template
-    if not all(recipe.is_outside for recipe in recipes_by_mode(template.costs, tensor.modes) if recipe):
+    recipes = recipes_by_name(template.costs, tensor.modes, tensor.parts)
+    if not all(recipe.is_outside for recipe in recipes.values() if recipe):
         return template
     with open_runner(client, template.n_jobs) as runner:
-        return clone(template).set_params(costs=resolve_costs(template.costs, tensor, runner))
+        built = dict(zip(tensor.modes, resolve_costs(template.costs, tensor, runner), strict=True))
+    if isinstance(stacked := built[tensor.modes[STACKED_MODE]], PartsCost):
+        built |= stacked.parts
+    return clone(template).set_params(
+        costs={name: recipe and built[name] for name, recipe in recipes.items()}
+    )
 
 
 def _grid(
-    template: CPEstimator, choices: dict[str, Any], strengths: Any, modes: tuple[str, ...]
-) -> tuple[list[dict[str, Any]], dict[str, list[int]]]:
+    template: CPEstimator, choices: dict[str, Any], strengths: Any, tensor: Tensor
+) -> tuple[list[dict[str, Any]], dict[str, list[str]]]:
     """Return every combination by rising rank, and the modes of each strength that it names."""
     if not isinstance(template.init, str):
         raise ValueError("Restarts need starts of their own, so give an estimator with init='auto'.")
@@ -248,40 +261,49 @@ def _grid(
     given["rank"].sort()
 
     scaled = {}
-    for name, numbers, values in [] if strengths is None else _strengths(template, strengths, modes):
-        scaled[name], given[name] = numbers, sorted({0, *values})
+    for column, names, values in [] if strengths is None else _strengths(template, strengths, tensor):
+        scaled[column], given[column] = names, sorted({0, *values})
     return [dict(zip(given, values, strict=True)) for values in itertools.product(*given.values())], scaled
 
 
 def _strengths(
-    template: CPEstimator, strengths: Any, modes: tuple[str, ...]
-) -> Iterator[tuple[str, list[int], list[float]]]:
-    """Yield, for each list of strengths, its column in the table, its modes and its values."""
+    template: CPEstimator, strengths: Any, tensor: Tensor
+) -> Iterator[tuple[str, list[str], list[float]]]:
+    """Yield, for each list of strengths, its column in the table, its modes or parts, and its values."""
     if not isinstance(template, SWIFT):
         raise ValueError(f"{type(template).__name__} moves no mass. Leave out strengths (--strength).")
-    with_cost = [number for number, recipe in enumerate(recipes_by_mode(template.costs, modes)) if recipe]
-    by_mode = strengths if isinstance(strengths, Mapping) else {None: strengths}
-    for mode, values in by_mode.items():
-        numbers = with_cost if mode is None else [mode_number(modes, mode)]
-        name = "strength" if mode is None else f"{modes[numbers[0]]} strength"
+    with_cost = [
+        name for name, recipe in recipes_by_name(template.costs, tensor.modes, tensor.parts).items() if recipe
+    ]
+    ranges = mode_ranges(tensor.modes, tensor.shape, tensor.parts)
+    for key, values in strengths.items() if isinstance(strengths, Mapping) else [(None, strengths)]:
+        column, names = "strength", with_cost
+        if key in tensor.parts:
+            column, names = f"{key} strength", [name for name in with_cost if name == key]
+        elif key is not None:
+            axis, _ = mode_range(key, tensor.modes, tensor.shape, tensor.parts)
+            column, names = (
+                f"{tensor.modes[axis]} strength",
+                [name for name in with_cost if ranges[name][0] == axis],
+            )
         listed = _distinct_values(values, "strength")
         if not (all(isinstance(each, int | float) and 0 <= each < np.inf for each in listed) and any(listed)):
             raise ValueError(f"strengths must be nonnegative numbers, and not all zero, unlike {listed}.")
-        if not numbers or numbers[0] not in with_cost:
-            raise ValueError(f"There is no cost to try the {name} of. Give one in costs (--cost).")
-        yield name, numbers, listed
+        if not names:
+            raise ValueError(f"There is no cost to try the {column} of. Give one in costs (--cost).")
+        yield column, names, listed
 
 
 def _parameters(
-    template: CPEstimator, setting: dict[str, Any], scaled: dict[str, list[int]], tensor: Tensor
+    template: CPEstimator, setting: dict[str, Any], scaled: dict[str, list[str]], tensor: Tensor
 ) -> dict[str, Any]:
     """Return a setting with costs in place of its strengths."""
     parameters = {name: value for name, value in setting.items() if name not in scaled}
     if scaled:
-        parameters["costs"] = costs = recipes_by_mode(template.get_params()["costs"], tensor.modes)
-        for name, numbers in scaled.items():
-            for number in numbers:
-                costs[number] = Scaled(costs[number], setting[name])
+        costs = recipes_by_name(template.get_params()["costs"], tensor.modes, tensor.parts)
+        for column, names in scaled.items():
+            costs |= {name: Scaled(costs[name], setting[column]) for name in names}
+        parameters["costs"] = entries_by_mode(costs, tensor.modes, tensor.parts)
     return parameters
 
 

@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -93,3 +95,32 @@ def test_outcomes_follow_their_samples_and_a_given_start_is_resampled(clinic, cl
 def test_bad_arguments_are_refused(clinic, clinic_model, options, message):
     with pytest.raises(ValueError, match=message):
         sd.bootstrap(clinic_model, **({"X": clinic} | options))
+
+
+def test_a_cost_between_the_samples_is_kept_in_the_refits():
+    """Each sample has one event, so only that cost says which labels go together."""
+    kinds = np.arange(120) % 2
+    counts = np.eye(12)[6 * kinds + np.random.default_rng(0).integers(6, size=120)]
+    model = sd.SWIFT(2, costs={0: 5.0 * (kinds[:, None] != kinds), 1: None}, cap=1, n_jobs=1).fit(counts)
+    assert sd.bootstrap(model, counts, 4).stability.min() > 0.85
+    with pytest.raises(ValueError, match="needed to fit again"):
+        sd.bootstrap(model.without_samples(), counts, 2)
+
+
+def test_a_penalty_on_the_samples_alone_is_no_obstacle():
+    counts = planted(0)[0][:40]
+    model = sd.SimilarityCP(3, costs=["cosine", None, None], max_iter=20, n_jobs=1).fit(counts)
+    assert sd.bootstrap(model, counts, 2).stability.max() > 0.7
+
+
+def test_data_without_the_models_exposure_are_refused():
+    counts = planted(0)[0][:40]
+    mask = np.zeros(counts.shape, bool)
+    mask[:5, :, :4] = True
+    model = sd.CPAPR(2, n_jobs=1).fit(sd.read(np.ma.array(counts, mask=mask)))
+    with pytest.raises(ValueError, match="which cells were observed"):
+        sd.bootstrap(model, counts * ~mask, 2)
+
+
+def test_the_consensus_of_a_model_without_samples_has_none(clinic, clinic_model_without_samples):
+    assert b"secret" not in pickle.dumps(sd.bootstrap(clinic_model_without_samples, clinic, 2))
