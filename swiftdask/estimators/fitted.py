@@ -10,7 +10,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from swiftdask.costs.resolve import entries_by_mode
+from swiftdask.costs.resolve import entries_by_name
 from swiftdask.cp.model import CPModel
 from swiftdask.cp.reconstruction import reconstruct
 from swiftdask.cp.summary import LevelChoice, Summary
@@ -275,23 +275,18 @@ class FittedCP(BaseEstimator):  # type: ignore[misc]
         """Return a copy whose first mode is empty, and which holds nothing of any one sample."""
         bare = self.fitted_.without_samples()
         parameters = public_parameters(self, {*bare.modes, *bare.parts})
-        entries = self.cost_entries()
-        if any(entry is not None and not isinstance(entry, str) for entry in entries.values()):
-            sizes = {
-                name: len(range(bare.shape[mode.axis])[mode.span]) for name, mode in bare.named_modes.items()
+        if hasattr(self, "costs") and parameters["costs"] is not self.costs:
+            parameters["costs"] = {
+                name: public_cost(entry, bare.named_modes[name].cost, bare.named_modes[name].size)
+                for name, entry in self.cost_entries().items()
             }
-            kept = {
-                name: public_cost(entry, bare.named_modes[name].cost, sizes[name])
-                for name, entry in entries.items()
-            }
-            parameters["costs"] = kept
         return self._holding(bare, **parameters)
 
     def cost_entries(self) -> dict[str, Any]:
         """Return what the parameter ``costs``, if there is one, gives to each mode or part."""
         if not hasattr(self, "costs"):
             return {}
-        return dict(zip(self.modes_, entries_by_mode(self.costs, self.modes_), strict=True))
+        return entries_by_name(self.costs, self.modes_, self.fitted_.parts)
 
     def _holding(self, fitted: FittedModel, **changes: Any) -> Self:
         """Return a new estimator like this one, that holds `fitted` and has some parameters changed."""

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from swiftdask.costs.base import Cost
+from swiftdask.costs.parts import PartsCost
 from swiftdask.cp.calibration import Calibration, is_signed, nonnegative_part
 from swiftdask.cp.model import CPModel
 from swiftdask.estimators.privacy import public_attrs, public_labels
@@ -21,7 +22,7 @@ from swiftdask.solver.smoothing import Encoder, encoded_rows
 from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.exposure import Exposure
 from swiftdask.tensor.labels import is_labelled
-from swiftdask.tensor.parts import STACKED_MODE, Part, parts_of
+from swiftdask.tensor.parts import Part, mode_ranges, parts_of
 from swiftdask.tensor.shards import LazyDict, Sharded, lazy_list, sharded, stored
 
 
@@ -69,6 +70,11 @@ class NamedMode(NamedTuple):
     axis: int
     span: slice
     cost: Cost | None
+
+    @property
+    def size(self) -> int:
+        """The number of labels in the fitted tensor."""
+        return int(self.span.stop - self.span.start)
 
 
 class Convergence(NamedTuple):
@@ -182,12 +188,10 @@ class FittedModel:
     def named_modes(self) -> dict[str, NamedMode]:
         """The modes by name, with the parts in place of a stacked one."""
         named = {}
-        for axis, (name, cost) in enumerate(zip(self.modes, self.costs, strict=True)):
-            if axis != STACKED_MODE or not self.parts:
-                named[name] = NamedMode(axis, slice(None), cost)
-                continue
-            for part in self.parts.values():
-                named[part.name] = NamedMode(axis, slice(part.span.start, part.span.stop), None)
+        for name, (axis, rows) in mode_ranges(self.modes, self.shape, self.parts).items():
+            cost = self.costs[axis]
+            own = cost.parts[name] if isinstance(cost, PartsCost) else cost
+            named[name] = NamedMode(axis, slice(rows.start, rows.stop), own)
         return named
 
     def labels_of(self, name: str) -> pd.Index:

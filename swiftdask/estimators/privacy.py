@@ -19,15 +19,10 @@ from swiftdask.costs.recipe import Recipe, TensorMode
 
 # These say how a table or a file was read, and count its rows.
 _PUBLIC_ATTRS = {
-    "read",
-    "side_tables",
-    "ledger",
-    "rows",
-    "empty_keys",
-    "empty_values",
-    "dialect",
-    "index_base",
+    *("read", "side_tables", "other_tables", "window", "time", "dialect", "index_base"),
+    *("ledger", "rows", "empty_keys", "empty_values"),
 }
+WITHHELD = "it was left out with the model's samples. Give it again with set_params(costs=...), or --cost."
 
 
 @dataclass(frozen=True)
@@ -36,9 +31,6 @@ class Withheld(Recipe):
 
     def build(self, mode: TensorMode) -> Cost:
         raise ValueError(WITHHELD)
-
-
-WITHHELD = "it was left out with the model's samples. Give it again with set_params(costs=...), or --cost."
 
 
 def public_attrs(attrs: Mapping[str, Any]) -> dict[str, Any]:

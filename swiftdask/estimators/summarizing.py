@@ -7,6 +7,7 @@ the purpose of such a cost, and calibration would put the smear back. So those m
 from collections.abc import Mapping
 
 import numpy as np
+import pandas as pd
 
 from swiftdask.cp.model import CPModel
 from swiftdask.cp.summary import Level, ModeSummary, Summary
@@ -44,6 +45,7 @@ def summary_of(fitted: FittedModel, names: Mapping[int, str], *, samples: bool) 
             nonzeros,
             smeared=calibrated.factors[mode.axis][mode.span] if _is_on_line(mode) else None,
             levels=tuple(Level(*level) for level in mode.cost.knowledge.categories()) if mode.cost else (),
+            names=_display_names(mode),
             axis=mode.axis,
             span=mode.span,
             n_samples=fitted.shape[0],
@@ -51,6 +53,11 @@ def summary_of(fitted: FittedModel, names: Mapping[int, str], *, samples: bool) 
         modes.append(summary)
     has_rates = not np.allclose(calibration.sizes, calibration.model.weights, atol=0)
     return Summary(calibration.sizes, tuple(modes), dict(names), has_rates, calibration.concentrations)
+
+
+def _display_names(mode: NamedMode) -> pd.Series | None:
+    names = mode.cost.knowledge.display_names if mode.cost else None
+    return None if names is None else names.reindex(range(mode.size))
 
 
 def _is_on_line(mode: NamedMode) -> bool:

@@ -18,6 +18,9 @@ from swiftdask.tensor.labels import is_labelled, locate
 
 logger = logging.getLogger(__name__)
 
+# Tables of these types are matched to a mode by label, and all others by position.
+_KEYED = pd.Series | pd.DataFrame | Mapping
+
 
 def check_refit(model: FittedCP, tensor: Tensor) -> None:
     """Refuse data on which the model's parameters would not mean what they did in its own fit."""
@@ -72,7 +75,7 @@ def fixed_modes(model: FittedCP) -> set[int]:
 
 def _check_cost(name: str, entry: Any, given: pd.Index, fitted: pd.Index) -> None:
     """Refuse a cost that knows labels only by their positions, if those now belong to other labels."""
-    unkeyed = [table for table in tables_in(entry, len(fitted)) if not _is_keyed(table)]
+    unkeyed = [table for table in tables_in(entry, len(fitted)) if not isinstance(table, _KEYED)]
     if isinstance(entry, Chosen) or not unkeyed:
         return
     # An array for another number of labels cannot be the one that was fitted, and is checked as in any fit.
@@ -82,16 +85,6 @@ def _check_cost(name: str, entry: Any, given: pd.Index, fitted: pd.Index) -> Non
             f"The labels of {name} have changed, and its cost was made for the earlier ones in their order. "
             "Give its recipe, or a table that is indexed by label, with set_params(costs=...)."
         )
-
-
-def _is_keyed(table: Any) -> bool:
-    if isinstance(table, pd.DataFrame) and not is_labelled(table.index):
-        return not all(map(pd.api.types.is_float_dtype, table.dtypes))  # A column may hold the labels.
-    return (
-        is_labelled(table.index)
-        if isinstance(table, pd.Series | pd.DataFrame)
-        else isinstance(table, Mapping)
-    )
 
 
 def _positions(given: pd.Index, fitted: pd.Index) -> Array:

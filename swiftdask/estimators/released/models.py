@@ -7,12 +7,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from swiftdask.costs.resolve import entries_by_mode
+from swiftdask.costs.resolve import entries_by_mode, entries_by_name
 from swiftdask.cp.calibration import Calibration, fit_totals, nonnegative_part
 from swiftdask.cp.model import CPModel
 from swiftdask.estimators.fitted_model import FittedModel
 from swiftdask.estimators.privacy import Withheld
-from swiftdask.estimators.released.costs import Chosen
+from swiftdask.estimators.released.costs import Chosen, as_released
 from swiftdask.estimators.released.rates import bounded, shrunk
 from swiftdask.estimators.released.smoothing import regressed_rows
 from swiftdask.native.arrays import Floats
@@ -56,13 +56,18 @@ def upgraded(
     if version < 4:
         record = record | _calibration(record)
         record |= {"rate_prior_": 0.0, "pools_": [None] * len(record["modes_"]), "update_start_": None}
-        if "costs" in parameters and "lam" in parameters and not any(record["costs_"]):
-            # SWIFT needs a cost, so this model's was the samples', and was left out with them.
-            entries = entries_by_mode(parameters["costs"], record["modes_"])
-            parameters = parameters | {
-                "costs": dict(zip(record["modes_"], [Withheld(), *entries[1:]], strict=True))
-            }
+        if "costs" in parameters:
+            parameters = parameters | {"costs": _released_costs(parameters, record)}
     return parameters, record
+
+
+def _released_costs(parameters: Mapping[str, Any], record: Mapping[str, Any]) -> Any:
+    """Return the parameter ``costs`` under the rules that it had."""
+    costs, modes = parameters["costs"], record["modes_"]
+    if "lam" in parameters and not any(record["costs_"]):
+        # SWIFT needs a cost, so this model's was the samples', and was left out with them.
+        costs = entries_by_name(costs, modes) | {modes[0]: Withheld()}
+    return as_released(costs, modes)
 
 
 def _chosen_parameters(parameters: Mapping[str, Any], fitted: Mapping[str, Any]) -> dict[str, Any]:
