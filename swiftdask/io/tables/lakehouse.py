@@ -52,13 +52,17 @@ class DeltaFile(File):
     def is_parquet(self) -> bool:
         return True
 
-    def stored_name(self, name: str, stored: pa.Schema) -> str | None:
-        """Return what the file, whose own schema is `stored`, calls one of the table's columns."""
-        if (number := (self.schema.field(name).metadata or {}).get(b"delta.columnMapping.id")) is not None:
-            ids = {(column.metadata or {}).get(b"PARQUET:field_id"): column.name for column in stored}
-            physical = self.schema.field(name).metadata[b"delta.columnMapping.physicalName"].decode()
-            name = physical if physical in stored.names else ids.get(number, physical)
-        return name if name in stored.names else None
+    def stored_names(self, stored: pa.Schema) -> dict[str, str]:
+        """Return what the file, whose own schema is `stored`, calls the table's columns that it has."""
+        by_id = {(column.metadata or {}).get(b"PARQUET:field_id"): column.name for column in stored}
+        held, names = set(stored.names), {}
+        for column in self.schema:
+            mapping = column.metadata or {}
+            physical = mapping.get(b"delta.columnMapping.physicalName", column.name.encode()).decode()
+            number = mapping.get(b"delta.columnMapping.id", b"")
+            if name := (physical if physical in held else by_id.get(number)):
+                names[column.name] = name
+        return names
 
 
 def live_files(files: list[File]) -> list[File]:

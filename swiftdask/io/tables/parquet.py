@@ -89,12 +89,8 @@ def _stored_columns(opened: Any) -> list[_Column]:
 
 def _int96_zones(opened: Any) -> dict[str, str | None]:
     """Return the zone of each column of INT96 times. That type has none, so the writer's metadata tell it."""
-    times = [field.name for field in opened.schema_arrow if pa.types.is_timestamp(field.type)]
-    names = (
-        {column.path for column in opened.schema if column.physical_type == "INT96"}.intersection(times)
-        if times
-        else ()
-    )
+    times = {field.name for field in opened.schema_arrow if pa.types.is_timestamp(field.type)}
+    names = times and times & {column.path for column in opened.schema if column.physical_type == "INT96"}
     metadata = opened.metadata.metadata or {}
     if names and b"ARROW:schema" in metadata:
         written = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(metadata[b"ARROW:schema"])))
@@ -142,13 +138,12 @@ def _delta_columns(file: DeltaFile, schema: pa.Schema) -> list[_Column]:
 
     def cells(stored: str, kind: Any, batch: Any, rows: range) -> Any:
         column = batch.column(stored)
-        return (
-            column if pa.types.is_dictionary(column.type) or pa.types.is_nested(kind) else column.cast(kind)
-        )
+        is_converted = not (pa.types.is_dictionary(column.type) or pa.types.is_nested(kind))
+        return column.cast(kind) if is_converted else column
 
-    columns = []
+    columns, names = [], file.stored_names(schema)
     for field in file.schema:
-        if field.name in file.partition or (stored := file.stored_name(field.name, schema)) is None:
+        if field.name in file.partition or (stored := names.get(field.name)) is None:
             columns.append(_constant(field.name, pa.scalar(file.partition.get(field.name), field.type)))
         else:
             columns.append(_Column(field.name, stored, partial(cells, stored, field.type)))
