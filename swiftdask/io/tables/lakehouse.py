@@ -7,7 +7,7 @@ Parquet files, so that an ingest spreads them over its workers. Hudi and Iceberg
 import os
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -67,17 +67,15 @@ class DeltaFile(File):
 
 def live_files(files: list[File]) -> list[File]:
     """Replace the files that lie in a Delta table by those of them that are live."""
-    parts = {
-        file.url: _resolved(file.entry.location) for file in files if is_deletions(file) or file.is_parquet()
+    parents = {
+        file.url: file.entry.location.parent for file in files if is_deletions(file) or file.is_parquet()
     }
-    above = {url: _folders_above(location) for url, location in parts.items()}
-    folders = list({folder for chain in above.values() for folder in chain})
-    with ThreadPoolExecutor(_LISTING_THREADS) as pool:
-        tables = set(compress(folders, pool.map(_is_delta, folders)))
+    resolved = {parent: _resolved(parent) for parent in set(parents.values())}
+    tables = _enclosing_tables(resolved.values())
     kept, found = [], defaultdict(set)
     for file in files:
-        if table := next((folder for folder in above.get(file.url, ()) if folder in tables), None):
-            found[table].add(parts[file.url].url)
+        if file.url in parents and (folder := resolved[parents[file.url]]) in tables:
+            found[tables[folder]].add((folder / file.entry.location.name).url)
         else:
             kept.append(file)
     for table, urls in found.items():
@@ -99,13 +97,22 @@ def is_deletions(file: File) -> bool:
     return bool(re.fullmatch(r"deletion_vector_.*\.bin", file.entry.location.name))
 
 
-def _resolved(file: Location) -> Location:
-    """Return a file's location without links or ``..`` among its folders, which may hide its table."""
-    return file if is_remote(file) else locate(os.path.realpath(file.parent.url)) / file.name
+def _resolved(folder: Location) -> Location:
+    """Return a folder's location without links or ``..``, which may hide the table that it lies in."""
+    return folder if is_remote(folder) else locate(os.path.realpath(folder.url))
 
 
-def _folders_above(location: Location) -> list[Location]:
-    return [] if location.parent == location else [location.parent, *_folders_above(location.parent)]
+def _enclosing_tables(folders: Iterable[Location]) -> dict[Location, Location]:
+    """Return the nearest Delta table at or above each of the folders that has one."""
+    paths = {folder: _up_to_root(folder) for folder in folders}
+    candidates = list({above for path in paths.values() for above in path})
+    with ThreadPoolExecutor(_LISTING_THREADS) as pool:
+        tables = set(compress(candidates, pool.map(_is_delta, candidates)))
+    return {folder: above for folder, path in paths.items() for above in reversed(path) if above in tables}
+
+
+def _up_to_root(folder: Location) -> list[Location]:
+    return [folder] if folder.parent == folder else [folder, *_up_to_root(folder.parent)]
 
 
 def _is_delta(folder: Location) -> bool:
@@ -183,5 +190,6 @@ def _masks(deletions: pa.Table, table_uri: str, table: Location) -> dict[Locatio
 def _location(path: str, table: Location) -> Location:
     """Return the file for a path in the log, which is a URI, absolute or relative to the table."""
     if path.startswith("file:"):
-        return _resolved(locate(path))
+        file = locate(path)
+        return _resolved(file.parent) / file.name
     return locate(unquote(path)) if is_remote(path) or path.startswith("/") else table / unquote(path)

@@ -49,8 +49,8 @@ def read_parquet(file: File, selection: ColumnSelection, rows: int) -> Iterator[
         if isinstance(file, DeltaFile):
             columns, is_live = _delta_columns(file, schema), file.is_live
         else:
-            columns, is_live = _stored_columns(opened), None
-            columns += _index_columns(file, opened, selection)
+            columns, is_live = _stored_columns(schema, _int96_zones(schema, opened.metadata)), None
+            columns += _index_columns(file, schema, count, selection)
         columns += _folder_columns(file, selection, {column.name for column in columns})
         selected = selection.within([column.name for column in columns], file.url)
         stored = list(dict.fromkeys(name for at in selected if (name := columns[at].stored) is not None))
@@ -64,17 +64,14 @@ def read_parquet(file: File, selection: ColumnSelection, rows: int) -> Iterator[
             cells = pa.table([columns[at].cells(batch, held) for at in selected], [*selected.values()])
             numbers: Any = range(start + 1, held.stop + 1)
             if is_live is not None:
-                # A mask may end at the last row that was deleted.
-                mask = is_live[start : held.stop].to_numpy(zero_copy_only=False)
-                kept = np.flatnonzero(np.pad(mask, (0, len(held) - len(mask)), constant_values=True))
+                kept = np.flatnonzero(is_live[start : held.stop])
                 cells, numbers = cells.take(kept), kept + numbers.start
             yield Chunk(file.url, numbers, cells)
             start = held.stop
 
 
-def _stored_columns(opened: Any) -> list[_Column]:
+def _stored_columns(schema: pa.Schema, zones: dict[str, str | None]) -> list[_Column]:
     """Return the columns that a file holds. One of pandas' unnamed index has an empty name."""
-    schema, zones = opened.schema_arrow, _int96_zones(opened)
 
     def cells(at: int, name: str, batch: Any, rows: range) -> Any:
         namesakes = batch.schema.get_all_field_indices(name)
@@ -87,32 +84,32 @@ def _stored_columns(opened: Any) -> list[_Column]:
     ]
 
 
-def _int96_zones(opened: Any) -> dict[str, str | None]:
+def _int96_zones(schema: pa.Schema, footer: Any) -> dict[str, str | None]:
     """Return the zone of each column of INT96 times. That type has none, so the writer's metadata tell it."""
-    times = {field.name for field in opened.schema_arrow if pa.types.is_timestamp(field.type)}
-    names = times and times & {column.path for column in opened.schema if column.physical_type == "INT96"}
-    metadata = opened.metadata.metadata or {}
+    times = {field.name for field in schema if pa.types.is_timestamp(field.type)}
+    names = times and times & {column.path for column in footer.schema if column.physical_type == "INT96"}
+    metadata = footer.metadata or {}
     if names and b"ARROW:schema" in metadata:
         written = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(metadata[b"ARROW:schema"])))
         return {field.name: getattr(field.type, "tz", None) for field in written if field.name in names}
     return dict.fromkeys(names, "UTC") if any(key.startswith(_UTC_WRITERS) for key in metadata) else {}
 
 
-def _index_columns(file: File, opened: Any, selection: ColumnSelection) -> list[_Column]:
+def _index_columns(file: File, schema: pa.Schema, count: int, selection: ColumnSelection) -> list[_Column]:
     """Return a named index of evenly spaced numbers, of which pandas stores only the start, stop and step."""
-    schema, wanted = opened.schema_arrow, list(selection.columns.values())
+    wanted = list(selection.columns.values())
     if not selection.rest and {*wanted} <= {*schema.names}:
         return []
     index, *_ = (schema.pandas_metadata or {}).get("index_columns") or [None]
     if not isinstance(index, dict) or index["name"] is None or str(index["name"]) in schema.names:
         return []
     name, numbers = str(index["name"]), range(index["start"], index["stop"], index["step"])
-    if len(numbers) == opened.metadata.num_rows:
+    if len(numbers) == count:
         return [_Column(name, None, lambda _, rows: pa.array(numbers[rows.start : rows.stop], pa.int64()))]
     # The metadata were copied from a table that has since been split, filtered or extended.
     fault = (
         f"{file.url} has lost its index {name!r}: pandas recorded a range of {len(numbers):,} numbers, but "
-        f"the file has {opened.metadata.num_rows:,} rows. Write it again after reset_index()."
+        f"the file has {count:,} rows. Write it again after reset_index()."
     )
     if matches(wanted, name):
         raise ValueError(fault)

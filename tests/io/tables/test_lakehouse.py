@@ -10,6 +10,7 @@ from pathlib import Path
 
 import deltalake
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import swiftdask as sd
@@ -52,6 +53,11 @@ def test_a_shell_may_list_the_log_and_a_link_may_hide_the_table(tmp_path):
 @pytest.mark.parametrize("mapping", ["name", "id"])
 def test_columns_may_be_stored_under_other_names(tmp_path, mapping):
     write(tmp_path, partition_by="site", configuration={"delta.columnMapping.mode": mapping})
+    if mapping == "id":  # A table that was converted from Iceberg has files that only their IDs match.
+        for file in tmp_path.glob("*/*.parquet"):
+            stored = pq.read_table(file)
+            renamed = pa.schema([field.with_name(f"old {field.name}") for field in stored.schema])
+            pq.write_table(pa.table(stored.columns, schema=renamed), file)
     assert cells(sd.read(tmp_path, "p,site", "v")) == LIVE | {("b", "z/:"): 2}
 
 
