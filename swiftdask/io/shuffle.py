@@ -16,12 +16,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from swiftdask.io.errors import StoreError
 from swiftdask.io.locations import Location
 from swiftdask.io.stores.archive import Draft
-from swiftdask.io.stores.arrays import raw_bytes
+from swiftdask.io.stores.arrays import narrowed, raw_bytes
 from swiftdask.io.stores.blocks import BlockRecord
 from swiftdask.io.stores.encoding import Json, decode, encode
 from swiftdask.io.stores.tensor_store import write_entries
@@ -40,6 +39,7 @@ logger = logging.getLogger(__name__)
 
 # Ranges that are cut from this many labels of each batch differ in size by a few percent.
 _SAMPLED_LABELS = 1024
+_LENGTH_BYTES = 8
 _STAGED_CLASSES = {kind.__name__: kind for kind in (Batch, Coded, Rows)}
 
 
@@ -55,24 +55,27 @@ class StagedValue(NamedTuple):
     stop: int
 
     def load(self) -> Any:
-        content = pa.input_stream(self.file.read((self.start, self.stop)), "lz4").read()
-        arrays, encoded = np.frombuffer(content, np.uint8), json.loads(content[content.rindex(b"\n") :])
-        return decode(encoded, lambda ends: arrays[slice(*ends)], classes=_STAGED_CLASSES)
+        content = self.file.read((self.start, self.stop))
+        encoded = content[-_LENGTH_BYTES - int.from_bytes(content[-_LENGTH_BYTES:]) : -_LENGTH_BYTES]
+
+        def unpacked(record: Json) -> Array:
+            start, stop, narrow, dtype = record
+            return np.frombuffer(content[start:stop], narrow).astype(dtype)
+
+        return decode(json.loads(bytes(encoded)), unpacked, classes=_STAGED_CLASSES)
 
 
-def _packed(value: Any) -> bytes:
-    """Return a value's arrays, then a line of JSON with the rest of it, all compressed."""
-    content = bytearray()
+def _packed(value: Any) -> list[Any]:
+    """Return a staged value's buffers: its arrays, narrowed, the rest as JSON, and that JSON's length."""
+    buffers: list[Any] = []
 
-    def append(_: str, array: Array) -> Json:
-        content.extend(bytes(-len(content) % 8))
-        start = len(content)
-        content.extend(raw_bytes(array))
-        return [start, len(content)]
+    def pack(_: str, array: Array) -> Json:
+        start, narrow = sum(map(len, buffers)), narrowed(array)
+        buffers.append(raw_bytes(narrow))
+        return [start, start + narrow.nbytes, *(a.dtype.newbyteorder("<").str for a in (narrow, array))]
 
-    encoded = json.dumps(encode(value, "The table", append, classes=_STAGED_CLASSES))
-    content.extend(f"\n{encoded}".encode())
-    return bytes(pa.compress(content, "lz4", asbytes=True))
+    encoded = json.dumps(encode(value, "The table", pack, classes=_STAGED_CLASSES)).encode()
+    return [*buffers, encoded, len(encoded).to_bytes(_LENGTH_BYTES)]
 
 
 @dataclass(frozen=True)
@@ -93,12 +96,15 @@ class Workspace:
 
     def stage_all(self, name: str, values: Iterable[Any]) -> list[int]:
         """Write values to one file, and return the offsets between them. None takes no room."""
-        packed = [b"" if value is None else _packed(value) for value in values]
         self.require_open()
-        (self.folder / name).write(b"".join(packed))
+        offsets = [0]
+        with (self.folder / name).writing() as stream:
+            for value in values:
+                stream.writelines([] if value is None else _packed(value))
+                offsets.append(stream.tell())
         if not self.draft.is_open():  # The ingest has failed meanwhile, and has tidied up already.
             (self.draft.root / self.draft.generation).remove()
-        return [0, *np.cumsum([len(part) for part in packed]).tolist()]
+        return offsets
 
     def require_open(self) -> None:
         """Raise unless this process sees the store. This also stops the tasks of a failed ingest."""

@@ -28,6 +28,20 @@ def raw_bytes(array: Array) -> memoryview:
     return np.ascontiguousarray(array, array.dtype.newbyteorder("<")).reshape(-1).view(np.uint8).data
 
 
+def narrowed(array: Array) -> Array:
+    """Return whole numbers in the narrowest integer type that holds them exactly, and others as they are.
+
+    On indices and counts that saves about as much as compression would, and undoing it is one copy.
+    """
+    if array.dtype.kind == "b" or array.itemsize == 1:
+        return array
+    least, most = array.min(initial=0).item(), array.max(initial=0).item()
+    if not -(2**31) <= least <= most < 2**32:
+        return array
+    narrow = array.astype(np.min_scalar_type(int(min(least, -most - 1) if least < 0 else most)))
+    return narrow if array.dtype.kind != "f" or np.array_equal(narrow, array) else array
+
+
 def is_zarr_file(name: str) -> bool:
     """Say whether a file in the folder of a group or an array is its metadata or its one chunk."""
     return name == METADATA or bool(re.fullmatch(r"c(\.0)*", name))

@@ -1,7 +1,6 @@
 """A fibre block in a store: its arrays one after another in NumPy's ``.npy`` format, in a span of a chunk.
 
-Each array takes the narrowest type that holds it exactly. On count data that saves about as much as
-compression would, and undoing it is one copy.
+Each array takes the narrowest type that holds it exactly.
 """
 
 import io
@@ -17,9 +16,8 @@ from numpy.lib import format as npy
 from swiftdask.io.errors import StoreError
 from swiftdask.io.locations import Location
 from swiftdask.io.stores.archive import Draft
-from swiftdask.io.stores.arrays import digest, read_checked
+from swiftdask.io.stores.arrays import digest, narrowed, read_checked
 from swiftdask.io.stores.encoding import Json
-from swiftdask.native.arrays import Array, Floats
 from swiftdask.tensor.blocks import BlockSource, FibreBlock
 
 # Blocks share an array until it has this size, so that a small tensor is a few files.
@@ -112,10 +110,9 @@ def _pack_some(blocks: Iterator[BlockSource], packed: bytearray) -> Iterator[Blo
 
 def _pack_block(block: FibreBlock) -> memoryview:
     """Return the values, positions, fibre lengths, keys and each mode's rows."""
-    whole_numbers = (block.positions, np.diff(block.offsets), block.keys, *block.rows)
     packed = io.BytesIO()
-    for array in (_narrow_values(block.values), *map(_narrow, whole_numbers)):
-        npy.write_array(packed, array, version=(1, 0), allow_pickle=False)
+    for array in (block.values, block.positions, np.diff(block.offsets), block.keys, *block.rows):
+        npy.write_array(packed, narrowed(array), version=(1, 0), allow_pickle=False)
     return packed.getbuffer()
 
 
@@ -148,13 +145,3 @@ def _is_within_bounds(block: FibreBlock, shape: Sequence[int]) -> bool:
         and block.offsets[-1] == len(block.positions) == block.nnz
         and bool((block.offsets[1:] > block.offsets[:-1]).all())
     )
-
-
-def _narrow(whole_numbers: Array) -> Array:
-    return whole_numbers.astype(np.min_scalar_type(int(whole_numbers.max(initial=0))))
-
-
-def _narrow_values(values: Floats) -> Array:
-    if values.max(initial=0) < 2**32 and ((counts := _narrow(values)) == values).all():
-        return counts
-    return values

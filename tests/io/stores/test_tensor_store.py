@@ -12,6 +12,7 @@ import zarr
 from swiftdask.io.errors import OutputExistsError, StoreError
 from swiftdask.io.locations import locate
 from swiftdask.io.stores import blocks
+from swiftdask.io.stores.arrays import narrowed
 from swiftdask.io.stores.blocks import write_blocks
 from swiftdask.io.stores.tensor_store import (
     begin_tensor,
@@ -61,6 +62,23 @@ def test_values_and_indices_are_never_narrowed_at_a_loss(values, tmp_path):
     shape = (2**31 - 1, 1, 2**31 - 1, 70000)
     tensor = SparseTensor([[2**31 - 2, 0, 0, 65536], [0, 0, 256, 0]], values, shape)
     assert_same_entries(write_tensor(tensor, tmp_path / "x").load(), tensor)
+
+
+@pytest.mark.parametrize(
+    ("numbers", "dtype"),
+    [
+        ([-1, 127], np.int8),
+        ([-1, 128], np.int16),
+        ([-129, 0], np.int16),
+        ([0.0, 255.0], np.uint8),
+        ([-1, 2**31], np.int64),
+        ([2**32], np.int64),
+        ([1.0, np.nan], np.float64),
+        ([-0.5, 2.0], np.float64),
+    ],
+)
+def test_numbers_take_the_narrowest_type_that_holds_them(numbers, dtype):
+    np.testing.assert_array_equal(narrowed(np.array(numbers)), np.array(numbers, dtype), strict=True)
 
 
 def test_a_stored_block_is_small_and_hashable(tensor, tmp_path):
