@@ -72,7 +72,10 @@ def print_large_fit():
     nnz = 100 * patients
     modes = {}
     for mode in 1, 2:
-        demand = estimate_demand(Form("matrix", shape[mode]), Workload(shape[mode], nnz // 10, nnz, RANK))
+        demand = estimate_demand(
+            Form("matrix", shape[mode]),
+            Workload(shape[mode], shape[mode], nnz // 2**19, nnz // 10, nnz, RANK),
+        )
         modes[mode] = ModeWork(demand, nnz // 2**19, nnz // 10, nnz)
     machines = Machines(threads=1000, workers=125, memory_limit=16 * 10**9, bandwidth=1.25e9)
     for is_partitioned in (True, False):

@@ -41,7 +41,7 @@ def optimal_plan(a, b, cost, rho, lam):
         return value, rows, np.exp(logits - log_kv[:, None]), wanted
 
     potential = np.zeros(len(data))
-    for epsilon in np.geomspace(max(1, 1 / rho), 1 / rho, 1 + max(0, int(np.log(rho)))):
+    for epsilon in np.geomspace(max(1, 1 / rho), 1 / rho, 1 + max(0, int(np.ceil(np.log(rho))))):
         for _ in range(200):
             value, rows, shares, wanted = at(potential, epsilon)
             gradient = rows @ shares - wanted

@@ -229,7 +229,7 @@ class CostModel:
         work = self.modes[mode]
         first, *others = (size for other, size in enumerate(self.shape) if other != mode)
         keyed = sum(min(size, work.fibres / work.blocks) for size in (first / work.blocks, *others))
-        return keyed + min(work.demand.reach * max(work.nnz / work.blocks, 1), self.shape[mode])
+        return keyed + work.demand.block_rows
 
     def _sent_rows(self) -> float:
         """Return the number of factor rows that one worker is sent. Its blocks are stretches of samples."""

@@ -5,7 +5,11 @@ import logging
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import starmap
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from swiftdask.cluster.cost_model import CostModel, Machines, ModeWork, core_slowness
 from swiftdask.cluster.memory import BASE_BYTES, driver_limit
@@ -14,9 +18,10 @@ from swiftdask.costs.recipe import NEIGHBOURS
 from swiftdask.costs.resolve import resolve_forms
 from swiftdask.costs.structure import Form
 from swiftdask.runners.base import Runner, partition_spans
-from swiftdask.runners.demand import Workload
+from swiftdask.runners.demand import Demand, Workload
 from swiftdask.runners.threads import ThreadRunner
 from swiftdask.tensor.base import Tensor
+from swiftdask.tensor.parts import STACKED_MODE
 from swiftdask.tensor.sparse_tensor import SparseTensor
 from swiftdask.transport.choice import estimate_demand
 
@@ -136,10 +141,30 @@ class _Sweeps:
             blocks, fibres = len(tensor.blocks(mode)), sum(block.n_fibres for block in tensor.blocks(mode))
         else:  # Counting them would read the store.
             blocks, fibres = len(tensor.blocks(1)), min(tensor.nnz, math.prod(tensor.shape[1:]))
-        demand = estimate_demand(form, Workload(tensor.shape[mode], fibres, tensor.nnz, rank), self.device)
+        length, demand_of = tensor.shape[mode], partial(estimate_demand, device=self.device)
+        whole = Workload(length, length, blocks, fibres, tensor.nnz, rank)
+        if form.parts:
+            parts = [
+                (own, Workload(size, size, blocks, fibres * of_fibres, tensor.nnz * of_nnz, rank))
+                for (size, own), (of_fibres, of_nnz) in zip(form.parts, self._part_shares, strict=True)
+            ]
+        else:
+            parts = [(form, whole)]
+        demand = Demand(*map(sum, zip(*starmap(demand_of, parts), strict=True)))
         # A learnt matrix is added up where the blocks are.
-        searched = min(tensor.nnz, MOST_GATHERED) if form.is_searched and form.kind != "matrix" else 0
-        return ModeWork(demand, blocks, fibres, tensor.nnz, searched)
+        searches = [work.nnz for own, work in parts if own.is_searched and own.kind != "matrix"]
+        return ModeWork(demand, blocks, fibres, tensor.nnz, min(max(searches, default=0), MOST_GATHERED))
+
+    @cached_property
+    def _part_shares(self) -> list[tuple[float, float]]:
+        """Each part's share of the fibres along the stacked mode and of the nonzeros, in one block."""
+        blocks = self.tensor.blocks(STACKED_MODE)
+        block = blocks[len(blocks) // 2].load()
+        labels, shares = block.column(STACKED_MODE), []
+        for part in self.tensor.parts.values():
+            is_inside = (part.span.start <= labels) & (labels < part.span.stop)
+            shares.append((np.logical_or.reduceat(is_inside, block.offsets[:-1]).mean(), is_inside.mean()))
+        return shares
 
 
 def _machines(runner: Any) -> Machines:

@@ -1,5 +1,6 @@
 """The array types that cross module boundaries."""
 
+import ctypes
 import math
 from typing import Any, TypeAlias
 
@@ -29,5 +30,5 @@ def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Array:
     """Return zeros that start on a cache line, so that no SIMD vector straddles two."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     room = np.zeros(size + _CACHE_LINE, np.uint8)
-    skipped = -room.ctypes.data % _CACHE_LINE
+    skipped = -ctypes.addressof(ctypes.c_char.from_buffer(room)) % _CACHE_LINE  # `room.ctypes` is slower.
     return np.ndarray(shape, dtype, room, skipped)

@@ -40,9 +40,18 @@ def kernel(function: Function) -> Function:
 
     Pass arrays through `frozen`, or each mix of writable and read-only arguments compiles anew.
     """
+    return _cached(function, _OPTIONS)
+
+
+def in_place_kernel(function: Function) -> Function:
+    """Compile a `kernel` that neither allocates nor returns an array, and so counts no references."""
+    return _cached(function, _OPTIONS | {"_nrt": False})
+
+
+def _cached(function: Function, options: dict[str, Any]) -> Function:
     # Numba names the cache after __qualname__, and would not notice a change to a callee in another file.
     function.__qualname__ += "_" + _source_digest(Path(inspect.getfile(function)), function.__module__)
-    compiled = numba.njit(**_OPTIONS)(function)
+    compiled = numba.njit(**options)(function)
     with contextlib.suppress(RuntimeError):  # No folder is writable: compile in each process instead.
         compiled._cache = _KernelCache(function)
     return cast(Function, compiled)
@@ -51,7 +60,8 @@ def kernel(function: Function) -> Function:
 def routine(function: Function) -> Function:
     """Compile a function that only kernels call.
 
-    It cannot allocate, and in return pays for no reference counts on the arrays that it is given.
+    It cannot allocate, and in return pays for no reference counts on the arrays that it is given. For the
+    same reason it must not return an array to a plain `kernel`, which would release it once too often.
     """
     return cast(Function, numba.njit(**_ROUTINE_OPTIONS)(function))
 

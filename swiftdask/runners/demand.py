@@ -4,9 +4,19 @@ from typing import NamedTuple
 
 
 class Workload(NamedTuple):
-    """The sizes of a sweep along one mode: its length, nonzero fibres and nonzeros, and the model's rank."""
+    """The sizes of a sweep along one mode.
 
-    length: int
+    Attributes
+    ----------
+    size, n_columns
+        The numbers of the model's indices and of the data's. They differ where labels are pooled.
+    blocks, fibres, nnz, rank
+        The numbers of blocks, of nonzero fibres, of nonzeros and of components.
+    """
+
+    size: int
+    n_columns: int
+    blocks: int
     fibres: float
     nnz: float
     rank: int
@@ -19,8 +29,8 @@ class Demand(NamedTuple):
     ----------
     nanoseconds
         The time to solve every fibre from a warm start, on the reference core of the cost model.
-    reach
-        The number of rows of the mode's factor that one nonzero reads.
+    block_rows
+        The number of rows of the mode's factor that one block reads.
     cost_bytes, table_bytes
         The size of the cost, and of what each process that solves fibres makes of it.
     scratch_bytes
@@ -28,7 +38,7 @@ class Demand(NamedTuple):
     """
 
     nanoseconds: float
-    reach: float
+    block_rows: float
     cost_bytes: float = 0
     table_bytes: float = 0
     scratch_bytes: float = 0

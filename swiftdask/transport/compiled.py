@@ -68,16 +68,23 @@ class CompiledPass(Pass):
     structure: ClassVar[type[Structure]]
     """The structures that it can solve."""
 
-    kinds: ClassVar[tuple[str, ...]]
-    """The kinds of `Form` that those have."""
-
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.cost, self.relaxation)
+
+    @staticmethod
+    @abstractmethod
+    def takes(form: Form) -> bool:
+        """Say whether this pass can solve costs of a form."""
 
     @classmethod
     def can_solve(cls, cost: Cost, relaxation: Relaxation) -> bool:
         """Say whether this pass can solve a cost that has its structure."""
-        return True
+        return cls.takes(cost.structure.form)
+
+    @staticmethod
+    def form_of(cost: Cost) -> Form:
+        """Return the form by which to estimate this pass's demand, once a cost is built."""
+        return cost.structure.form
 
     @staticmethod
     @abstractmethod

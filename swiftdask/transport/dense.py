@@ -1,22 +1,22 @@
 """The pass in which every entry reaches every cell, and what it shares with others that make whole fibres."""
 
+import math
 import sys
 import threading
 from abc import abstractmethod
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple, cast
 
 import numpy as np
 
 from swiftdask.costs.base import Cost
-from swiftdask.costs.structure import Form, Structure
+from swiftdask.costs.structure import Form, Groups, Structure
 from swiftdask.native.arrays import Floats, Indices, aligned_zeros, frozen
 from swiftdask.native.gemm import ROWS
 from swiftdask.native.simd import LANES, padded
 from swiftdask.runners.demand import Demand, Workload
 from swiftdask.transport.accuracy import Accuracy
-from swiftdask.transport.column_kernels import new_columns
 from swiftdask.transport.compiled import CompiledPass, FibreTask
-from swiftdask.transport.dense_kernels import dense_pass
+from swiftdask.transport.dense_kernels import dense_pass, new_columns
 from swiftdask.transport.fibre_kernels import new_scratch
 from swiftdask.transport.gibbs import GibbsTable, storage, table_bytes
 from swiftdask.transport.relaxation import Relaxation
@@ -81,9 +81,9 @@ class TiledPass(CompiledPass):
         return last
 
 
-def tiled_demand(cells: float, workload: Workload) -> Demand:
+def tiled_demand(workload: Workload) -> Demand:
     """Return what a `TiledPass` needs apart from its Gibbs kernel."""
-    _, fibres, _, rank = workload
+    cells, fibres, rank = workload.size, workload.fibres, workload.rank
     nanoseconds = fibres * (_NANOSECONDS_PER_FIBRE + _NANOSECONDS_PER_CELL_AND_COMPONENT * rank * cells)
     scratch = cells * (_SCRATCH_BYTES_PER_CELL + _SCRATCH_BYTES_PER_CELL_AND_COMPONENT * rank)
     return Demand(nanoseconds, cells, scratch_bytes=scratch)
@@ -92,40 +92,76 @@ def tiled_demand(cells: float, workload: Workload) -> Demand:
 class DensePass(TiledPass):
     """Every entry reaches every cell. A fibre of length I with s entries costs I (R + s)."""
 
-    structure, kinds = Structure, ("matrix", "formula", "band", "parts")
+    structure: ClassVar[type[Structure]] = Structure
 
     def __init__(self, cost: Cost, relaxation: Relaxation) -> None:
         super().__init__(cost, relaxation, np.arange(cost.size, dtype=np.int32))
         self._tables: dict[Any, GibbsTable] = {}
+        self._tabled = np.arange(cost.n_columns, dtype=np.int32)  # The data index of each column in a table.
+
+    @staticmethod
+    def takes(form: Form) -> bool:
+        return True
 
     @staticmethod
     def demand(form: Form, workload: Workload) -> Demand:
-        tiled, held = tiled_demand(form.reach, workload), table_bytes((workload.length, form.reach))
+        tiled, held = tiled_demand(workload), table_bytes((workload.n_columns, workload.size))
         per_cell = _NANOSECONDS_PER_CELL_AND_NONZERO + _NANOSECONDS_PER_COMPUTED_COST * (held == 0)
         return tiled._replace(
-            nanoseconds=tiled.nanoseconds + per_cell * form.reach * workload.nnz,
-            cost_bytes=8 * form.reach * workload.length * (form.kind == "matrix"),
+            nanoseconds=tiled.nanoseconds + per_cell * workload.size * workload.nnz,
+            cost_bytes=8 * workload.size * workload.n_columns * (form.kind == "matrix"),
             table_bytes=held,
         )
 
     def _run(self, task: FibreTask, tile: Tile, operands: Operands) -> None:
         (max_divergence, precision), entries = task.accuracy, task.most_entries
-        table = self._table(precision)
-        problem, scratch = (
-            table.problem._replace(max_divergence=max_divergence),
-            new_scratch(entries, self.cost.size, precision),
-        )
+        table, scratch = self._table(precision), new_scratch(entries, self.cost.size, precision)
+        problem = table.problem._replace(max_divergence=max_divergence)
         for values, fibres in table.batches(task.fibres, precision):
             columns = new_columns(values, problem.is_log, entries)
             dense_pass(problem, fibres, task.runs, tile, scratch, operands, columns)
 
     def _table(self, precision: Any) -> GibbsTable:
-        cost, shape = self.cost, (self.cost.n_columns, self.cost.size)
+        cost, tabled = self.cost, self._tabled
+        shape = len(tabled), cost.size
         precision, is_held = storage(shape, precision)
         if precision not in self._tables:
-            table = GibbsTable(cost.columns, shape, cost.ceiling, self.relaxation, precision, is_held)
+            ceiling = math.inf if cost.structure.forbids_moves else cost.ceiling
+            table = GibbsTable(
+                lambda chosen: cost.columns(tabled[chosen]),
+                shape,
+                ceiling,
+                self.relaxation,
+                precision,
+                is_held,
+            )
             self._tables.setdefault(precision, table)  # Another thread may have been first.
         return self._tables[precision]
+
+
+class GroupedPass(DensePass):
+    """A dense pass whose table has one column for all the data indices of one pool or unseen group."""
+
+    structure = Groups
+
+    def __init__(self, cost: Cost, relaxation: Relaxation) -> None:
+        super().__init__(cost, relaxation)
+        groups = cast(Groups, cost.structure)
+        kinds = np.where(groups.homes >= 0, groups.homes, cost.size + groups.of_data)
+        _, tabled, column_of = np.unique(kinds, return_index=True, return_inverse=True)
+        self._tabled, self._column_of = tabled.astype(np.int32), column_of.astype(np.int32)
+
+    @staticmethod
+    def takes(form: Form) -> bool:
+        return form.kind == "groups"
+
+    @staticmethod
+    def demand(form: Form, workload: Workload) -> Demand:
+        return DensePass.demand(form, workload._replace(n_columns=min(workload.size, workload.n_columns)))
+
+    def _run(self, task: FibreTask, tile: Tile, operands: Operands) -> None:
+        fibres = task.fibres._replace(columns=frozen(self._column_of[task.fibres.columns]))
+        super()._run(task._replace(fibres=fibres), tile, operands)
 
 
 def _new_operands(transposed: Floats, cell_of: Indices, precision: Any) -> Operands:

@@ -1,6 +1,6 @@
 """Wasserstein distances between vectors, matrices and tensors."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -10,6 +10,7 @@ import scipy.sparse
 
 from swiftdask.costs.base import Cost
 from swiftdask.costs.marginals import Sparse
+from swiftdask.costs.parts import PartsCost
 from swiftdask.costs.recipe import check_positive
 from swiftdask.costs.resolve import resolve_costs, warn_of_scale
 from swiftdask.native.arrays import Floats, Indices
@@ -50,6 +51,7 @@ def wasserstein_distance(
     costs
         As for `SWIFT`: one cost or None for each mode, or for vectors just the cost. ``C[i, j]`` is the cost
         between index i of A and index j of B. Costs from the data come from B, and arrays are in its order.
+        Each part of a stacked tensor counts as a fibre of its own, under its own cost and the one `rho`.
     rho
         The inverse weight of the entropy. None leaves the entropy out, which gives the exact distance.
     lam
@@ -73,7 +75,7 @@ def wasserstein_distance(
     shapes = [given.shape if hasattr(given, "shape") else np.shape(given) for given in (A, B)]
     if shapes[0] != shapes[1]:
         raise ValueError(f"A and B must have one shape, but they have {shapes[0]} and {shapes[1]}.")
-    if len(shapes[0]) == 1:
+    if is_vector := len(shapes[0]) == 1:
         A, B, costs = _as_row(A), _as_row(B), [None, _only_cost(costs)]
     model, data = as_tensor(A), as_tensor(B)
     both = _observed(model, data), _entries(data, data)
@@ -84,15 +86,28 @@ def wasserstein_distance(
         for mode, cost in enumerate(resolve_costs(costs, data, runner, shaped=False)):
             if cost is None or len(values) == 0:
                 continue
-            keys, a, b = _paired_fibres(coords, values, len(both[0][1]), mode, cost.size)
-            if relaxation is None:
-                _check_masses(keys, a.sum(axis=1), b.sum(axis=1), mode, vectors=len(shapes[0]) == 1)
-                total += _balanced_losses(a, b, cost, rho)
-            else:
-                # Balanced transport moves its mass at any price, so only this kind has a scale to judge.
-                warn_of_scale(cost, data.modes[mode], relaxation.rho, relaxation.lam_model)
-                total += relaxed_losses(a, b, cost, relaxation, runner).sum()
+            keys, *whole = _paired_fibres(coords, values, len(both[0][1]), mode, cost.size)
+            for name, own_cost, a, b in _pieces(data.modes[mode], cost, *whole):
+                if relaxation is None:
+                    along = ":" if own_cost is cost else repr(name)
+                    _check_masses(keys, a.sum(axis=1), b.sum(axis=1), None if is_vector else (mode, along))
+                    total += _balanced_losses(a, b, own_cost, rho)
+                else:
+                    # Balanced transport moves its mass at any price, so only this kind has a scale to judge.
+                    warn_of_scale(own_cost, name, relaxation.rho, relaxation.lam_model)
+                    total += relaxed_losses(a, b, own_cost, relaxation, runner).sum()
     return float(total)
+
+
+def _pieces(mode: str, cost: Cost, model: Sparse, data: Sparse) -> Iterator[tuple[str, Cost, Sparse, Sparse]]:
+    """Yield the name, the cost and both tensors' fibres for a mode, or for each of its parts."""
+    if not isinstance(cost, PartsCost):
+        yield mode, cost, model, data
+        return
+    for (name, part), (start, stop) in zip(
+        cost.parts.items(), pairwise(cost.structure.model_starts), strict=True
+    ):
+        yield name, part, model[:, start:stop], data[:, start:stop]
 
 
 def _as_row(vector: Any) -> Tensor:
@@ -159,13 +174,13 @@ def _paired_fibres(
     return keys[order[starts]], model, data
 
 
-def _check_masses(keys: Indices, model: Floats, data: Floats, mode: int, *, vectors: bool) -> None:
+def _check_masses(keys: Indices, model: Floats, data: Floats, along: tuple[int, str] | None) -> None:
+    """Refuse unequal masses. `along` is the fibres' mode and how to write it, or None for vectors."""
     unequal = np.abs(model - data) > _MASS_TOLERANCE * np.maximum(model, data)
     if unequal.any():
         fibre = int(unequal.argmax())
         place = [str(key) for key in keys[fibre]]
-        place.insert(mode, ":")
-        where = "" if vectors else f"[{', '.join(place)}]"
+        where = "" if along is None else f"[{', '.join([*place[: along[0]], along[1], *place[along[0] :]])}]"
         raise ValueError(
             f"Balanced transport needs equal mass in each pair of fibres, but A{where} sums to "
             f"{model[fibre]:.8g} and B{where} to {data[fibre]:.8g}. Normalise them, or give lam."

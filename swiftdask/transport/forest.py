@@ -10,9 +10,9 @@ from swiftdask.native.arrays import Array, Floats, Indices, aligned_zeros, froze
 from swiftdask.native.simd import LANES, padded
 from swiftdask.runners.demand import Demand, Workload
 from swiftdask.transport.accuracy import Accuracy
-from swiftdask.transport.column_kernels import new_columns
 from swiftdask.transport.compiled import FibreTask
 from swiftdask.transport.dense import TiledPass, tiled_demand
+from swiftdask.transport.dense_kernels import new_columns
 from swiftdask.transport.fibre_kernels import new_scratch
 from swiftdask.transport.forest_kernels import Cover, Forest, Roots, forest_pass
 from swiftdask.transport.gibbs import SHORT_LENGTH, GibbsTable
@@ -21,8 +21,6 @@ from swiftdask.transport.tile_kernels import Operands, Tile
 
 # A forest's sums of squares span 1.6 times the range of ρC, and must fit in float64.
 _MOST_SPAN = 400
-# A forest spends scalar instructions on each cell that it keeps, so a short mode is faster without one.
-_LEAST_LENGTH = 512
 _NANOSECONDS_PER_NONZERO = 1400.0
 
 
@@ -32,7 +30,7 @@ class ForestPass(TiledPass):
     The few merged cells are solved in float64, whatever the precision of the products.
     """
 
-    structure, kinds = Groups, ("groups",)
+    structure = Groups
 
     def __init__(self, cost: Cost, relaxation: Relaxation) -> None:
         groups = cast(Groups, cost.structure)
@@ -42,18 +40,17 @@ class ForestPass(TiledPass):
         self._table = GibbsTable(costs.__getitem__, costs.shape, self._ceiling, relaxation, np.float64)
         self._forest = self._nodes.forest(relaxation.rho, self._table.problem.bias)
 
+    @staticmethod
+    def takes(form: Form) -> bool:
+        return form.kind == "groups" and form.n_groups <= SHORT_LENGTH
+
     @classmethod
     def can_solve(cls, cost: Cost, relaxation: Relaxation) -> bool:
-        groups = cast(Groups, cost.structure)
-        return bool(
-            cost.size >= _LEAST_LENGTH
-            and _count_roots(groups) <= min(cost.size / 2, SHORT_LENGTH)
-            and relaxation.rho * _root_costs(groups).max() <= _MOST_SPAN
-        )
+        return super().can_solve(cost, relaxation) and relaxation.rho * cost.ceiling <= _MOST_SPAN
 
     @staticmethod
     def demand(form: Form, workload: Workload) -> Demand:
-        tiled = tiled_demand(form.reach, workload)
+        tiled = tiled_demand(workload)
         return tiled._replace(nanoseconds=tiled.nanoseconds + _NANOSECONDS_PER_NONZERO * workload.nnz)
 
     def _product_precision(self, accuracy: Accuracy) -> Any:

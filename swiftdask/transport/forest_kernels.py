@@ -14,33 +14,12 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 
 from swiftdask.native.arrays import Array, Floats, Indices, Offsets
 from swiftdask.native.elementary import exp, log
-from swiftdask.native.jit import kernel, routine, with_routines
-from swiftdask.native.simd import (
-    LANES,
-    first,
-    flush_subnormals,
-    if_positive,
-    like,
-    load,
-    restore_subnormals,
-    store,
-    store_first,
-    total,
-)
-from swiftdask.transport.column_kernels import GROUP, Columns
+from swiftdask.native.jit import in_place_kernel, routine, with_routines
+from swiftdask.native.simd import LANES, first, if_positive, like, load, store, store_first, total
+from swiftdask.transport.dense_kernels import GROUP, Columns
 from swiftdask.transport.exposure_kernels import Runs
 from swiftdask.transport.fibre_kernels import Cells, Problem, Scratch
-from swiftdask.transport.tile_kernels import (
-    Fibres,
-    Operands,
-    Tile,
-    close_tile,
-    expose,
-    list_columns,
-    multiply,
-    open_tile,
-    solve_slot,
-)
+from swiftdask.transport.tile_kernels import Fibres, Operands, Tile, list_columns, solve_slot, solve_tiles
 
 
 class Forest(NamedTuple):
@@ -69,7 +48,7 @@ class Roots(NamedTuple):
 
 @with_routines
 class Cover(NamedTuple):
-    """A `GibbsKernel` on the nodes that one fibre covers."""
+    """A `TiledKernel` on the nodes that one fibre covers."""
 
     forest: Forest
     roots: Roots
@@ -90,6 +69,23 @@ class Cover(NamedTuple):
     # For each piece, which is a range of indices in one cell:
     piece_cells: Indices
     piece_stops: Indices
+
+    def solve_fibre(
+        self,
+        problem: Problem,
+        fibres: Fibres,
+        scratch: Scratch,
+        tile: Tile,
+        slot: int,
+        model: Array,
+        ratios: Array,
+    ) -> None:
+        entries = list_columns(fibres, tile.members[slot], int64(1), self.homes)
+        cells, pieces = _merge(self, entries, problem.q, model, ratios)
+        solve_slot(
+            problem, fibres, scratch, self, Cells(cells, self.weights, self.ones, self.ratios), tile, slot
+        )
+        _unmerge(self, pieces, ratios, model)
 
     def apply(self, entries: int, cells: int, v: Array, out: Array) -> None:
         roots, n_roots, v_below = self.roots, self.forest.n_roots, self.v_below
@@ -150,7 +146,7 @@ class Cover(NamedTuple):
         """Do nothing: a forest is used only where K fits in float64."""
 
 
-@kernel
+@in_place_kernel
 def forest_pass(
     problem: Problem,
     fibres: Fibres,
@@ -160,22 +156,8 @@ def forest_pass(
     operands: Operands,
     cover: Cover,
 ) -> None:
-    """Solve fibres a tile at a time, each on the few merged cells of its cover."""
-    setting, fibre = flush_subnormals(), int64(0)
-    while fibre < len(fibres.keys):
-        fibre, count = open_tile(fibres, fibre, tile, operands)
-        for slot in range(count):
-            model, ratios = operands.rows[slot + 1], operands.rows[slot]
-            is_uneven = expose(runs, fibres.keys, tile, slot, operands)
-            entries = list_columns(fibres, tile.members[slot], int64(1), cover.homes)
-            cells, pieces = _merge(cover, entries, problem.q, model, ratios)
-            merged = Cells(cells, cover.weights, cover.ones, cover.ratios)
-            solve_slot(problem, fibres, scratch, cover, merged, tile, slot)
-            _unmerge(cover, pieces, ratios, model)
-            if is_uneven:
-                multiply(ratios, operands.exposure, len(ratios))
-        close_tile(problem, fibres, tile, count, operands)
-    restore_subnormals(setting)
+    """Solve fibres, each on the few merged cells of its cover."""
+    solve_tiles(problem, fibres, runs, tile, scratch, operands, cover)
 
 
 @routine

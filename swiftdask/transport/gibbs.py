@@ -18,6 +18,9 @@ SHORT_LENGTH = 4096
 MOST_TABLE_ENTRIES = 2**29
 """A larger table, of over 2 GiB, is held only if its columns are short, as it then grows linearly."""
 
+LEAST_LOGARITHM = float(np.finfo(np.float32).min / 4)
+"""What stands for log 0, as the solver subtracts logarithms from each other."""
+
 _BATCH_ENTRIES = 2**22
 # A few new samples touch scattered columns, and should not wait for many others to be made.
 _CHUNK_ENTRIES, _LEAST_CHUNK_COLUMNS = 2**16, 32
@@ -113,7 +116,7 @@ class GibbsTable:
         with np.errstate(over="ignore"):
             logs = self._columns(indices) * -self._relaxation.rho
         if self.problem.is_log:
-            np.maximum(logs, np.finfo(self._precision).min / 4, out=logs)
+            np.maximum(logs, LEAST_LOGARITHM, out=logs)
         else:
             logs += self.problem.bias
             np.exp(logs, out=logs)

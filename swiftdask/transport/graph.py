@@ -15,21 +15,21 @@ from swiftdask.tensor.exposure import expand_ranges
 from swiftdask.tensor.ordering import renumber
 from swiftdask.transport.compiled import CompiledPass, FibreTask
 from swiftdask.transport.fibre_kernels import new_scratch
-from swiftdask.transport.gibbs import biased_problem
+from swiftdask.transport.gibbs import LEAST_LOGARITHM, biased_problem
 from swiftdask.transport.graph_kernels import BATCH_CELLS, Batch, Coupled, Moves, Reach, graph_pass
 from swiftdask.transport.relaxation import Relaxation
 from swiftdask.transport.tile_kernels import new_tile
 
 _FIBRES_PER_BATCH = 64
-_NANOSECONDS_PER_FIBRE = 300.0
-_NANOSECONDS_PER_MOVE, _NANOSECONDS_PER_CACHE_MISS = 45.0, 60.0
+_NANOSECONDS_PER_FIBRE = 30.0
+_NANOSECONDS_PER_MOVE, _NANOSECONDS_PER_CACHE_MISS = 15.0, 30.0
 _CORE_CACHE_BYTES = 2**21
 
 
 class GraphPass(CompiledPass):
     """Each entry reaches a few cells. A fibre costs R for each move of its entries, whatever its length."""
 
-    structure, kinds = NeighbourGraph, ("graph",)
+    structure = NeighbourGraph
 
     def __init__(self, cost: Cost, relaxation: Relaxation) -> None:
         super().__init__(cost, relaxation)
@@ -39,13 +39,28 @@ class GraphPass(CompiledPass):
         self._neighbours, self._costs = frozen(graph.neighbours[is_allowed]), graph.costs[is_allowed]
 
     @staticmethod
+    def takes(form: Form) -> bool:
+        return form.kind == "graph"
+
+    @staticmethod
+    def form_of(cost: Cost) -> Form:
+        """Give the mean number of moves as the reach, where a graph gives that of its longest row."""
+        graph = cast(NeighbourGraph, cost.structure)
+        return graph.form._replace(reach=math.ceil(np.isfinite(graph.costs).sum() / cost.n_columns))
+
+    @staticmethod
     def demand(form: Form, workload: Workload) -> Demand:
-        length, fibres, nnz, rank = workload
+        _, length, blocks, fibres, nnz, rank = workload
         # Moves read factor rows at random, so a long mode's are seldom in the core's cache.
         misses = max(1 - _CORE_CACHE_BYTES / (8 * rank * length), 0)
         per_move = _NANOSECONDS_PER_MOVE + _NANOSECONDS_PER_CACHE_MISS * misses
         nanoseconds = _NANOSECONDS_PER_FIBRE * fibres + per_move * form.reach * nnz
-        return Demand(nanoseconds, form.reach, 12 * form.reach * length, 8 * (form.reach + 1) * length)
+        return Demand(
+            nanoseconds,
+            min(form.reach * nnz / blocks, length),
+            12 * form.reach * length,
+            8 * (form.reach + 1) * length,
+        )
 
     def reach(self, indices: Indices) -> Indices:
         _, moves = expand_ranges(self._offsets[indices], self._offsets[indices + 1])
@@ -54,7 +69,15 @@ class GraphPass(CompiledPass):
     @cached_property
     def _log_kernel(self) -> Floats:
         with np.errstate(over="ignore"):
-            return frozen(np.maximum(self._costs * -self.relaxation.rho, np.finfo(np.float32).min / 4))
+            return frozen(np.maximum(self._costs * -self.relaxation.rho, LEAST_LOGARITHM))
+
+    @cached_property
+    def _sole_cells(self) -> Indices:
+        (single,) = np.nonzero(np.diff(self._offsets) == 1)
+        targets, costs = self._neighbours[self._offsets[single]], self._costs[self._offsets[single]]
+        cells = np.full(self.cost.n_columns, -1, np.int32)
+        cells[single] = np.where((costs == 0) & (np.bincount(self._neighbours)[targets] == 1), targets, -1)
+        return frozen(cells)
 
     @cached_property
     def _most_moves(self) -> Offsets:
@@ -68,12 +91,14 @@ class GraphPass(CompiledPass):
             offsets=self._offsets,
             neighbours=self._neighbours,
             log_kernel=self._log_kernel,
+            sole_cells=self._sole_cells,
             rows=frozen(rows),
             row_of=np.empty(self.cost.size, np.uint32),
             own=frozen(own),
             own_sums=aligned_zeros((len(rows) * contracts_own, padded(rank)), np.float64),
             claimant=np.full(len(rows), -1),
             is_coupled=np.zeros(len(fibres.values), bool),
+            movers=np.zeros(entries + 1, np.int64),
         )
         reach.row_of[rows] = np.arange(len(rows))
         tile = new_tile(_FIBRES_PER_BATCH, np.ones(rank))

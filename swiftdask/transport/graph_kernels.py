@@ -8,14 +8,14 @@ Fibres can be far shorter than a vector. So the cells of many are listed in one 
 and powers run over that. A batch ends at a fibre with coupled entries, and their cells come last.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import int64
 
 from swiftdask.native.arrays import Array, Floats, Indices, Offsets
 from swiftdask.native.elementary import exp, log
-from swiftdask.native.jit import kernel, routine, with_routines
+from swiftdask.native.jit import in_place_kernel, routine, with_routines
 from swiftdask.native.simd import (
     LANES,
     first,
@@ -57,12 +57,16 @@ class Reach(NamedTuple):
     offsets: Offsets  # Where each data index's moves start.
     neighbours: Indices  # The model index of each move.
     log_kernel: Floats  # Its −ρC.
+    sole_cells: (
+        Indices  # For each data index, the only one that it reaches, if that is free and unshared, or -1.
+    )
     rows: Indices  # The model indices that the block reaches.
     row_of: Array  # Their inverse.
     own: Floats
     own_sums: Floats  # With the rank padded. It has no rows if it is not wanted.
     claimant: Offsets  # For each row, the last nonzero that reached it.
     is_coupled: Array  # For each nonzero.
+    movers: Offsets  # A fibre's nonzeros that have no sole cell.
 
 
 class Batch(NamedTuple):
@@ -146,7 +150,7 @@ class Coupled(NamedTuple):
     ratios: Array
 
 
-@kernel
+@in_place_kernel
 def graph_pass(
     problem: Problem, fibres: Fibres, runs: Runs, tile: Tile, reach: Reach, batch: Batch, coupled: Coupled
 ) -> None:
@@ -156,11 +160,12 @@ def graph_pass(
         count = cells = spans = isolated = entries = int64(0)
         while fibre < len(fibres.keys) and count < len(tile.members) and cells < BATCH_CELLS and not entries:
             if multiply_keys(fibres, fibre, tile, count) > 0:
-                is_shared = _find_coupled(fibres, fibre, reach)
-                isolated, spans = _list_isolated(fibres, fibre, reach, batch, count, cells, spans)
+                isolated, movers = _list_sole_cells(fibres, fibre, reach, batch, count, cells)
+                is_shared = _find_coupled(fibres, movers, reach)
+                isolated, spans = _list_isolated(fibres, movers, reach, batch, count, isolated, spans)
                 cells = isolated
                 if is_shared:
-                    entries, cells = _list_coupled(fibres, fibre, reach, batch, count, isolated, coupled)
+                    entries, cells = _list_coupled(fibres, movers, reach, batch, count, isolated, coupled)
                 tile.members[count], batch.stops[count + 1] = fibre, cells
                 _expose(runs, fibres.keys, tile, count, reach, batch)
                 count += 1
@@ -180,16 +185,40 @@ def graph_pass(
 
 
 @routine
+def _list_sole_cells(
+    fibres: Fibres, fibre: int, reach: Reach, batch: Batch, slot: int, cells: int
+) -> tuple[int, int]:
+    """Add a fibre's sole cells to the batch, and list its `movers`. Return the numbers of both."""
+    movers = int64(0)
+    for nonzero in range(item(fibres.offsets, fibre), item(fibres.offsets, fibre + 1)):
+        index = item(reach.sole_cells, item(fibres.columns, item(fibres.positions, nonzero)))
+        if index >= 0:
+            _add_cell(batch, cells, item(reach.row_of, index), slot, item(fibres.values, nonzero), 0.0)
+            cells += 1
+        else:
+            reach.movers[movers] = nonzero
+            movers += 1
+    return cells, movers
+
+
+@routine
+def _add_cell(batch: Batch, cell: int, row: int, slot: int, value: float, log_kernel: float) -> None:
+    at = np.uint64(cell)  # An unsigned index needs no test of its sign.
+    batch.rows[at], batch.slots[at], batch.data[at], batch.log_weights[at] = row, slot, value, log_kernel
+
+
+@routine
 def _moves_of(fibres: Fibres, nonzero: int, reach: Reach) -> tuple[int, int]:
     column = item(fibres.columns, item(fibres.positions, nonzero))
     return item(reach.offsets, column), item(reach.offsets, column + 1)
 
 
 @routine
-def _find_coupled(fibres: Fibres, fibre: int, reach: Reach) -> bool:
+def _find_coupled(fibres: Fibres, movers: int, reach: Reach) -> bool:
     """Mark a fibre's coupled entries, and say whether it has any."""
-    start, is_shared = fibres.offsets[fibre], False
-    for nonzero in range(start, fibres.offsets[fibre + 1]):
+    start, is_shared = reach.movers[0], False
+    for mover in range(movers):
+        nonzero = reach.movers[mover]
         first_move, last_move = _moves_of(fibres, nonzero, reach)
         for move in range(first_move, last_move):
             row = item(reach.row_of, item(reach.neighbours, move))
@@ -201,10 +230,11 @@ def _find_coupled(fibres: Fibres, fibre: int, reach: Reach) -> bool:
 
 @routine
 def _list_isolated(
-    fibres: Fibres, fibre: int, reach: Reach, batch: Batch, slot: int, cells: int, spans: int
+    fibres: Fibres, movers: int, reach: Reach, batch: Batch, slot: int, cells: int, spans: int
 ) -> tuple[int, int]:
-    """Add the cells of a fibre's isolated entries to the batch. Return its numbers of cells and spans."""
-    for nonzero in range(np.uint64(fibres.offsets[fibre]), np.uint64(fibres.offsets[fibre + 1])):
+    """Add the cells of a fibre's isolated movers to the batch. Return its numbers of cells and spans."""
+    for mover in range(movers):
+        nonzero = reach.movers[mover]
         if reach.is_coupled[nonzero]:
             continue
         first_move, last_move = _moves_of(fibres, nonzero, reach)
@@ -212,20 +242,20 @@ def _list_isolated(
             batch.spans[spans, 0], batch.spans[spans, 1] = cells, cells + last_move - first_move
             spans += 1
         for move in range(first_move, last_move):
-            cell = np.uint64(cells)
-            batch.rows[cell], batch.slots[cell] = item(reach.row_of, item(reach.neighbours, move)), slot
-            batch.data[cell], batch.log_weights[cell] = fibres.values[nonzero], item(reach.log_kernel, move)
+            row = item(reach.row_of, item(reach.neighbours, move))
+            _add_cell(batch, cells, row, slot, fibres.values[nonzero], item(reach.log_kernel, move))
             cells += 1
     return cells, spans
 
 
 @routine
 def _list_coupled(
-    fibres: Fibres, fibre: int, reach: Reach, batch: Batch, slot: int, start: int, coupled: Coupled
+    fibres: Fibres, movers: int, reach: Reach, batch: Batch, slot: int, start: int, coupled: Coupled
 ) -> tuple[int, int]:
     """List a fibre's coupled entries, and their cells from `start` on. Return their number, and the stop."""
     moves, entries, listed, stop = coupled.moves, int64(0), np.uint64(0), start
-    for nonzero in range(fibres.offsets[fibre], fibres.offsets[fibre + 1]):
+    for mover in range(movers):
+        nonzero = reach.movers[mover]
         if not reach.is_coupled[nonzero]:
             continue
         first_move, last_move = _moves_of(fibres, nonzero, reach)
@@ -263,23 +293,20 @@ def _expose(runs: Runs, keys: Indices, tile: Tile, slot: int, reach: Reach, batc
 def _set_model(own: Floats, products: Floats, batch: Batch, cells: int) -> None:
     """Find the model's value at each cell, four at a time. Those past the last have stale but valid rows."""
     for cell in range(0, cells, 4):
-        terms = (
-            _terms(own, products, batch, cell),
-            _terms(own, products, batch, cell + 1),
-            _terms(own, products, batch, cell + 2),
-            _terms(own, products, batch, cell + 3),
-        )
-        store_totals(batch.model, cell, terms)
+        sum0 = sum1 = sum2 = sum3 = like(own, 0)
+        for r in range(0, own.shape[1], LANES):
+            sum0 += _terms(own, products, batch, cell, r)
+            sum1 += _terms(own, products, batch, cell + 1, r)
+            sum2 += _terms(own, products, batch, cell + 2, r)
+            sum3 += _terms(own, products, batch, cell + 3, r)
+        store_totals(batch.model, cell, (sum0, sum1, sum2, sum3))
 
 
 @routine
-def _terms(own: Floats, products: Floats, batch: Batch, cell: int) -> Floats:
+def _terms(own: Floats, products: Floats, batch: Batch, cell: int, r: int) -> Any:
     rank = own.shape[1]
     row, slot = item(batch.rows, cell) * rank, item(batch.slots, cell) * products.shape[1]
-    terms = load(products, slot) * load_first(own, row, rank)
-    for r in range(LANES, rank, LANES):
-        terms += load(products, slot + r) * load_first(own, row + r, rank - r)
-    return terms
+    return load(products, slot + r) * load_first(own, row + r, rank - r)
 
 
 @routine

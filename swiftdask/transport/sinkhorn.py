@@ -6,6 +6,7 @@ import numpy as np
 import scipy.special
 
 from swiftdask.costs.base import Cost
+from swiftdask.costs.parts import Parts
 from swiftdask.native.arrays import Array, Floats, Indices
 from swiftdask.runners.base import Contribution, Rows
 from swiftdask.tensor.blocks import FibreBlock
@@ -27,6 +28,11 @@ class SinkhornWork:
     """Its setting is the number of steps. Its whole result has each fibre's `keys` and its `delta`."""
 
     def __init__(self, costs: Sequence[Cost | None], relaxations: Sequence[Relaxation | None]) -> None:
+        if any(cost is not None and isinstance(cost.structure, Parts) for cost in costs):
+            raise ValueError(
+                "The published iteration has one ρ for a whole mode, so it cannot fit a stacked tensor, "
+                "whose parts each have their own. Use method='newton'."
+            )
         self.kernels = {mode: cost for mode, cost in enumerate(costs) if cost is not None}
         self._relaxations = {mode: given for mode, given in enumerate(relaxations) if given is not None}
 

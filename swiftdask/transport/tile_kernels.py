@@ -5,7 +5,7 @@ about one, and its data likewise, with the scales carried in float64. That makes
 magnitude.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numba import int64
@@ -17,6 +17,7 @@ from swiftdask.native.jit import routine
 from swiftdask.native.simd import (
     LANES,
     first,
+    flush_subnormals,
     if_positive,
     item,
     largest,
@@ -25,6 +26,7 @@ from swiftdask.native.simd import (
     load_first,
     maximum,
     padded,
+    restore_subnormals,
     store,
     store_first,
     total,
@@ -114,8 +116,48 @@ class Operands(NamedTuple):
     exposure: Array  # Along one fibre.
 
 
+class TiledKernel(GibbsKernel, Protocol):
+    """The Gibbs kernel of fibres that reach every cell."""
+
+    def solve_fibre(
+        self,
+        problem: Problem,
+        fibres: Fibres,
+        scratch: Scratch,
+        tile: Tile,
+        slot: int,
+        model: Array,
+        ratios: Array,
+    ) -> None:
+        """Select the entries of the fibre in a slot, and call `solve_slot`. `model` may be overwritten."""
+
+
 @routine
-def open_tile(fibres: Fibres, fibre: int, tile: Tile, operands: Operands) -> tuple[int, int]:
+def solve_tiles(
+    problem: Problem,
+    fibres: Fibres,
+    runs: Runs,
+    tile: Tile,
+    scratch: Scratch,
+    operands: Operands,
+    gibbs: TiledKernel,
+) -> None:
+    """Solve fibres whose plans reach every cell, a tile at a time, with three matrix products for each."""
+    setting, fibre = flush_subnormals(), int64(0)
+    while fibre < len(fibres.keys):
+        fibre, count = _open_tile(fibres, fibre, tile, operands)
+        for slot in range(count):
+            model, ratios = operands.rows[slot + 1], operands.rows[slot]
+            is_uneven = _expose(runs, fibres.keys, tile, slot, operands)
+            gibbs.solve_fibre(problem, fibres, scratch, tile, slot, model, ratios)
+            if is_uneven:
+                multiply(ratios, operands.exposure, len(ratios))
+        _close_tile(problem, fibres, tile, count, operands)
+    restore_subnormals(setting)
+
+
+@routine
+def _open_tile(fibres: Fibres, fibre: int, tile: Tile, operands: Operands) -> tuple[int, int]:
     """Fill a tile from `fibre` on, and make its model values. Return the next fibre, and the tile's count."""
     (rank, cells), width = operands.transposed.shape, operands.chunk.shape[1]
     weights, transposed, rows = operands.weights, operands.transposed, operands.rows
@@ -135,7 +177,7 @@ def open_tile(fibres: Fibres, fibre: int, tile: Tile, operands: Operands) -> tup
 
 
 @routine
-def expose(runs: Runs, keys: Indices, tile: Tile, slot: int, operands: Operands) -> bool:
+def _expose(runs: Runs, keys: Indices, tile: Tile, slot: int, operands: Operands) -> bool:
     """Multiply a fibre's model values by its exposure, and say whether that varies along the fibre.
 
     If it does, the fibre's ratios must be multiplied by the operands' `exposure` too.
@@ -149,7 +191,7 @@ def expose(runs: Runs, keys: Indices, tile: Tile, slot: int, operands: Operands)
 
 
 @routine
-def close_tile(problem: Problem, fibres: Fibres, tile: Tile, count: int, operands: Operands) -> None:
+def _close_tile(problem: Problem, fibres: Fibres, tile: Tile, count: int, operands: Operands) -> None:
     """Contract a solved tile's Δ for the modes that are wanted."""
     (rank, cells), width = operands.transposed.shape, operands.chunk.shape[1]
     ratios, factor, own_sums, chunk = operands.rows, operands.factor, operands.own_sums, operands.chunk

@@ -1,19 +1,19 @@
 import pickle
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
 
 from swiftdask.costs.base import DenseCost, NeighbourCost
-from swiftdask.costs.structure import Groups
+from swiftdask.costs.structure import Band, Groups
 from swiftdask.native.arrays import frozen
 from swiftdask.runners.base import take_rows
 from swiftdask.runners.threads import ThreadRunner
 from swiftdask.tensor.blocks import single_block
 from swiftdask.tensor.conversion import as_tensor
-from swiftdask.transport import choice, dense, forest, gibbs
+from swiftdask.transport import band, choice, dense, forest, gibbs, graph
 from swiftdask.transport.accuracy import Accuracy
-from swiftdask.transport.contraction import TransportSettings, TransportWork
+from swiftdask.transport.contraction import NO_MODE, TransportSettings, TransportWork
 from swiftdask.transport.relaxation import Relaxation
 from tests import reference
 from tests.fixtures.exposures import KINDS, random_exposure
@@ -25,8 +25,8 @@ PRECISIONS = [np.float32, np.float64]
 
 
 @dataclass(frozen=True, eq=False)
-class GroupedCost(DenseCost):
-    structure: Groups = None
+class StructuredCost(DenseCost):
+    structure: object = None
 
 
 def grouped_cost(kind, size, n_columns, rng):
@@ -49,7 +49,16 @@ def grouped_cost(kind, size, n_columns, rng):
         table = np.array([[heights[max(a & b)] for a in lines] for b in lines])
         groups, matrix = Groups(*indices, table.__getitem__, parents, heights), table[of[:size]][:, of]
     np.fill_diagonal(matrix, 0)
-    return GroupedCost(matrix, structure=groups)
+    return StructuredCost(matrix, structure=groups)
+
+
+def band_cost(size, n_columns, width, rng):
+    """Return a cost round a cycle of shuffled indices, whose matrix is written out from the band."""
+    order, starts = rng.permutation(size).astype(np.int32), rng.integers(size, size=n_columns, dtype=np.int32)
+    costs, matrix = np.minimum(1.2 * rng.random((n_columns, width)), 1), np.ones((size, n_columns))
+    for j, start in enumerate(starts):
+        matrix[order[(start + np.arange(width)) % size], j] = costs[j]
+    return StructuredCost(matrix, structure=Band(order, starts, costs, 1.0))
 
 
 def graph_cost(size, n_columns, rng):
@@ -95,11 +104,6 @@ def assert_matches_reference(data, factors, mode, cost, rho, exposure=None, weig
     return work.passes[mode]
 
 
-@pytest.fixture
-def short_forests(monkeypatch):
-    monkeypatch.setattr(forest, "_LEAST_LENGTH", 0)
-
-
 @pytest.mark.parametrize("rho", [10, 104, 400, 1000])
 def test_sums_are_each_components_share_of_delta(rho):
     assert_matches_reference(DATA[:5], [FACTORS[0][:5], *FACTORS[1:]], 1, DenseCost(COSTS[1]), rho)
@@ -111,36 +115,98 @@ def test_long_products_are_made_in_chunks(monkeypatch):
     assert_matches_reference(data, factors, 1, DenseCost(costs[1]), 10)
 
 
-@pytest.mark.usefixtures("short_forests")
 @pytest.mark.parametrize("rho", [0.5, 10, 104, 390])
 @pytest.mark.parametrize("kind", ["flat", "tree"])
-def test_groups_match_their_matrix_with_unseen_labels(kind, rho):
+def test_groups_match_their_matrix_with_unseen_labels(only, kind, rho):
+    only(forest.ForestPass)
     for seed in range(3):
         data, _, factors = reference.random_problem((8, 75), seed=seed)
         rng = np.random.default_rng(seed)
         data *= rng.random(data.shape) < np.linspace(0.05, 1, 8)[:, None]
-        chosen = assert_matches_reference(data, factors, 1, grouped_cost(kind, 70, 75, rng), rho)
-        assert type(chosen) is forest.ForestPass
+        assert_matches_reference(data, factors, 1, grouped_cost(kind, 70, 75, rng), rho)
 
 
-@pytest.mark.usefixtures("short_forests")
+@pytest.mark.parametrize("kind", ["flat", "tree"])
+@pytest.mark.parametrize("solver", [forest.ForestPass, dense.GroupedPass])
+def test_labels_that_share_a_pool_match_their_matrix(only, kind, solver):
+    only(solver)
+    rng = np.random.default_rng(0)
+    pools, pool_of = grouped_cost(kind, 20, 24, rng), rng.integers(24, size=60)
+    groups = pools.structure
+    pooled = replace(groups, of_data=groups.of_data[pool_of], homes=groups.homes[pool_of])
+    data, _, factors = reference.random_problem((5, 60))
+    assert_matches_reference(data, factors, 1, StructuredCost(pools.matrix[:, pool_of], structure=pooled), 5)
+
+
+@pytest.mark.parametrize("rho", [0.5, 10, 1000])
+@pytest.mark.parametrize(("size", "width"), [(50, 9), (20, 20), (37, 1)])
+def test_a_band_matches_its_matrix(only, size, width, rho):
+    only(band.BandPass)
+    rng = np.random.default_rng(0)
+    data, _, factors = reference.random_problem((6, size + 3), density=1)
+    data *= rng.random(data.shape) < np.linspace(0.05, 1, 6)[:, None]
+    assert_matches_reference(data, factors, 1, band_cost(size, size + 3, width, rng), rho)
+
+
+@pytest.mark.parametrize("rho", [0.5, 10, 1000])
+@pytest.mark.parametrize("solver", [graph.GraphPass, dense.DensePass])
+def test_a_graph_with_rows_of_unequal_length_matches_its_matrix(only, solver, rho):
+    only(solver)
+    rng = np.random.default_rng(0)
+    others = np.array([rng.permutation(np.delete(np.arange(150), j))[:20] for j in range(150)])
+    lengths = rng.choice([0, 1, 3, 20], 150, p=[0.7, 0.2, 0.08, 0.02])
+    costs = np.where(np.arange(20) < lengths[:, None], 5 * rng.random(others.shape), np.inf)
+    data, _, factors = reference.random_problem((30, 150), rank=18, density=1)
+    data *= rng.random(data.shape) < np.geomspace(0.01, 0.6, 30)[:, None]
+    assert_matches_reference(data, factors, 1, NeighbourCost.of(others, costs, "chance"), rho)
+
+
+def test_entries_that_share_no_cell_need_no_solver(only):
+    only(graph.GraphPass)
+    data, _, factors = reference.random_problem((90, 9, 30))
+    cost = NeighbourCost.of((np.arange(30)[:, None] + 1) % 30, np.ones((30, 1)), "the next")
+    assert_matches_reference(data[:2] * (np.arange(30) % 2), [factors[0][:2], *factors[1:]], 2, cost, 10)
+    (block,) = as_tensor(data * (np.arange(30) % 2)).blocks(2)
+    work = TransportWork([None, None, cost], [Relaxation.of(10, LAM)] * 3)
+    rows = work.rows(block)
+    totals = work(block, rows, take_rows(factors, rows), TransportSettings(1e-9), None).totals
+    assert work.summarise(totals).evaluations == 0
+
+
+def test_a_graph_in_which_most_moves_are_allowed_takes_the_dense_pass():
+    def chosen(size, lengths):
+        others = (np.arange(size)[:, None] + np.arange(1, 31)) % size
+        cost = NeighbourCost.of(others, np.where(np.arange(30) < lengths, 1.0, np.inf), "chance")
+        return type(choice.choose_pass(cost, Relaxation.of(10, LAM)))
+
+    assert chosen(50, np.full((50, 1), 30)) is dense.DensePass
+    assert chosen(5000, np.full((5000, 1), 30)) is graph.GraphPass
+    assert chosen(200, 30 * np.eye(200, 1)) is graph.GraphPass
+
+
 def test_groups_too_sharp_for_a_forest_take_the_dense_pass():
     data, _, factors = reference.random_problem((4, 40))
     cost = grouped_cost("tree", 40, 40, np.random.default_rng(0))
-    assert type(assert_matches_reference(data, factors, 1, cost, 1000)) is dense.DensePass
+    assert type(assert_matches_reference(data, factors, 1, cost, 1000)) is dense.GroupedPass
 
 
-@pytest.mark.usefixtures("short_forests")
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("structure", ["matrix", "sharp", "tree", "graph"])
-def test_exposure_multiplies_the_model(kind, structure):
+@pytest.mark.parametrize("structure", ["matrix", "sharp", "tree", "graph", "band"])
+def test_exposure_multiplies_the_model(only, kind, structure):
+    only(
+        {"tree": forest.ForestPass, "graph": graph.GraphPass, "band": band.BandPass}.get(
+            structure, dense.DensePass
+        )
+    )
     rng = np.random.default_rng(0)
     for shape, mode in [((4, 30), 1), ((30, 3), 0), ((3, 30, 2), 1), ((2, 2, 2, 30), 3)]:
         data, _, factors = reference.random_problem(shape)
         exposure, weights = random_exposure(kind, shape, rng)
-        cost = {"tree": grouped_cost("tree", 27, 30, rng), "graph": graph_cost(27, 30, rng)}.get(
-            structure, DenseCost(rng.random((27, 30)))
-        )
+        cost = {
+            "tree": grouped_cost("tree", 27, 30, rng),
+            "graph": graph_cost(27, 30, rng),
+            "band": band_cost(27, 30, 5, rng),
+        }.get(structure, DenseCost(rng.random((27, 30))))
         if structure == "graph":  # The reference wants an observed cell within reach of every entry.
             is_reached = np.isfinite(cost.to_dense()).T @ np.moveaxis(weights, mode, -2)[..., :27, :] > 0
             data *= np.moveaxis(is_reached, -2, mode)
@@ -162,7 +228,8 @@ def test_a_unit_scales_the_plans_with_the_data():
 @pytest.mark.parametrize("rho", [0.7, 10, 100, 200])
 @pytest.mark.parametrize("lam", [1, (1, 100)])
 @pytest.mark.parametrize("is_graph", [False, True])
-def test_float32_keeps_within_the_tolerance_that_it_is_chosen_for(rho, lam, is_graph):
+def test_float32_keeps_within_the_tolerance_that_it_is_chosen_for(only, rho, lam, is_graph):
+    only(graph.GraphPass if is_graph else dense.DensePass)
     data, costs, factors = reference.random_problem((60, 30, 40), density=0.1)
     cost = graph_cost(30, 30, np.random.default_rng(0)) if is_graph else DenseCost(costs[1])
     relaxation, (block,) = Relaxation.of(rho, lam), as_tensor(data).blocks(1)
@@ -180,7 +247,8 @@ def test_float32_keeps_within_the_tolerance_that_it_is_chosen_for(rho, lam, is_g
 
 @pytest.mark.parametrize("rho", [5, 104, 300])
 @pytest.mark.parametrize("is_graph", [False, True])
-def test_float32_solves_data_where_the_model_has_next_to_nothing(rho, is_graph):
+def test_float32_solves_data_where_the_model_has_next_to_nothing(only, rho, is_graph):
+    only(graph.GraphPass if is_graph else dense.DensePass)
     rng = np.random.default_rng(0)
     (block,) = as_tensor(rng.lognormal(0, 6, (60, 70)) * (rng.random((60, 70)) < 0.2)).blocks(1)
     factors = [np.maximum(rng.random((size, 1)) ** 60, 1e-15) for size in (60, 70)]
@@ -194,11 +262,14 @@ def test_float32_solves_data_where_the_model_has_next_to_nothing(rho, is_graph):
 
 
 @pytest.mark.parametrize("cost", [DenseCost(COSTS[1]), graph_cost(19, 19, np.random.default_rng(0))])
-def test_one_modes_sums_can_be_had_alone(cost):
+def test_one_modes_sums_can_be_had_alone(only, cost):
+    only(graph.GraphPass if isinstance(cost, NeighbourCost) else dense.DensePass)
     whole = contribution(cost).sums
     for mode in range(3):
         (alone,) = contribution(cost, only=mode).sums.items()
         assert alone == (mode, pytest.approx(whole[mode], rel=1e-9))
+    none = contribution(cost, only=NO_MODE)
+    assert (none.sums, none.totals) == ({}, pytest.approx(contribution(cost).totals, rel=1e-12))
 
 
 @pytest.mark.parametrize("rho", [10, 400])

@@ -39,7 +39,9 @@ def test_a_sweep_takes_about_the_time_and_the_memory_that_were_estimated(make_co
     rng = np.random.default_rng(0)
     tensor = sd.SparseTensor(rng.integers(0, SHAPE, (20_000, 2)), np.ones(20_000), SHAPE)
     cost, blocks, factors = make_cost(rng), tensor.blocks(1), [rng.random((n, RANK)) / 20 for n in SHAPE]
-    demand = estimate_demand(cost.structure.form, Workload(SHAPE[1], SHAPE[0], tensor.nnz, RANK))
+    demand = estimate_demand(
+        cost.structure.form, Workload(*cost.shape, len(blocks), SHAPE[0], tensor.nnz, RANK)
+    )
     work = {1: ModeWork(demand, len(blocks), SHAPE[0], tensor.nnz)}
     planned = CostModel(SHAPE, RANK, work, Machines(1, slowness=core_slowness())).seconds()["transport"]
 

@@ -7,6 +7,7 @@ from swiftdask.costs.base import DenseCost, NeighbourCost
 from swiftdask.runners.threads import ThreadRunner
 from swiftdask.transport.contraction import TransportWork
 from swiftdask.transport.distance import marginals, relaxed_losses
+from swiftdask.transport.graph import GraphPass
 from swiftdask.transport.relaxation import Relaxation
 from tests import reference
 
@@ -49,7 +50,8 @@ def test_losses_match_the_log_domain_reference(rho, lam):
 
 
 @pytest.mark.parametrize(("rho", "k"), [(10, 1), (10, 3), (1000, 3), (10, 18)])
-def test_a_graph_matches_its_matrix_of_infinite_costs(rho, k):
+def test_a_graph_matches_its_matrix_of_infinite_costs(only, rho, k):
+    only(GraphPass)
     model, data, costs = random_fibres(40, seed=1)
     neighbours = (np.arange(40)[:, None] + np.arange(k) * 7).astype(np.int32) % 40
     graph = NeighbourCost(neighbours, costs[:, :k].copy())
