@@ -5,10 +5,11 @@ from typing import Any
 
 from swiftdask.ingestion import opened_ingest
 from swiftdask.io.locations import Url
-from swiftdask.io.reading import read
+from swiftdask.io.reading import Request
 from swiftdask.io.stacking import Stack
 from swiftdask.io.stacking_stores import write_stack
 from swiftdask.io.stores.tensor_store import write_tensor
+from swiftdask.io.tables.sources import Table
 from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.sparse_tensor import SparseTensor
 
@@ -49,6 +50,7 @@ def stack(
     Examples
     --------
     >>> import pandas as pd
+    >>> from swiftdask import read
     >>> diagnoses = read(pd.DataFrame({"stay": ["a", "b"], "icd": ["I10", "E11"]}), modes=["stay", "icd"])
     >>> drugs = read(pd.DataFrame({"stay": ["b", "c"], "name": "insulin"}), modes=["stay", "name"])
     >>> stack({"diagnosis": diagnoses, "drug": drugs})
@@ -56,7 +58,7 @@ def stack(
     """
     if not isinstance(parts, Mapping):
         raise ValueError(f"stack takes a dict of tensors by name, not a {type(parts).__name__}.")
-    tensors = {name: part if isinstance(part, Tensor) else read(part) for name, part in parts.items()}
+    tensors = {name: _opened(name, part) for name, part in parts.items()}
     checked = Stack.of(tensors, unobserved)
     if output is None:
         return checked.in_memory()
@@ -64,3 +66,10 @@ def stack(
         return write_tensor(checked.in_memory(), output, overwrite=overwrite)
     with opened_ingest(output, client, overwrite=overwrite) as ingest:
         return write_stack(checked, ingest)
+
+
+def _opened(name: str, part: Any) -> Tensor:
+    request = Request.of(part)
+    if isinstance(request.source, Table):
+        raise ValueError(f"The part {name} is a table. Make a tensor of it first, with read or ingest.")
+    return request.read()

@@ -1,7 +1,7 @@
 """The INPUT argument, the options that say how to read it, and tables of the samples' outcomes."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -48,8 +48,13 @@ class Source:
     _tables: dict[str, "pd.DataFrame"] = field(default_factory=dict)
 
     def read(self, like: Any = None) -> "Tensor":
-        """Return the input as a tensor. A table is read as that of the fitted model `like` was."""
-        tensor = sd.read(self.paths, like=like, **self.options)
+        """Return the input as a tensor. A table is read as that of the fitted model `like` was.
+
+        If that model's data were stacked, the input and the side tables may be written PART=PATH.
+        """
+        parts = getattr(like, "attrs_", {}).get("parts", ())
+        tables = {name: _by_part(self.options[name], parts) for name in _TABLES if name in self.options}
+        tensor = sd.read(_by_part(self.paths, parts), like=like, **self.options | tables)
         kept: dict[str, list[Any]] = {}
         for mode, given in self.selection:
             labels = self.keyed_table(given, mode).index.unique() if isinstance(given, str) else given
@@ -70,6 +75,34 @@ class Source:
         return table.set_index(file_key(table, mode))
 
 
+def _by_part(paths: Sequence[str], parts: Collection[str]) -> Any:
+    """Return paths as a dict of lists by part if they are written PART=PATH, and otherwise as they are."""
+    named: dict[str, list[str]] = {}
+    for part, _, path in (text.partition("=") for text in paths):
+        if path and part in parts:
+            named.setdefault(part, []).append(path)
+    if 0 < sum(map(len, named.values())) < len(paths):
+        raise ValueError(f"Write each of {', '.join(paths)} as PART=PATH. The parts are {', '.join(parts)}.")
+    return named or paths
+
+
+def _table_path(text: str) -> str:
+    """Note a path as an input, also if a part's name comes before it."""
+    if path := text.partition("=")[2]:
+        input_path(path)
+    return input_path(text)
+
+
+def _table_option(name: str, description: str) -> Decorator:
+    return click.option(
+        f"--{name}", metavar="[PART=]TABLE", type=_table_path, multiple=True, help=description
+    )
+
+
+def _flag(name: str, description: str) -> Decorator:
+    return click.option(f"--{name}", is_flag=True, default=None, help=description)
+
+
 def _labels(text: str) -> list[str] | str:
     return input_path(text[1:]) if text.startswith("@") else list_of()(text)
 
@@ -78,8 +111,9 @@ def _separator(ctx: click.Context, parameter: click.Parameter, text: str | None)
     return "\t" if text in ("tab", r"\t") else text
 
 
+_TABLES = ("join", "lookup", "observed", "missing", "origin")
 _OPTIONS: dict[str, Decorator] = {
-    "paths": click.argument("paths", metavar="INPUT...", nargs=-1, required=True, type=input_path),
+    "paths": click.argument("paths", metavar="INPUT...", nargs=-1, required=True, type=_table_path),
     "modes": click.option(
         "--modes",
         metavar="A,B,C",
@@ -96,22 +130,24 @@ _OPTIONS: dict[str, Decorator] = {
         type=by_mode(int),
         help="Leave out labels that are in fewer rows. A bare N spares the samples.",
     ),
-    "skip_empty_values": click.option(
-        "--skip-empty-values", is_flag=True, default=None, help="Leave out rows with an empty value."
+    "ignore_case": _flag(
+        "ignore-case", "Labels that differ only in case are one, in its commonest spelling."
     ),
-    "join": click.option(
-        "--join", metavar="TABLE", type=input_path, multiple=True, help="Join another table. Repeatable."
+    "skip_empty_values": _flag(
+        "skip-empty-values", "Leave out rows with an empty value. A wide table's empty cells are unobserved."
     ),
+    "empty_as_zero": _flag("empty-as-zero", "An empty value is zero, as in a pivot table."),
+    "join": _table_option("join", "Join another table, so that cells are pairs. Repeatable. See also stack."),
     "on": click.option(
         "--on", metavar="A,B", help="The keys of a join: columns, or A=B. By default, the samples'."
     ),
-    "lookup": click.option(
-        "--lookup",
-        metavar="TABLE",
-        type=input_path,
-        multiple=True,
-        help="Add the columns of a table with one row for each key. Repeatable.",
+    "dated_by": click.option(
+        "--dated-by",
+        metavar="A,B",
+        help="The columns by which a window or spans filter the other joined tables.",
     ),
+    "undated": _flag("undated", "Join a table that has no dates whole, despite a window or spans."),
+    "lookup": _table_option("lookup", "Add the columns of a table with one row for each key. Repeatable."),
     "tables": click.option(
         "--tables", metavar="A,B", help="Names for the tables in TABLE.COLUMN. By default, their files'."
     ),
@@ -124,23 +160,27 @@ _OPTIONS: dict[str, Decorator] = {
         help="This column's cells hold several labels. Repeatable.",
     ),
     "wide": click.option("--wide", metavar="MODE", help="The other columns' names are this mode's labels."),
+    "annotations": click.option(
+        "--annotations", metavar="A,B", help="A wide table's columns that hold no values, or '' for none."
+    ),
     "totals": click.option(
         "--totals", metavar="LABEL", multiple=True, help="Leave out the rows with this label. Repeatable."
     ),
-    "no_totals": click.option(
-        "--no-totals", is_flag=True, default=None, help="Rows that look like totals are data."
+    "no_totals": _flag("no-totals", "Rows that look like totals are data."),
+    "observed": _table_option(
+        "observed", "What was observed: spans (sample, start, end), or some modes' labels and an exposure."
     ),
-    "observed": click.option(
-        "--observed",
-        metavar="TABLE",
-        type=input_path,
-        help="What was observed: spans (sample, start, end), or some modes' labels and perhaps an exposure.",
+    "missing": _table_option("missing", "What was not observed."),
+    "whole_periods": _flag("whole-periods", "Count a period whole if a span touches it."),
+    "literal_times": _flag(
+        "literal-times", "Take an end as its first instant, and ignore differences of zone."
     ),
-    "missing": click.option("--missing", metavar="TABLE", type=input_path, help="What was not observed."),
-    "along": click.option("--along", metavar="MODE", help="The mode of the spans. By default, the last."),
-    "origin": click.option(
-        "--origin", metavar="TABLE", type=input_path, help="Count time from each sample's date in this table."
+    "along": click.option(
+        "--along",
+        metavar="MODE|COLUMN:BIN",
+        help="The time of spans, origins and the window. By default, the last mode with calendar bins.",
     ),
+    "origin": _table_option("origin", "Count time from each sample's date in this table."),
     "window": click.option(
         "--window", metavar="START,STOP", help="The periods to keep, without STOP: dates, or such as -12,0."
     ),
@@ -172,7 +212,9 @@ _OPTIONS: dict[str, Decorator] = {
         "--separator", metavar="CHARACTER", callback=_separator, help="If not a comma, semicolon, tab or bar."
     ),
     "sheet": click.option("--sheet", metavar="NAME", help="The sheet of a workbook."),
-    "variable": click.option("--variable", metavar="NAME", help="The tensor in a MATLAB file."),
+    "variable": click.option(
+        "--variable", metavar="NAME", help="The array of a .mat or .npz file, or an .h5ad layer."
+    ),
     "index_base": click.option(
         "--index-base", type=click.IntRange(0, 1), metavar="0|1", help="A tensor file's first index."
     ),
@@ -250,16 +292,20 @@ class OutcomeOptions:
         table = self._table(source, tensor)
         if name not in table:
             raise ValueError(f"{self.path} has no column {name!r}. {_columns(table)}")
+        if list(table.columns).count(name) > 1:
+            raise ValueError(f"{self.path} has several columns named {name!r}. Rename all but one.")
         return table[name].str.strip().replace("", None)
 
     def y(self, source: Source, tensor: "Tensor") -> "pd.Series":
-        """Return the outcomes by sample. One is missing if it is empty, NA or NaN."""
+        """Return the outcomes by sample. One is missing if it is empty, or a word for that such as NA."""
+        from swiftdask.tensor.keying import without_words
+
         table = self._table(source, tensor)
         others = [name for name in table.columns if name and name not in (self.group, self.time)]
         column = self.column(self.outcome or (others[0] if len(others) == 1 else None), source, tensor)
         if column is None:
             raise ValueError(f"Name the column of {self.path} to predict with --outcome. {_columns(table)}")
-        return column.replace(["NA", "NaN"], None)
+        return without_words(column)
 
     def y_for(self, estimator: Any, source: Source, tensor: "Tensor") -> "pd.Series | None":
         """Return the `y` with which to fit an estimator, which must be given just where it is needed."""

@@ -3,19 +3,19 @@
 import io
 import logging
 import os
-import re
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from swiftdask.io import tns, toolbox
-from swiftdask.io.locations import Location, Url, locate
+from swiftdask.io.locations import Location, locate
 from swiftdask.io.reading_parts import described, read_parts
+from swiftdask.io.released import current_options
+from swiftdask.io.stores.archive import is_archive
 from swiftdask.io.stores.tensor_store import open_tensor
 from swiftdask.io.tables import joins, reader
 from swiftdask.io.tables.columns import ColumnSelection, listed
@@ -23,11 +23,13 @@ from swiftdask.io.tables.files import TEXT_SUFFIXES, File
 from swiftdask.io.tables.labels import text_cells
 from swiftdask.io.tables.ledger import Ledger
 from swiftdask.io.tables.options import ReadOptions, check_limit
-from swiftdask.io.tables.side_tables import read_observation
+from swiftdask.io.tables.side_tables import SideTable, read_observation
 from swiftdask.io.tables.sources import Table, is_frame
+from swiftdask.io.tables.spellings import Conventions
 from swiftdask.io.tables.workbook import WORKBOOK_SUFFIXES
 from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.conversion import as_tensor
+from swiftdask.tensor.shards import sharded
 from swiftdask.tensor.sparse_tensor import SparseTensor, in_memory
 
 logger = logging.getLogger(__name__)
@@ -39,10 +41,11 @@ def read(source: Any, modes: Sequence[str] | None = None, value: str | None = No
     Parameters
     ----------
     source
-        A path or object-store URL, a glob, a folder of Parquet files, a data frame of pandas, polars or
-        Arrow, or a list of any of these, whose rows are put together. Or an array from NumPy, SciPy,
-        ``sparse``, xarray or AnnData. Or a dict of any of these by name, which are read and then stacked as
-        `swiftdask.stack` does. An option may then be a dict by part too.
+        A table: a path or object-store URL, a glob, a folder of Parquet files, a Delta table, a data frame
+        of pandas, polars or Arrow, or a list of any of these, whose rows are put together. Or a tensor: a
+        store, a file (.tns, .mtx, .mat, .npy, .npz, .h5ad, or 10x Genomics' folder or .h5), or an array from
+        NumPy, SciPy, ``sparse``, xarray or AnnData. Or a dict of any of these by name, which are read and
+        then stacked as `swiftdask.stack` does. An option may then be a dict by part too.
     modes
         The columns that label the modes, the samples' first. ``"time:week"`` bins a column of dates.
         For a tensor file or an array, names for its modes.
@@ -53,7 +56,9 @@ def read(source: Any, modes: Sequence[str] | None = None, value: str | None = No
         under which labels met. A lookup has one row for each key, and adds its columns to the source's rows.
     observed, missing
         A table of the only cells that were observed, or of those that were not. It has columns for some of
-        the modes, and perhaps ``start`` and ``end`` for spans of time, and ``exposure`` for weights.
+        the modes, and perhaps ``start`` and ``end`` for spans of time, and ``exposure`` for weights. A span
+        includes both its ends, and a period's exposure is the part of it that the spans cover. Without a
+        mode of time, a sample's is the part of the window, or else the number of periods.
     origin
         A Series or a table with each sample's index date, from which time is then counted.
     like
@@ -89,6 +94,8 @@ class Request:
         A `Table`, a tensor's `File`, a tensor, or a Dask DataFrame.
     side_tables
         Those of ``observed``, ``missing`` and ``origin`` that are given.
+    known
+        By column, labels of the earlier data that the source is read like.
     """
 
     source: Any
@@ -96,6 +103,7 @@ class Request:
     joined: Sequence[Table]
     lookups: Sequence[Table]
     side_tables: Mapping[str, Any]
+    known: Mapping[str, pd.Index] = field(default_factory=dict)
 
     @classmethod
     def of(cls, source: Any, *, join: Any = None, lookup: Any = None, like: Any = None, **given: Any) -> Self:
@@ -105,14 +113,16 @@ class Request:
         side_tables = {name: given.pop(name) for name in names}
         joined, lookups = ([Table.of(table) for table in _listed(tables)] for tables in (join, lookup))
         source = _opened(source, given.get("encoding"))
+        known: dict[str, pd.Index] = {}
         if like is not None and not isinstance(source, File | Tensor):
-            given = _recorded(like, side_tables) | ({} if joined or lookups else {"on": None}) | given
+            recorded, known = _recorded(like, side_tables)
+            given = recorded | ({} if joined or lookups else {"on": None}) | given
         options = ReadOptions.of(**given)
         if options.on and not (joined or lookups):
             raise ValueError("on names keys, but there is no table to join. Give join or lookup (--join).")
         if isinstance(source, File | Tensor) and (joined or lookups or "origin" in side_tables):
             raise ValueError("The input is a tensor already, and join, lookup and origin apply to tables.")
-        return cls(source, options, joined, lookups, side_tables)
+        return cls(source, options, joined, lookups, side_tables, known)
 
     def scanners(self, table: Table) -> list[reader.Scanner]:
         """Return a scanner for a table that stands for the source, and one for each joined table."""
@@ -121,7 +131,14 @@ class Request:
                 "A table needs modes (--modes): at least two of its columns, the samples' first. "
                 f"Its columns are {listed(table.header(self.options))}."
             )
-        return joins.scanners([table, *self.joined], self.lookups, self.options)
+        cells = (
+            SideTable(name, source, self.options, Conventions({}))
+            for name, source in self.side_tables.items()
+            if name != "origin" and self.joined
+        )
+        is_timed = bool(self.options.window) or any(side.times for side in cells)
+        scanners = joins.scanners([table, *self.joined], self.lookups, self.options, is_timed=is_timed)
+        return [replace(scanner, known=self.known) for scanner in scanners]
 
     def read(self) -> Tensor:
         """Return the tensor, in memory unless it is a store."""
@@ -148,7 +165,17 @@ class Request:
             raise ValueError(
                 f"The input is a tensor with the modes {', '.join(tensor.modes)}. Leave out modes."
             )
-        for name in ("value", "aggregate", "min_count", "totals", "split", "wide", "window", "timezone"):
+        for name in (
+            "value",
+            "aggregate",
+            "min_count",
+            "totals",
+            "split",
+            "wide",
+            "window",
+            "timezone",
+            "ignore_case",
+        ):
             if getattr(self.options, name) not in (getattr(ReadOptions(), name), getattr(made_with, name)):
                 raise ValueError(
                     f"The input is a tensor already, and {name} applies to tables. Leave it out."
@@ -167,20 +194,26 @@ class Request:
         is_dated = "origin" not in held.attrs.get("side_tables", ())
         specs = held.attrs.get("read", {}).get("modes") if is_dated else None
         options = replace(self.options, modes=specs or held.modes)
+        if not options.has_time_mode:
+            raise ValueError(
+                f"The input is a tensor already, so along must be one of {', '.join(held.modes)}."
+            )
         labels = [held.labels[mode] for mode in held.modes]
         types = {mode.column: index[:0] for mode, index in zip(options.table_modes, labels, strict=True)}
-        exposure: Any = read_observation(self.side_tables, options, types).exposure(labels)
+        observation = read_observation(self.side_tables, options, Conventions(types))
+        observation.check_time(labels)
+        exposure: Any = observation.exposure(labels)
         is_kept = np.ones(held.nnz, bool)
         ledger.enter("read", held.values)
         ledger.leave_out("unobserved", exposure.at(held.coords.T) == 0, is_kept, held.values)
         ledger.enter("kept", held.values[is_kept])
         ledger.check(options)
         observed = held.with_values(held.values * is_kept).with_exposure(exposure)
-        observed.attrs = held.attrs | ledger.as_attrs()
+        observed.attrs, observed.coverages = held.attrs | ledger.as_attrs(), (observation.coverage,)
         return observed
 
 
-def read_table(source: Url, **options: Any) -> pd.DataFrame:
+def read_table(source: Any, **options: Any) -> pd.DataFrame:
     """Read a whole table as text, such as one of costs, features, outcomes or display names.
 
     An empty cell is ``""``, and empty rows and columns are left out.
@@ -188,24 +221,37 @@ def read_table(source: Url, **options: Any) -> pd.DataFrame:
     Parameters
     ----------
     source
-        The path or URL of a delimited text file, a Parquet file or a workbook.
+        Any table that `swiftdask.read` takes. The rows of several files are put together.
     **options
         ``encoding``, ``separator``, ``quoting`` or ``sheet``, where the file does not show it.
     """
     table = Table.of(source)
-    check_limit(sum(file.entry.size for file in table.files), "bytes", str(source), "Leave out columns.")
-    if len(table.files) > 1:
-        raise ValueError(f"{source} matches {len(table.files):,} files, where one table is needed.")
+    name = table.files[0].url if table.files else "The table"
+    check_limit(sum(file.entry.size for file in table.files), "bytes", name, "Leave out columns.")
     chunks = list(table.chunks(ColumnSelection(rest=True), ReadOptions.of(**options)))
-    cells, separator = pa.concat_tables(chunk.cells for chunk in chunks), chunks[0].separator
-    text = pd.concat([text_cells(column, is_text=separator is not None) for column in cells.columns], axis=1)
-    text.columns, is_filled = pd.Index(cells.column_names), (text != "").to_numpy()
+    header, pieces = chunks[0].cells.column_names, []
+    for chunk in chunks:
+        if (own := chunk.cells.column_names) != header and not sorted(own) == sorted(set(header)):
+            raise ValueError(
+                f"{chunk.source} has the columns {listed(own)}, but {name} has {listed(header)}."
+            )
+        cells = chunk.cells if own == header else chunk.cells.select(header)
+        is_text = chunk.separator is not None
+        pieces.append(
+            pd.concat(
+                [text_cells(column, is_text=is_text) for column in cells.columns], axis=1, ignore_index=True
+            )
+        )
+    text = pd.concat(pieces)
+    text.columns, is_filled = pd.Index(header), (text != "").to_numpy()
     if not is_filled.any():
-        raise ValueError(f"{source} has no rows below its header.")
+        raise ValueError(f"{name} has no rows below its header.")
     is_column = is_filled.any(axis=0) | (text.columns != "")
+    if isinstance(source, pd.DataFrame) and source.index.equals(pd.RangeIndex(len(source))):
+        is_column[0] &= header[0] != ""  # Row numbers are no column.
     text = text.iloc[np.flatnonzero(is_filled.any(axis=1)), np.flatnonzero(is_column)]
     text.index = pd.RangeIndex(1, len(text) + 1)
-    text.attrs = {"source": table.files[0].url, "separator": separator}
+    text.attrs = {"source": name, "separator": chunks[0].separator}
     return text
 
 
@@ -214,9 +260,7 @@ def is_store(source: Any) -> bool:
     first, *others = _listed(source)
     if others or is_frame(first):
         return False
-    location = locate(first)
-    marks = (re.fullmatch(r"zarr\.json|data-[0-9a-f]{12}", name) for name in location.names())
-    return location.url.endswith(".zarr") or any(marks)
+    return locate(first).url.endswith(".zarr") or is_archive(first)
 
 
 def _opened(source: Any, encoding: str | None) -> Any:
@@ -248,9 +292,12 @@ def _holds_tensor(file: File, encoding: str | None) -> bool:
     return not is_table and tns.looks_like_tensor(file, ReadOptions(encoding=encoding))
 
 
-def _recorded(like: Any, side_tables: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the options with which the table of a model or a tensor was read."""
-    attrs, modes, _ = described(like)
+def _recorded(like: Any, side_tables: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, pd.Index]]:
+    """Return the options with which the table of a model or a tensor was read, and its labels by column.
+
+    Of the samples' labels, the first shard is enough to show how they are written.
+    """
+    attrs, modes, labels = described(like)
     if "parts" in attrs:
         raise ValueError(
             f"The earlier data were stacked from {', '.join(attrs['parts'])}. Give new data by part, as a "
@@ -264,7 +311,8 @@ def _recorded(like: Any, side_tables: Mapping[str, Any]) -> dict[str, Any]:
     if {*earlier} - {"origin"} and not side_tables.keys() - {"origin"}:
         advice = f"If they were not, give {earlier[-1]} (--{earlier[-1]}), as for the earlier data."
         logger.warning("Every cell of the new data is taken as observed. %s", advice)
-    return {"modes": modes} | dict(attrs.get("read", {}))
+    known = {mode: labels[mode] for mode in modes[1:]} | {modes[0]: next(sharded(labels, modes[0]).parts())}
+    return {"modes": modes} | current_options(attrs.get("read", {})), known
 
 
 def _listed(source: Any) -> list[Any]:

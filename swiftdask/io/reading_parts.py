@@ -82,7 +82,7 @@ def _options_of(
 
 
 def _was_given(option: str, attrs: Mapping[str, Any]) -> bool:
-    tables = {*attrs.get("side_tables", ()), *attrs.get("other_tables", ())}
+    tables = set(attrs.get("side_tables", ()))
     if option in ("observed", "missing"):
         return bool(tables & {"observed", "missing"})
     return has_window(attrs) if option == "window" else option in tables

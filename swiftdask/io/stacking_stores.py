@@ -1,5 +1,6 @@
 """Stacking out of core: each part's batches are staged as rows, and shuffled by sample as an ingest's are."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -56,7 +57,7 @@ def write_stack(stack: Stack, ingest: Ingest) -> StoredTensor:
 def _stage(
     space: Workspace,
     examples: list[pd.Index],
-    numbered: list[pd.Index],
+    numbered: Sequence[pd.Index],
     number: int,
     batch: SampleBatch,
     labels: Sharded,

@@ -36,8 +36,12 @@ def as_tensor(data: Any) -> Tensor:
         labels = {str(mode): data.indexes[mode].to_flat_index() for mode in data.dims if mode in data.indexes}
         return _from_array(array, modes=data.dims, labels=labels)
     if _is_a(data, "anndata", "AnnData"):
-        labels = {data.obs_names.name or "obs": data.obs_names, data.var_names.name or "var": data.var_names}
-        return _from_array(data.to_memory().X if data.isbacked else data.X, modes=[*labels], labels=labels)
+        names = [data.obs_names.name or "obs", data.var_names.name or "var"]
+        modes = names if names[0] != names[1] else ["obs", "var"]
+        if (matrix := data.to_memory().X if data.isbacked else data.X) is None:
+            raise ValueError("The AnnData has no X. Give one of its layers as X.")
+        labels = dict(zip(modes, (data.obs_names, data.var_names), strict=True))
+        return _from_array(matrix, modes=modes, labels=labels)
     return _from_array(data)
 
 

@@ -1,5 +1,6 @@
 """Keying a user's table by the labels of a mode, whether it holds features, outcomes or display names."""
 
+import os
 import re
 from collections.abc import Mapping
 from typing import Any, TypeVar
@@ -24,6 +25,8 @@ def key_column(table: pd.DataFrame, mode: Any) -> Any:
     """Return the name of the column that is named as the mode, in any case, or else None."""
     alike = [name for name in table.columns if str(name).casefold() == str(mode).casefold()]
     key = mode if mode in alike else alike[0] if alike else None
+    if sum(name == key for name in alike) > 1:
+        raise ValueError(f"The table has several columns named {key!r}. Rename all but one.")
     # In a matrix of labels by labels, a column with the mode's name may be one of those labels.
     is_label = key is not None and (
         key in table.index or (key != table.columns[0] and key in set(table.iloc[:, 0]))
@@ -34,6 +37,18 @@ def key_column(table: pd.DataFrame, mode: Any) -> Any:
 def file_key(table: pd.DataFrame, mode: Any) -> Any:
     """Return the key of a table that has no index, as a file has none: the mode's column, or the first."""
     return key_column(table, mode) or table.columns[0]
+
+
+def in_pandas(table: Any) -> Any:
+    """Return a dict as a Series, a data frame of polars, Arrow or Dask as one of pandas, and else `table`."""
+    if isinstance(table, str | os.PathLike):
+        raise ValueError(f"A table is needed here, not a path. Give swiftdask.read_table({str(table)!r}).")
+    if isinstance(table, Mapping):
+        return pd.Series(table)
+    for method in ("collect", "compute", "to_pandas"):
+        if hasattr(type(table), "columns") and hasattr(type(table), method):
+            table = getattr(table, method)()
+    return table
 
 
 def keyed(table: Any, labels: pd.Index, column: str | None = None) -> pd.DataFrame:
@@ -48,7 +63,7 @@ def keyed(table: Any, labels: pd.Index, column: str | None = None) -> pd.DataFra
     >>> keyed(pd.DataFrame({"size": [3], "Drug": ["b"]}), pd.Index(["a", "b"], name="drug")).to_dict()
     {'size': {'b': 3}}
     """
-    table = pd.Series(table) if isinstance(table, Mapping) else table
+    table = in_pandas(table)
     frame = table.to_frame() if isinstance(table, pd.Series) else table
     if not isinstance(frame, pd.DataFrame):
         array = np.asarray(table)

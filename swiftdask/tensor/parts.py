@@ -56,7 +56,7 @@ class Part:
         return {
             "column": self.column,
             "dtype": dtype,
-            "ordered": isinstance(self.labels, pd.CategoricalIndex) and bool(self.labels.dtype.ordered),
+            "ordered": bool(getattr(self.labels, "ordered", False)),
             "zero_if_absent": self.zero_if_absent,
             "attrs": self.attrs,
         }

@@ -114,7 +114,7 @@ class StackedExposure(Exposure):
 
         An index without an owner joins the one before it.
         """
-        owners = pd.Series(owners).where(owners >= 0).ffill().bfill().fillna(0).to_numpy(np.int32)
+        owners = np.array(pd.Series(owners).where(owners >= 0).ffill().bfill().fillna(0), np.int32)
         bounds = [*run_starts([owners]).tolist(), len(owners)]
         runs = [(int(owners[start]), range(start, stop)) for start, stop in pairwise(bounds)] or [
             (0, range(0))

@@ -11,6 +11,7 @@ import swiftdask as sd
 from swiftdask.tensor.index_maps import IndexMap
 from swiftdask.tensor.parts import mode_range, mode_ranges, stacked_labels
 from swiftdask.tensor.views import renumbered
+from tests.fixtures.tables import weights
 
 DIAGNOSES = pd.DataFrame({"stay": list("aabd"), "icd": [7, 401, 401, 7], "day": [0, 1, 1, 3]})
 DRUGS = pd.DataFrame({"stay": list("bbc"), "name": ["7", "x", "x"], "day": [1, 2, 2]})
@@ -23,10 +24,6 @@ def tables(*further, **drug_options):
         "diagnosis": sd.read(DIAGNOSES, ["stay", "icd", *further]),
         "drug": sd.read(DRUGS, ["stay", "name", *further], **drug_options),
     }
-
-
-def weights(tensor):
-    return tensor.exposure.at(np.indices(tensor.shape).reshape(tensor.ndim, -1)).reshape(tensor.shape)
 
 
 def assert_same(tensor, expected):

@@ -9,11 +9,12 @@ import click
 import swiftdask as sd
 from swiftdask.cli.console import show, show_components
 from swiftdask.cli.inputs import Source, input_options
-from swiftdask.cli.options import connect, json_option, scheduler_option
+from swiftdask.cli.options import assignment, connect, input_path, json_option, scheduler_option
 from swiftdask.cli.outputs import check_not_read, check_output, output_options
 
 if TYPE_CHECKING:
     from swiftdask.tensor.base import Tensor
+    from swiftdask.tensor.shards import Sharded
 
 
 @click.command()
@@ -64,9 +65,43 @@ def ingest(source: Source, output: str, force: bool, append: bool, scheduler: st
 
 
 @click.command()
+@click.argument(
+    "parts", metavar="PART=STORE...", nargs=-1, required=True, type=assignment(input_path, "PART=STORE")
+)
+@output_options("STORE", "The Zarr store to write: a path or an object-store URL.")
+@click.option(
+    "--unobserved",
+    metavar="PART",
+    multiple=True,
+    help="A sample that this part lacks was not observed in it, rather than zero. Repeatable.",
+)
+@scheduler_option()
+def stack(
+    parts: list[tuple[str, str]], output: str, force: bool, unobserved: list[str], scheduler: str | None
+) -> None:
+    """Put stores that share their samples side by side, out of core.
+
+    Make each with ingest. A part's name then serves wherever a mode's does, and the commands that apply a
+    model take new data as PART=PATH, for some or all of the parts:
+
+    \b
+      swiftdask stack diagnosis=dx.zarr drug=rx.zarr -o stays.zarr
+      swiftdask transform model.zarr diagnosis=new-dx.csv drug=new-rx.csv -o rows.csv
+    """  # noqa: D301
+    if len(named := dict(parts)) < len(parts):
+        raise click.UsageError("Give each part a name of its own.")
+    check_output(output, force, "tensor store")
+    with connect(scheduler) as client:
+        show(_describe(sd.stack(named, unobserved=unobserved, output=output, client=client, overwrite=force)))
+
+
+@click.command()
 @output_options("PATH", "What to write. Its suffix names the format.")
+@click.option(
+    "--raw", is_flag=True, help="Write a model's raw factors, rather than the model in the data's units."
+)
 @input_options
-def export(source: Source, output: str, force: bool) -> None:
+def export(source: Source, output: str, force: bool, raw: bool) -> None:
     """Write a model or a tensor for other programs.
 
     If INPUT is a model, PATH may end in .csv, .tsv, .parquet or .xlsx for one table, in .nc for xarray, in
@@ -81,7 +116,7 @@ def export(source: Source, output: str, force: bool) -> None:
     exported = source.read() if model is None else model
     for file in exchange.export_paths(exported, output):
         check_not_read(file)
-    for written in sd.export(exported, output, overwrite=force):
+    for written in sd.export(exported, output, overwrite=force, raw=raw):
         click.echo(written)
 
 
@@ -109,12 +144,15 @@ def _size(shape: tuple[int, ...], nnz: int, total: float) -> str:
 
 
 def _describe(tensor: "Tensor") -> str:
-    """Return a tensor's size, a line for each mode, its exposure, and what became of its table's rows."""
+    """Return a tensor's size, a line for each mode or part, its exposure, and what became of its rows."""
     from swiftdask.io.tables.ledger import ledger_lines
+    from swiftdask.tensor.shards import Sharded, sharded
 
-    lines, width = [_size(tensor.shape, tensor.nnz, tensor.sum())], max(map(len, tensor.modes))
-    for mode, size in zip(tensor.modes, tensor.shape, strict=True):
-        lines.append(f"  {mode:<{width}} {size:>11,}  {_first_and_last(tensor, mode, size)}")
+    labels = [(mode, sharded(tensor.labels, mode)) for mode in tensor.modes]
+    if tensor.parts:
+        labels[1:2] = [(name, Sharded.of(part.labels)) for name, part in tensor.parts.items()]
+    lines, width = [_size(tensor.shape, tensor.nnz, tensor.sum())], max(len(name) for name, _ in labels)
+    lines += [f"  {name:<{width}} {len(own):>11,}  {_first_and_last(own)}" for name, own in labels]
     if tensor.exposure is not None:
         over = ", ".join(tensor.modes[mode] for mode in tensor.exposure.modes)
         lines.append(
@@ -125,11 +163,10 @@ def _describe(tensor: "Tensor") -> str:
     return "\n".join(lines)
 
 
-def _first_and_last(tensor: "Tensor", mode: str, size: int) -> str:
+def _first_and_last(labels: "Sharded") -> str:
     import numpy as np
 
-    from swiftdask.tensor.shards import sharded
-
+    size = len(labels)
     places = np.arange(size) if size <= 4 else np.array([0, 1, size - 1])
-    shown = list(sharded(tensor.labels, mode).take(places).astype("str"))
+    shown = list(labels.take(places).astype("str"))
     return ", ".join(shown if size <= 4 else [*shown[:2], "...", shown[2]])

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from swiftdask.io.tables.options import Mode, ReadOptions, check_limit
-from swiftdask.native.arrays import Array
+from swiftdask.io.tables.options import Mode, check_limit
+from swiftdask.io.tables.zones import on_clock, split_zones, zone
+from swiftdask.native.arrays import Array, Floats
 
 logger = logging.getLogger(__name__)
 
@@ -29,16 +30,23 @@ CYCLES: dict[str | None, pd.Index] = {
         for date_bin, names in [("weekday", WEEKDAYS), ("monthofyear", MONTHS)]
     },
 }
+INSTANT = pd.Timedelta(10, "us")
+"""How long an instant lasts: just enough to tell its start from its end as positions."""
 CLOCK = r"\d\d?:\d\d[:.\d]*( [AaPp][Mm])?"
 ISO = r"\d{4}([-/]\d\d?([-/]\d\d?([T ]\d.*)?)?|[01]\d[0-3]\d([T ]\d.*)?)"
 
+_ISO_DAY = r"\d{4}([-/]\d\d?([-/]\d\d?)?|[01]\d[0-3]\d)"
 _PERIODS = {"datehour": "h", "day": "D", "week": "W-SUN", "month": "M", "quarter": "Q", "year": "Y"}
 _SERIALS: dict[str | None, tuple[Any, str]] = {
     "unix": ("s", "unix"),
     "unix-ms": ("ms", "unix"),
     "excel": ("D", "1899-12-30"),
 }
-_ZONE = r"(:\d\d(?:\.\d+)?) ?(Z|UTC|[+-]\d\d(?::?\d\d)?)$"
+# Timetables write 25:30 for half past one in the night after the day of service.
+_PAST_MIDNIGHT = r"^(.*[T ]|)(2[4-9]|3\d|4[0-7])(:\d\d[:.\d]*)$"
+_MONTH = r"\d{4}[-/]\d\d?|\d\d?/\d{4}|[A-Za-z]+ \d{4}"
+_PERIOD_LENGTHS = {"week": 7, "quarter": 3, "year": 12}
+_MONTHLY = ("month", "quarter", "year")
 _DAYS = (
     *("%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y", "%d.%m.%Y", "%Y.%m.%d", "%m/%Y"),
     *("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d%b%Y", "%b %d, %Y", "%B %d, %Y", "%b %Y", "%B %Y"),
@@ -86,45 +94,64 @@ def date_texts(labels: pd.Index) -> pd.Index:
     return texts.str.removesuffix(".0") if texts.str.endswith(".0").any() else texts
 
 
-def to_dates(labels: pd.Index, form: str | None, options: ReadOptions, *, or_times: bool = False) -> Any:
-    """Return labels as a DatetimeIndex of local times, with NaT for those that are none.
+def to_dates(
+    labels: pd.Index,
+    form: str | None,
+    first_year: int | None = None,
+    clock: str | None = None,
+    *,
+    or_times: bool = False,
+) -> pd.DatetimeIndex:
+    """Return labels as times without a zone, with NaT for those that are none.
 
-    ISO dates are read whatever the format is, for a workbook or a database may hold proper dates.
+    Those that state a zone are moved to the zone `clock`, if one is given. ISO dates are read whatever the
+    format is, for a workbook or a database may hold proper dates. With `or_times`, a time needs no date.
     """
     if isinstance(labels, pd.PeriodIndex):
         return labels.to_timestamp()
+    if isinstance(labels, pd.TimedeltaIndex) and or_times:
+        return pd.Timestamp("2000-01-01") + labels
     if isinstance(labels, pd.DatetimeIndex):
-        is_converted = labels.tz and options.timezone
-        return (labels.tz_convert(options.timezone) if is_converted else labels).tz_localize(None)
-    written = date_texts(labels)
-    has_zones = written.str.contains(r":.*[ZC+-]").any()
-    texts = written.str.replace(_ZONE, r"\1", regex=True) if has_zones else written
+        return (labels.tz_convert(zone(clock)) if labels.tz and clock else labels).tz_localize(None)
+    texts, zones = split_zones(date_texts(labels))
     dates = np.full(len(texts), "NaT", "M8[us]")
     if form in _SERIALS:
         unit, origin = _SERIALS[form]
         serials = pd.to_numeric(texts.to_numpy(), errors="coerce")
         times = pd.to_datetime(serials, unit=unit, origin=origin, errors="coerce", utc=origin == "unix")
-        dates[:] = to_dates(times.round("ms"), None, options)
-    elif form:
-        _fill(dates, texts, form.replace("%z", "").strip(), options)
-    # pandas would also take "today", and a bare number for a year.
-    is_iso = np.isnat(dates) & texts.str.fullmatch(r"\d{4}-\d\d-\d\d.*" if form else ISO)
+        dates[:] = to_dates(times.round("ms"), None, clock=clock)
+    _parse(dates, texts, form, first_year, or_times=or_times)
+    if (is_unread := np.isnat(dates)).any() and (
+        is_late := is_unread & texts.str.fullmatch(_PAST_MIDNIGHT)
+    ).any():
+        day, hour, rest = (
+            part for _, part in pd.DataFrame(texts[is_late].str.extract(_PAST_MIDNIGHT)).items()
+        )
+        earlier, late = day + (hour.astype(int) - 24).astype("str").str.zfill(2) + rest, dates[is_late]
+        _parse(late, pd.Index(earlier), form, first_year, or_times=or_times)
+        dates[is_late] = late + np.timedelta64(1, "D")
+    return pd.DatetimeIndex(on_clock(dates, zones, clock) if clock and zones is not None else dates)
+
+
+def _parse(
+    dates: Array, texts: pd.Index, form: str | None, first_year: int | None, *, or_times: bool
+) -> None:
+    """Fill in the missing dates from texts that state no zone."""
+    if form and form not in _SERIALS:
+        _fill(dates, texts, re.sub(r" ?(%[zZ]|(?<=%[MSfp]) ?(Z|UTC|GMT)$)", "", form), first_year)
+    # pandas would also take "today", a bare number for a year, and a zone that `split_zones` does not know.
+    is_iso = np.isnat(dates) & texts.str.fullmatch(
+        (r"\d{4}-\d\d-\d\d" if form else _ISO_DAY) + r"([T ]\d[\d:.,]*)?"
+    )
     if not (form or "").startswith("%Y-%d"):
         dates[is_iso] = pd.to_datetime(texts[is_iso], format="ISO8601", errors="coerce", cache=False)
     if form is None and np.isnat(dates).any():
-        _fill(dates, texts, next(iter(day_formats(telling_days(texts))), ""), options)
+        _fill(dates, texts, next(iter(day_formats(telling_days(texts))), ""), first_year)
     if or_times and np.isnat(dates).any():
-        _fill(dates, "2000 " + texts, "%Y", options)
-    if has_zones and options.timezone:
-        zones = written.str.extract(_ZONE)[1].to_numpy()
-        for zone in pd.unique(zones[pd.notna(zones)]):
-            stated = pd.Timestamp(f"2000-01-01 00:00{zone.replace('UTC', 'Z')}").tz
-            times = pd.DatetimeIndex(dates[zones == zone]).tz_localize(stated)
-            dates[zones == zone] = to_dates(times, None, options)
-    return pd.DatetimeIndex(dates)
+        _fill(dates, "2000 " + texts, "%Y", first_year)
 
 
-def _fill(dates: Array, texts: pd.Index, form: str, options: ReadOptions) -> None:
+def _fill(dates: Array, texts: pd.Index, form: str, first_year: int | None) -> None:
     """Parse the missing dates, which may have times in several forms: spreadsheets leave out midnight."""
     missing, times = np.isnat(dates), () if re.search("%[HIMSfp]", form) else _TIMES
     for whole in [form, *(form + time for time in times)] if form else ():
@@ -133,8 +160,8 @@ def _fill(dates: Array, texts: pd.Index, form: str, options: ReadOptions) -> Non
     if "%y" in form and (read := missing & ~np.isnat(dates)).any():
         months = dates[read].astype("M8[M]")
         years = months.astype(np.int64) // 12 + 1970
-        if options.first_year is not None:
-            centuries = (years - options.first_year) // 100
+        if first_year is not None:
+            centuries = (years - first_year) // 100
             dates[read] = (months - 1200 * centuries) + (dates[read] - months)
         elif years.max() > date.today().year + 10:
             latest = texts[read][int(years.argmax())]
@@ -170,14 +197,52 @@ def periods_since(times: Array, origins: Array, date_bin: str) -> Array:
     """
     unit = "M8[h]" if date_bin == "datehour" else "M8[D]"
     times, origins = times.astype(unit), origins.astype(unit)
-    if date_bin in ("month", "quarter", "year"):
+    if date_bin in _MONTHLY:
         month, first = times.astype("M8[M]"), origins.astype("M8[M]")
         # A month that is too short for the origin's day turns on its last.
         turn = np.minimum(month + (origins - first), (month + 1).astype(unit) - 1)
         elapsed = (month - first).astype(np.int64) - (times < turn)
     else:
         elapsed = (times - origins).astype(np.int64)
-    return elapsed // {"week": 7, "quarter": 3, "year": 12}.get(date_bin, 1)
+    return elapsed // _PERIOD_LENGTHS.get(date_bin, 1)
+
+
+def period_starts(periods: Array, origins: Array, date_bin: str) -> Array:
+    """Return the times at which periods start, given their numbers as `periods_since` counts them."""
+    steps = periods * _PERIOD_LENGTHS.get(date_bin, 1)
+    origins = origins.astype("M8[h]" if date_bin == "datehour" else "M8[D]")
+    if date_bin not in _MONTHLY:
+        return (origins + steps).astype("M8[us]")
+    first = origins.astype("M8[M]")
+    last_day = (first + steps + 1).astype("M8[D]") - 1
+    return np.minimum(first + steps + (origins - first), last_day).astype("M8[us]")
+
+
+def positions_since(times: Array, origins: Array, date_bin: str) -> Floats:
+    """Return `periods_since` plus the fraction of its period that has passed at each time.
+
+    Examples
+    --------
+    >>> positions_since(np.array(["2023-02-08"], "M8[us]"), np.array(["2023-01-01"], "M8[us]"), "month")
+    array([1.25])
+    """
+    periods = periods_since(times, origins, date_bin)
+    start, stop = (period_starts(periods + step, origins, date_bin) for step in (0, 1))
+    return periods + (times - start) / (stop - start)
+
+
+def stops_of(labels: pd.Index, times: pd.DatetimeIndex, form: str | None, is_day: Array) -> pd.DatetimeIndex:
+    """Return the first time after each label, which may name a year, a month, a day or an instant."""
+    if isinstance(labels, pd.PeriodIndex):
+        return (labels + 1).to_timestamp()
+    stops = (times + pd.Timedelta(days=1)).where(is_day, times + INSTANT)
+    if isinstance(labels, pd.DatetimeIndex) or form in _SERIALS:
+        return stops
+    texts, months = date_texts(labels), np.zeros(len(labels), np.int64)
+    if form and not re.search("%[dejUWVxcDF]", form):  # The format has no day, though an ISO date does.
+        months[~texts.str.match(r"\d{4}-\d\d-\d\d")] = 1 if re.search("%[mbB]", form) else 12
+    months[texts.str.fullmatch(_MONTH)] = 1
+    return stops.where(months == 0, pd.DatetimeIndex((times.to_numpy("M8[M]") + months).astype("M8[us]")))
 
 
 def all_bins(seen: pd.Index, mode: Mode) -> pd.Index:

@@ -1,5 +1,6 @@
 """Tables that meet on a key: a lookup adds columns to each row, and a join pairs the labels of a visit."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -9,20 +10,26 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from swiftdask.io.tables import reader
+from swiftdask.io.tables import reader, wide
 from swiftdask.io.tables.columns import ColumnSelection, listed, matches
-from swiftdask.io.tables.labels import Coded
+from swiftdask.io.tables.labels import Coded, folded, without_zero_decimals
 from swiftdask.io.tables.ledger import Ledger
+from swiftdask.io.tables.modes import in_one_type
 from swiftdask.io.tables.options import ReadOptions, check_limit, split_bin
-from swiftdask.io.tables.side_tables import read_observation
+from swiftdask.io.tables.side_tables import SideTable, read_observation
 from swiftdask.io.tables.sources import Batch, Table
+from swiftdask.io.tables.spellings import Conventions
+from swiftdask.native.arrays import Indices
 from swiftdask.tensor.sparse_tensor import SparseTensor
+
+logger = logging.getLogger(__name__)
 
 
 class _Member(NamedTuple):
     """A table among several, and its own name for each wanted column that it has."""
 
     table: Table
+    name: str
     header: list[str]
     columns: dict[str, str]
 
@@ -30,7 +37,7 @@ class _Member(NamedTuple):
     def of(cls, table: Table, name: str, options: ReadOptions) -> "_Member":
         header = table.header(options)
         pairs = [(full, own) for full in options.columns for own in (full.removeprefix(f"{name}."), full)]
-        return cls(table, header, {full: own for full, own in pairs if matches(header, own)})
+        return cls(table, name, header, {full: own for full, own in pairs if matches(header, own)})
 
 
 @dataclass(frozen=True)
@@ -39,6 +46,7 @@ class _Lookup:
 
     keys: list[str]
     table: Batch
+    options: ReadOptions
 
     @classmethod
     def of(cls, member: _Member, source: _Member, options: ReadOptions) -> "_Lookup":
@@ -50,6 +58,9 @@ class _Lookup:
         on = on or {shared[0]: shared[0]}
         added = {name: own for name, own in member.columns.items() if name not in source.columns}
         table = member.table.columns(ColumnSelection(on | added, numeric=options.value), options)
+        table = replace(
+            table, columns=table.columns | {key: _as_key(table.columns[key], key, options) for key in on}
+        )
         codes, keys = pd.DataFrame({name: column.codes for name, column in table.columns.items()}), list(on)
         codes = codes[(codes[keys] >= 0).all(axis="columns")].drop_duplicates()
         if len(repeats := codes.index[codes.duplicated(keys)]):
@@ -57,31 +68,51 @@ class _Lookup:
                 f"{table.row_name(repeats[0])} repeats the {' and '.join(keys)} of another row. "
                 "A lookup needs one row for each key: remove the others, or use join (--join)."
             )
-        return cls(keys, table.take(codes.index.to_numpy()))
+        return cls(keys, table.take(codes.index.to_numpy()), options)
 
     def __call__(self, batch: Batch) -> Batch:
         columns = self.table.columns
         held = pd.MultiIndex.from_arrays([columns[key].codes for key in self.keys])
-        wanted = [batch.columns[key].positions(columns[key].labels) for key in self.keys]
+        wanted = [_matched(_as_key(batch.columns[key], key, self.options), columns[key]) for key in self.keys]
         rows = held.get_indexer(pd.MultiIndex.from_arrays(wanted))
         added = {name: Coded(np.append(own.codes, np.int32(-1)), own.labels) for name, own in columns.items()}
         added = {name: column.take(rows) for name, column in added.items() if name not in self.keys}
         return replace(batch, columns=batch.columns | added, unmatched=batch.unmatched | (rows < 0))
 
 
-def scanners(joined: Sequence[Table], lookups: Sequence[Table], options: ReadOptions) -> list[reader.Scanner]:
-    """Return a scanner for the source and for each table that is joined to it. Lookups serve the source."""
+def _as_key(column: Coded, name: str, options: ReadOptions) -> Coded:
+    return column.relabelled(folded(column.labels)) if options.ignores_case(name) else column
+
+
+def _matched(wanted: Coded, held: Coded) -> Indices:
+    """Return each row's position among a lookup's keys. A decimal identifier matches its integer."""
+    found = wanted.positions(held.labels)
+    if not (wanted.is_exact_number or held.is_exact_number) or (found >= 0).all():
+        return found
+    whole = wanted.relabelled(without_zero_decimals(wanted.labels))
+    return np.where(found >= 0, found, whole.positions(without_zero_decimals(held.labels)))
+
+
+def scanners(
+    joined: Sequence[Table], lookups: Sequence[Table], options: ReadOptions, *, is_timed: bool
+) -> list[reader.Scanner]:
+    """Return a scanner for the source and for each table that is joined to it. Lookups serve the source.
+
+    `is_timed` says whether an origin, a window or spans choose among the rows.
+    """
     tables = [*joined, *lookups]
     if len(tables) == 1:
-        selection = ColumnSelection(
-            {name: name for name in options.columns}, bool(options.wide), options.value
-        )
-        return [reader.Scanner(options, selection)]
+        if options.wide:
+            wide.check_header(tables[0].header(options), options)
+        columns = {name: name for name in [*options.columns, *(options.annotations or ())]}
+        return [reader.Scanner(options, ColumnSelection(columns, bool(options.wide), options.value))]
     if options.wide:
         raise ValueError("A wide table cannot be joined. Melt it first.")
     stems = [PurePath(table.files[0].url).name.partition(".")[0] if table.files else "" for table in tables]
     names = [*options.tables, *stems[len(options.tables) :]]
-    if any("." in column for column in options.columns):  # New files may be named otherwise.
+    if any(
+        "." in column for column in [*options.columns, *options.dated_by]
+    ):  # New files may be named otherwise.
         options = replace(options, tables=names)
     members = [_Member.of(table, name, options) for table, name in zip(tables, names, strict=False)]
     for column in options.columns:
@@ -100,8 +131,8 @@ def scanners(joined: Sequence[Table], lookups: Sequence[Table], options: ReadOpt
     if sum(options.value in member.columns for member in members) > 1:
         raise ValueError(f"Several of the joined tables have {options.value!r}. Name one as TABLE.COLUMN.")
     supplied = [name for member in members[len(joined) :] for name in member.columns]
-    first = _alone(source._replace(columns=selected), supplied, options, is_source=True)
-    return [replace(first, lookups=adding), *(_alone(member, [], options) for member in others)]
+    first = _alone(source._replace(columns=selected), supplied, options, is_timed, is_source=True)
+    return [replace(first, lookups=adding), *(_alone(member, [], options, is_timed) for member in others)]
 
 
 def _keys(options: ReadOptions) -> list[tuple[str, str]]:
@@ -111,7 +142,7 @@ def _keys(options: ReadOptions) -> list[tuple[str, str]]:
 
 
 def _alone(
-    member: _Member, supplied: Sequence[str], options: ReadOptions, *, is_source: bool = False
+    member: _Member, supplied: Sequence[str], options: ReadOptions, is_timed: bool, *, is_source: bool = False
 ) -> reader.Scanner:
     """Return the scanner of one table of a join, whose modes are those that it has, and the keys."""
     keys, columns = _keys(options) or [(options.modes[0], "")], dict(member.columns)
@@ -122,16 +153,57 @@ def _alone(
     own = [mode for mode in options.table_modes if mode.column in has]
     if len(specs := list(dict.fromkeys([*(mode.spec for mode in own), *(key for key, _ in keys)]))) < 2:
         raise ValueError(f"The table with the columns {listed(member.header)} has no mode to add.")
+    time, along, date_format = options.time_mode, None, options.date_format
+    if time.column in has:
+        along = time.spec
+    elif is_timed and (column := _own_dates(member, columns, options)):
+        dated = next((name for name, own in columns.items() if own == column), f"{member.name}.{column}")
+        columns[dated], along = column, time._replace(column=dated).spec
+        if isinstance(date_format, Mapping) and column in date_format:
+            date_format = {dated: date_format[column], **date_format}
     alone = replace(
         options,
         modes=specs,
         value=options.value if options.value in has else None,
         min_count={mode.spec: options.least_rows()[mode] for mode in own if not mode.date_bin},
         split={column: mark for column, mark in options.split.items() if column in has},
-        along=options.time_mode.spec if options.time_mode in own else None,
-        window=options.window if options.time_mode in own else (),
+        ignore_case=[name for name in has if options.ignores_case(name) and name in _columns(specs)],
+        along=along,
+        window=options.window if along else (),
+        date_format=date_format,
     )
     return reader.Scanner(alone, ColumnSelection(columns, numeric=options.value))
+
+
+def _columns(specs: Sequence[str]) -> list[str]:
+    return [split_bin(spec)[0] for spec in specs]
+
+
+def _own_dates(member: _Member, used: Mapping[str, str], options: ReadOptions) -> str | None:
+    """Return the column that dates the rows of a table without that of time, or None if it needs none."""
+    names = [name.removeprefix(f"{member.name}.") for name in options.dated_by]
+    if not options.undated:  # Tables often name their dates alike, as in conditions.START and drugs.START.
+        names.append(options.time_mode.column.rpartition(".")[2])
+    if found := [member.header[at] for name in names for at in matches(member.header, name)]:
+        return found[0]
+    taken = {at for column in used.values() for at in matches(member.header, column)}
+    unused = [name for at, name in enumerate(member.header) if name and at not in taken]
+    if options.undated or not (unused or _has_several_rows_a_sample(member, used, options)):
+        return None
+    raise ValueError(
+        f"The joined table with the columns {listed(member.header)} has no {options.time_mode.column!r}, so "
+        "its rows from outside the window or the spans would be joined too. Name its column of dates with "
+        "dated_by (--dated-by), or give undated=True (--undated) to join it whole."
+    )
+
+
+def _has_several_rows_a_sample(member: _Member, used: Mapping[str, str], options: ReadOptions) -> bool:
+    """Say whether a table that is joined by sample lists events, which may lie at any time."""
+    samples = options.table_modes[0].column
+    if any(key != samples for key, _ in _keys(options)):  # Its rows are dated by the visits that they join.
+        return False
+    column = member.table.columns(ColumnSelection({samples: used[samples]}), options).columns[samples]
+    return len(column.codes) > len(column.labels)
 
 
 def join(
@@ -142,28 +214,33 @@ def join(
     Each table's repeats are merged first, so a cell counts the keys under which its labels met.
     """
     labels: dict[str, pd.Index] = {}
-    types: dict[str, pd.Index] = {}
     formats: dict[str, str] = {}
-    cells, ledgers = [], []
+    cells, ledgers, samples, conventions = [], [], [], Conventions({})
+    periods: list[pd.Index] = []
     for table, scanner in zip(tables, scanning, strict=True):
-        origin = {"origin": side["origin"]} if scanner.options.along and "origin" in side else {}
-        rows, ledger, interpreter = reader.read_rows(table, scanner, origin)
+        known = {**scanner.known, **{split_bin(spec)[0]: index for spec, index in labels.items()}}
+        own_side = _timing_tables(side, options, scanner.options)
+        rows, ledger, interpreter = reader.read_rows(table, replace(scanner, known=known), own_side)
         indices, values, own_labels = reader.as_entries(rows, interpreter.observation, ledger)
-        own, types = interpreter.options, dict(interpreter.types) | types
-        keys = [
-            pd.Series(Coded(column, index).positions(labels.setdefault(spec, index)), name=spec)
-            for spec, column, index in zip(own.modes, indices, own_labels, strict=True)
-        ]
+        own, conventions = interpreter.options, interpreter.conventions | conventions
+        if reach := interpreter.observation.reach:
+            periods.append(interpreter.observation.timeline.periods(np.subtract(reach, [0, 1])))
+        keys = []
+        for spec, column, index in zip(own.modes, indices, own_labels, strict=True):
+            index, first = in_one_type([index, labels.setdefault(spec, index)])
+            keys.append(pd.Series(Coded(column, index).positions(first), name=spec))
+            if spec == options.modes[0]:
+                samples.append(index[np.unique(column)])
         cells.append(pd.Series(values).groupby(keys).agg(["size", "sum"]))
         ledgers.append(ledger)
-        formats |= {mode.column: form for mode in own.table_modes if (form := own.format_of(mode.column))}
+        formats |= {mode.column: form for mode in own.read_modes if (form := own.format_of(mode.column))}
         options = replace(options, decimal=options.decimal or own.decimal, tables=own.tables)
     options = replace(options, date_format=options.date_format or formats or None)
 
     # The column that is named by a table's number holds the position of its cell.
     numbered = [own.index.to_frame(index=False).reset_index(names=[at]) for at, own in enumerate(cells)]
     joined = reduce(_merged, numbered)
-    observation = read_observation(side, replace(options, min_count=1), types)
+    observation = read_observation(side, replace(options, min_count=1), conventions, lambda _: periods)
     columns = [Coded(joined[spec].to_numpy(), labels[spec]) for spec in options.modes]
     is_observed, values = ~observation.is_unobserved(columns), np.ones(len(joined))
     for at, (sums, ledger) in enumerate(zip(cells, ledgers, strict=True)):
@@ -178,7 +255,39 @@ def join(
             ledger.sums.update(dict.fromkeys(ledger.sums, 0.0))
     rows = reader.Rows([column.take(is_observed) for column in columns], values[is_observed])
     entries = reader.as_entries(rows, observation, Ledger())
-    return reader.table_tensor(*entries, replace(observation, options=options), Ledger.total(ledgers))
+    _report(
+        len(rows.columns[0].labels), len(Coded.joined(list(map(Coded.each, in_one_type(samples)))).labels)
+    )
+    observation = replace(observation, timeline=replace(observation.timeline, options=options))
+    return reader.table_tensor(*entries, observation, Ledger.total(ledgers))
+
+
+def _timing_tables(side: Mapping[str, Any], options: ReadOptions, own: ReadOptions) -> dict[str, Any]:
+    """Return the side tables that choose among one table's rows by their dates, before the join."""
+    timing = {}
+    for name, source in side.items() if own.along else ():
+        table = SideTable(name, source, options, Conventions({}))
+        lacking = [mode.name for mode in table.keyed if mode.column not in own.columns]
+        if table.is_dated and not lacking:
+            timing[name] = source
+        elif table.times:
+            raise ValueError(
+                f"{name} is by {lacking[0]}, which a joined table lacks, so that its rows cannot be "
+                f"filtered by their dates. Add {lacking[0]} to that table first."
+            )
+    return timing
+
+
+def _report(kept: int, listed_samples: int) -> None:
+    """Say what a join makes of its tables, which those who want them side by side do not expect."""
+    logger.log(
+        logging.WARNING if kept < listed_samples else logging.INFO,
+        "The join lost %s of %s samples, which have no match in some table. Its cells are pairs of labels "
+        "that met, so each row counts once for every row of the other table. To keep every sample and count "
+        "each row once, stack the tables instead.",
+        f"{listed_samples - kept:,}",
+        f"{listed_samples:,}",
+    )
 
 
 def _merged(left: pd.DataFrame, right: pd.DataFrame) -> pd.DataFrame:

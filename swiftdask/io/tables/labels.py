@@ -12,7 +12,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from swiftdask.io.tables import dates
-from swiftdask.io.tables.options import ReadOptions
 from swiftdask.native.arrays import Array, Floats, Indices
 from swiftdask.tensor.keying import GAPS
 from swiftdask.tensor.labels import as_text, listing, locate_exactly
@@ -20,7 +19,7 @@ from swiftdask.tensor.labels import as_text, listing, locate_exactly
 logger = logging.getLogger(__name__)
 
 # Text is only sorted or compared here, so the century of a year of two digits need not be right.
-_AS_STRPTIME = ReadOptions(first_year=1969)
+_ANY_CENTURY = 1969
 _ISO_OR_CLOCK = "ISO dates or times"
 
 TEXT = pd.Index([], dtype="str")
@@ -36,10 +35,14 @@ _NAMED_CYCLES = {
 
 @dataclass(frozen=True)
 class Coded:
-    """A column: its distinct cells in no order, and each row's position among them, or -1 if it is empty."""
+    """A column: its distinct cells in no order, and each row's position among them, or -1 if it is empty.
+
+    `is_exact_number` says that a file held them as integers or decimals. The latter are read as text.
+    """
 
     codes: Indices
     labels: pd.Index
+    is_exact_number: bool = False
 
     @classmethod
     def of(cls, cells: pa.ChunkedArray, *, is_text: bool, is_value: bool = False) -> "Coded":
@@ -60,7 +63,8 @@ class Coded:
             labels = pd.CategoricalIndex(levels := pd.Index(_series(distinct)), levels, ordered=True)
         else:
             labels = _plain(distinct)
-        column = cls(coded.indices.cast(pa.int32()).fill_null(-1).to_numpy(), labels)
+        is_exact = pa.types.is_integer(distinct.type) or pa.types.is_decimal(distinct.type)
+        column = cls(coded.indices.cast(pa.int32()).fill_null(-1).to_numpy(), labels, is_exact)
         is_blank = np.asarray(labels.isna())
         if labels.dtype in ("str", "category"):
             is_blank = labels.astype("str").str.strip() == ""
@@ -90,7 +94,8 @@ class Coded:
         starts = np.cumsum([0, *(len(part.labels) for part in parts)]).tolist()
         codes = [np.where(part.codes < 0, -1, part.codes + starts[at]) for at, part in enumerate(parts)]
         labels = parts[0].labels.append([part.labels for part in parts[1:] if len(part.labels)])
-        return cls(np.concatenate(codes), labels).relabelled(labels)
+        is_exact = all(part.is_exact_number for part in parts)
+        return cls(np.concatenate(codes), labels, is_exact).relabelled(labels)
 
     def by_row(self, by_label: Any, empty: Any) -> Array:
         """Return for each row what is given for its label."""
@@ -100,7 +105,7 @@ class Coded:
     def relabelled(self, labels: pd.Index) -> "Coded":
         """Replace the labels. Those that become equal merge, and those that become NaN are empty."""
         merged = Coded.distinct(labels)
-        return Coded(self.by_row(merged.codes, -1), merged.labels)
+        return replace(self, codes=self.by_row(merged.codes, -1), labels=merged.labels)
 
     def cell(self, row: int) -> Any:
         """Return one row's label, or ``""``."""
@@ -113,7 +118,8 @@ class Coded:
         is_used[taken.codes] = True
         if is_used[:-1].all():
             return taken
-        return Coded(taken.by_row(np.cumsum(is_used[:-1], dtype=np.int32) - 1, -1), self.labels[is_used[:-1]])
+        codes = taken.by_row(np.cumsum(is_used[:-1], dtype=np.int32) - 1, -1)
+        return replace(self, codes=codes, labels=self.labels[is_used[:-1]])
 
     def positions(self, labels: pd.Index) -> Indices:
         """Return the position of each row's label among other labels, or else -1."""
@@ -219,7 +225,7 @@ def common_type(parts: Sequence[pd.Index]) -> pd.Index:
 def refuse_respelling(texts: pd.Index, typed: pd.Index) -> None:
     """Refuse text that spells another table's floats or dates in its own way: each would be two labels."""
     is_dated = typed.dtype.kind == "M"
-    values = dates.to_dates(texts, None, _AS_STRPTIME) if is_dated else sort_keys(texts, "")
+    values = dates.to_dates(texts, None, _ANY_CENTURY) if is_dated else sort_keys(texts, "")
     # Digits alone are a code, as 007 is.
     differs = pd.notna(values) & (as_text(pd.Index(values)) != texts) & texts.str.contains(r"\D")
     if differs.any():
@@ -248,7 +254,7 @@ def spelling(labels: pd.Index, date_format: str | None) -> str:
     for kind, places in _NAMED_CYCLES.items():
         if len(labels) <= len(places) and all(text.lower() in places for text in labels):
             return kind
-    if date_format and dates.to_dates(labels, date_format, _AS_STRPTIME).notna().any():
+    if date_format and dates.to_dates(labels, date_format, _ANY_CENTURY).notna().any():
         return date_format
     readings = dates.day_formats(days := dates.telling_days(labels).sort_values())
     if len({tuple(reading.argsort()) for reading in readings.values()}) > 1:
@@ -272,7 +278,7 @@ def sort_keys(labels: pd.Index, spelt: str) -> Floats:
         return labels.str.lower().map(_NAMED_CYCLES[spelt]).to_numpy(np.float64)
     if spelt:
         form = None if spelt == _ISO_OR_CLOCK else spelt
-        times = dates.to_dates(labels, form, _AS_STRPTIME, or_times=True)
+        times = dates.to_dates(labels, form, _ANY_CENTURY, or_times=True)
         return np.where(times.isna(), np.nan, times.asi8)
     numbers, is_number = np.full(len(labels), np.nan), labels.str.fullmatch(_NUMBER)
     numbers[is_number] = pa.array(labels[is_number].str.replace(",", ".").array).cast(pa.float64())
@@ -291,6 +297,16 @@ def natural_order(labels: pd.Index, spelt: str) -> pd.Index:
     if labels.dtype != "str":
         return labels
     return labels.take(np.argsort(sort_keys(labels, spelt), kind="stable"))
+
+
+def folded(labels: pd.Index) -> pd.Index:
+    """Return labels in a form that is the same for those that differ only in case."""
+    return labels.str.casefold() if labels.dtype == "str" else labels
+
+
+def without_zero_decimals(labels: pd.Index) -> pd.Index:
+    """Spell text such as ``101.00`` as the integer that it is."""
+    return labels.str.replace(r"^(-?\d+)\.0+$", r"\1", regex=True) if labels.dtype == "str" else labels
 
 
 def gap_words(labels: pd.Index) -> pd.Index:

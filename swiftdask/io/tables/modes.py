@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from swiftdask.io.released import current_options
 from swiftdask.io.tables import dates
 from swiftdask.io.tables.labels import (
     Coded,
@@ -15,6 +16,7 @@ from swiftdask.io.tables.labels import (
     refuse_respelling,
     spelling,
     telling_labels,
+    without_zero_decimals,
 )
 from swiftdask.io.tables.options import CALENDAR_BINS, Mode, ReadOptions
 from swiftdask.tensor.labels import as_text, listing, plain
@@ -36,7 +38,8 @@ def is_time(name: str, attrs: Mapping[str, Any]) -> bool:
 
 def is_from_origin(name: str, attrs: Mapping[str, Any]) -> bool:
     """Say whether a mode's labels are periods that are counted from each sample's origin."""
-    return "origin" in attrs.get("side_tables", ()) and ReadOptions.of(**attrs["read"]).time_mode.name == name
+    has_origin = "origin" in attrs.get("side_tables", ())
+    return has_origin and ReadOptions.of(**current_options(attrs["read"])).time_mode.name == name
 
 
 def in_one_type(indexes: Sequence[pd.Index]) -> list[pd.Index]:
@@ -44,7 +47,7 @@ def in_one_type(indexes: Sequence[pd.Index]) -> list[pd.Index]:
     if len({index.dtype for index in indexes}) > 1 or indexes[0].dtype in ("object", "category"):
         indexes = list(map(_as_read, indexes))
     if any(index.dtype.kind in "iu" and len(index) for index in indexes):
-        indexes = list(map(_without_zero_decimals, indexes))
+        indexes = list(map(_as_integers, indexes))
     like = common_type([telling_labels(index) for index in indexes])
     for typed in (index for index in indexes if index.dtype.kind in "fM" and len(index)):
         for texts in (index for index in indexes if index.dtype == "str"):
@@ -52,11 +55,9 @@ def in_one_type(indexes: Sequence[pd.Index]) -> list[pd.Index]:
     return [cast(Coded.each(index), like).labels for index in indexes]
 
 
-def _without_zero_decimals(labels: pd.Index) -> pd.Index:
-    """Spell text such as ``101.00``, which is how decimal identifiers are read, as an integer."""
-    if labels.dtype != "str":
-        return labels
-    whole = labels.str.replace(r"^(-?\d+)\.0+$", r"\1", regex=True)
+def _as_integers(labels: pd.Index) -> pd.Index:
+    """Spell text such as ``101.0`` as another table's integers are spelt."""
+    whole = without_zero_decimals(labels)
     if not whole.is_unique:
         raise ValueError(
             f"The labels {listing(labels[whole.duplicated(keep=False)])} are one number, and another table "
@@ -67,7 +68,7 @@ def _without_zero_decimals(labels: pd.Index) -> pd.Index:
 
 def _as_read(labels: pd.Index) -> pd.Index:
     """Return any labels in one of the types that a table's have."""
-    if isinstance(labels, pd.CategoricalIndex) and labels.dtype.ordered:
+    if getattr(labels, "ordered", False):
         return labels
     labels = plain(labels)
     if labels.dtype.kind in "iu" and labels.dtype != np.uint64:

@@ -1,177 +1,202 @@
-"""Which cells and periods were observed, in the data's own labels, and what follows for rows and modes."""
+"""What was observed and when, and what follows from that for a table's rows and for the modes' labels."""
 
 import logging
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from swiftdask.io.tables import dates
-from swiftdask.io.tables.labels import Coded, natural_order, sort_keys, spelling
+from swiftdask.io.tables.coverage import Coverage
+from swiftdask.io.tables.labels import Coded, natural_order, spelling
 from swiftdask.io.tables.modes import with_numbers_between
 from swiftdask.io.tables.options import CALENDAR_BINS, Mode, ReadOptions
+from swiftdask.io.tables.span_ends import check_kind
+from swiftdask.io.tables.spans import OPEN, Spans
+from swiftdask.io.tables.timeline import Timeline
 from swiftdask.native.arrays import Array, Floats
 from swiftdask.tensor.exposure import Exposure
-from swiftdask.tensor.labels import listing, locate_exactly
+from swiftdask.tensor.labels import locate_exactly
 
 logger = logging.getLogger(__name__)
+
+DataPeriods: TypeAlias = Callable[[Timeline], Iterable[pd.Index]]
+"""Goes through the data, and yields the periods of its rows on a timeline."""
 
 
 @dataclass(frozen=True)
 class Observation:
-    """What the options ``observed``, ``missing``, ``origin`` and ``window`` say.
+    """A timeline, and what the table of ``observed`` or ``missing`` says.
 
     Attributes
     ----------
-    origins
-        Each sample's origin, as a date or a number.
-    window, bounds
-        Every period that is kept, and the window's ends if they are dates, which may lie inside periods.
-    keys, ends, weights
-        A table's labels for some modes, the start and the end of its spans if it has any, and its weights.
-    fill
-        The weight of the cells that the table does not list. It is None without a table.
+    option, table
+        Which of the two is given, if either, and the weights of cells that follow from it.
+    spans
+        Its spans at their exact ends, if the timeline's periods are counted.
+    periods
+        The periods in which its spans start or end, without those of placeholders for no end.
+    reach
+        The positions at which open spans were closed, if there is neither a mode of time nor a window.
+    gaps
+        The empty cells of a wide table.
     """
 
-    options: ReadOptions
-    origins: pd.Series | None = None
-    window: pd.Index | None = None
-    bounds: tuple[pd.Timestamp, pd.Timestamp] | None = None
-    keys: Mapping[Mode, Coded] = field(default_factory=dict)
-    ends: Sequence[Coded] = ()
-    weights: Floats = field(default_factory=lambda: np.empty(0))
-    fill: float | None = None
+    timeline: Timeline
+    option: str | None = None
+    table: Coverage | None = None
+    spans: Spans | None = None
+    periods: pd.Index | None = None
+    reach: tuple[float, float] | None = None
+    gaps: Coverage | None = None
+
+    @property
+    def options(self) -> ReadOptions:
+        """The options, with all that was settled."""
+        return self.timeline.options
+
+    @property
+    def coverage(self) -> Coverage | None:
+        """All that is known of the cells' weights, or None if they were observed alike."""
+        return self.gaps if self.table is None else replace(self.table, gaps=self.gaps)
+
+    @property
+    def fill(self) -> float | None:
+        """The weight of the cells that are not listed, or None if there is no exposure."""
+        return None if (coverage := self.coverage) is None else coverage.fill
+
+    def exposure(self, labels: Sequence[pd.Index]) -> Exposure | None:
+        """Return the exposure of a tensor with these labels, in order."""
+        return None if (coverage := self.coverage) is None else coverage.exposure(labels)
 
     def is_time(self, mode: Mode) -> bool:
         """Say whether spans, an origin or a window lie along a mode."""
-        is_used = self.origins is not None or self.window is not None or bool(self.ends)
-        return is_used and mode == self.options.time_mode
-
-    def binned(self, mode: Mode, column: Coded, samples: Coded | None) -> Coded:
-        """Return a column of times as periods. A row whose sample has no origin is then empty."""
-        times: Any = column.labels
-        origins = self.origins if mode == self.options.time_mode else None
-        if not mode.date_bin and self.is_time(mode) and (origins is not None or self.window is not None):
-            column = column.relabelled(whole_numbers(times, mode))
-        if origins is None:
-            return column.relabelled(dates.binned(times, mode.date_bin)) if mode.date_bin else column
-        if samples is None:
-            raise ValueError(f"With origin, a table of times needs the column {self.options.names[0]!r}.")
-        found = samples.positions(origins.index)
-        rows = np.flatnonzero((found >= 0) & (column.codes >= 0))
-        times, starts = column.labels.to_numpy()[column.codes[rows]], origins.to_numpy()[found[rows]]
-        periods = dates.periods_since(times, starts, mode.date_bin) if mode.date_bin else times - starts
-        codes = np.full(len(found), -1, np.int32)
-        codes[rows], labels = pd.factorize(periods)
-        return Coded(codes, pd.Index(labels))
-
-    def is_outside(self, times: Coded, periods: Coded) -> Array:
-        """Say which rows lie outside the window, given their times and the periods of those."""
-        if self.bounds is not None:
-            return times.by_row((times.labels < self.bounds[0]) | (times.labels >= self.bounds[1]), True)
-        return np.zeros(len(times.codes), bool) if self.window is None else periods.positions(self.window) < 0
-
-    def within_reach(self) -> Self:
-        """Leave out the table's rows whose sample has no origin, or that lie outside the window."""
-        first, time = self.options.table_modes[0], self.options.time_mode
-        is_kept = np.ones(len(self.weights), bool)
-        for mode, column in self.keys.items():
-            is_kept &= column.codes >= 0
-            if mode == first and self.origins is not None:
-                is_kept &= column.positions(self.origins.index) >= 0
-            if mode == time and self.window is not None:
-                is_kept &= column.positions(self.window) >= 0
-        if self.ends and self.window is not None:
-            is_kept &= self._spans(self.window)[1] > 0
-        keys = {mode: column.take(is_kept) for mode, column in self.keys.items()}
-        ends = [column.take(is_kept) for column in self.ends]
-        return replace(self, keys=keys, ends=ends, weights=self.weights[is_kept])
+        along = self.timeline.origins, self.timeline.window, self.periods
+        return mode == self.timeline.mode and any(given is not None for given in along)
 
     def listed(self, mode: Mode, seen: pd.Index) -> pd.Index:
         """Return the labels that a mode has even if no row does, given those of the rows."""
-        if self.window is not None and self.is_time(mode):
-            return self.window
+        window, origins = self.timeline.window, self.timeline.origins
+        if window is not None and self.is_time(mode):
+            return window
         # That a period was missing says nothing of those between it and the data's.
-        is_missing = self.fill == 1
-        own = [self.keys[mode]] if mode in self.keys and not (is_missing and mode.date_bin) else []
-        own += self.ends if self.is_time(mode) and not is_missing else ()
-        if self.origins is not None and mode == self.options.table_modes[0] and (is_missing or not own):
-            return self.origins.index
+        is_missing = self.option == "missing"
+        own = [] if is_missing and mode.date_bin else self._keys(self.table, mode)
+        if origins is not None and mode == self.options.table_modes[0] and (is_missing or not own):
+            return origins.index
+        own += self._keys(self.gaps, mode)
         if not (mode.date_bin or self.is_time(mode)):
-            return own[0].labels if own else seen[:0]
+            return Coded.joined(own).labels if own else seen[:0]
+        if self.is_time(mode) and self.periods is not None and not is_missing:
+            own.append(Coded.each(self.periods))
         known = Coded.joined([Coded.each(seen), *own]).labels
-        if mode.date_bin in CALENDAR_BINS and not (self.is_time(mode) and self.origins is not None):
-            # A span that ends in the future, as enrolments do, has been observed only so far.
-            known = known[(known <= pd.Timestamp.now()) | (known <= seen.max())]
-            periods = dates.all_bins(known, mode)
+        if mode.date_bin in CALENDAR_BINS and not (self.is_time(mode) and origins is not None):
+            # A period in the future has not been observed yet.
+            periods = dates.all_bins(known[(known <= pd.Timestamp.now()) | (known <= seen.max())], mode)
         else:
             periods = (
                 dates.CYCLES[mode.date_bin] if mode.date_bin in dates.CYCLES else with_numbers_between(known)
             )
-        if self.ends and self.is_time(mode) and len(seen):
-            reached = np.ptp(locate_exactly(seen, self._in_order(periods))) + 1
-            if reached < len(periods):
-                logger.warning(
-                    "The spans cover %d periods before the first event or after the last, which count as "
-                    "observed zeros. If the data do not reach so far, give window (--window).",
-                    len(periods) - reached,
-                )
+        if self.periods is not None and self.is_time(mode) and len(seen):
+            _warn_of_empty_ends(
+                seen, natural_order(periods, spelling(periods, self.options.format_of(mode.column)))
+            )
         return periods
+
+    def check_time(self, labels: Sequence[pd.Index]) -> None:
+        """Refuse spans along a mode whose `labels` are no times, as codes are not."""
+        if self.spans is None and self.periods is not None and self.table and self.table.time is not None:
+            check_kind(self.periods, labels[self.table.time], self.timeline.mode)
+
+    def is_outside_spans(self, columns: Mapping[Mode, Coded], starts: Floats, stops: Floats) -> Array:
+        """Say which rows lie at a time that was not observed, given the positions between which each does."""
+        if self.spans is None:
+            return np.zeros(len(starts), bool)
+        if self.option == "missing":
+            return self.spans.cover(columns, starts, stops)
+        return ~self.spans.meet(columns, starts, stops)
 
     def is_unobserved(self, columns: Sequence[Coded]) -> Array:
         """Say which rows lie in cells with no weight. The answer for a row with an empty cell is void."""
-        if self.fill is None or not all(len(column.labels) for column in columns):
+        if (table := self.table) is None or not all(len(column.labels) for column in columns):
             return np.zeros(len(columns[0].codes), bool)
-        ordered, at = list(columns), self.options.table_modes.index(self.options.time_mode)
-        if self.ends:
-            periods = self._in_order(columns[at].labels)
-            ordered[at] = Coded(columns[at].positions(periods), periods)
-        exposure: Any = self.exposure([column.labels for column in ordered])
-        return np.asarray(exposure.at([column.codes.clip(0) for column in ordered]) == 0)
+        ordered = list(columns)
+        if table.time is not None:
+            self.check_time([column.labels for column in columns])
+            periods = table.in_order(columns[table.time].labels)
+            ordered[table.time] = Coded(columns[table.time].positions(periods), periods)
+        exposure = table.exposure([column.labels for column in ordered])
+        return exposure.at([column.codes.clip(0) for column in ordered]) == 0
 
-    def exposure(self, labels: Sequence[pd.Index]) -> Exposure | None:
-        """Return the exposure of a tensor with these labels, in order. The table's others are ignored."""
-        if self.fill is None:
-            return None
-        modes = [self.options.table_modes.index(mode) for mode in self.keys]
-        starts = [column.positions(labels[at]) for at, column in zip(modes, self.keys.values(), strict=True)]
-        lengths = np.ones(len(self.weights), np.int64)
-        if self.ends:
-            modes.append(self.options.table_modes.index(self.options.time_mode))
-            first, lengths = self._spans(labels[modes[-1]])
-            starts.append(first)
-        kept = (np.min(starts, axis=0) >= 0) & (lengths > 0)
-        runs = np.array(starts)[:, kept], lengths[kept], self.weights[kept]
-        return Exposure.of(list(map(len, labels)), modes, *runs, self.fill)
-
-    def _spans(self, periods: pd.Index) -> tuple[Array, Array]:
-        """Return the first of some ordered periods in each span, and their number."""
-        every = self._in_order(Coded.joined([Coded.each(periods), *self.ends]).labels)
-        places, (start, end) = locate_exactly(periods, every), (side.positions(every) for side in self.ends)
-        if (is_reversed := (start > end) & (end >= 0)).any():
-            row = int(is_reversed.argmax())
-            whose = "".join(f" of {mode.name} {str(keys.cell(row))!r}" for mode, keys in self.keys.items())
-            ends = listing(every[[start[row], end[row]]])
-            raise ValueError(f"A span{whose} ends before it starts: {ends}. Correct it or leave it out.")
-        if (np.diff(places) < 0).any():
-            raise ValueError(f"Spans need the labels of {self.options.time_mode.name} in order. Sort them.")
-        first = np.searchsorted(places, start)
-        return first, np.searchsorted(places, np.where(end < 0, len(every), end), "right") - first
-
-    def _in_order(self, periods: pd.Index) -> pd.Index:
-        date_format = self.options.format_of(self.options.time_mode.column)
-        return natural_order(periods, spelling(periods, date_format))
+    def _keys(self, coverage: Coverage | None, mode: Mode) -> list[Coded]:
+        """Return a table's labels in a mode, as a list of one column or of none."""
+        pairs = zip(coverage.modes, coverage.keys, strict=True) if coverage else ()
+        return [Coded.each(column.labels) for at, column in pairs if self.options.table_modes[at] == mode]
 
 
-def whole_numbers(labels: pd.Index, mode: Mode, name: str = "The table") -> pd.Index:
-    """Return the labels of a mode of time that has no bins as integers."""
-    is_numeric = labels.dtype.kind in "iuf" or labels.dtype == "str"
-    numbers = sort_keys(labels, "") if is_numeric else np.full(len(labels), np.nan)
-    if (is_wrong := numbers != np.round(numbers)).any():
-        raise ValueError(
-            f"{name} has {listing(labels[is_wrong][:1])}, where origin and window need a whole number of "
-            f"{mode.name}. Bin dates as in {mode.column}:month, or name the time with along (--along)."
+def coverage_of(option: str, keys: Mapping[Mode, Coded], weights: Floats, options: ReadOptions) -> Coverage:
+    """Return the cells that have these `keys`, given how much of each was observed, or was missing."""
+    modes, is_missing = list(map(options.table_modes.index, keys)), option == "missing"
+    weights = np.maximum(1 - weights, 0) if is_missing else weights
+    date_format = options.format_of(options.time_mode.column)
+    return Coverage(modes, list(keys.values()), weights, float(is_missing), date_format=date_format)
+
+
+def observation_of_spans(
+    option: str, spans: Spans, is_real: Array, timeline: Timeline, data_periods: DataPeriods | None
+) -> Observation:
+    """Return what some spans say. `is_real` marks their starts and their stops that are no placeholders."""
+    options, extent, reach = timeline.options, timeline.extent(), None
+    periods = timeline.periods(
+        np.unique(np.r_[np.floor(spans.starts[is_real[0]]), np.ceil(spans.stops[is_real[1]]) - 1])
+    )
+    if not (options.has_time_mode or extent or (option == "observed" and is_real.all())):
+        reach = _reach(timeline, data_periods)
+        starts = np.where(is_real[0], spans.starts, np.maximum(spans.starts, reach[0]))
+        spans = replace(
+            spans, starts=starts, stops=np.where(is_real[1], spans.stops, np.minimum(spans.stops, reach[1]))
         )
-    return pd.Index(numbers.astype(np.int64))
+        extent = reach if option == "missing" else None
+    spans = spans.within(*extent or (-OPEN, OPEN))
+    spans = (spans.in_whole_periods() if options.whole_periods else spans).merged()
+    if options.has_time_mode:
+        runs = spans.by_period()
+        ends = [_period_column(numbers, timeline) for numbers in (runs.starts, runs.stops - 1)]
+        table = coverage_of(option, runs.keys, runs.weights, options)
+        table = replace(table, time=options.table_modes.index(timeline.mode), ends=ends)
+        return Observation(timeline, option, table, spans, periods)
+    keys, time = spans.person_time()
+    if extent:
+        time = time / (
+            np.ceil(extent[1]) - np.floor(extent[0]) if options.whole_periods else extent[1] - extent[0]
+        )
+    weighted = coverage_of(option, keys, np.round(time, 8), options) if keys else None
+    return Observation(timeline, option, weighted, spans, periods, reach)
+
+
+def _reach(timeline: Timeline, data_periods: DataPeriods | None) -> tuple[float, float]:
+    """Return the positions at which the data's first period starts and its last one stops."""
+    ends = [end for own in (data_periods(timeline) if data_periods else ()) for end in (own.min(), own.max())]
+    if (labels := pd.Index(ends).dropna()).empty:
+        raise ValueError(
+            "Without a mode of time, these spans need a window to lie in. Give window (--window)."
+        )
+    numbers = timeline.positions(Coded.each(labels), None) if labels.dtype.kind == "M" else labels.to_numpy()
+    return float(numbers.min()), float(numbers.max() + 1)
+
+
+def _period_column(numbers: Floats, timeline: Timeline) -> Coded:
+    """Return the labels of periods, given their numbers. An open end is an empty cell."""
+    column = Coded.distinct(pd.Index(np.where(np.abs(numbers) < OPEN - 1, numbers, np.nan)))
+    return replace(column, labels=timeline.periods(column.labels.to_numpy()))
+
+
+def _warn_of_empty_ends(seen: pd.Index, periods: pd.Index) -> None:
+    if (empty := len(periods) - np.ptp(locate_exactly(seen, periods)) - 1) > 0:
+        logger.warning(
+            "The spans cover %d periods before the first event or after the last, which count as "
+            "observed zeros. If the data do not reach so far, give window (--window).",
+            empty,
+        )

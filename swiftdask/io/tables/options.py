@@ -15,10 +15,11 @@ QUOTINGS = ("double", "backslash", "none")
 
 LIMITS = {"rows": 100_000_000, "bytes": 2**32, "dense cells": 50_000_000, "periods": 1_000_000}
 
-# The rest describe one file, or choose among labels, which a model has done once and for all.
+# The other options describe one file, or choose which labels to keep, which only a model's own data do.
 _KEPT_FOR_NEW_DATA = (
     *("modes", "value", "aggregate", "skip_empty_values", "totals", "split", "wide", "on", "tables"),
     *("along", "window", "decimal", "date_format", "first_year", "timezone", "quoting"),
+    *("dated_by", "undated", "whole_periods", "literal_times", "empty_as_zero", "annotations", "ignore_case"),
 )
 
 
@@ -58,27 +59,42 @@ class ReadOptions:
     min_count
         Labels in fewer rows than this are left out. One number spares the samples and the periods.
         A dict gives a number for each mode that it names.
-    skip_empty_values
-        Whether to leave out rows with an empty `value`, rather than refuse them.
+    skip_empty_values, empty_as_zero
+        An empty value is refused, unless its row is to be left out, or it is to be read as zero. An empty
+        cell of a wide table that is left out is unobserved.
+    ignore_case
+        True, or the columns in which labels that differ only in case are one, in its commonest spelling.
     totals
         The labels of rows that are totals of others, and so are left out, or False if there are none.
         By default a table that seems to have such rows is refused.
     split
         For each column whose cells hold several codes, the text that separates them.
-    wide
-        The mode whose labels are the names of all the other columns. Their cells hold the values.
+    wide, annotations
+        The mode whose labels are the names of all the other columns, whose cells hold the values, and any
+        columns that only describe their rows, such as the length of a gene.
     on, tables
         The columns on which tables are joined, and the tables' names, for modes such as ``drugs.CODE``.
     along, window
-        The mode that is time, by default the last, and the start and the excluded end of the part to keep.
+        The time along which spans, origins and the window lie, and the start and the excluded end of the
+        part to keep. By default it is the last mode with calendar bins, or else the last mode. It may also
+        be a column that is no mode, as in ``"date:month"``.
+    dated_by, undated
+        In a join, the columns by which the tables without that column of time are filtered, and whether
+        a table that has none of them is joined whole, rather than refused.
+    whole_periods
+        Whether a period that a span touches counts whole. By default its exposure is the part covered.
+    literal_times
+        Whether an end that is a day or a month means its first instant, and times that state different zones
+        are compared as they are written. Models of release 0.3.0 and earlier read new data so.
     decimal, date_format, first_year, encoding, separator, quoting
         How text is written, where the files do not show it. `date_format` is a ``strptime`` format, or
         ``"unix"``, ``"unix-ms"`` or ``"excel"``, or a dict of those by column. Years of two digits fall in
         the hundred from `first_year`.
     timezone
-        The zone whose clock bins the times that state a zone of their own.
+        The zone whose clock bins the times that state a zone of their own, and shows those that do not.
     sheet, variable
-        The sheet of a workbook, and the variable of a MATLAB file, where several would do.
+        The sheet of a workbook, and the array of a MATLAB or .npz file or the layer of an .h5ad file, where
+        several would do.
     index_base, header
         The first index of a tensor file, and whether its first line gives the shape and the number of
         nonzeros, where the file does not show it.
@@ -107,12 +123,22 @@ class ReadOptions:
     variable: str | None = None
     index_base: int | None = None
     header: bool | None = None
+    ignore_case: bool | Sequence[str] = False
+    empty_as_zero: bool = False
+    annotations: Sequence[str] | None = None
+    dated_by: Sequence[str] = ()
+    undated: bool = False
+    whole_periods: bool = False
+    literal_times: bool = False
 
     def __post_init__(self) -> None:
-        vars(self).update({name: _names(getattr(self, name)) for name in ("modes", "on", "tables", "window")})
+        for name in ("modes", "on", "tables", "window", "dated_by", "annotations", "ignore_case"):
+            if not isinstance(given := getattr(self, name), bool | None):
+                vars(self)[name] = _names(given)
         vars(self)["value"] = None if self.value is None else str(self.value)
         vars(self)["totals"] = [self.totals] if isinstance(self.totals, str) else self.totals
         columns = [mode.column for mode in self.table_modes]
+        keys = [key.partition("=")[0] for key in self.on]
         splits = isinstance(self.split, Mapping) and all(self.split.values()) and {*self.split} <= {*columns}
         for name, is_valid, expected in [
             ("modes", len(set(self.modes)) == len(self.modes), "different columns"),
@@ -128,7 +154,17 @@ class ReadOptions:
                 self.wide in (None, *columns) and not (self.wide and self.value),
                 "a mode, without value",
             ),
-            ("along", self.along in (None, *self.names, *self.modes), "one of the modes"),
+            (
+                "annotations",
+                not isinstance(self.annotations, bool) and (self.wide or not self.annotations),
+                "columns of a wide table",
+            ),
+            (
+                "ignore_case",
+                isinstance(self.ignore_case, bool) or {*self.ignore_case} <= {*columns, *keys},
+                "True, or columns of modes",
+            ),
+            ("along", isinstance(self.along, str | None), "a mode, or a column such as date:month"),
             ("window", len(self.window) in (0, 2), "a start and an end"),
             ("decimal", self.decimal in (".", ",", None), "'.' or ','"),
             ("date_format", isinstance(self.date_format, str | Mapping | None), "a format or a dict"),
@@ -168,7 +204,7 @@ class ReadOptions:
     @property
     def columns(self) -> list[str]:
         """The columns that a table must have."""
-        named = dict.fromkeys([*(mode.column for mode in self.table_modes), self.value])
+        named = dict.fromkeys([*(mode.column for mode in self.read_modes), self.value])
         return [column for column in named if column is not None and column != self.wide]
 
     @property
@@ -176,11 +212,29 @@ class ReadOptions:
         """Whether the table has values that matter. A wide table's do even if its cells are counted."""
         return bool(self.wide or (self.value is not None and self.aggregate != "count"))
 
-    @property
+    @cached_property
     def time_mode(self) -> Mode:
-        """The mode along which spans, origins and windows lie."""
+        """The mode along which spans, origins and windows lie. It need not be one of the tensor's."""
         modes = self.table_modes
-        return next((mode for mode in modes if self.along in (mode.name, mode.spec)), modes[-1])
+        if self.along is None:
+            return next((mode for mode in reversed(modes) if mode.date_bin in CALENDAR_BINS), modes[-1])
+        column, date_bin = split_bin(self.along)
+        apart = Mode(self.along if column in self.names else column, column, date_bin)
+        return next((mode for mode in modes if self.along in (mode.name, mode.spec)), apart)
+
+    @property
+    def has_time_mode(self) -> bool:
+        """Whether time is one of the tensor's modes, rather than only a column by which rows are kept."""
+        return self.along is None or self.time_mode in self.table_modes
+
+    @property
+    def read_modes(self) -> tuple[Mode, ...]:
+        """The tensor's modes, and then time if it is not one of them."""
+        return self.table_modes if self.has_time_mode else (*self.table_modes, self.time_mode)
+
+    def ignores_case(self, column: str) -> bool:
+        """Say whether a column's labels are one if they differ only in case."""
+        return self.ignore_case if isinstance(self.ignore_case, bool) else column in self.ignore_case
 
     def format_of(self, column: str) -> str | None:
         """Return the format of a column's dates, if it is known."""
@@ -204,6 +258,7 @@ class ReadOptions:
     def for_new_data(self) -> dict[str, Any]:
         """Return, as JSON values, the options with which to read more data for a model of this tensor."""
         kept = {name: getattr(self, name) for name in _KEPT_FOR_NEW_DATA}
+        kept["annotations"] = self.annotations or ()  # A header that passed once needs no second look.
         return {name: list(value) if isinstance(value, tuple) else value for name, value in kept.items()}
 
 

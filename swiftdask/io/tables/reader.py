@@ -10,24 +10,30 @@ Between the steps `read` holds the batches in memory, and `ingest` stages them i
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
 
-from swiftdask.io.tables import dates
+from swiftdask.io.tables import dates, wide
 from swiftdask.io.tables import labels as labelling
 from swiftdask.io.tables.columns import ColumnSelection
-from swiftdask.io.tables.labels import Coded, added_counts, cast
+from swiftdask.io.tables.labels import Coded, added_counts
 from swiftdask.io.tables.ledger import Ledger, marked_sums, refuse_totals
 from swiftdask.io.tables.numbers import parse_numbers, refuse_numbers, settle_decimal, telling_numbers
 from swiftdask.io.tables.observation import Observation
 from swiftdask.io.tables.options import Mode, ReadOptions, check_limit
 from swiftdask.io.tables.side_tables import read_observation
-from swiftdask.io.tables.sources import BATCH_ROWS, VALUES, Batch, Table, split_cells
+from swiftdask.io.tables.sources import BATCH_ROWS, VALUES, Batch, Table
+from swiftdask.io.tables.spellings import Conventions, Tally
+from swiftdask.io.tables.splitting import split_cells
+from swiftdask.io.tables.timeline import Timeline, whole_numbers
+from swiftdask.io.tables.zones import stated_zones
 from swiftdask.native.arrays import Array, Floats, Indices
+from swiftdask.tensor.keying import without_words
 from swiftdask.tensor.labels import listing
 from swiftdask.tensor.sparse_tensor import SparseTensor
 
@@ -70,21 +76,26 @@ class Rows:
 
 
 class Scanned(NamedTuple):
-    """A batch that waits, with its telling cells by their role and column."""
+    """A batch that waits, with what it tells of how the table is written, by role and column."""
 
     batch: Staged
     rows: int
-    telling: dict[tuple[str, str], pd.Index]
+    telling: dict[tuple[str, str], Any]
     has_semicolons: bool
 
 
 @dataclass(frozen=True)
 class Scanner:
-    """Reads a part of a table in batches of about `rows`. Each of `lookups` adds columns to a batch."""
+    """Reads a part of a table in batches of about `rows`.
+
+    Each of `lookups` adds columns to a batch. `known` has, by column, labels of earlier data whose spelling
+    the new ones take.
+    """
 
     options: ReadOptions
     selection: ColumnSelection
     lookups: Sequence[Callable[[Batch], Batch]] = ()
+    known: Mapping[str, pd.Index] = field(default_factory=dict)
     stage: Callable[[str, Any], Staged] = Held
     rows: int = BATCH_ROWS
 
@@ -98,35 +109,52 @@ class Scanner:
             staged = self.stage(f"scanned/{name}-{number}", batch)
             yield Scanned(staged, len(batch.positions), dict(self._telling(batch)), has_semicolons)
 
-    def _telling(self, batch: Batch) -> Iterable[tuple[tuple[str, str], pd.Index]]:
-        for mode in self.options.table_modes:
-            labels = batch.columns[mode.column].labels
+    def _telling(self, batch: Batch) -> Iterable[tuple[tuple[str, str], Any]]:
+        options = self.options
+        for mode in options.read_modes:
+            name, column, form = mode.column, batch.columns[mode.column], options.format_of(mode.column)
             if not mode.date_bin:
-                yield ("labels", mode.column), labelling.telling_labels(labels)
-            elif not self.options.format_of(mode.column):
-                yield ("dates", mode.column), dates.telling_days(dates.date_texts(labels))[:100_000]
-        if self.options.parses_values and batch.columns[VALUES].labels.dtype == "str":
+                yield ("labels", name), labelling.telling_labels(column.labels)
+                known = self.known.get(name, labelling.TEXT)
+                yield ("spellings", name), Tally.of(column, known, ignores_case=options.ignores_case(name))
+            elif not form:
+                yield ("dates", name), dates.telling_days(dates.date_texts(column.labels))[:100_000]
+            if mode.date_bin and mode == options.time_mode:
+                yield ("zones", name), stated_zones(without_words(column.labels).dropna(), form)
+        if options.parses_values and batch.columns[VALUES].labels.dtype == "str":
             yield ("values", VALUES), telling_numbers(batch.columns[VALUES].labels)
+
+
+class _Kept(NamedTuple):
+    """A batch's kept rows, by their labels in every mode that is read, and its ledgers."""
+
+    columns: dict[Mode, Coded]
+    values: Floats
+    is_gap: Array
+    ledger: Ledger
+    marked: Ledger
 
 
 @dataclass(frozen=True)
 class Interpreter:
-    """Makes `Rows` of a batch, under options that leave no doubt.
-
-    Attributes
-    ----------
-    types, examples
-        By column, an empty index of its labels' type, and a float or a date that has to become text.
-    """
+    """Makes `Rows` of a batch, under options and conventions that leave no doubt."""
 
     options: ReadOptions
-    types: Mapping[str, pd.Index]
-    examples: Mapping[str, pd.Index]
+    conventions: Conventions
     observation: Observation
 
     def __call__(self, batch: Batch) -> tuple[Rows, Ledger, Ledger]:
         """Return the rows, the ledger of those read and left out, and the sums that show rows of totals."""
-        options, modes, ledger = self.options, self.options.table_modes, Ledger()
+        kept = self.kept(batch)
+        return (
+            Rows([kept.columns[mode] for mode in self.options.table_modes], kept.values),
+            kept.ledger,
+            kept.marked,
+        )
+
+    def kept(self, batch: Batch) -> _Kept:
+        """Label a batch's rows, and leave out those for which the ledger has a reason."""
+        options, timeline, ledger = self.options, self.observation.timeline, Ledger()
         values, is_gap, is_wrong = self._values(batch)
         is_kept = np.ones(len(values), bool)
         ledger.enter("read", values)
@@ -136,26 +164,36 @@ class Interpreter:
         def leave_out(reason: str, rows: Any) -> None:
             ledger.leave_out(reason, np.any(rows, axis=0), is_kept, values)
 
-        written = [batch.columns[mode.column] for mode in modes]
+        written = [batch.columns[mode.column] for mode in options.read_modes]
         leave_out("no_match", [batch.unmatched])
         if totals := options.totals:
             leave_out("totals", [column.by_row(column.labels.isin(totals), False) for column in written])
         leave_out("empty_keys", [column.codes < 0 for column in written])
         leave_out("empty_values", [is_gap & options.skip_empty_values])
-        refuse_numbers(is_wrong & is_kept, lambda row: self._value_cell(batch, row), options.decimal)
-        marked = marked_sums(batch, written, values, is_kept) if options.totals is not False else Ledger()
+        self._refuse_values(batch, is_wrong & is_kept, is_gap)
+        marked = Ledger()
+        if options.totals is not False:
+            marked = marked_sums(batch, written[: len(options.modes)], values, is_kept)
 
-        typed, time = [self._labels(batch, mode, is_kept) for mode in modes], modes.index(options.time_mode)
-        columns = [self.observation.binned(*pair, typed[0]) for pair in zip(modes, typed, strict=True)]
+        typed = {mode: self._labels(batch, mode, is_kept) for mode in options.read_modes}
+        samples, time = typed[options.table_modes[0]], timeline.mode
+        columns = {mode: timeline.binned(mode, column, samples) for mode, column in typed.items()}
         leave_out("no_origin", [columns[time].codes < 0])
-        leave_out("outside_window", [self.observation.is_outside(typed[time], columns[time])])
-        leave_out("unobserved", [self.observation.is_unobserved(columns)])
-        if not is_kept.all():
-            columns, values = [column.take(is_kept) for column in columns], values[is_kept]
-        return Rows(columns, values), ledger, marked
+        leave_out("outside_window", [timeline.is_outside(typed[time], columns[time])])
+        if self.observation.spans is not None:
+            leave_out(
+                "unobserved", [self.observation.is_outside_spans(columns, *self._stretches(batch, samples))]
+            )
+        leave_out(
+            "unobserved", [self.observation.is_unobserved([columns[mode] for mode in options.table_modes])]
+        )
+        if is_kept.all():
+            return _Kept(columns, values, is_gap, ledger, marked)
+        columns = {mode: column.take(is_kept) for mode, column in columns.items()}
+        return _Kept(columns, values[is_kept], is_gap[is_kept], ledger, marked)
 
     def _values(self, batch: Batch) -> tuple[Floats, Array, Array]:
-        """Return each row's value, or 0, and whether it is a gap, and whether it is no use."""
+        """Return each row's value, or 0, and whether it is a gap, and whether it must be refused."""
         if not self.options.parses_values:
             none = np.zeros(len(batch.positions), bool)
             return np.ones(len(none)), none, none
@@ -164,21 +202,29 @@ class Interpreter:
         is_wrong = ~(np.isfinite(numbers) & (numbers >= 0))
         values = column.by_row(np.where(is_wrong, 0, numbers), 0)
         values = np.sign(values) if self.options.aggregate == "count" else values
-        return values, column.by_row(is_gap, True), column.by_row(is_wrong, True)
+        is_gap, is_wrong = column.by_row(is_gap, True), column.by_row(is_wrong, True)
+        return values, is_gap, is_wrong & ~is_gap if self.options.empty_as_zero else is_wrong
 
-    def _value_cell(self, batch: Batch, row: int) -> tuple[str, object]:
-        name = batch.columns[self.options.wide].cell(row) if self.options.wide else self.options.value
-        return f"{batch.row_name(row)}: {name}", batch.columns[VALUES].cell(row)
+    def _refuse_values(self, batch: Batch, is_wrong: Array, is_gap: Array) -> None:
+        options = self.options
+        if not is_wrong.any():
+            return
+        column, names = batch.columns[VALUES], batch.columns[options.wide] if options.wide else None
+        if names:
+            wide.refuse_text_columns(batch, is_wrong, is_gap, options)
+
+        def cell(row: int) -> tuple[str, object]:
+            return f"{batch.row_name(row)}: {names.cell(row) if names else options.value}", column.cell(row)
+
+        if_empty = wide.IF_EMPTY if names else "Fill it in, or give skip_empty_values (--skip-empty-values)."
+        refuse_numbers(is_wrong, cell, options.decimal, if_empty)
 
     def _labels(self, batch: Batch, mode: Mode, is_kept: Array) -> Coded:
         column = batch.columns[mode.column]
         if not mode.date_bin:
-            if mode.column in self.examples and column.labels.dtype == "str":
-                labelling.refuse_respelling(column.labels, self.examples[mode.column])
-            labelling.refuse_rounded(column.labels, mode.column)
-            return cast(column, self.types[mode.column])
+            return self.conventions.labels(column, mode.column)
         form = self.options.format_of(mode.column)
-        times = dates.to_dates(column.labels, form, self.options, or_times=mode.date_bin == "hour")
+        times = self.observation.timeline.dates(column.labels, form, mode)
         if not times.hasnans:
             return replace(column, labels=times)
         if (is_wrong := column.by_row(times.isna(), False) & is_kept).any():
@@ -190,31 +236,64 @@ class Interpreter:
             )
         return column.relabelled(times)
 
+    def _stretches(self, batch: Batch, samples: Coded) -> tuple[Floats, Floats]:
+        """Return the positions between which each row lies. One at midnight may lie anywhere in its day."""
+        timeline = self.observation.timeline
+        mode, column = timeline.mode, batch.columns[timeline.mode.column]
+        if not mode.date_bin:
+            starts = timeline.positions(column.relabelled(whole_numbers(column.labels, mode)), samples)
+            return starts, starts + 1
+        form = self.options.format_of(mode.column)
+        times = timeline.dates(column.labels, form, mode)
+        is_day = (times == times.normalize()) & (mode.date_bin != "datehour")
+        stops = dates.stops_of(column.labels, times, form, is_day)
+        return timeline.positions(column.relabelled(times), samples), timeline.positions(
+            column.relabelled(stops), samples
+        )
+
 
 def settle(scanned: Sequence[Scanned], options: ReadOptions, side_tables: Mapping[str, Any]) -> Interpreter:
     """Decide, once for a whole table, whatever the options leave open."""
-    telling = defaultdict(list)
+    telling: dict[str, dict[str, list[Any]]] = defaultdict(lambda: defaultdict(list))
     for part in scanned:
-        for key, cells in part.telling.items():
-            telling[key].append(cells)
-    formats: dict[str, Any] = {}
-    decimal, types, examples = options.decimal, {}, {}
-    for (role, column), parts in telling.items():
-        if role == "labels":
-            types[column] = labelling.common_type(parts)
-            typed = [part for part in parts if len(part) and part.dtype.kind in "fM"]
-            if typed and types[column].dtype == "str":
-                examples[column] = typed[0]
-        elif role == "dates":
-            formats[column] = dates.settle_format(parts[0].append(parts[1:]).unique(), f"The column {column}")
-        elif decimal is None:
-            semicolons = any(part.has_semicolons for part in scanned)
-            name = f"The column {options.value}" if options.value else "The table"
-            decimal = settle_decimal(parts[0].append(parts[1:]), name, has_semicolons=semicolons)
-    formats = {column: form for column, form in formats.items() if form}
+        for (role, column), told in part.telling.items():
+            telling[role][column].append(told)
+    options = _with_formats(options, telling, has_semicolons=any(part.has_semicolons for part in scanned))
+    conventions = Conventions.of(telling["labels"], telling["spellings"], chain(*telling["zones"].values()))
+
+    def kept(interpreter: Interpreter) -> Iterator[_Kept]:
+        return (interpreter.kept(part.batch.load()) for part in scanned)
+
+    def periods(timeline: Timeline) -> Iterator[pd.Index]:
+        batches = kept(Interpreter(options, conventions, Observation(timeline)))
+        return (rows.columns[timeline.mode].labels for rows in batches)
+
+    observation = read_observation(side_tables, options, conventions, periods)
+    if options.wide and options.skip_empty_values and not options.empty_as_zero:
+        as_zeros = replace(options, skip_empty_values=False, empty_as_zero=True)
+        gaps = wide.empty_cells(
+            lambda: (
+                ([rows.columns[mode] for mode in options.table_modes], rows.is_gap)
+                for rows in kept(Interpreter(as_zeros, conventions, observation))
+            )
+        )
+        observation = replace(observation, gaps=gaps)
+    return Interpreter(options, conventions, observation)
+
+
+def _with_formats(
+    options: ReadOptions, telling: Mapping[str, Mapping[str, list[pd.Index]]], *, has_semicolons: bool
+) -> ReadOptions:
+    """Return the options with the decimal mark and the date formats that the telling cells show."""
+    formats, decimal = {}, options.decimal
+    for column, (first, *others) in telling["dates"].items():
+        if form := dates.settle_format(first.append(others).unique(), f"The column {column}"):
+            formats[column] = form
+    if decimal is None and (numbers := telling["values"].get(VALUES)):
+        name = f"The column {options.value}" if options.value else "The table"
+        decimal = settle_decimal(numbers[0].append(numbers[1:]), name, has_semicolons=has_semicolons)
     given: Any = options.date_format
-    options = replace(options, decimal=decimal, date_format=(given or {}) | formats if formats else given)
-    return Interpreter(options, types, examples, read_observation(side_tables, options, types))
+    return replace(options, decimal=decimal, date_format=(given or {}) | formats if formats else given)
 
 
 @dataclass(frozen=True)
@@ -253,7 +332,7 @@ def warn_of_spellings(name: str, labels: pd.Index) -> None:
         advice = "If it means that there is none, empty those cells, and their rows will be left out."
         logger.warning("%s has %s, which is kept as a label. %s", name, listing(gaps), advice)
     if len(pair := labelling.alike(labels)):
-        advice = "They are kept apart. If they are one label, spell them alike."
+        advice = "They are kept apart. If they are one, spell them alike or give ignore_case (--ignore-case)."
         logger.warning(
             "%s has labels that differ only in case or in form, such as %s. %s", name, listing(pair), advice
         )
@@ -298,32 +377,40 @@ def as_entries(
     return *numbered(list(map(Coded.positions, rows.columns, labels)), rows.values, ledger), labels
 
 
-def table_attrs(observation: Observation, ledger: Ledger) -> dict[str, Any]:
-    """Check the ledger, and return the attributes of a table's tensor."""
+def table_attrs(observation: Observation, ledger: Ledger, shape: Sequence[int] = ()) -> dict[str, Any]:
+    """Check the ledger, and return the attributes of a table's tensor, which has this `shape`."""
     ledger.check(options := observation.options)
     read, tables = options.for_new_data(), ["origin"]
-    if observation.origins is None:  # The window is then that of these data alone.
+    if observation.timeline.origins is None:  # The window is then that of these data alone.
         read["window"], tables = [], []
-    if observation.fill is not None:
-        tables.append("missing" if observation.fill else "observed")
-    extent = {"window": list(options.window)} if options.window else {}
-    if observation.is_time(options.time_mode):
-        extent["time"] = options.time_mode.name
-    return {"read": read, **extent, "side_tables": tables, **ledger.as_attrs()}
+    optional = {
+        "shape": list(shape),
+        "window": list(options.window),
+        "reach": list(observation.reach or ()),
+        "time": options.time_mode.name if observation.is_time(options.time_mode) else None,
+        "min_count": {mode.name: int(least) for mode, least in options.least_rows().items() if least > 1},
+    }
+    tables += filter(None, [observation.option])
+    return {"read": read, "side_tables": tables, **ledger.as_attrs()} | {
+        name: value for name, value in optional.items() if value
+    }
 
 
 def table_tensor(
     columns: Indices, values: Floats, labels: Sequence[pd.Index], observation: Observation, ledger: Ledger
 ) -> SparseTensor:
     """Add up the values in each cell, and make them ones if the options ask for that."""
-    options, attrs = observation.options, table_attrs(observation, ledger)
+    options, shape = observation.options, list(map(len, labels))
+    attrs = table_attrs(observation, ledger, shape)
     tensor = SparseTensor(
         columns.T,
         values,
-        list(map(len, labels)),
+        shape,
         modes=options.names,
         labels=dict(zip(options.names, labels, strict=True)),
         attrs=attrs,
         exposure=observation.exposure(labels),
     )
-    return tensor.with_values(np.ones(tensor.nnz)) if options.aggregate == "binary" else tensor
+    tensor = tensor.with_values(np.ones(tensor.nnz)) if options.aggregate == "binary" else tensor
+    tensor.coverages = tuple(filter(None, [observation.coverage]))
+    return tensor

@@ -3,87 +3,107 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from swiftdask.io.tables import dates
+from swiftdask.io.tables import dates, span_ends
 from swiftdask.io.tables.columns import ColumnSelection, listed, matches
-from swiftdask.io.tables.labels import TEXT, Coded, cast
-from swiftdask.io.tables.modes import LARGEST_COUNTED_PERIOD
+from swiftdask.io.tables.labels import Coded, cast
 from swiftdask.io.tables.numbers import to_numbers
-from swiftdask.io.tables.observation import Observation, whole_numbers
+from swiftdask.io.tables.observation import DataPeriods, Observation, coverage_of, observation_of_spans
 from swiftdask.io.tables.options import CALENDAR_BINS, Mode, ReadOptions, check_limit
 from swiftdask.io.tables.sources import Batch, Table
+from swiftdask.io.tables.spans import Spans
+from swiftdask.io.tables.spellings import Conventions, Spelling
+from swiftdask.io.tables.timeline import Timeline, whole_numbers
+from swiftdask.io.tables.zones import common_clock, stated_zones
 from swiftdask.native.arrays import Floats
-from swiftdask.tensor.keying import without_words
+from swiftdask.tensor.keying import GAPS, without_words
 from swiftdask.tensor.labels import listing, locate_exactly
+
+_NO_END = (*GAPS, "inf", "-inf", "Inf", "-Inf", "infinity", "-infinity", "NaT", "None")
 
 
 def read_observation(
-    given: Mapping[str, Any], options: ReadOptions, types: Mapping[str, pd.Index]
+    given: Mapping[str, Any],
+    options: ReadOptions,
+    conventions: Conventions,
+    data_periods: DataPeriods | None = None,
 ) -> Observation:
-    """Read the tables that are `given` by option. Their labels take the data's `types`, by column."""
+    """Read the tables that are `given` by option, to match the data's `conventions`."""
     if {"observed", "missing"} <= given.keys():
         raise ValueError("Give observed or missing, not both. Each is the complement of the other.")
-    origins = _SideTable("origin", given["origin"], options, types).origins() if "origin" in given else None
-    window = _window(options, is_relative=origins is not None) if options.window else (None, None)
-    observation = Observation(options, origins, *window)
-    for name in given.keys() - {"origin"}:
-        observation = _SideTable(name, given[name], options, types).cells(observation).within_reach()
-    return observation
+    tables = {name: SideTable(name, source, options, conventions) for name, source in given.items()}
+    zones = stated_zones(pd.Index(options.window), None).union(*(table.zones() for table in tables.values()))
+    counts_hours = "origin" in tables and options.time_mode.date_bin == "datehour"
+    timeline = Timeline(options, common_clock(conventions.zones, zones, options, counts_hours=counts_hours))
+    if "origin" in tables:
+        timeline = replace(timeline, origins=tables.pop("origin").origins(timeline))
+    timeline = _with_window(timeline) if options.window else timeline
+    return tables.popitem()[1].observation(timeline, data_periods) if tables else Observation(timeline)
 
 
-def _window(
-    options: ReadOptions, *, is_relative: bool
-) -> tuple[pd.Index, tuple[pd.Timestamp, pd.Timestamp] | None]:
-    """Return a window's periods, and its ends if they are dates."""
-    mode, ends = options.time_mode, pd.Index(options.window)
-    if is_relative or not mode.date_bin:
+def _with_window(timeline: Timeline) -> Timeline:
+    mode, ends = timeline.mode, pd.Index(timeline.options.window)
+    if timeline.origins is not None or not mode.date_bin:
         start, stop = whole_numbers(ends, mode, "window")
     else:
-        start, stop = times = dates.to_dates(ends, None, options)
+        start, stop = times = timeline.dates(ends, None, mode)
         if times.hasnans or mode.date_bin not in CALENDAR_BINS:
-            raise ValueError(f"window needs ISO dates and calendar bins, or origin, not {listing(ends)}.")
+            raise ValueError(
+                f"window needs ISO dates and calendar bins, as in along={mode.column}:day, or origin, "
+                f"not {listing(ends)}."
+            )
     if start >= stop:
         raise ValueError(f"window must start before its end, which it excludes, but is {listing(ends)}.")
     if isinstance(start, pd.Timestamp):
         periods = dates.all_bins(pd.DatetimeIndex([start, stop - pd.Timedelta(1, "us")]), mode)
-        return periods, (start, stop)
+        return replace(timeline, window=periods, bounds=times)
     check_limit(stop - start, "periods", "window", "Take a shorter one.")
-    return pd.Index(np.arange(start, stop)), None
+    return replace(timeline, window=pd.Index(np.arange(start, stop)))
 
 
 @dataclass
-class _SideTable:
+class SideTable:
     """The table that is given as the option `name`."""
 
     name: str
     source: Any
     options: ReadOptions
-    types: Mapping[str, pd.Index]
+    conventions: Conventions
 
     def __post_init__(self) -> None:
-        if isinstance(self.source, pd.Series | Mapping):
-            series = pd.Series(self.source, name="origin" if self.name == "origin" else "exposure")
-            is_named = series.index.names != [None]
-            self.source = (series if is_named else series.rename_axis(self.options.names[0])).to_frame()
-        self.table, self.reading = Table.of(self.source), ReadOptions(encoding=self.options.encoding)
+        self.table, self.reading = Table.of(self._as_table()), ReadOptions(encoding=self.options.encoding)
         self.header = self.table.header(self.reading)
+        self.weighed = self._column("exposure") if self.name == "observed" else None
+        self.keyed, self.times = self._origin_columns() if self.name == "origin" else self._key_columns()
 
-    def origins(self) -> pd.Series:
+    @cached_property
+    def batch(self) -> Batch:
+        """The columns that are used."""
+        names = [*self.keyed.values(), *self.times, *filter(None, [self.weighed])]
+        return self.table.columns(ColumnSelection({name: name for name in names}), self.reading)
+
+    @property
+    def is_dated(self) -> bool:
+        """Whether it has spans or times."""
+        return bool(self.times) or self.options.time_mode in self.keyed
+
+    def zones(self) -> set[str]:
+        """Return the zones that its times state."""
+        time = self.options.time_mode
+        names = [*self.times, *filter(None, [self.keyed.get(time)])] if time.date_bin else []
+        return set[str]().union(*(stated_zones(self._times(name).labels, None) for name in names))
+
+    def origins(self, timeline: Timeline) -> pd.Series:
         """Return each sample's origin, as a date or a number."""
-        sample, time = self.options.table_modes[0], self.options.time_mode
-        if time == sample or sample.date_bin or time.date_bin in dates.CYCLES:
-            raise ValueError(f"origin needs time in calendar bins, not {time.spec}. Give along (--along).")
-        others = [name for name in self.header if name and name != self._column(sample.column)]
-        column = self._column("origin", time.column, *others[: len(others) == 1])
-        if not column:
-            raise ValueError(f"origin needs a column named origin. Its columns are {listed(self.header)}.")
-        columns = self._read([sample.column, column]).columns
-        samples, times = self._typed(columns[sample.column], sample), _without_gaps(columns[column])
-        times = self._dates(times, time) if time.date_bin else times
+        ((mode, key),), time = self.keyed.items(), timeline.mode
+        samples, times = self._typed(self.batch.columns[key], mode), self._times(self.times[0])
+        if time.date_bin:
+            times = self._dates([times], time, timeline)[0].starts
         values = times.labels if time.date_bin else whole_numbers(times.labels, time, "origin")
         pairs = pd.DataFrame({"sample": samples.codes, "time": times.codes})
         pairs = pairs[(pairs >= 0).all(axis="columns")].drop_duplicates()
@@ -92,38 +112,77 @@ class _SideTable:
             raise ValueError(f"origin gives {listing(twice[:1])} several dates. Keep one for each.")
         return origins
 
-    def cells(self, observation: Observation) -> Observation:
-        """Return an observation with this table's cells or spans, and their weights."""
-        first, time = self.options.table_modes[0], self.options.time_mode
-        weighed = self._column("exposure") if self.name == "observed" else None
-        keyed, ends = self._key_columns(weighed)
-        batch = self._read([*keyed.values(), *ends, *filter(None, [weighed])])
-        count, keys = len(batch.positions), dict[Mode, Coded]()
-        for mode, column in keyed.items():
+    def observation(self, timeline: Timeline, data_periods: DataPeriods | None) -> Observation:
+        """Return what this table's cells or spans, and their weights, say of a timeline."""
+        first, time, batch = self.options.table_modes[0], timeline.mode, self.batch
+        keys: dict[Mode, Coded] = {}
+        for mode, column in self.keyed.items():
             if len(empty := np.flatnonzero(batch.columns[column].codes < 0)):
                 raise ValueError(f"{batch.row_name(empty[0])} of {self.name} has no {column}. Fill it in.")
-            keys[mode] = self._labels(batch.columns[column], mode, observation, keys.get(first))
-        if ends:  # They are read together, so that each shows the other's format.
-            both = Coded.joined([cast(_without_gaps(batch.columns[end]), TEXT) for end in ends])
-            samples = keys[first].take(np.tile(np.arange(count), 2)) if first in keys else None
-            both = self._labels(both, time, observation, samples)
-            observation = replace(observation, ends=[both.take(slice(count)), both.take(slice(count, None))])
-        weights = np.full(count, float(self.name == "observed"))
-        if weighed:
-            weights = self._numbers(batch.columns[weighed], weighed)
-        return replace(observation, keys=keys, weights=weights, fill=float(self.name == "missing"))
+            keys[mode] = self._labels(batch.columns[column], mode, timeline, keys.get(first))
+        weights = self._weights(self.weighed) if self.weighed else np.ones(len(batch.positions))
+        is_kept = np.all(
+            [np.ones(len(weights), bool), *(column.codes >= 0 for column in keys.values())], axis=0
+        )
+        if first in keys and timeline.origins is not None:
+            is_kept &= keys[first].positions(timeline.origins.index) >= 0
 
-    def _key_columns(self, weighed: str | None) -> tuple[dict[Mode, str], list[str]]:
+        if (ends := self._counted_ends(timeline, keys.get(first))) is not None:
+            keys.pop(time, None)
+            self._refuse_reversed(ends.stops <= ends.starts)
+            spans = Spans(keys, ends.starts, ends.stops, weights).take(rows := np.flatnonzero(is_kept))
+            return observation_of_spans(self.name, spans, ends.is_real[:, rows], timeline, data_periods)
+        if time in keys and timeline.window is not None:
+            is_kept &= keys[time].positions(timeline.window) >= 0
+        table, periods = coverage_of(self.name, keys, weights, self.options), None
+        if self.times:
+            table = replace(table, ends=[self._typed(self._times(end), time) for end in self.times])
+            table = replace(table, time=self.options.table_modes.index(time))
+            periods = Coded.joined(table.ends).labels
+            start, end = (column.positions(table.in_order(periods)) for column in table.ends)
+            self._refuse_reversed((start > end) & (end >= 0))
+            periods = periods[~span_ends.is_placeholder(periods)]
+        return Observation(timeline, self.name, table.take(is_kept), periods=periods)
+
+    def _as_table(self) -> Any:
+        """Return the source, with a Series or a dict as a data frame that is indexed by sample."""
+        source, samples = self.source, self.options.table_modes[0].column
+        if isinstance(source, pd.Series | Mapping):
+            source = pd.Series(source, name="origin" if self.name == "origin" else "exposure")
+            is_of_samples = source.index.nlevels == 1 and (self.name == "origin" or source.index.name is None)
+            return (source.rename_axis(samples) if is_of_samples else source).to_frame()
+        if self.name == "origin" and isinstance(source, pd.DataFrame):
+            names = list(map(str, [*source.columns, *source.index.names]))
+            is_numbered = isinstance(source.index, pd.RangeIndex) and source.index.name is None
+            if not (matches(names, samples) or is_numbered) and source.index.nlevels == 1:
+                return source.rename_axis(samples)
+        return source
+
+    def _origin_columns(self) -> tuple[dict[Mode, str], list[str]]:
+        """Return the column of the samples, and that of their origins."""
+        sample, time = self.options.table_modes[0], self.options.time_mode
+        if time == sample or sample.date_bin or time.date_bin in dates.CYCLES:
+            raise ValueError(f"origin needs time in calendar bins, not {time.spec}. Give along (--along).")
+        # pandas saves an index that has no name as a first column without one.
+        key = self._column(sample.column) or (
+            "" if self.header[:1] == [""] and len(self.header) == 2 else None
+        )
+        others = [name for name in self.header if name and name != key]
+        column = self._column("origin", time.column, *others[: len(others) == 1])
+        if key is None or not column:
+            lacking = sample.column if key is None else "origin"
+            raise ValueError(f"origin needs a column named {lacking}. Its columns are {listed(self.header)}.")
+        return {sample: key}, [column]
+
+    def _key_columns(self) -> tuple[dict[Mode, str], list[str]]:
         """Return the column of each mode that the table has, and those of its spans' ends."""
-        time = self.options.time_mode
-        own = {
-            mode: name for mode in self.options.table_modes if (name := self._column(mode.name, mode.column))
-        }
+        time, modes = self.options.time_mode, self.options.read_modes
+        own = {mode: name for mode in modes if (name := self._column(mode.name, mode.column))}
         ends = [name for end in ("start", "end") if (name := self._column(end, f"{end}_date"))]
         ends = [] if len(ends) == 1 and ends[0] in own.values() else ends
-        keyed = {mode: name for mode, name in own.items() if not (ends and mode == time)}
+        keyed = {mode: name for mode, name in own.items() if not (ends and mode.column == time.column)}
         # A column that is not understood may be a misspelt key or time, without which a row holds for all.
-        unused = [name for name in self.header if name not in {*own.values(), *ends, weighed, ""}]
+        unused = [name for name in self.header if name not in {*own.values(), *ends, self.weighed, ""}]
         if len(ends) == 1 or (not keyed and (unused or not ends)):
             raise ValueError(
                 f"{self.name} needs columns for some of the modes ({', '.join(self.options.names)}), and may "
@@ -135,58 +194,103 @@ class _SideTable:
                 f"Rename those, or leave them out if each row holds for every {time.name}."
             )
         if ends and time.date_bin in dates.CYCLES:
-            raise ValueError(f"Spans cannot lie along the cycle {time.spec}. Give along (--along).")
+            raise ValueError(
+                f"Spans cannot lie along the cycle {time.spec}. Give along={time.column}:day (--along)."
+            )
         return keyed, ends
 
     def _column(self, *names: str) -> str | None:
         return next((self.header[at] for name in names for at in matches(self.header, name)), None)
 
-    def _read(self, columns: Sequence[str]) -> Batch:
-        return self.table.columns(ColumnSelection({column: column for column in columns}), self.reading)
+    def _times(self, name: str) -> Coded:
+        """Return a column of times, in which any word for no time is an empty cell."""
+        column = self.batch.columns[name]
+        labels = without_words(column.labels, _NO_END)
+        return column.relabelled(labels.where(np.isfinite(labels)) if labels.dtype.kind == "f" else labels)
 
-    def _labels(self, column: Coded, mode: Mode, observation: Observation, samples: Coded | None) -> Coded:
+    def _counted_ends(self, timeline: Timeline, samples: Coded | None) -> span_ends.Ends | None:
+        """Return where the rows start and stop, if they are spans on a timeline of counted periods.
+
+        A date is a span of a day, unless the table's dates stand for their periods.
+        """
+        time, options = timeline.mode, self.options
+        if not (timeline.is_counted and self.is_dated):
+            return None
+        columns = list(map(self._times, self.times or [self.keyed[time]] * 2))
+        is_by_cell = self.weighed or options.whole_periods or len(self.keyed) == len(options.read_modes) > 2
+        if not time.date_bin or (timeline.origins is not None and span_ends.are_periods(columns)):
+            ends, is_by_cell = span_ends.of_numbers(columns, timeline, samples, self.name), True
+        else:
+            ends = span_ends.of_dates(self._dates(columns, time, timeline), timeline, samples)
+        if self.times or not (is_by_cell or ends.name_periods()):
+            return ends
+        return None if options.has_time_mode else ends.in_whole_periods()
+
+    def _refuse_reversed(self, is_reversed: Any) -> None:
+        if is_reversed.any():
+            row, columns = int(is_reversed.argmax()), self.batch.columns
+            whose = "".join(
+                f" of {mode.name} {str(columns[key].cell(row))!r}" for mode, key in self.keyed.items()
+            )
+            ends = listing(pd.Index([columns[end].cell(row) for end in self.times]))
+            raise ValueError(f"A span{whose} ends before it starts: {ends}. Correct it or leave it out.")
+
+    def _labels(self, column: Coded, mode: Mode, timeline: Timeline, samples: Coded | None) -> Coded:
         if not mode.date_bin:
-            return observation.binned(mode, self._typed(column, mode), samples)
+            return timeline.binned(mode, self._typed(column, mode), samples)
         # A table may give the places in a cycle, or the periods from the origin, as they are.
-        reach = LARGEST_COUNTED_PERIOD * (mode == self.options.time_mode and observation.origins is not None)
-        periods = dates.CYCLES.get(mode.date_bin, pd.Index(np.arange(-reach, reach)))
-        if len(periods) and (found := locate_exactly(column.labels, periods)).min(initial=0) >= 0:
-            return column.relabelled(periods[found])
-        return observation.binned(mode, self._dates(column, mode), samples)
+        if mode == timeline.mode and timeline.origins is not None and span_ends.are_periods([column]):
+            return column.relabelled(whole_numbers(column.labels, mode))
+        cycle = dates.CYCLES.get(mode.date_bin)
+        if cycle is not None and (found := locate_exactly(column.labels, cycle)).min(initial=0) >= 0:
+            return column.relabelled(cycle[found])
+        return timeline.binned(mode, self._dates([column], mode, timeline)[0].starts, samples)
 
     def _typed(self, column: Coded, mode: Mode) -> Coded:
-        """Return a column with the type of the data's labels."""
-        like, given = self.types[mode.column], column.labels
+        """Return a column with the type and the spelling of the data's labels."""
+        like = self.conventions.types[mode.column]
+        spelling = self.conventions.spellings.get(
+            mode.column, Spelling(has_points=like.dtype.kind not in "iu")
+        )
+        given = (column := spelling.of_side_table(column)).labels
         with suppress(ValueError, TypeError, OverflowError):
             labels = cast(column, like).labels
             is_cut = given.dtype.kind == "f" and like.dtype.kind in "iu" and (labels != given).any()
             if not (is_cut or labels.hasnans):
                 return column.relabelled(labels)
+        advice = " If it is not their time, name that with along (--along)." * (mode not in self.keyed)
         raise ValueError(
             f"{self.name} has {mode.name} such as {listing(given)}, where the data's are {like.dtype}. "
-            "Give both one type."
+            f"Give both one type.{advice}"
         )
 
-    def _numbers(self, column: Coded, name: str) -> Floats:
+    def _weights(self, name: str) -> Floats:
         """Read text with the data's decimal mark, or else with its own."""
+        column = self.batch.columns[name]
         texts = pd.Series(column.by_row(column.labels.astype("str"), ""), name=name)
         texts.index += 1
-        with suppress(ValueError):
-            return to_numbers(texts, self.options.decimal if column.labels.dtype == "str" else ".")
-        return to_numbers(texts)
+        try:
+            weights = to_numbers(texts, self.options.decimal if column.labels.dtype == "str" else ".")
+        except ValueError:
+            weights = to_numbers(texts)
+        if (weights < 0).any():
+            raise ValueError(f"An exposure must be nonnegative, not {weights.min():g}.")
+        return weights
 
-    def _dates(self, column: Coded, mode: Mode) -> Coded:
-        """Read dates in the data's format, or else in their own. The year 9999 stands for no date."""
+    def _dates(self, columns: Sequence[Coded], mode: Mode, timeline: Timeline) -> list[span_ends.Dated]:
+        """Read dates in the data's format, or else in the one that they show together."""
+
+        def read(form: str | None) -> list[span_ends.Dated]:
+            return [
+                span_ends.Dated(column, timeline.dates(column.labels, form, mode), form) for column in columns
+            ]
+
         form = self.options.format_of(mode.column)
-        if form is None or (times := dates.to_dates(column.labels, form, self.options)).hasnans:
-            form = dates.settle_format(dates.telling_days(dates.date_texts(column.labels)), self.name)
-            times = dates.to_dates(column.labels, form, self.options)
-        if times.hasnans:
-            wrong = listing(column.labels[times.isna()][:1])
-            raise ValueError(f"{self.name} has {wrong}, which is not a date. Correct it.")
-        return column.relabelled(times.where(times.year < 9999))
-
-
-def _without_gaps(column: Coded) -> Coded:
-    is_text = column.labels.dtype == "str"
-    return column.relabelled(without_words(column.labels)) if is_text else column
+        if form is None or any(own.times.hasnans for own in read(form)):
+            first, *others = (dates.telling_days(dates.date_texts(column.labels)) for column in columns)
+            form = dates.settle_format(first.append(others).unique(), self.name)
+        for own in (dated := read(form)):
+            if own.times.hasnans:
+                wrong = listing(own.written.labels[own.times.isna()][:1])
+                raise ValueError(f"{self.name} has {wrong}, which is not a date. Correct it.")
+        return dated

@@ -18,12 +18,11 @@ from swiftdask.io.tables.columns import Chunk, ColumnSelection
 from swiftdask.io.tables.delimited import TextLayout
 from swiftdask.io.tables.files import File
 from swiftdask.io.tables.finding import find_files
-from swiftdask.io.tables.labels import TEXT, Coded, cast, common_type, telling_labels
+from swiftdask.io.tables.labels import Coded, cast, common_type, telling_labels
 from swiftdask.io.tables.options import ReadOptions, check_limit
 from swiftdask.io.tables.parquet import read_parquet
 from swiftdask.io.tables.workbook import WORKBOOK_SUFFIXES, read_sheet
 from swiftdask.native.arrays import Array
-from swiftdask.tensor.exposure import expand_ranges
 
 Item = TypeVar("Item")
 
@@ -153,26 +152,6 @@ def in_groups(items: Iterable[Item], size: Callable[[Item], int], least: int) ->
             group, held = [], 0
     if group:
         yield group
-
-
-def split_cells(batch: Batch, name: str, separator: str) -> Batch:
-    """Repeat each row for every code in one of its cells."""
-    column = cast(batch.columns[name], TEXT)
-    cells = pa.array([*column.labels, ""])
-    if separator == ",":  # Python, JSON and PostgreSQL write a list in brackets, and quote its items.
-        is_list = pc.match_substring_regex(cells, r"^(\[[^][]*\]|\{[^{}]*\})$")
-        items = pc.replace_substring_regex(cells, r"""^.['"]?|['"]?.$|['"]?, ?['"]?""", ",")
-        cells = pc.if_else(is_list, items, cells)
-    lists = pc.split_pattern(cells, separator)
-    owners, codes = lists.value_parent_indices().to_numpy(), pc.utf8_trim_whitespace(lists.flatten())
-    # A cell with no code keeps one empty one, so that its row is counted.
-    is_kept = np.array(pc.not_equal(codes, ""))
-    is_kept[lists.offsets[:-1].to_numpy()] |= np.bincount(owners, is_kept) == 0
-    counts = np.bincount(owners[is_kept])
-    rows, found = expand_ranges((np.cumsum(counts) - counts)[column.codes], np.cumsum(counts)[column.codes])
-    batch = batch.take(rows)
-    coded = Coded.of(pa.chunked_array([codes.filter(is_kept)]), is_text=False).take(found)
-    return replace(batch, columns=batch.columns | {name: coded})
 
 
 def _coding_key(chunk: Chunk) -> tuple[Any, ...]:

@@ -3,15 +3,11 @@ import pandas as pd
 import pytest
 
 import swiftdask as sd
-from tests.fixtures.tables import cells
+from tests.fixtures.tables import cells, weights
 
 EVENTS = pd.DataFrame({"member": [1, 1, 2, 2, 9], "code": list("xyxxz"), "month": [1, 2, 4, 0, 1]})
 SPANS = pd.DataFrame({"member": [1, 1, 2, 3, 3], "start": [0, 1, 4, 0, 6], "end": [1, 2, 4, 0, 6]})
 WEIGHTS = [[1, 1, 1, 0, 0, 0, 0], [0, 0, 0, 0, 1, 0, 0], [1, 0, 0, 0, 0, 0, 1]]
-
-
-def weights(tensor):
-    return tensor.exposure.at(np.indices(tensor.shape).reshape(tensor.ndim, -1)).reshape(tensor.shape)
 
 
 def as_dates(months, day):
@@ -23,7 +19,10 @@ def test_spans_give_the_samples_and_periods_and_leave_out_other_events(saved, ei
     events, spans, time = EVENTS, SPANS, "month"
     if form == "dates":
         events, time = events.assign(month=as_dates(events["month"], 15)), "month:month"
-        spans = spans.assign(start=as_dates(spans["start"], 1), end=as_dates(spans["end"], 28))
+        spans = spans.assign(
+            start=as_dates(spans["start"], 1),
+            end=pd.to_datetime(as_dates(spans["end"], 1), dayfirst=True) + pd.offsets.MonthEnd(),
+        )
     if form != "frames":
         spans = saved(spans.to_csv(index=False), "spans.csv")
         events = events if form == "mixed" else saved(events.to_csv(index=False))
@@ -114,7 +113,7 @@ def test_the_twelve_months_before_an_index_date(saved, either, is_saved):
 
 
 @pytest.mark.parametrize(
-    "ends", [{"start": ["2024-01-20", "2010-01-01"], "end": None}, {"start": [-2, -9], "end": 5}]
+    "ends", [{"start": ["2024-01-15", "2010-01-01"], "end": None}, {"start": [-2, -9], "end": 5}]
 )
 def test_spans_are_counted_from_the_origin_too(either, ends):
     spans = pd.DataFrame({"patient": ["a", "b"], **ends})
@@ -150,7 +149,7 @@ def test_a_join_takes_an_origin_and_spans():
         ({"observed": SPANS.assign(member=77)}, "No row is left"),
         ({"observed": SPANS.assign(member=[1, None, 1, 1, 1])}, "Row 1 of observed has no member"),
         ({"observed": SPANS.assign(exposure=-1)}, "nonnegative"),
-        ({"observed": SPANS, "along": "ward"}, "along must be one of the modes"),
+        ({"observed": SPANS, "along": "ward"}, "no column 'ward'"),
         ({"origin": pd.DataFrame({"member": [1, 1], "origin": [2, 3]})}, "gives '1' several"),
         ({"window": (3, 3)}, "must start before its end"),
         ({"window": (0, 3), "along": "code"}, "need a whole number"),
