@@ -31,7 +31,7 @@ class _Positions(LabelRecipe):
 
     def __post_init__(self) -> None:
         if self.shift is not None:
-            check_positive("shift", self.shift)
+            check_positive("shift, which for dates counts days,", self.shift)
             if self.scale is not None:
                 raise ValueError(
                     "Give shift, to let peaks move, or scale, for a plain distance, but not both."

@@ -35,7 +35,7 @@ _UNITS = (
     "[mμunk]?g|mcg|gr?ms?|grams?|[mμcd]?l|cc|meq|m?mol|iu|u|units?|[mck]?m|in|ft|(?:fl ?)?oz|lbs?|ct|pk"
     "|hrs?|h|min|[kmgt]b|[km]?w|v|[кмм]?г|мл"
 )
-_QUANTITY = re.compile(rf"(?<![^\W_])\d[\d.,/x-]*\s*(?:%|(?:{_UNITS})(?![^\W\d_]))")
+_QUANTITY = re.compile(rf"(?<![^\W_])\d[\d.,/x-]{{0,24}}\s*(?:%|(?:{_UNITS})(?![^\W\d_]))")
 # A number, a comparison before one, or a sign that ends a word or stands in brackets.
 _NUMBER_OR_SIGN = re.compile(r"\d+|[<>≤≥]=?(?=\s*\d)|(?<=[\w(+])[-+#](?![\w%-])")
 

@@ -182,3 +182,11 @@ def test_euclidean_distances_in_many_dimensions_are_zero_between_copies(cost_for
     points = np.random.default_rng(0).normal(size=(5, 40))[[0, 1, 2, 3, 4, 0]]
     matrix = cost_for(Features(points, "euclidean", scale=1), 6).to_dense()
     np.testing.assert_allclose(matrix, np.linalg.norm(points - points[:, None], axis=2), rtol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"), [({"shift": 0}, "positive"), ({"shift": 1, "scale": 1}, "not both")]
+)
+def test_a_bad_shift_is_refused(options, message):
+    with pytest.raises(ValueError, match=message):
+        Line(**options)

@@ -45,6 +45,7 @@ def fit(cost, max_iter=3, rho="auto"):
 @pytest.mark.parametrize("name", FULL | GRAPHS)
 def test_a_structured_cost_fits_as_its_matrix_does(monkeypatch, name):
     monkeypatch.setattr(gibbs, "MOST_TABLE_ENTRIES", 399)  # Columns are made on demand, as on a long mode.
+    monkeypatch.setattr(gibbs, "SHORT_LENGTH", 10)
     structured = fit((FULL | GRAPHS)[name])
     matrix = structured.costs_[1].to_dense()
     dense = fit(np.where(np.isfinite(matrix), matrix, 1000), rho=structured.rho_)

@@ -175,3 +175,7 @@ def test_a_saved_model_notices_that_its_sentence_model_has_changed(sentence_mode
     sentence_model.update({word: change(vector) for word, vector in sentence_model.items()})
     with pytest.raises(ValueError, match="has changed since the fit"):
         model.transform(events(["trout"]))
+
+
+def test_a_long_list_of_numbers_is_read_in_linear_time(cost_for):
+    assert cost_for("names", ["1," * 100_000 + "dose", "dose"]).to_dense()[0, 1] == pytest.approx(0.2)
