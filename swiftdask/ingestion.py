@@ -1,8 +1,8 @@
 """`ingest`, which joins the reader to a cluster or to local threads."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -57,6 +57,7 @@ def ingest(
         Whether to replace a tensor store that is there. It stays whole until the new one is.
     append
         Whether to add new samples to the store. They are read as its own were, and nothing is rewritten.
+        The store then holds what one reading of all the tables gives, with the new samples last.
 
     Examples
     --------
@@ -66,12 +67,20 @@ def ingest(
     ...     ingest(events, f"{folder}/events.zarr", modes=["patient", "drug"])
     <StoredTensor: 2 patient x 2 drug, 2 nonzeros>
     """
-    if append and options.get("like") is None:
-        with suppress(MissingStoreError, UnfinishedStoreError):  # The first append to finish makes the store.
-            options["like"] = open_tensor(store)
+    options = options_for_append(store, options) if append else options
     request = Request.of(source, modes=modes, value=value, **options)
     with opened_ingest(store, client, overwrite=overwrite, append=append) as run:
         return run(request)
+
+
+def options_for_append(store: Url, options: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the options of `swiftdask.read` with which new samples are read as a store's own were."""
+    given = {name: option for name, option in options.items() if option is not None}
+    try:
+        tensor = open_tensor(store)
+    except (MissingStoreError, UnfinishedStoreError):  # The first append to finish makes the store.
+        return given
+    return {"like": tensor, "window": tensor.attrs.get("window")} | given
 
 
 @contextmanager

@@ -15,8 +15,7 @@ from swiftdask.io import tns, toolbox
 from swiftdask.io.locations import is_remote
 from swiftdask.io.reading import Request
 from swiftdask.io.shuffle import StagedValue, UnseenStoreError, Workspace, sampled_counts, shuffle
-from swiftdask.io.stores.blocks import write_blocks
-from swiftdask.io.stores.tensor_store import StoredTensor, commit_tensor
+from swiftdask.io.stores.tensor_store import StoredTensor, commit_tensor, write_and_commit
 from swiftdask.io.tables import reader
 from swiftdask.io.tables.columns import matches
 from swiftdask.io.tables.files import BLOCK_BYTES, File
@@ -53,15 +52,13 @@ class Ingest:
     on_partitions: Callable[[Callable[..., Any], Any], list[Any]]
 
     def __call__(self, request: Request) -> StoredTensor:
-        source, draft = request.source, self.space.draft
+        source = request.source
         if not (isinstance(source, File | Tensor) or request.joined):
             return self._table(request)
         is_sparse = isinstance(source, File) and toolbox.reader_of(source, request.options) is tns.read_sparse
         if is_sparse and not request.side_tables:
             return self._tensor_file(request)
-        tensor = request.read()
-        records = write_blocks(draft, "blocks", chain(*map(tensor.blocks, range(1, tensor.ndim))))
-        return commit_tensor(draft, records, tensor.labels, attrs=tensor.attrs, exposure=tensor.exposure)
+        return write_and_commit(self.space.draft, request.read())
 
     def _table(self, request: Request) -> StoredTensor:
         scanned = list(chain(*self._scan(request)))
@@ -78,10 +75,14 @@ class Ingest:
         labels = reader.ordered_labels(dict(zip(options.table_modes[1:], others, strict=True)), observation)
         labelling = reader.Labelling.of(options.table_modes[0], sample.index, observation)
         records, samples, kept = shuffle(self.space, self.map, parts, sample, labelling, labels, options)
-        attrs = reader.table_attrs(observation, Ledger.total([*ledgers, kept]))
-        exposure = None if observation.fill is None else observation.exposure([samples.load(), *labels])
+        shape = [len(samples), *map(len, labels)]
+        attrs = reader.table_attrs(observation, Ledger.total([*ledgers, kept]), shape)
+        exposure = None if observation.coverage is None else observation.exposure([samples.load(), *labels])
         named = dict(zip(options.names, [samples, *labels], strict=True))
-        return commit_tensor(self.space.draft, records, named, attrs=attrs, exposure=exposure)
+        coverages = list(filter(None, [observation.coverage]))
+        return commit_tensor(
+            self.space.draft, records, named, attrs=attrs, exposure=exposure, coverages=coverages
+        )
 
     def _scan(self, request: Request) -> list[list[reader.Scanned]]:
         source = request.source

@@ -1,29 +1,141 @@
-"""How new samples join a tensor: the labels and the exposure of the two together."""
+"""How new samples join a store: the labels and the attributes of the two together.
+
+An append gives the tensor that one reading of all the tables would, but for the order of the samples. Where
+that cannot be had from what the store has kept, it is refused.
+"""
 
 import contextlib
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from swiftdask.io.released import current_options
+from swiftdask.io.stores.segments import Placement
+from swiftdask.io.tables.labels import folded
+from swiftdask.io.tables.ledger import Ledger
+from swiftdask.io.tables.modes import in_one_type, labels_of_all
 from swiftdask.native.arrays import Array
-from swiftdask.tensor.exposure import Exposure
 from swiftdask.tensor.labels import is_labelled, listing, locate, locate_exactly, plain
-from swiftdask.tensor.shards import Sharded
-from swiftdask.tensor.sparse_tensor import fingerprint_with
-from swiftdask.tensor.views import IndexMap, renumbered_exposure
+from swiftdask.tensor.shards import Sharded, stored
+
+_START_AGAIN = "ingest all the tables again with overwrite=True (--force)"
 
 
-def joined_samples(old: Any, new: Any, mode: str) -> pd.Index | Sharded:
+class Side(NamedTuple):
+    """The store, or the new samples: labels by mode, of which the samples' may be in shards, and attrs."""
+
+    labels: Mapping[str, Any]
+    attrs: Mapping[str, Any]
+
+    @property
+    def shape(self) -> list[int]:
+        """The length of each mode."""
+        return [len(stored(self.labels, mode)) for mode in self.labels]
+
+    @property
+    def has_own_ledger(self) -> bool:
+        """Whether the ledger describes this tensor. A selection keeps that of the whole reading."""
+        return "ledger" in self.attrs and list(self.attrs.get("shape", self.shape)) == self.shape
+
+
+def joined(store: Side, new: Side) -> tuple[Side, Placement, Placement]:
+    """Return the store with the new samples, and where the old and the new then lie in it."""
+    if "parts" in store.attrs or "parts" in new.attrs:
+        raise ValueError(
+            "A stacked store cannot be appended to. Append to the store of each part, and stack them again."
+        )
+    if list(new.labels) != list(store.labels):
+        raise ValueError(
+            f"The store's modes are {', '.join(store.labels)}, but the new data's are "
+            f"{', '.join(new.labels)}. Read the data with the store's modes, in their order."
+        )
+    are_tables = "read" in store.attrs and "read" in new.attrs
+    attrs = {name: held for name, held in new.attrs.items() if name != "window"} | dict(store.attrs)
+    if are_tables:
+        attrs["read"] = _joined_options(store, new)
+    first, *others = store.labels
+    samples = _joined_samples(stored(store.labels, first), stored(new.labels, first), first, attrs)
+    indexes, old_positions, new_positions = zip(
+        *(_joined_labels(store.labels[m], new.labels[m], m, attrs, are_tables=are_tables) for m in others),
+        strict=True,
+    )
+    whole = Side(dict(zip(store.labels, [samples, *indexes], strict=True)), attrs)
+    _check_rare_labels(store, new, whole)
+
+    ledger = Ledger.total([Ledger.from_attrs(side.attrs) for side in (store, new)]).as_attrs()
+    ledger["shape"] = whole.shape
+    attrs = {name: held for name, held in attrs.items() if name not in ledger}
+    if least := {**new.attrs.get("min_count", {}), **store.attrs.get("min_count", {})}:
+        attrs["min_count"] = least
+    return (
+        whole._replace(attrs=attrs | ledger if store.has_own_ledger and new.has_own_ledger else attrs),
+        Placement(range(store.shape[0]), old_positions),
+        Placement(range(store.shape[0], len(samples)), new_positions),
+    )
+
+
+def _joined_options(store: Side, new: Side) -> dict[str, Any]:
+    """Return the options of the store's reading. Refuse new samples whose cells mean something else."""
+    ours, theirs = (_meaning(side.attrs) for side in (store, new))
+    for name in (name for name in ours if name in theirs and ours[name] != theirs[name]):
+        if name == "reach":
+            raise ValueError(
+                "Spans without an end were closed at the first and last periods of each reading, and those "
+                f"of the new samples differ from the store's. Give a window (--window), and {_START_AGAIN}."
+            )
+        if name == "origin":
+            which = "an" if ours[name] else "no"
+            raise ValueError(f"The store was read with {which} origin, and so must its new samples be.")
+        raise ValueError(
+            f"The store was read with {name}={ours[name]!r}, and so must its new samples be. "
+            "Ingest them with append=True, which reads them as the store's were."
+        )
+    settled = new.attrs["read"]  # The new files may show what the store's did not, such as a decimal mark.
+    return {name: settled.get(name) if held is None else held for name, held in store.attrs["read"].items()}
+
+
+def _meaning(attrs: Mapping[str, Any]) -> dict[str, Any]:
+    """Return what decides the meaning of a reading's cells, unlike the options that describe its files."""
+    read, tables = current_options(attrs["read"]), set(attrs.get("side_tables", ()))
+    meaning = {name: read[name] for name in ("modes", "value", "aggregate")}
+    meaning |= {"ignore_case": bool(read.get("ignore_case")), "origin": "origin" in tables}
+    if read == attrs["read"] or "origin" in tables:  # Earlier releases recorded a window only with an origin.
+        meaning["window"] = list(attrs.get("window") or read["window"]) or None
+    if tables - {"origin"}:
+        meaning |= {"whole_periods": bool(read["whole_periods"]), "reach": attrs.get("reach")}
+    return meaning
+
+
+def _check_rare_labels(store: Side, new: Side, whole: Side) -> None:
+    """Refuse to bring back a label whose rows one side has left out as rare, or may have."""
+    for number, mode in list(enumerate(whole.labels))[1:]:
+        thinned = [
+            side
+            for side in (store, new)
+            if mode in side.attrs.get("min_count", {})
+            and ("ledger" not in side.attrs or Ledger.from_attrs(side.attrs).rows["rare_labels"])
+        ]
+        is_counted_apart = len(thinned) == 2 and new.has_own_ledger
+        if is_counted_apart or any(side.shape[number] < whole.shape[number] for side in thinned):
+            raise ValueError(
+                f"min_count has left out labels of {mode} that may not be rare in all the data together, "
+                "and their rows would be missing for some samples. Append only labels that the store has, "
+                f"without min_count (--min-count), or {_START_AGAIN}."
+            )
+
+
+def _joined_samples(old: Any, new: Any, mode: str, attrs: Mapping[str, Any]) -> pd.Index | Sharded:
     """Return the old samples' labels and then the new. Either is an index or is in shards."""
     if not _are_labelled(old, new, mode):
         return pd.RangeIndex(len(old) + len(new), name=mode)
     old, new = Sharded.of(old), Sharded.of(new)
     given = new.load()
     added = _in_type_of(given, old[:0].load(), mode)
+    keys = _keys(added, attrs)
     for part in old.parts():
-        if (is_repeat := locate_exactly(plain(part), plain(added)) >= 0).any():
+        if (is_repeat := locate_exactly(_keys(part, attrs), keys) >= 0).any():
             raise ValueError(
                 f"The store already holds the {mode} {listing(part[is_repeat])}, and only new samples can be "
                 "appended. Leave them out, or write the whole tensor again with overwrite=True (--force)."
@@ -31,56 +143,35 @@ def joined_samples(old: Any, new: Any, mode: str) -> pd.Index | Sharded:
     return Sharded([*old.shards, *(new if added is given else Sharded.of(added)).shards])
 
 
-def joined_labels(old: pd.Index, new: pd.Index, mode: str) -> tuple[pd.Index, range | Array, range | Array]:
-    """Return the labels of both, and where those of each lie in them. Sorted labels stay sorted."""
+def _joined_labels(
+    old: pd.Index, new: pd.Index, mode: str, attrs: Mapping[str, Any], *, are_tables: bool
+) -> tuple[pd.Index, range | Array, range | Array]:
+    """Return the labels of both, and where those of each lie in them. Labels that were in order stay so."""
     if not _are_labelled(old, new, mode):
         return pd.RangeIndex(max(len(old), len(new)), name=mode), range(len(old)), range(len(new))
-    found = locate(new, old).astype(np.int64)
+    is_as_read = (are_tables or old.dtype == "str") and labels_of_all([old], mode, attrs).equals(old)
+    if are_tables:
+        old, new = in_one_type([old, new])
+    found = (locate_exactly if are_tables else locate)(_keys(new, attrs), _keys(old, attrs)).astype(np.int64)
     if not pd.Index(found[found >= 0]).is_unique:
         raise ValueError(f"Several new labels of {mode} stand for one of the store's. Spell each in one way.")
-    labels = old if (found >= 0).all() else old.append(_in_type_of(new[found < 0], old, mode))
-    found[found < 0] = np.arange(len(old), len(labels))
-    order = np.arange(len(labels))
-    if old.is_monotonic_increasing and (labels.dtype == "category") == (old.dtype == "category"):
+    both = old if (found >= 0).all() else old.append(_in_type_of(new[found < 0], old, mode))
+    found[found < 0] = np.arange(len(old), len(both))
+    labels, places = both, np.arange(len(both))
+    if is_as_read:
+        labels = labels_of_all([both], mode, attrs)
+        places = locate_exactly(both, labels)
+    elif old.is_monotonic_increasing and (both.dtype == "category") == (old.dtype == "category"):
         with contextlib.suppress(TypeError):  # Labels of mixed types have no order.
-            order = labels.argsort()
-    places = np.argsort(order)
-    return labels[order].rename(mode), places[: len(old)], places[found]
+            order = both.argsort()
+            labels, places = both[order], np.argsort(order)
+    return labels.rename(mode), places[: len(old)], places[found]
 
 
-def joined_exposure(
-    exposures: Sequence[Exposure | None], maps: Sequence[Mapping[int, IndexMap]], shape: tuple[int, ...]
-) -> Exposure | None:
-    """Return the exposure of tensors that are put together, given where each one's indices go."""
-    given = [exposure for exposure in exposures if exposure is not None]
-    if not given:
-        return None
-    modes, fill = given[0].modes, given[0].fill
-    # Having no exposure is having an empty list of missing cells.
-    if any((e.modes, e.fill) != (modes, fill) for e in given) or (len(given) < len(exposures) and fill != 1):
-        raise ValueError(
-            "The store and the new samples do not say in the same way what was observed. "
-            "Read both with the same kind of table as observed= or missing=."
-        )
-    placed: list[Any] = list(exposures)
-    for number, part_maps in enumerate(maps):
-        for mode, indices in part_maps.items():
-            placed[number] = renumbered_exposure(placed[number], mode, indices, shape[mode])
-    runs = [(part.starts, part.lengths, part.weights) for part in placed if part is not None]
-    starts, lengths, weights = map(np.hstack, zip(*runs, strict=True))
-    whole = Exposure.of(shape, modes, starts, lengths, weights, fill)
-    if 0 not in modes:  # Such weights hold for every sample, so neither tensor may change the other's.
-        for exposure, part_maps in zip(exposures, maps, strict=True):
-            own = whole
-            for mode in modes:
-                own = own.take(mode, np.asarray(part_maps[mode].new))
-            expected = exposure or Exposure.of(own.shape, modes, [], fill=fill)
-            if fingerprint_with("", own) != fingerprint_with("", expected):
-                raise ValueError(
-                    "The new samples' exposure differs from the store's at labels that both have. "
-                    "Give the same table, or one with a column for the samples."
-                )
-    return whole
+def _keys(labels: pd.Index, attrs: Mapping[str, Any]) -> pd.Index:
+    """Return labels as they are compared. Where case is ignored, the store keeps its own spelling."""
+    ignores_case = attrs.get("read", {}).get("ignore_case") and labels.dtype == "str"
+    return folded(labels) if ignores_case else plain(labels)
 
 
 def _are_labelled(old: Any, new: Any, mode: str) -> bool:
