@@ -13,7 +13,7 @@ from swiftdask.costs.distances import UniformCost
 from swiftdask.costs.recipe import Recipe, TensorMode, check_positive, warn_of_missing
 from swiftdask.costs.structure import Form
 from swiftdask.native.arrays import Array, Floats
-from swiftdask.tensor.keying import keyed
+from swiftdask.tensor.keying import in_pandas, keyed
 from swiftdask.tensor.labels import finite_numbers, listing, locate, plain, positions_in
 
 _MOST_GRAPH_SLOTS = 2**26
@@ -34,8 +34,8 @@ class Matrix(Recipe):
 
     def build(self, mode: TensorMode) -> Cost:
         spare = None
-        if isinstance(self.matrix, pd.DataFrame):
-            matrix, spare = _labelled_matrix(keyed(self.matrix, mode.labels, mode.column), mode.labels)
+        if isinstance(frame := in_pandas(self.matrix), pd.DataFrame):
+            matrix, spare = _labelled_matrix(keyed(frame, mode.labels, mode.column), mode.labels)
         else:
             given = np.asarray(self.matrix)
             if given.dtype.kind not in "biuf" or given.ndim == 0:
@@ -69,7 +69,9 @@ class Graph(Recipe):
     edges: Any
 
     def form(self, mode: TensorMode) -> Form:
-        moves = self.edges.nnz if scipy.sparse.issparse(self.edges) else 2 * np.size(self.edges) // 3
+        moves = (
+            self.edges.nnz if scipy.sparse.issparse(self.edges) else 2 * np.size(in_pandas(self.edges)) // 3
+        )
         return Form("graph", min(1 + int(moves) // mode.size, mode.size))
 
     def build(self, mode: TensorMode) -> Cost:
@@ -107,11 +109,12 @@ class Graph(Recipe):
 
     def _table_edges(self, mode: TensorMode) -> tuple[Array, Array, Floats]:
         """Return the table's edges, and then their reverses, which count only where they are new."""
-        if not isinstance(self.edges, pd.DataFrame) or self.edges.shape[1] != 3:
+        edges = in_pandas(self.edges)
+        if not isinstance(edges, pd.DataFrame) or edges.shape[1] != 3:
             raise ValueError(
                 "a graph is a sparse matrix, or a table of three columns: label, label and cost."
             )
-        edges = self.edges.drop_duplicates()
+        edges = edges.drop_duplicates()
         sources, targets = (locate(pd.Index(edges.iloc[:, end]), mode.labels) for end in (0, 1))
         known = (sources >= 0) & (targets >= 0)
         if not known.any():

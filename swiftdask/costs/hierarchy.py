@@ -63,8 +63,6 @@ class Hierarchy(CategoryRecipe):
     def __post_init__(self) -> None:
         if sum(given is not None for given in (self.table, self.separator, self.prefixes)) > 1:
             raise ValueError("Give a hierarchy just one of table, separator and prefixes.")
-        if isinstance(self.names, str):
-            raise ValueError(f"names must be a table or a mapping, not {self.names!r}. Read that file first.")
         for length in self._lengths:
             check_count("Each of prefixes", length)
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from swiftdask.tensor.keying import NULL_WORDS, file_key, key_column, keyed, without_words
+from swiftdask.tensor.keying import NULL_WORDS, file_key, in_pandas, key_column, keyed, without_words
 from swiftdask.tensor.labels import listing
 
 _NAME_WORDS = ("name", "title", "label", "description")
@@ -22,6 +22,7 @@ def name_column(table: Any, labels: pd.Index, column: str | None = None) -> pd.S
     >>> name_column(table, pd.Index(["428"], name="icd")).to_dict()
     {'428': 'Heart failure'}
     """
+    table = in_pandas(table)
     names = _chosen_column(table, labels, column) if isinstance(table, pd.DataFrame) else pd.Series(table)
     text = without_words(names.astype("str"), NULL_WORDS)
     return text[text.str.strip().str.len() > 0]

@@ -2,6 +2,7 @@ import io
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import scipy.sparse
 
@@ -76,3 +77,10 @@ def test_a_hub_is_refused_unless_trimmed(cost_for):
 def test_uniform_and_identity(cost_for):
     np.testing.assert_array_equal(cost_for(Uniform(2), 2).to_dense(), [[0, 2], [2, 0]])
     np.testing.assert_array_equal(cost_for("identity", 2).to_dense(), [[0, INF], [INF, 0]])
+
+
+def test_a_matrix_and_a_graph_may_be_arrow_tables(cost_for):
+    matrix = pa.table({"item": ["b", "a"], "a": [2, 0], "b": [0, 1]})
+    np.testing.assert_array_equal(cost_for(matrix, ["a", "b"]).to_dense(), [[0, 1], [2, 0]])
+    edges = Graph(pa.table({"from": ["a"], "to": ["b"], "cost": [3]}))
+    np.testing.assert_array_equal(cost_for(edges, ["a", "b"]).to_dense(), [[0, 3], [3, 0]])
