@@ -19,8 +19,8 @@ from swiftdask.costs.recipe import Recipe, TensorMode
 
 # These say how a table or a file was read, and count its rows.
 _PUBLIC_ATTRS = {
-    *("read", "side_tables", "other_tables", "window", "time", "dialect", "index_base"),
-    *("ledger", "rows", "empty_keys", "empty_values"),
+    *("read", "side_tables", "window", "reach", "time", "min_count", "dialect", "index_base"),
+    *("shape", "ledger", "rows", "empty_keys", "empty_values"),
 }
 WITHHELD = "it was left out with the model's samples. Give it again with set_params(costs=...), or --cost."
 

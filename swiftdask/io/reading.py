@@ -271,7 +271,9 @@ def _opened(source: Any, encoding: str | None) -> Any:
         if len(items) > 1:
             raise ValueError("A Dask DataFrame is ingested by itself. Merge or concatenate in Dask first.")
         return items[0]
-    if isinstance(source, pd.Series | dict | io.IOBase):
+    if isinstance(source, Mapping):
+        raise ValueError("Several tables go to a store one by one. Ingest each, and then stack the stores.")
+    if isinstance(source, pd.Series | io.IOBase):
         raise ValueError(f"A table is a path or a data frame, not this {type(source).__name__}.")
     if not items or not (isinstance(items[0], str | os.PathLike | Location) or is_frame(items[0])):
         return as_tensor(source)

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from swiftdask.io.tables import modes
+from swiftdask.io.tables.coverage import Coverage
 from swiftdask.io.tables.labels import telling_labels
 from swiftdask.io.tables.ledger import Ledger
 from swiftdask.io.tables.options import check_limit
@@ -141,6 +142,8 @@ class Stack:
         for mode, old in sources.items():
             old[self._positions(name, mode, labels[mode])] = np.arange(tensor.shape[mode])
             table = table.take(mode, old)
+        if tensor.ndim > 2 and (outages := _open_outages(tensor, labels)) is not None:
+            table = outages.take(0, sources[0])
         for mode, old in sources.items():
             table = table.hiding(mode, np.flatnonzero(old < 0)) if self._hides_absent(name, mode) else table
         return table
@@ -226,6 +229,16 @@ def _side_by_side(parts: Mapping[str, Part]) -> pd.Index:
             f"Two labels are both written {listing(labels[labels.duplicated()][:1])}. Rename one."
         )
     return labels
+
+
+def _open_outages(tensor: Tensor, labels: Sequence[pd.Index]) -> ExposureTable | None:
+    """Return a part's exposure over the further modes of a stack, if its ``missing`` spans may reach them."""
+    own = list(tensor.labels.values())
+    if len(tensor.coverages) != 1 or has_window(tensor.attrs):
+        return None
+    coverage: Coverage = tensor.coverages[0]
+    is_alike = all(ours.dtype == joined.dtype for ours, joined in zip(own[2:], labels[2:], strict=True))
+    return coverage.exposure([*own[:2], *labels[2:]]) if coverage.fill == 1 and is_alike else None
 
 
 def _check_part(name: Any, tensor: Tensor, first_name: str, first: Tensor) -> None:

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from swiftdask.native.arrays import Array, Floats, Indices, frozen
 from swiftdask.tensor import checks
 from swiftdask.tensor.base import Tensor
-from swiftdask.tensor.blocks import FibreBlock, cut_blocks
+from swiftdask.tensor.blocks import BLOCKS_A_MODE, FibreBlock, cut_blocks
 from swiftdask.tensor.exposure import Exposure, expand_ranges
 from swiftdask.tensor.ordering import is_strictly_sorted, lexical_order, run_starts
 from swiftdask.tensor.parts import STACKED_MODE, Part
@@ -50,6 +50,9 @@ class SparseTensor(Tensor):
     array([[5., 0.],
            [0., 3.]])
     """
+
+    most_blocks = BLOCKS_A_MODE
+    """How many blocks a mode is cut into, for threads to share."""
 
     def __init__(
         self,
@@ -95,7 +98,9 @@ class SparseTensor(Tensor):
 
     def blocks(self, mode: int) -> list[FibreBlock]:
         if mode not in self._blocks:
-            self._blocks[mode] = cut_blocks(list(self._columns), self._values, mode, self.shape[mode])
+            self._blocks[mode] = cut_blocks(
+                list(self._columns), self._values, mode, self.shape[mode], most_blocks=self.most_blocks
+            )
         return self._blocks[mode]
 
     def fingerprint(self) -> str:
@@ -123,7 +128,7 @@ class SparseTensor(Tensor):
         indices, entries = expand_ranges(np.searchsorted(along, chosen), np.searchsorted(along, chosen + 1))
         columns = self._columns[:, order][:, entries]
         columns[mode] = indices
-        return SparseTensor(
+        subset = SparseTensor(
             columns.T,
             self._values[order][entries],
             (*self.shape[:mode], len(chosen), *self.shape[mode + 1 :]),
@@ -132,13 +137,15 @@ class SparseTensor(Tensor):
             attrs=self.attrs,
             exposure=None if self.exposure is None else self.exposure.take(mode, chosen),
         )
+        subset.most_blocks = self.most_blocks
+        return subset
 
     def _alone(self, part: Part, labels: Mapping[str, Any]) -> "SparseTensor":
         along = self._columns[STACKED_MODE]
         is_inside = (part.span.start <= along) & (along < part.span.stop)
         columns = self._columns[:, is_inside]
         columns[STACKED_MODE] -= part.span.start
-        return SparseTensor(
+        alone = SparseTensor(
             columns.T,
             self._values[is_inside],
             [len(index) for index in labels.values()],
@@ -147,6 +154,8 @@ class SparseTensor(Tensor):
             attrs=part.attrs,
             exposure=part_exposure(self.exposure, part),
         )
+        alone.most_blocks = self.most_blocks
+        return alone
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_blocks": {}, "_part_views": {}}

@@ -149,9 +149,11 @@ class SampleBatch:
         labels, (columns, values) = dict(self.labels), self.entries()
         columns[0] -= self.samples.start
         shape, modes = [len(index) for index in labels.values()], list(labels)
-        return SparseTensor(
+        tensor = SparseTensor(
             columns.T, values, shape, modes=modes, labels=labels, attrs=self.attrs, exposure=self.exposure
         )
+        tensor.most_blocks = 1  # A batch is the work of one thread.
+        return tensor
 
 
 def batches(tensor: Tensor) -> list[SampleBatch]:

@@ -113,6 +113,16 @@ def test_periods_outside_a_parts_window_are_unobserved():
     assert weights(sd.stack(tables("day", window=(1, 3))))[0].tolist() == [[1] * 4] * 2 + [[0, 1, 1, 0]] * 2
 
 
+def test_an_outage_reaches_into_the_periods_of_other_parts():
+    left = pd.DataFrame({"stay": ["b"], "start": 2, "end": None})
+    assert weights(sd.stack(tables("day", missing=left)))[:, 2].tolist() == [
+        [1] * 4,
+        [1, 1, 0, 0],
+        [1] * 4,
+        [1] * 4,
+    ]
+
+
 def test_the_periods_between_those_of_the_parts_are_kept():
     months = {
         name: pd.DataFrame({"s": ["a"], "k": "x", "t": day})

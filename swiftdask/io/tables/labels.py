@@ -91,16 +91,17 @@ class Coded:
         parts = [part for part in parts if len(part.codes)] or parts[:1]
         if len(parts) == 1:
             return parts[0]
-        starts = np.cumsum([0, *(len(part.labels) for part in parts)]).tolist()
-        codes = [np.where(part.codes < 0, -1, part.codes + starts[at]) for at, part in enumerate(parts)]
-        labels = parts[0].labels.append([part.labels for part in parts[1:] if len(part.labels)])
-        is_exact = all(part.is_exact_number for part in parts)
-        return cls(np.concatenate(codes), labels, is_exact).relabelled(labels)
+        whole = cls.distinct(parts[0].labels.append([part.labels for part in parts[1:] if len(part.labels)]))
+        moves = np.split(whole.codes, np.cumsum([len(part.labels) for part in parts[:-1]]))
+        codes = np.concatenate([part.by_row(moved, -1) for part, moved in zip(parts, moves, strict=True)])
+        return cls(codes, whole.labels, all(part.is_exact_number for part in parts))
 
     def by_row(self, by_label: Any, empty: Any) -> Array:
         """Return for each row what is given for its label."""
         array = np.asarray(by_label)
-        return np.append(array, np.array(empty, array.dtype))[self.codes]
+        if array.dtype == bool and not array.any():
+            return self.codes < 0 if empty else np.zeros(len(self.codes), bool)
+        return np.append(array, np.array(empty, array.dtype)).take(self.codes)
 
     def relabelled(self, labels: pd.Index) -> "Coded":
         """Replace the labels. Those that become equal merge, and those that become NaN are empty."""
@@ -247,13 +248,15 @@ def cast(column: Coded, like: pd.Index) -> Coded:
 
 def spelling(labels: pd.Index, date_format: str | None) -> str:
     """Return what a mode's text spells, for `sort_keys`: a kind, a date format, or ``""`` for numbers."""
-    if labels.dtype != "str" or labels.empty or labels.str.fullmatch(_NUMBER).any():
+    if labels.dtype != "str" or labels.empty:
         return ""
-    if labels.str.fullmatch(_BAND).all():
-        return "bands"
     for kind, places in _NAMED_CYCLES.items():
         if len(labels) <= len(places) and all(text.lower() in places for text in labels):
             return kind
+    if not labels.str.contains(r"\d").any() or labels.str.fullmatch(_NUMBER).any():
+        return ""
+    if labels.str.fullmatch(_BAND).all():
+        return "bands"
     if date_format and dates.to_dates(labels, date_format, _ANY_CENTURY).notna().any():
         return date_format
     readings = dates.day_formats(days := dates.telling_days(labels).sort_values())

@@ -149,10 +149,14 @@ def appended_attrs(earlier: Mapping[str, Any], added: Mapping[str, Any]) -> dict
 
 def marked_sums(batch: Batch, columns: Sequence[Coded], values: Floats, is_kept: Array) -> Ledger:
     """Add up rows by their source, and by those of their labels that may stand for every label."""
-    marks, sums, sources = {}, Ledger(), batch.sources()
+    marks, sums = {}, Ledger()
     for number, column in enumerate(columns):
         if column.labels.dtype == "str" and (is_mark := column.labels.str.fullmatch(_EVERY_LABEL)).any():
             marks[number] = column.relabelled(column.labels.where(is_mark))
+    if not marks and len({name for name, _ in batch.places}) == 1:
+        sums.enter((batch.places[0][0], ()), values if is_kept.all() else values[is_kept])
+        return sums
+    sources = batch.sources()
     is_marked = is_kept & np.any([mark.codes >= 0 for mark in marks.values()], axis=0)
     is_plain, count = is_kept & ~is_marked, len(batch.places)
     sizes, totals = np.bincount(sources, is_plain, count), np.bincount(sources, values * is_plain, count)

@@ -12,6 +12,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from itertools import chain
 from typing import Any, NamedTuple, Protocol
 
@@ -162,7 +163,7 @@ class Interpreter:
             ledger.add(heading, batch.headers, 0)
 
         def leave_out(reason: str, rows: Any) -> None:
-            ledger.leave_out(reason, np.any(rows, axis=0), is_kept, values)
+            ledger.leave_out(reason, reduce(np.logical_or, rows), is_kept, values)
 
         written = [batch.columns[mode.column] for mode in options.read_modes]
         leave_out("no_match", [batch.unmatched])
@@ -372,8 +373,11 @@ def as_entries(
     rows: Rows, observation: Observation, ledger: Ledger
 ) -> tuple[Indices, Floats, list[pd.Index]]:
     """Return the indices and values of rows in memory, and the labels of each mode."""
-    modes = enumerate(observation.options.table_modes)
-    labels = ordered_labels({mode: rows.counts(at, observation.options) for at, mode in modes}, observation)
+    counts = {
+        mode: rows.counts(at, observation.options) if least > 1 else pd.Series(1, rows.columns[at].labels)
+        for at, (mode, least) in enumerate(observation.options.least_rows().items())
+    }
+    labels = ordered_labels(counts, observation)
     return *numbered(list(map(Coded.positions, rows.columns, labels)), rows.values, ledger), labels
 
 
