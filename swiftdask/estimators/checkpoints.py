@@ -218,7 +218,7 @@ def _read_state(archive: Archive, state: Json, memory_type: type[Memory]) -> Pro
         best = Progress(
             Iterate(best_model, objectives[-1], float(arrays["best_scale"]), Memory()), objectives, seconds
         )
-    memory = memory_type.from_arrays(implied_memory(model, arrays) | arrays, len(modes))
+    memory = memory_type.from_arrays(implied_memory(model) | arrays, len(modes))
     objectives, seconds = map(tuple, parts["history"].tolist())
     return Progress(
         Iterate(model, parts["objective"], parts["scale"], memory), objectives, seconds, start_number, best

@@ -39,7 +39,7 @@ _MIN_TOLERANCE, _MAX_TOLERANCE = 2e-7, 1e-4
 _ROUGH_MAX_ITER, _ROUGH_TOL = 20, 1e-4
 # The guide is followed while its log-steps have this cosine with the loss's. Where transport has its own way
 # to go, the cosine is below 0.25. Where the fit is still sorting out its components, it is about 0.8.
-_MIN_GUIDE_COSINE = 0.5
+_MIN_GUIDE_COSINE, _MAX_ROUGH_FITS = 0.5, 10
 
 
 class Direction(NamedTuple):
@@ -82,8 +82,6 @@ class MultiplicativeMemory(Memory):
         How many log-steps the next iteration tries.
     gain
         What the last iteration gained, as a share of the objective's scale. It is infinite at a start.
-    follows_guide
-        Whether the next iteration tries a rough fit under the step's guide.
     """
 
     masses: Floats
@@ -91,7 +89,6 @@ class MultiplicativeMemory(Memory):
     scale_share: float
     step_size: float = _FIRST_STEP_SIZE
     gain: float = math.inf
-    follows_guide: bool = True
 
     def with_samples(self, convert: Callable[[Any], Any]) -> Self:
         masses, samples, *others = self.directions
@@ -103,7 +100,6 @@ class MultiplicativeMemory(Memory):
             "scale_share": self.scale_share,
             "stride": self.step_size,
             "gain": self.gain,
-            "guided": self.follows_guide,
         }
         arrays = {"masses": self.masses} | {name: np.array(number) for name, number in numbers.items()}
         for n, (updated, log_step, last_move) in enumerate(self.directions):
@@ -117,7 +113,7 @@ class MultiplicativeMemory(Memory):
             Direction(arrays[f"updated{n}"], arrays[f"pull{n}"], arrays.get(f"move{n}"))
             for n in range(ndim + 1)
         ]
-        numbers = (arrays[name].item() for name in ("scale_share", "stride", "gain", "guided"))
+        numbers = (arrays[name].item() for name in ("scale_share", "stride", "gain"))
         return cls(arrays["masses"], directions, *numbers)
 
 
@@ -133,9 +129,8 @@ class MultiplicativeStep:
         What is minimised, and the plain update under the user's constraints.
     guide
         The Poisson loss of the same data, which is far cheaper and has a similar optimum. The first iteration
-        is a rough fit under it, and so is each later one while the two losses' log-steps point the same way.
-        A rough fit is kept only if it lowers `loss`. The guide also says what share of the loss's scale gains
-        are measured against.
+        descends it, in rough fits that are kept only if they lower `loss`, for as long as the two losses'
+        log-steps point the same way. It also says what share of the loss's scale gains are measured against.
     is_warm
         Whether the start is a fitted model, which needs no rough fit.
     rate_prior
@@ -166,11 +161,10 @@ class MultiplicativeStep:
         return drive(self, model, max_iter=_ROUGH_MAX_ITER, tol=_ROUGH_TOL).iterate
 
     def advance(self, current: _Iterate) -> _Iterate:
-        if current.memory.follows_guide and self._guide is not None:
-            guided = self._guided(current, self._guide)
-            if guided.objective < current.objective:
-                return guided
-            current = guided
+        if math.isinf(current.memory.gain) and self._guide is not None:
+            current = self._guided(current, self._guide)
+            if math.isfinite(current.memory.gain):
+                return current
         step_size, share = current.memory.step_size, current.memory.scale_share
         tolerance = _sweep_tolerance(current.memory.gain, share)
         following = self._evaluate(self._extrapolated_model(current, step_size, _MOMENTUM), tolerance, share)
@@ -188,7 +182,7 @@ class MultiplicativeStep:
             step_size *= _SHRINKAGE_AFTER_A_RISE
         step_size = min(max(step_size, 1.0), _MAX_STEP_SIZE)
         gain = abs(current.objective - following.objective) / following.scale
-        return _remembering(following, step_size=step_size, gain=gain, follows_guide=False)
+        return _remembering(following, step_size=step_size, gain=gain)
 
     def final_objective(self, current: _Iterate) -> float:
         model, scale = current.model, current.scale / current.memory.scale_share
@@ -200,20 +194,24 @@ class MultiplicativeStep:
         return self._loss.final_objective(bare) + penalties
 
     def _guided(self, current: _Iterate, guide: "MultiplicativeStep") -> _Iterate:
-        """Return a rough fit under the guide or, if that is no better, `current` with the guide dropped."""
+        """Take rough fits under the guide while they lower the objective and lead where the loss does."""
         # The two losses prefer different total masses, so each gets its own in the models that it evaluates.
         mass, data_mass = current.memory.masses.sum(), self._loss.tensor.sum()
-        start = _rescaled(current.model, data_mass / mass)
-        rough = guide.begin(start) if self._is_warm else guide.rough_fit(start)
-        model, share = _rescaled(rough.model, mass / rough.memory.masses.sum()), rough.scale / data_mass
-        guide_steps = _log_steps(rough)
-        del rough  # On a long mode, each iterate takes much memory.
-        if not self._is_warm:
-            guided = self._evaluate(model, _sweep_tolerance(current.memory.gain, share), share)
-            if (gain := (current.objective - guided.objective) / guided.scale) > 0:
-                is_aligned = _log_step_cosine(guided, guide_steps) > _MIN_GUIDE_COSINE
-                return _remembering(guided, gain=gain, follows_guide=is_aligned)
-        return _remembering(current, scale_share=share, follows_guide=False)
+        model = _rescaled(current.model, data_mass / mass)
+        if self._is_warm:
+            return _remembering(current, scale_share=guide.begin(model).scale / data_mass)
+        for _ in range(_MAX_ROUGH_FITS):
+            rough = guide.rough_fit(model)
+            model, guide_steps, share = rough.model, _log_steps(rough), rough.scale / data_mass
+            rescaled = _rescaled(model, mass / rough.memory.masses.sum())
+            del rough  # On a long mode, each iterate takes much memory.
+            guided = self._evaluate(rescaled, _sweep_tolerance(current.memory.gain, share), share)
+            if not guided.objective < current.objective:
+                break
+            current = _remembering(guided, gain=(current.objective - guided.objective) / guided.scale)
+            if _log_step_cosine(current, guide_steps) < _MIN_GUIDE_COSINE:
+                break
+        return current if math.isfinite(current.memory.gain) else _remembering(current, scale_share=share)
 
     def _evaluate(self, model: CPModel, tolerance: float, scale_share: float) -> _Iterate:
         objective, scale, sums, observed, power = self._loss.evaluate(model, tolerance)
@@ -265,7 +263,7 @@ def _extrapolated(
 ) -> Floats:
     extra = (step_size - 1) * log_step
     extra += momentum * last_move
-    return updated * np.exp(np.clip(extra, -_MAX_EXTRAPOLATION, _MAX_EXTRAPOLATION, out=extra), out=extra)
+    return updated * np.exp(extra.clip(-_MAX_EXTRAPOLATION, _MAX_EXTRAPOLATION, out=extra), out=extra)
 
 
 def _log_ratio(new: Floats, old: Floats) -> Array:
@@ -289,11 +287,13 @@ def _log_step_cosine(iterate: _Iterate, others: Sequence[Array]) -> float:
     """Return the cosine between the factors' log-steps and some others, with entries weighted by mass."""
     products, shares = np.zeros(3), iterate.memory.masses / iterate.memory.masses.sum()
     for factor, own, other in zip(iterate.model.factors, _log_steps(iterate), others, strict=True):
-        products += sum_rows(_inner_products, factor, own, other) @ shares
+        products += sum_rows(_inner_products, factor, shares, own, other)
     lengths = math.sqrt(products[1] * products[2])
     return float(products[0] / lengths) if lengths > 0 else 0.0
 
 
-def _inner_products(weights: Floats, left: Array, right: Array) -> Floats:
-    pairs = (left, right), (left, left), (right, right)
-    return np.array([np.einsum("ir,ir,ir->r", weights, *pair) for pair in pairs])
+def _inner_products(factor: Floats, shares: Floats, left: Array, right: Array) -> Floats:
+    masses, right = factor * shares, right.astype(np.float64)
+    weighted_left = masses * left
+    masses *= right
+    return np.array([np.vdot(weighted_left, right), np.vdot(weighted_left, left), np.vdot(masses, right)])

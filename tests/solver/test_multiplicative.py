@@ -42,16 +42,14 @@ def fit(runner, move_cost, *, is_guided=True, is_warm=False, max_iter=200):
 
 def test_the_guide_is_followed_while_it_leads_the_same_way_and_saves_most_sweeps(runner):
     (guided, seen), (plain, unguided) = fit(runner, 20), fit(runner, 20, is_guided=False)
-    follows = [progress.iterate.memory.follows_guide for progress in seen]
-    assert follows[1]
-    assert follows == sorted(follows, reverse=True)
+    assert fit(runner, 20, max_iter=1)[0].sweeps > 2  # That is the start's sweep, and one for each rough fit.
     assert guided.sweeps < plain.sweeps / 3
     assert seen[-1].iterate.objective < unguided[-1].iterate.objective + 0.02 * seen[-1].iterate.scale
     assert np.diff(seen[-1].objectives).max() < 1e-6 * seen[-1].iterate.scale
 
 
 def test_the_guide_is_dropped_where_transport_leads_another_way(runner):
-    assert not fit(runner, 1, max_iter=1)[1][1].iterate.memory.follows_guide
+    assert fit(runner, 1, max_iter=1)[0].sweeps == 2
 
 
 def test_a_warm_start_takes_no_rough_fit(runner):

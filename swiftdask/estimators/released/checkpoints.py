@@ -1,7 +1,6 @@
 """What it takes to resume a checkpoint that another release wrote."""
 
 import logging
-from collections.abc import Mapping
 
 import numpy as np
 
@@ -16,7 +15,7 @@ logger = logging.getLogger(__name__)
 _SAME_LOSS = 1e-3
 
 
-def implied_memory(model: CPModel, stored: Mapping[str, Array]) -> dict[str, Array]:
+def implied_memory(model: CPModel) -> dict[str, Array]:
     """Return what the multiplicative step's memory may lack in a state of a released format.
 
     A checkpoint carries its older state along unchanged, so such a state may be in an archive of any format.
@@ -24,10 +23,8 @@ def implied_memory(model: CPModel, stored: Mapping[str, Array]) -> dict[str, Arr
     return {
         # Formats 1 and 2 had no exposure, so the masses were the weights.
         "masses": model.weights,
-        # Up to format 3, gains were measured against the whole scale, and only the first iteration was
-        # guided.
+        # Up to format 3, gains were measured against the loss's whole scale.
         "scale_share": np.array(1.0),
-        "guided": np.isinf(stored.get("gain", np.zeros(()))),
     }
 
 
