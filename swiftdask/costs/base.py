@@ -143,6 +143,11 @@ class Knowledge:
         """A name to show for some labels, indexed by their positions, or None if none was given."""
         return None
 
+    @property
+    def prices_labels(self) -> bool:
+        """Whether it has any means to price a label that the model has not seen."""
+        return type(self)._priced is not Knowledge._priced
+
     def priced(self, unseen: pd.Index) -> tuple[Cost, Floats]:
         """Price labels that the model has not seen.
 

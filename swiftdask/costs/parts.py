@@ -168,6 +168,14 @@ class PartsCost(Cost):
                 yield cost, int(parts.model_starts[part]), chosen, parts.index_in_part[data[chosen]]
 
 
+def costs_by_name(costs: Sequence[Cost | None], modes: Sequence[str]) -> dict[str, Cost]:
+    """Return the cost of each mode that has one by its name, with the parts in a stacked mode's place."""
+    named: dict[str, Cost] = {}
+    for mode, cost in zip(modes, costs, strict=True):
+        named |= cost.parts if isinstance(cost, PartsCost) else {mode: cost} if cost else {}
+    return named
+
+
 @dataclass(frozen=True, eq=False)
 class _PartsKnowledge(Knowledge):
     """Passes questions about labels such as ``drug:aspirin`` on to their parts' costs."""

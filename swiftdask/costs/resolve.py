@@ -132,10 +132,6 @@ def recipes_by_name(
 
 def warn_of_scale(cost: Cost, mode: str, rho: float, lam: float) -> None:
     """Warn if, at `rho` and the model side's `lam`, moves are all but impossible or all but free."""
-    if isinstance(cost, PartsCost):
-        for (name, part), its_rho in zip(cost.parts.items(), cost.rhos, strict=True):
-            warn_of_scale(part, name, its_rho, lam)
-        return
     moves = sampled_moves(cost)
     moves = moves[np.isfinite(moves).any(axis=1)]
     if moves.size == 0:

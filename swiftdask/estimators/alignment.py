@@ -4,27 +4,37 @@ In each mode the data's indices become the model's labels, then the unseen ones 
 price, and last one index for all the others. A new index gets a column of the cost and a factor row.
 """
 
+import inspect
 import logging
+import traceback
 import warnings
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, Protocol, Self
+from itertools import takewhile
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from swiftdask.costs.base import Cost, in_batches
 from swiftdask.costs.derived import with_unknown
+from swiftdask.costs.parts import PartsCost
+from swiftdask.costs.pooled import pooled_cost
 from swiftdask.cp.marginals import label_totals
 from swiftdask.cp.model import CPModel
+from swiftdask.estimators.fitted import FittedCP
+from swiftdask.io.stacking import with_parts_of
 from swiftdask.io.tables.options import ReadOptions
 from swiftdask.native.arrays import Floats, Indices
 from swiftdask.runners.base import Runner
 from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.labels import is_labelled, listing, locate
+from swiftdask.tensor.parts import STACKED_MODE, Part
+from swiftdask.tensor.pools import Pools, pooled, summed_factors
 from swiftdask.tensor.sparse_tensor import SparseTensor
 from swiftdask.tensor.views import renumbered, revalued
+from swiftdask.transport.passes import Pass
 from swiftdask.transport.relaxation import Relaxation
 
 logger = logging.getLogger(__name__)
@@ -36,30 +46,6 @@ class UnseenLabelsWarning(UserWarning):
     """New data holds labels that the model was not fitted on, and that its costs cannot price."""
 
 
-class Matchable(Protocol):
-    """What matching reads of a fitted estimator. SWIFT also has `relaxations_`, for the modes with a cost."""
-
-    @property
-    def modes_(self) -> tuple[str, ...]:
-        """The modes' names."""
-
-    @property
-    def attrs_(self) -> Mapping[str, Any]:
-        """How the fitted tensor was read."""
-
-    @property
-    def labels_(self) -> Mapping[str, pd.Index]:
-        """Each mode's labels."""
-
-    @property
-    def costs_(self) -> Sequence[Cost | None]:
-        """Each mode's cost."""
-
-    @property
-    def cp_(self) -> CPModel:
-        """The weights and the factors."""
-
-
 @dataclass(frozen=True, eq=False)
 class _Extension:
     """One mode's new indices.
@@ -68,48 +54,61 @@ class _Extension:
     ----------
     positions, labels
         The new index of each of the data's labels, or -1, and the labels of the new indices.
+    quality
+        How well each new index is priced, which is 1 for the model's own.
     unpriced
         The unseen labels that the cost cannot price.
-    cost, width
-        The cost with a column for each label that it prices, and the λ₁ + ε of its kernel.
+    cost
+        The cost between labels, with a column for each that it prices.
+    pools, relaxation
+        Those of the mode in the fit, if it has any.
     unknown
         The multiple of the column sums that stands for the unpriced labels, or 0 if they get no index.
     """
 
     positions: Indices
     labels: pd.Index
+    quality: Floats
     unpriced: pd.Index
     cost: Cost | None
-    width: float
+    pools: Pools | None
+    relaxation: Relaxation | None
     unknown: float = 0.0
 
     @classmethod
-    def of(cls, given: pd.Index, positions: Indices, model: Matchable, mode: int) -> Self:
+    def of(cls, given: pd.Index, positions: Indices, model: FittedCP, mode: int) -> Self:
         """Price the `given` labels that have no position in the model."""
-        labels, cost, width = model.labels_[model.modes_[mode]], model.costs_[mode], 1.0
+        labels, cost = model.labels_[model.modes_[mode]], model.costs_[mode]
+        quality = np.ones(len(labels))
         if cost is not None and len(unseen := np.flatnonzero(positions < 0)):
-            cost, is_priced = cost.knowledge.extended(given[unseen])
-            relaxation: Relaxation = model.relaxations_[mode]  # type: ignore[attr-defined]
-            width = relaxation.lam_model + 1 / relaxation.rho
-            if len(priced := unseen[is_priced]):
+            cost, of_unseen = cost.knowledge.priced(given[unseen])
+            if len(priced := unseen[of_unseen > 0]):
                 logger.info("The cost of %s prices %s unseen labels", model.modes_[mode], f"{len(priced):,}")
                 positions[priced], labels = len(labels) + np.arange(len(priced)), labels.append(given[priced])
-        return cls(positions, labels, given[positions < 0], cost, width)
+                quality = np.append(quality, of_unseen[of_unseen > 0])
+        return cls(positions, labels, quality, given[positions < 0], cost, *_terms(model, mode))
 
     def with_unknown(self, multiple: float) -> Self:
         """Give the unpriced labels their one index."""
         positions = np.where(self.positions < 0, len(self.labels), self.positions)
-        return replace(
-            self, positions=positions, labels=self.labels.append(pd.Index([_UNKNOWN])), unknown=multiple
-        )
+        # Where no label could have been priced, an entry is judged by its other labels alone.
+        has_failed = self.cost is not None and self.cost.knowledge.prices_labels
+        labels, quality = self.labels.append(pd.Index([_UNKNOWN])), np.append(self.quality, not has_failed)
+        return replace(self, positions=positions, labels=labels, quality=quality, unknown=multiple)
 
     def __call__(self, factor: Floats) -> Floats:
-        rows, cost = [factor], self.cost
-        if cost is not None and cost.n_columns > cost.size:
-            for indices in in_batches(cost, cost.size, cost.n_columns):
+        rows = [factor]
+        if self.cost is not None and self.relaxation is not None and self.cost.n_columns > len(factor):
+            # A last column of ones gives the sum of the kernel over the labels.
+            sums = np.column_stack([factor, np.ones(len(factor))])
+            sums = sums if self.pools is None else self.pools.summed(sums)
+            cost = _from_pools(self.cost, self.pools, self.relaxation)
+            rhos = np.take(cost.rhos, cost.part_of) if isinstance(cost, PartsCost) else self.relaxation.rho
+            widths = np.broadcast_to(self.relaxation.lam_model + 1 / rhos, cost.n_columns)
+            for indices in in_batches(cost, len(factor), cost.n_columns):
                 costs = cost.columns(indices)
-                kernel = np.exp((costs.min(axis=1, keepdims=True) - costs) / self.width)
-                rows.append(kernel @ factor / kernel.sum(axis=1, keepdims=True))
+                weighted = np.exp((costs.min(axis=1, keepdims=True) - costs) / widths[indices, None]) @ sums
+                rows.append(weighted[:, :-1] / weighted[:, -1:])
         return np.vstack([*rows, self.unknown * factor.sum(axis=0)] if self.unknown else rows)
 
 
@@ -119,22 +118,29 @@ class Matched:
 
     Attributes
     ----------
-    tensor, costs, model
-        All in the extended indices. The tensor has the extended labels.
+    tensor, model
+        Both in the extended indices. The tensor has the extended labels.
+    costs, pools
+        The costs to those indices, which are from the pools in the modes that have any. An unseen label has a
+        pool to itself.
     sizes
         In each mode, the number of rows that hold the model's mass. Later rows only stand for unseen labels.
     unknown
         By mode, the index of the labels that could not be priced, where there is one.
+    passes
+        The passes that have been made for `costs`. Batches of the data share them, and so their tables.
     """
 
     tensor: Tensor
     costs: list[Cost | None]
+    pools: dict[int, Pools]
     model: CPModel
     sizes: tuple[int, ...]
     unknown: dict[int, int]
     _given: Tensor
     _free_mode: int
     _extensions: dict[int, _Extension]
+    passes: dict[int, Pass] = field(default_factory=dict)
 
     def extend(self, factors: Sequence[Floats]) -> list[Floats]:
         """Give other factors of the model their further rows.
@@ -144,20 +150,41 @@ class Matched:
         """
         return [self._extensions.get(mode, np.asarray)(factor) for mode, factor in enumerate(factors)]
 
+    def by_pool(self) -> tuple[Tensor, CPModel, tuple[int, ...]]:
+        """Return `tensor`, `model` and `sizes` with an index for each pool, as `costs` take them."""
+        weights, factors = self.model
+        sizes = tuple(
+            len(self.pools[mode].of_span(range(size))) if mode in self.pools else size
+            for mode, size in enumerate(self.sizes)
+        )
+        return pooled(self.tensor, self.pools), CPModel(weights, summed_factors(factors, self.pools)), sizes
+
     def without_data(self) -> Self:
         """Return a copy with an empty tensor, which is small enough to send to workers."""
         empty = SparseTensor(np.empty((0, self.tensor.ndim), np.int32), [], [0] * self.tensor.ndim)
         return replace(self, tensor=empty, _given=empty)
 
+    def used_shares(self, runner: Runner) -> Floats:
+        """Return the share of each slice's data that is not left out, which is zero if it has none."""
+        return self._shares(self.tensor, runner)
+
     def coverage(self, runner: Runner) -> Floats:
-        """Return the share of each slice's data that is used, which is zero for a slice without any."""
-        used, given = (label_totals(tensor, runner)[self._free_mode] for tensor in (self.tensor, self._given))
+        """Return `used_shares`, with each entry counted by how well its labels were priced."""
+        qualities = {
+            mode: found.quality for mode, found in self._extensions.items() if found.quality.min() < 1
+        }
+        if not qualities:
+            return self.used_shares(runner)
+        return self._shares(revalued(self.tensor, partial(_by_quality, qualities), runner.fold), runner)
+
+    def _shares(self, tensor: Tensor, runner: Runner) -> Floats:
+        used, given = (label_totals(each, runner)[self._free_mode] for each in (tensor, self._given))
         return np.minimum(np.divide(used, given, out=np.zeros(len(given)), where=given > 0), 1)
 
 
 def match(
     tensor: Tensor,
-    model: Matchable,
+    model: FittedCP,
     runner: Runner,
     mode: int = 0,
     *,
@@ -173,45 +200,76 @@ def match(
     drops_unpriced
         Whether one label that cannot be priced is enough to leave an entry out.
     """
-    matching = [other for other in range(len(model.modes_)) if other != mode and other not in over]
+    fitted = model.fitted_
+    matching = [other for other in range(len(fitted.modes)) if other != mode and other not in over]
     check_matchable(tensor, model, matching)
-    given = tensor = _with_modes_in_order(tensor, model.modes_)
-    costs, sizes, (weights, factors) = list(model.costs_), list(tensor.shape), model.cp_
+    if fitted.parts and STACKED_MODE in matching and is_labelled(tensor.labels[tensor.modes[STACKED_MODE]]):
+        tensor = with_parts_of(tensor, fitted.parts)
+    given = tensor = _with_modes_in_order(tensor, fitted.modes)
+    costs, sizes, (weights, factors) = list(fitted.costs), list(tensor.shape), fitted.cp
     extensions: dict[int, _Extension] = {}
     for other in matching:
-        new, known = tensor.labels[tensor.modes[other]], model.labels_[model.modes_[other]]
-        if (positions := _positions(new, known, model, other)) is None:
+        if (positions := _positions(tensor, model, other)) is None:
             continue
-        found = _Extension.of(new, positions, model, other)
-        costs[other] = found.cost
+        found = _Extension.of(tensor.labels[tensor.modes[other]], positions, model, other)
+        costs[other], known = found.cost, len(factors[other])
         # Where an exposure says that a new label was observed, the model expects an average label's data.
         is_exposed = tensor.exposure is not None and other in tensor.exposure.modes
-        if len(found.unpriced) and len(matching) > 1 and not drops_unpriced:
-            found = found.with_unknown(len(found.unpriced) / len(known) if is_exposed else 1.0)
-            if found.cost is not None and (fitted := model.costs_[other]) is not None:
-                costs[other] = with_unknown(found.cost, fitted.ceiling)
-        extensions[other], sizes[other] = found, len(found.labels if is_exposed else known)
+        # One index cannot stand for the unknown labels of parts whose exposures differ.
+        can_merge = not (is_exposed and other == STACKED_MODE and fitted.parts)
+        if len(found.unpriced) and len(matching) > 1 and can_merge and not drops_unpriced:
+            found = found.with_unknown(len(found.unpriced) / known if is_exposed else 1.0)
+            if found.cost is not None and (of_fit := fitted.costs[other]) is not None:
+                costs[other] = with_unknown(found.cost, of_fit.ceiling)
+        extensions[other], sizes[other] = found, len(found.labels) if is_exposed else known
 
     unknown = {other: len(found.labels) - 1 for other, found in extensions.items() if found.unknown}
-    if extensions:
-        labels = {tensor.modes[other]: found.labels for other, found in extensions.items()}
-        maps = {other: found.positions for other, found in extensions.items()}
-        tensor = renumbered(tensor, maps, labels, runner.fold)
+    tensor = _in_new_indices(tensor, extensions, runner)
     if len(unknown) == len(matching) > 0:
         tensor = revalued(tensor, partial(_if_any_known, unknown), runner.fold)
     unpriced = {tensor.modes[other]: found.unpriced for other, found in extensions.items()}
     if any(map(len, unpriced.values())):
         _warn_of_unpriced(given, tensor, unpriced)
 
-    extended = [np.empty((0, len(weights)))] * tensor.ndim
+    extended, pools = [np.empty((0, len(weights)))] * tensor.ndim, {}
     for other in matching:
         extended[other] = extensions.get(other, np.asarray)(factors[other])
+        own, relaxation = _terms(model, other)
+        if own is not None and relaxation is not None and (cost := costs[other]) is not None:
+            costs[other], pools[other] = _from_pools(cost, own, relaxation), own.padded(tensor.shape[other])
     for other in over:
-        extended[other], costs[other] = np.full((sizes[other], len(weights)), 1 / max(sizes[other], 1)), None
-    return Matched(tensor, costs, CPModel(weights, extended), tuple(sizes), unknown, given, mode, extensions)
+        extended[other] = np.full((sizes[other], len(weights)), fitted.even_share(other, tensor))
+        costs[other] = None
+    matched = CPModel(weights, extended)
+    return Matched(tensor, costs, pools, matched, tuple(sizes), unknown, given, mode, extensions)
 
 
-def check_matchable(tensor: Tensor, model: Matchable, matching: Sequence[int]) -> None:
+def _terms(model: FittedCP, mode: int) -> tuple[Pools | None, Relaxation | None]:
+    """Return a mode's pools and its relaxation. Only SWIFT has either, and only along a mode with a cost."""
+    fitted = model.fitted_
+    of = fitted.others[mode - 1].pools if mode else None
+    pools = None if of is None else Pools.weighted(of, fitted.factors[mode].sum(axis=1))
+    return pools, None if fitted.costs[mode] is None else model.relaxations_[mode]
+
+
+def _from_pools(cost: Cost, pools: Pools | None, relaxation: Relaxation) -> Cost:
+    return cost if pools is None else pooled_cost(cost, pools.of, relaxation.lam_model, relaxation.rho)
+
+
+def _in_new_indices(tensor: Tensor, extensions: Mapping[int, _Extension], runner: Runner) -> Tensor:
+    if not extensions:
+        return tensor
+    labels = {tensor.modes[mode]: found.labels for mode, found in extensions.items()}
+    result = renumbered(
+        tensor, {mode: found.positions for mode, found in extensions.items()}, labels, runner.fold
+    )
+    if STACKED_MODE in extensions:
+        # Unseen labels come after those of all the parts, which are then no longer ranges of the mode.
+        result.attrs = {name: value for name, value in result.attrs.items() if name != "parts"}
+    return result
+
+
+def check_matchable(tensor: Tensor, model: FittedCP, matching: Sequence[int]) -> None:
     """Refuse data whose labels in the `matching` modes cannot mean what the model's do."""
     samples = model.modes_[0]
     if 0 in matching and model.labels_[samples].empty:
@@ -239,23 +297,26 @@ def _with_modes_in_order(tensor: Tensor, modes: tuple[str, ...]) -> Tensor:
     misplaced = any(name in modes and modes.index(name) != mode for mode, name in enumerate(tensor.modes))
     if tensor.ndim == len(modes) and not misplaced:
         return tensor
-    if sorted(tensor.modes) != sorted(modes) or not isinstance(tensor, SparseTensor):
+    if sorted(tensor.modes) != sorted(modes) or not isinstance(tensor, SparseTensor) or tensor.parts:
         raise ValueError(
             f"The model's modes are {', '.join(modes)}, but the data's are {', '.join(tensor.modes)}. "
             "Read the data with the model's modes, in their order."
         )
     order = [tensor.modes.index(name) for name in modes]
     shape = [tensor.shape[mode] for mode in order]
-    exposure = tensor.exposure and replace(
-        tensor.exposure, shape=tuple(shape), modes=tuple(map(order.index, tensor.exposure.modes))
+    exposure = tensor.exposure and tensor.exposure.map_tables(
+        lambda table: replace(table, shape=tuple(shape), modes=tuple(map(order.index, table.modes)))
     )
     return SparseTensor(
         tensor.coords[:, order], tensor.values, shape, modes=modes, labels=tensor.labels, exposure=exposure
     )
 
 
-def _positions(given: pd.Index, target: pd.Index, model: Matchable, mode: int) -> Indices | None:
+def _positions(tensor: Tensor, model: FittedCP, mode: int) -> Indices | None:
     """Return the model's index for each of the data's, -1 for an unseen label, or None if all are alike."""
+    given, target = tensor.labels[tensor.modes[mode]], model.labels_[model.modes_[mode]]
+    if mode == STACKED_MODE and tensor.parts and model.fitted_.parts and not given.equals(target):
+        return np.concatenate(list(map(_part_positions, tensor.parts.values(), model.fitted_.parts.values())))
     if is_labelled(given) and not given.equals(target):
         positions = locate(given, target).astype(np.int32)
         if is_labelled(target) or (positions >= 0).any():
@@ -267,6 +328,16 @@ def _positions(given: pd.Index, target: pd.Index, model: Matchable, mode: int) -
             sizes = f"X has {new} features, but {type(model).__name__} is expecting {known} features as input"
         raise ValueError(f"{sizes}. Without labels to match by, the sizes must be equal.")
     return None
+
+
+def _part_positions(given: Part, fitted: Part) -> Indices:
+    """Match a part's labels in their own type, in which 7 and 7.0 are one."""
+    found = locate(given.labels, fitted.labels)
+    return np.where(found < 0, -1, fitted.span.start + found).astype(np.int32)
+
+
+def _by_quality(qualities: Mapping[int, Floats], columns: Indices, values: Floats) -> Floats:
+    return values * np.prod([quality[columns[mode]] for mode, quality in qualities.items()], axis=0)
 
 
 def _if_any_known(unknown: Mapping[int, int], columns: Indices, values: Floats) -> Floats:
@@ -289,4 +360,15 @@ def _warn_of_unpriced(given: Tensor, kept: Tensor, unpriced: Mapping[str, pd.Ind
         )
     else:
         message = f"Entries count only through their other labels where the model has not seen one: {listed}."
-    warnings.warn(message, UnseenLabelsWarning, stacklevel=5)
+    warnings.warn(message, UnseenLabelsWarning, stacklevel=_caller_level())
+
+
+def _caller_level() -> int:
+    """Return the ``stacklevel`` of the user's own line, above ours, scikit-learn's and `contextlib`'s."""
+    frames = takewhile(
+        lambda frame: frame.f_globals.get("__name__", "").startswith(
+            ("swiftdask.", "sklearn.", "contextlib")
+        ),
+        (frame for frame, _ in traceback.walk_stack(inspect.currentframe())),
+    )
+    return sum(1 for _ in frames)

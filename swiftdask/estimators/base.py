@@ -20,6 +20,7 @@ from swiftdask.estimators.carrying import carried_over
 from swiftdask.estimators.checkpoints import Checkpoints
 from swiftdask.estimators.fitted_model import FittedModel
 from swiftdask.estimators.fitting import FitArguments, FitSettings, Method, fit_tensor
+from swiftdask.estimators.released.models import ReleasedModel, with_released_defaults
 from swiftdask.estimators.storing import class_name, draw_seed, stored_parameters, write_model
 from swiftdask.estimators.transforming import CPTransformer
 from swiftdask.estimators.updating import check_refit, earlier_positions, fixed_modes
@@ -142,7 +143,9 @@ class CPEstimator(CPTransformer):
         tensor = self._to_fit(X, destination)
         logger.info("Fitting %s of rank %d to %s", type(self).__name__, self.rank, tensor)
         checkpoints = self._checkpoints(checkpoint, resume, tensor, y=y)
-        return self._run(tensor, self._settings(y, destination), client, destination, checkpoints, observers)
+        return self._run(
+            tensor, self._settings(y, destination, checkpoints), client, destination, checkpoints, observers
+        )
 
     def update(
         self,
@@ -184,7 +187,7 @@ class CPEstimator(CPTransformer):
         origin = self.fitted_.update_start or self.factors_[1:]
         checkpoints = self._checkpoints(checkpoint, resume, tensor, y=y, init=origin)
         settings = self._settings(
-            y, destination, partial(carried_over, self.fitted_, positions, fixed_modes(self))
+            y, destination, checkpoints, partial(carried_over, self.fitted_, positions, fixed_modes(self))
         )
         return self._run(tensor, settings, client, destination, checkpoints, observers, origin)
 
@@ -207,7 +210,7 @@ class CPEstimator(CPTransformer):
             rows = runner.partition(tensor, start.factors[0]) if partitioned else start.factors[0]
             return CPModel(start.weights, [rows, *start.factors[1:]])
 
-        other._run(tensor, replace(other._settings(y, _Output(), place), max_iter=0), client, _Output())
+        other._run(tensor, replace(other._settings(y, _Output(), None, place), max_iter=0), client, _Output())
         return other if self.fitted_.samples else other.without_samples()
 
     def fit_transform(self, X: Any, y: Any = None, **options: Any) -> Any:
@@ -227,6 +230,8 @@ class CPEstimator(CPTransformer):
     ) -> Self:
         with open_runner(client, self.n_jobs) as runner:
             fitted, interruption = fit_tensor(tensor, settings, runner, checkpoints, observers)
+            if checkpoints is not None and checkpoints.is_released:
+                fitted = ReleasedModel.of(fitted)
             if interruption is not None or not fitted.convergence.converged:
                 fitted = replace(fitted, update_start=update_start)
             names = self.names_ if settings.keeps_order else {}
@@ -260,8 +265,18 @@ class CPEstimator(CPTransformer):
             raise ValueError("The tensor is empty: it has no positive entries, so there is nothing to fit.")
         return tensor
 
-    def _settings(self, y: Any, output: _Output, warm: _WarmStart | None = None) -> FitSettings:
+    def _settings(
+        self, y: Any, output: _Output, checkpoints: Checkpoints | None, warm: _WarmStart | None = None
+    ) -> FitSettings:
         rank, seed = int(self.rank), draw_seed(self.random_state)
+        estimator, arguments = self, FitArguments(y, seed, output.url is None, self.fitted_ if warm else None)
+        if checkpoints is not None:
+            arguments = arguments._replace(pools=checkpoints.pools)
+            if checkpoints.is_released:
+                estimator = type(self)(
+                    **with_released_defaults(self.get_params(deep=False), checkpoints.modes)
+                )
+                arguments = arguments._replace(rate_prior=0.0)
 
         def start(tensor: Tensor, runner: Runner, partitioned: bool, rng: np.random.Generator) -> CPModel:
             if warm is None:
@@ -269,10 +284,9 @@ class CPEstimator(CPTransformer):
             return warm(tensor, runner, partitioned)
 
         return FitSettings(
-            settle=partial(
-                self._settle, FitArguments(y, seed, output.url is None, self.fitted_ if warm else None)
-            ),
+            settle=partial(estimator._settle, arguments),
             start=start,
+            is_start_given=warm is not None or not isinstance(self.init, str),
             keeps_order=warm is not None,
             rank=rank,
             n_init=1 if warm else int(self.n_init),

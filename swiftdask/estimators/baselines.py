@@ -83,11 +83,13 @@ class CPAPR(CPEstimator):
     """Nonnegative CP under the Poisson loss, for counts.
 
     `objective_` is the generalised KL divergence Σ x log(x/m) − x + m, where m is the model's value.
+    Under an exposure, it adds 0.003 times the mean exposure times the model's sum over unobserved cells.
 
     Parameters
     ----------
     rank, init, n_init, cap, smoothing, max_iter, tol, random_state, n_jobs
-        As for `SWIFT`. `tol` is relative to ΣX.
+        As for `SWIFT`. `tol` is relative to ΣX, or to five times `objective_` if that is less, but to no less
+        than ΣX / 100.
 
     Examples
     --------
@@ -99,11 +101,16 @@ class CPAPR(CPEstimator):
     fits_masses = True
 
     def _settle(self, arguments: FitArguments, tensor: Tensor, runner: Runner) -> Method:
-        return Method(lambda *data: MultiplicativeStep(PoissonLoss(*data)), is_by_sample=True)
+        def make_step(tensor: Tensor, runner: Runner) -> MultiplicativeStep:
+            return MultiplicativeStep(PoissonLoss(tensor, runner), rate_prior=arguments.rate_prior)
+
+        return Method(make_step, is_by_sample=True)
 
     def _fit_rows(self, matched: Matched, mode: int, runner: Runner, prior: Prior | None) -> Floats:
         loss = PoissonLoss(matched.tensor, runner)
-        return project(loss, matched.model, mode, sizes=matched.sizes, prior=prior)
+        return project(
+            loss, matched.model, mode, sizes=matched.sizes, prior=prior, rate_prior=self.fitted_.rate_prior
+        )
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -32,7 +32,7 @@ from swiftdask.io.stores.archive import (
 )
 from swiftdask.io.stores.arrays import raw_bytes
 from swiftdask.io.stores.encoding import Json, split
-from swiftdask.native.arrays import Floats
+from swiftdask.native.arrays import Floats, Indices
 from swiftdask.runners.partitioned import Partitioned
 from swiftdask.solver.driver import Iterate, Memory, Progress, Step
 from swiftdask.tensor.base import Tensor
@@ -63,10 +63,13 @@ class Checkpoints:
     first_format
         The format version under which the fit began. A resumed fit keeps that version's defaults, however
         often its checkpoint has been written since.
+    pools
+        Each label's pool, in the modes that have any. It is None for a new fit, until that has chosen them.
+        A resumed fit does not choose again, as rounding could give it other pools than its rows are for.
     """
 
     def __init__(self, url: Url, tensor: Tensor, settings: Mapping[str, Any], *, resume: bool) -> None:
-        self.root = locate(url)
+        self.root, self.modes = locate(url), tensor.modes
         labels = {mode: sharded(tensor.labels, mode) for mode in tensor.modes}
         self._data = {"entries": tensor.fingerprint(), "labels": _summary(labels, "labels")}
         self._settings = {name: _summary(value, name) for name, value in settings.items()}
@@ -78,6 +81,10 @@ class Checkpoints:
         self.first_format: int = (
             archive.contents.get("first_format", archive.version) if archive else FORMAT_VERSION
         )
+        self.pools: dict[int, Indices] | None = None
+        if archive:
+            by_mode = archive.contents.get("pools", {})
+            self.pools = {int(mode): archive.decode(pools) for mode, pools in by_mode.items()}
         self._is_from_another_release = archive is not None and (
             archive.contents.get("release"),
             archive.version,
@@ -92,6 +99,11 @@ class Checkpoints:
         elif resume:
             logger.info("There is no checkpoint at %s yet, so the fit starts from the beginning.", self.root)
         begin_archive(self.root, "checkpoint", overwrite=True).discard()  # Fail now if none can be written.
+
+    @property
+    def is_released(self) -> bool:
+        """Whether the fit began under format 3 or before, and so keeps the defaults of those."""
+        return self.first_format <= 3
 
     def resume(self, step: Step, place: Callable[[Any], Any] | None) -> Progress | None:
         """Return the progress that `step` goes on from, if any. `place` gives samples' rows to workers."""
@@ -120,7 +132,8 @@ class Checkpoints:
                 saved = progress.with_samples(partial(_in_shards, draft, shards))
                 states = [_write_state(draft, saved), *filter(None, [self._newest])]
                 settings = {"release": _RELEASE, "data": self._data, "settings": self._settings}
-                draft.commit(settings | {"first_format": self.first_format, "states": states})
+                pools = {str(mode): draft.encode(of, "pools") for mode, of in (self.pools or {}).items()}
+                draft.commit(settings | {"first_format": self.first_format, "pools": pools, "states": states})
             for rows, source in shards:
                 rows.saved_as(source)
             self._newest, self._written = states[0], progress.seconds

@@ -201,6 +201,15 @@ class FittedCP(BaseEstimator):  # type: ignore[misc]
         factors = fitted.factors if raw else self.as_read(samples=axis == 0).factors
         return pd.DataFrame(factors[axis][rows.start : rows.stop], labels, self.component_index())
 
+    def pools(self, mode: str | int) -> pd.Series:
+        """Return the pool of each label of a mode or a part. Labels of one pool shared a row in the fit.
+
+        Where there are no pools, every label has a number to itself.
+        """
+        fitted = self.fitted_
+        axis, _ = mode_range(mode, fitted.modes, fitted.shape, fitted.parts)
+        return fitted.pools_of(mode if isinstance(mode, str) else fitted.modes[axis])
+
     def reconstruct(self, at: Any) -> Floats | pd.Series:
         """Return what the model expects at some cells, in the data's own units, had they been observed.
 

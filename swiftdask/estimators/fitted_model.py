@@ -22,7 +22,7 @@ from swiftdask.solver.smoothing import Encoder, encoded_rows
 from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.exposure import Exposure
 from swiftdask.tensor.labels import is_labelled
-from swiftdask.tensor.parts import Part, mode_ranges, parts_of
+from swiftdask.tensor.parts import Part, mode_range, mode_ranges, parts_of
 from swiftdask.tensor.shards import LazyDict, Sharded, lazy_list, sharded, stored
 
 
@@ -193,6 +193,22 @@ class FittedModel:
             own = cost.parts[name] if isinstance(cost, PartsCost) else cost
             named[name] = NamedMode(axis, slice(rows.start, rows.stop), own)
         return named
+
+    def pools_of(self, name: str) -> pd.Series:
+        """Return the pool of each label of a mode or a part, numbered from zero."""
+        (axis, span), labels = mode_range(name, self.modes, self.shape, self.parts), self.labels_of(name)
+        pools = self.others[axis - 1].pools if axis else None
+        numbers = np.arange(len(labels)) if pools is None else pd.factorize(pools[span.start : span.stop])[0]
+        return pd.Series(numbers, labels, name="pool")
+
+    def even_share(self, mode: int, data: Tensor) -> float:
+        """Return each label's share of a component that is taken to be even along `mode` of some new `data`.
+
+        Where an exposure says which of the labels each sample saw, a row is a rate over as many labels as the
+        model has. The share then does not depend on the labels that other samples bring.
+        """
+        is_rate = data.exposure is not None and mode in data.exposure.modes
+        return 1 / max((self.shape if is_rate else data.shape)[mode], 1)
 
     def labels_of(self, name: str) -> pd.Index:
         """Return the labels of a mode or a part."""

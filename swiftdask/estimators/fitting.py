@@ -17,14 +17,16 @@ from swiftdask.cp.marginals import label_totals
 from swiftdask.cp.model import CPModel
 from swiftdask.estimators.checkpoints import Checkpoints
 from swiftdask.estimators.fitted_model import Convergence, FittedMode, FittedModel, FittedSamples
-from swiftdask.native.arrays import Floats
+from swiftdask.native.arrays import Floats, Indices
 from swiftdask.runners.base import Runner
 from swiftdask.runners.partitioned import Partitioned
 from swiftdask.solver.driver import Observer, Progress, Step, drive
+from swiftdask.solver.rate_prior import RATE_PRIOR
 from swiftdask.solver.restarts import best_so_far, drive_restarts
 from swiftdask.solver.smoothing import SemanticSpace
 from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.labels import is_labelled
+from swiftdask.tensor.pools import Pools, pooled, spread_factors, summed_factors
 from swiftdask.tensor.shards import sharded, stored
 from swiftdask.tensor.views import capped
 
@@ -42,12 +44,18 @@ class FitArguments(NamedTuple):
         Whether the samples' rows must end up in this process, as there is no output to write them to.
     earlier
         The fitted model from which an update or `with_factors` starts, or None.
+    pools
+        By mode, each label's pool in the fit that is resumed. None if the fit is a new one.
+    rate_prior
+        The strength of the prior on unobserved cells.
     """
 
     y: Any
     seed: int | None
     returns_samples: bool
     earlier: FittedModel | None = None
+    pools: Mapping[int, Indices] | None = None
+    rate_prior: float = RATE_PRIOR
 
     @property
     def is_warm(self) -> bool:
@@ -73,6 +81,8 @@ class Method:
         Returns more such attributes, given the fitted weights and factors.
     credited_modes
         The modes after the first whose cost came from outside, so that their factors are blurred.
+    pools
+        The pools of the modes that have any. The step is given the data summed by pool, and such factors.
     """
 
     make_step: Callable[[Tensor, Runner], Step]
@@ -81,6 +91,7 @@ class Method:
     attributes: Mapping[str, Any] = field(default_factory=dict)
     derive: Callable[[CPModel], Mapping[str, Any]] = lambda model: {}
     credited_modes: Collection[int] = ()
+    pools: Mapping[int, Pools] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -93,6 +104,8 @@ class FitSettings:
         Makes the choices that depend on the data.
     start
         Returns a model to start from, given whether its samples' factor may be partitioned.
+    is_start_given
+        Whether that model comes from given factors, which have a row for each label, and not from the data.
     keeps_order
         Whether the components stay in the start's order, and are not sorted by size.
     patience
@@ -103,6 +116,7 @@ class FitSettings:
 
     settle: Callable[[Tensor, Runner], Method]
     start: Callable[[Tensor, Runner, bool, np.random.Generator], CPModel]
+    is_start_given: bool
     keeps_order: bool
     rank: int
     n_init: int
@@ -134,14 +148,24 @@ def fit_tensor(
     totals = label_totals(tensor, runner, partitioned=method.is_by_sample)
     space = SemanticSpace.of(data, settings.rank, runner) if settings.smoothing else None
 
+    by_pool, pools = pooled(data, method.pools), {mode: each.of for mode, each in method.pools.items()}
+
+    def start(rng: np.random.Generator) -> CPModel:
+        if not settings.is_start_given:
+            return settings.start(by_pool, runner, method.is_by_sample, rng)
+        weights, factors = settings.start(data, runner, method.is_by_sample, rng)
+        return CPModel(weights, summed_factors(factors, method.pools))
+
     rng = np.random.default_rng(settings.seed)
-    start = partial(settings.start, data, runner, method.is_by_sample)
     starts = [partial(start, each) for each in (rng, *rng.spawn(settings.n_init - 1))]
-    step = method.make_step(data, runner)
+    step = method.make_step(by_pool, runner)
     place = partial(runner.partition, data) if method.is_by_sample else None
+    if checkpoints is not None:
+        checkpoints.pools = pools
     progress, interruption = _drive(step, starts, place, settings, checkpoints, observers)
 
-    model = progress.iterate.model
+    weights, factors = progress.iterate.model
+    model = CPModel(weights, spread_factors(factors, method.pools))
     try:
         to_calibrate = _with_credit(model, data, totals, method, runner, is_capped=removed_mass > 0)
     except KeyboardInterrupt as late:
@@ -154,6 +178,7 @@ def fit_tensor(
     costs = method.costs or [None] * tensor.ndim
     first = _sample_labels(tensor, in_shards=isinstance(model.factors[0], Partitioned))
     labels = [tensor.labels[mode] for mode in tensor.modes[1:]]
+    pools_by_mode = map(pools.get, range(1, tensor.ndim))
     fitted = FittedModel(
         modes=tensor.modes,
         shape=tensor.shape,
@@ -161,7 +186,7 @@ def fit_tensor(
         attrs=dict(tensor.attrs),
         weights=model.weights,
         samples=FittedSamples(first, model.factors[0], totals[0], costs[0], tensor.exposure),
-        others=tuple(map(FittedMode, labels, model.factors[1:], totals[1:], costs[1:])),
+        others=tuple(map(FittedMode, labels, model.factors[1:], totals[1:], costs[1:], pools_by_mode)),
         calibration=calibration,
         has_exposure=tensor.exposure is not None,
         convergence=_convergence(progress, settings, was_interrupted=interruption is not None),

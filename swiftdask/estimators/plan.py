@@ -3,7 +3,7 @@
 import bisect
 import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import starmap
@@ -96,6 +96,7 @@ def make_plan(
     costs: Any,
     sinkhorn_steps: int,
     *,
+    resolutions: Mapping[str, int] | None = None,
     returns_samples: bool = True,
     device: str = "cpu",
 ) -> Plan:

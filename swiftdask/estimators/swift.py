@@ -1,7 +1,8 @@
 """The SWIFT estimator."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from numbers import Integral, Real
 from typing import Any, ClassVar
 
@@ -9,11 +10,24 @@ import numpy as np
 from sklearn.utils._param_validation import Interval, StrOptions
 
 from swiftdask.cluster.choice import open_runner
+from swiftdask.costs.base import Cost
+from swiftdask.costs.parts import PartsCost, costs_by_name
+from swiftdask.costs.pooled import pooled_cost
 from swiftdask.costs.resolve import recipes_by_mode, resolve_costs, warn_of_scale
+from swiftdask.cp.calibration import overall_shares
+from swiftdask.cp.marginals import label_totals
 from swiftdask.estimators.alignment import Matched
 from swiftdask.estimators.base import CPEstimator
+from swiftdask.estimators.fitted_model import FittedModel
 from swiftdask.estimators.fitting import FitArguments, Method
 from swiftdask.estimators.plan import Plan, make_plan
+from swiftdask.estimators.resolution import (
+    RESOLUTION,
+    check_resolution,
+    choose_groups,
+    most_pools,
+    resolutions_by_name,
+)
 from swiftdask.io.locations import Url
 from swiftdask.native.arrays import Floats
 from swiftdask.runners.base import Runner
@@ -22,10 +36,12 @@ from swiftdask.solver.multiplicative import MultiplicativeStep
 from swiftdask.solver.paper import PaperStep
 from swiftdask.solver.poisson import PoissonLoss
 from swiftdask.solver.projection import Prior, project
-from swiftdask.solver.updates import MultiplicativeUpdate
+from swiftdask.solver.updates import MultiplicativeUpdate, Span
 from swiftdask.solver.wasserstein import WassersteinLoss
-from swiftdask.tensor.base import Tensor, mode_number
+from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.conversion import as_tensor
+from swiftdask.tensor.parts import mode_range, settings_by_name
+from swiftdask.tensor.pools import Pools
 from swiftdask.transport.choice import DEVICES
 from swiftdask.transport.relaxation import Relaxation
 
@@ -41,6 +57,8 @@ class SWIFT(CPEstimator):
     between the model's fibre and the data's. A model that puts mass on a near label loses less than one
     that puts it on a far one.
 
+    Wherever a parameter names a mode, it may name a part of a stacked tensor.
+
     Parameters
     ----------
     rank
@@ -54,6 +72,11 @@ class SWIFT(CPEstimator):
     costs
         ``"auto"``, ``"cosine"``, a list, or a dict by mode. An entry is a matrix, a labelled DataFrame, a
         recipe from `swiftdask.costs` or its name, or None for no transport along that mode.
+    resolution
+        The most pools along a mode whose cost is from names, vectors, places, a hierarchy or sets. A longer
+        mode's labels are gathered into that many, and those of one pool share a row while the model is
+        fitted. One number, None for a row for every label, or a dict by mode, in which an entry may also be
+        another model's `pools`. The first mode, `fixed_modes` and ``method="paper"`` have no pools.
     init
         ``"auto"`` for the topics of the tensor's marginals, ``"random"``, a list of factor matrices, or
         (weights, factors).
@@ -75,7 +98,8 @@ class SWIFT(CPEstimator):
         The modes whose factors stay as `init` gives them.
     max_iter, tol
         The fit stops after `max_iter` iterations, or once each of the last three gained less than `tol`
-        times λ₁ΣΔ.
+        times λ₁ΣΔ. On dense data that a Poisson fit explains closely, that scale shrinks with the Poisson
+        loss, down to a hundredth.
     random_state
         The seed of the start, or a NumPy generator to draw it from.
     n_jobs
@@ -113,6 +137,7 @@ class SWIFT(CPEstimator):
     rho: float | Mapping[str | int, float | str] | str = "auto"
     lam: float | tuple[float, float] | str = "auto"
     costs: Any = "auto"
+    resolution: int | Mapping[str | int, Any] | None = RESOLUTION
     method: str = "newton"
     sinkhorn_steps: int = 25
     sparsity: float | Mapping[str | int, float] = 0.0
@@ -133,10 +158,12 @@ class SWIFT(CPEstimator):
         """Estimate the memory and the time that `fit` would take with these arguments, computing nothing."""
         self.check_params()
         with open_runner(client, self.n_jobs) as runner:
-            return self._plan(as_tensor(X), runner, returns_samples=output is None)
+            tensor = as_tensor(X)
+            return self._plan(tensor, runner, self._resolutions(tensor), returns_samples=output is None)
 
     def check_params(self) -> None:
         super().check_params()
+        check_resolution(self.resolution)
         rhos: list[Any] = list(self.rho.values()) if isinstance(self.rho, Mapping) else [self.rho]
         for rho in rhos:
             Relaxation.of(1 if _is_auto(rho) else rho, self._lam)
@@ -150,86 +177,126 @@ class SWIFT(CPEstimator):
     def _lam(self) -> Any:
         return _LAM if _is_auto(self.lam) else self.lam
 
-    def _plan(self, tensor: Tensor, runner: Runner, returns_samples: bool) -> Plan:
-        steps = int(self.sinkhorn_steps) if self.method == "paper" else 0
+    def _plan(
+        self, tensor: Tensor, runner: Runner, resolutions: Mapping[str, Any], returns_samples: bool
+    ) -> Plan:
         return make_plan(
             tensor,
             runner,
             int(self.rank),
             self.costs,
-            steps,
+            int(self.sinkhorn_steps) if self.method == "paper" else 0,
+            resolutions=most_pools(resolutions),
             returns_samples=returns_samples,
             device=self.device,
         )
 
+    def _resolutions(self, tensor: Tensor, earlier: FittedModel | None = None) -> dict[str, Any]:
+        if self.method == "paper":
+            return {}
+        given = dict.fromkeys(self.fixed_modes, True)
+        is_fixed = settings_by_name(given, tensor.modes, tensor.parts, False, "fixed_modes")
+        return resolutions_by_name(self.resolution, tensor, [*filter(is_fixed.get, is_fixed)], earlier)
+
     def _settle(self, arguments: FitArguments, tensor: Tensor, runner: Runner) -> Method:
-        update, given_rho = self._constraints(tensor.modes), _by_mode(self.rho, tensor.modes)
-        lam = self._lam
         if self.fixed_modes and isinstance(self.init, str) and not arguments.is_warm:
             raise ValueError("fixed_modes keeps factors as init gives them, so init must give factors.")
         if self.method == "paper" and tensor.exposure is not None:
             raise ValueError("The published iteration takes unobserved cells for zeros. Use method='newton'.")
-        self._plan(tensor, runner, arguments.returns_samples).enforce()
-        costs = resolve_costs(self.costs, tensor, runner)
+        # A misspelt mode is refused before any cost is built.
+        self._constraints(tensor, {})
+        given_rhos = settings_by_name(self.rho, tensor.modes, tensor.parts, "auto", "rho")
+        resolutions = self._resolutions(tensor, arguments.earlier)
+        self._plan(tensor, runner, resolutions, arguments.returns_samples).enforce()
 
-        rhos = {
-            mode: float(cost.proposed_rho if _is_auto(rho) else rho)
-            for mode, cost, rho in zip(tensor.modes, costs, given_rho, strict=True)
-            if cost is not None
-        }
+        costs, rhos = _with_rhos(resolve_costs(self.costs, tensor, runner), tensor.modes, given_rhos)
         # Under unequal ρ, the modes' shares of the loss would otherwise change with the unit of the data.
         distinct = set(rhos.values())
         rho, unit = (distinct.pop(), 1.0) if len(distinct) == 1 else (rhos, tensor.sum() / tensor.nnz)
-        relaxations = _relaxations(tensor.modes, rho, lam, unit)
-        for mode, cost, relaxation in zip(tensor.modes, costs, relaxations, strict=True):
-            if cost is not None:
-                warn_of_scale(cost, mode, relaxation.rho, relaxation.lam_model)
+        relaxations = _relaxations(tensor.modes, rho, self._lam, unit)
+        lam_model, is_by_sample = relaxations[0].lam_model, costs[0] is None and self.method != "paper"
+        for name, cost in costs_by_name(costs, tensor.modes).items():
+            warn_of_scale(cost, name, rhos[name], lam_model)
 
-        def make_step(tensor: Tensor, runner: Runner) -> Step:
-            if self.method == "paper":
-                return PaperStep(
-                    tensor, costs, relaxations, runner, int(self.sinkhorn_steps), device=self.device
-                )
-            guide = None if arguments.is_warm else PoissonLoss(tensor, runner)
-            loss = WassersteinLoss(tensor, costs, relaxations, runner, device=self.device)
-            return MultiplicativeStep(loss, update, guide)
+        totals = cache(partial(label_totals, tensor, runner, partitioned=is_by_sample))
+        groups = arguments.pools
+        if groups is None:
+            widths = {name: lam_model + 1 / each for name, each in rhos.items()}
+            groups = choose_groups(resolutions, tensor, costs, widths, totals)
+        shares = overall_shares(totals(), tensor.exposure) if groups else []
+        pools = {mode: Pools.weighted(numbers, shares[mode - 1]) for mode, numbers in groups.items()}
+        by_pool = [
+            pooled_cost(cost, pools[mode].of, lam_model, each.rho) if cost and mode in pools else cost
+            for mode, (cost, each) in enumerate(zip(costs, relaxations, strict=True))
+        ]
 
-        is_by_sample = costs[0] is None and self.method != "paper"
-        recipes = recipes_by_mode(self.costs, tensor.modes)
+        make_step = partial(self._step, arguments, by_pool, relaxations, self._constraints(tensor, pools))
+        recipes = recipes_by_mode(self.costs, tensor.modes, tensor.parts)
         outside = [mode for mode, recipe in enumerate(recipes) if mode and recipe and recipe.is_outside]
-        attributes = {"rho_": rho, "lam_": lam, "entropy_unit_": unit}
-        return Method(make_step, costs, is_by_sample, attributes, credited_modes=outside)
+        attributes = {"rho_": rho, "lam_": self._lam, "entropy_unit_": unit}
+        return Method(make_step, costs, is_by_sample, attributes, credited_modes=outside, pools=pools)
 
-    def _constraints(self, modes: tuple[str, ...]) -> MultiplicativeUpdate:
-        given = self.sparsity
-        strengths = given if isinstance(given, Mapping) else dict.fromkeys(modes[1:], given)
-        sparsity = {
-            mode_number(modes, mode): float(strength) for mode, strength in strengths.items() if strength
-        }
-        return MultiplicativeUpdate({mode_number(modes, mode) for mode in self.fixed_modes}, sparsity)
+    def _step(
+        self,
+        arguments: FitArguments,
+        costs: Sequence[Cost | None],
+        relaxations: Sequence[Relaxation],
+        update: MultiplicativeUpdate,
+        tensor: Tensor,
+        runner: Runner,
+    ) -> Step:
+        if self.method == "paper":
+            return PaperStep(tensor, costs, relaxations, runner, int(self.sinkhorn_steps), device=self.device)
+        loss = WassersteinLoss(tensor, costs, relaxations, runner, self.device)
+        guide = PoissonLoss(tensor, runner)
+        return MultiplicativeStep(
+            loss, update, guide, is_warm=arguments.is_warm, rate_prior=arguments.rate_prior
+        )
+
+    def _constraints(self, tensor: Tensor, pools: Mapping[int, Pools]) -> MultiplicativeUpdate:
+        def rows(key: str | int) -> int | Span:
+            mode, span = mode_range(key, tensor.modes, tensor.shape, tensor.parts)
+            if len(span) == tensor.shape[mode]:
+                return mode
+            return mode, pools[mode].of_span(span) if mode in pools else span
+
+        given = self.sparsity if isinstance(self.sparsity, Mapping) else {0: 0.0}
+        default = 0.0 if isinstance(self.sparsity, Mapping) else self.sparsity
+        strengths = settings_by_name(given, tensor.modes, tensor.parts, default, "sparsity")
+        sparsity = {rows(name): float(strength) for name, strength in strengths.items() if strength}
+        return MultiplicativeUpdate(set(map(rows, self.fixed_modes)), sparsity)
 
     def _fit_rows(self, matched: Matched, mode: int, runner: Runner, prior: Prior | None) -> Floats:
         relaxations = _relaxations(self.modes_, self.rho_, self.lam_, self.entropy_unit_)
+        tensor, model, sizes = matched.by_pool()
         loss = WassersteinLoss.across(
-            mode, matched.tensor, matched.costs, relaxations, runner, device=self.device
+            mode, tensor, matched.costs, relaxations, runner, self.device, matched.passes
         )
-        return project(loss, matched.model, mode, sizes=matched.sizes, prior=prior)
+        return project(loss, model, mode, sizes=sizes, prior=prior, rate_prior=self.fitted_.rate_prior)
+
+
+def _with_rhos(
+    costs: Sequence[Cost | None], modes: Sequence[str], given: Mapping[str, Any]
+) -> tuple[list[Cost | None], dict[str, float]]:
+    """Return the costs, in which parts hold their ρ, and the ρ of each mode or part that has a cost."""
+    rhos = {
+        name: float(cost.proposed_rho if _is_auto(given[name]) else given[name])
+        for name, cost in costs_by_name(costs, modes).items()
+    }
+    return [
+        replace(cost, rhos=tuple(rhos[name] for name in cost.parts)) if isinstance(cost, PartsCost) else cost
+        for cost in costs
+    ], rhos
 
 
 def _relaxations(modes: Sequence[str], rho: Any, lam: Any, unit: float) -> list[Relaxation]:
-    """Return one for every mode. A mode without a cost borrows a ρ, for a projection that has no other."""
+    """Return one for every mode.
+
+    A mode without a cost borrows a ρ, for a projection that has no other. So does a stacked one, whose parts
+    hold their own.
+    """
     rhos = rho if isinstance(rho, dict) else dict.fromkeys(modes, rho)
     return [Relaxation.of(rhos.get(mode, max(rhos.values())), lam)._replace(unit=unit) for mode in modes]
-
-
-def _by_mode(rho: Any, modes: Sequence[str]) -> list[Any]:
-    """Return each mode's ρ. A mode that a dict leaves out has ``"auto"``."""
-    if not isinstance(rho, Mapping):
-        return [rho] * len(modes)
-    numbered = {mode_number(modes, mode): value for mode, value in rho.items()}
-    if len(numbered) < len(rho):
-        raise ValueError(f"rho names a mode twice, by name and by position: {list(rho)}.")
-    return [numbered.get(number, "auto") for number in range(len(modes))]
 
 
 def _is_auto(value: Any) -> bool:

@@ -22,6 +22,7 @@ from swiftdask.io.exchange import export
 from swiftdask.io.locations import Url
 from swiftdask.native.arrays import Floats
 from swiftdask.runners.base import Runner
+from swiftdask.runners.progress import with_progress
 from swiftdask.runners.threads import ThreadRunner
 from swiftdask.solver.holdout import gain_on_new_samples
 from swiftdask.solver.projection import Prior
@@ -30,6 +31,7 @@ from swiftdask.tensor import views
 from swiftdask.tensor.base import Tensor, mode_number
 from swiftdask.tensor.conversion import as_tensor
 from swiftdask.tensor.labels import is_labelled
+from swiftdask.tensor.parts import mode_range
 from swiftdask.tensor.shards import stored
 
 Modes: TypeAlias = str | int | Sequence[str | int] | None
@@ -102,9 +104,13 @@ class CPTransformer(TransformerMixin, FittedCP, ABC):  # type: ignore[misc]
             return pd.concat(tables)
 
     def coverage(self, X: Any, *, mode: str | int = 0, over: Modes = None, client: Any = None) -> pd.Series:
-        """Return the share of each sample's data that `transform` uses, given the same arguments."""
-        check_is_fitted(self)
-        number = mode_number(self.modes_, mode)
+        """Return how much of each sample's data the model can interpret, from 0 to 1.
+
+        An entry counts fully if the model knows its labels. One with an unseen label counts by how well the
+        cost prices that label, from 0 to 1. One that is left out does not count. The arguments are those of
+        `transform`.
+        """
+        X, number = self._free_mode(X, mode)
         with open_runner(client, self.n_jobs) as runner:
             matched = self.match(X, runner, number, over=over, capped=False)
             shares = matched.coverage(runner)
@@ -164,7 +170,7 @@ class CPTransformer(TransformerMixin, FittedCP, ABC):  # type: ignore[misc]
         self, X: Any, mode: str | int, over: Modes, client: Any
     ) -> Iterator[tuple[Iterator[pd.DataFrame], bool]]:
         """Yield the tables of rows, which are found as they are read, and whether they have labels."""
-        number = mode_number(self.modes_, mode)
+        X, number = self._free_mode(X, mode)
         with open_runner(client, self.n_jobs) as runner:
             matched = self.match(X, runner, number, over=over)
             is_named = is_labelled(stored(matched.tensor.labels, matched.tensor.modes[number]))
@@ -179,8 +185,19 @@ class CPTransformer(TransformerMixin, FittedCP, ABC):  # type: ignore[misc]
             )
         return tensor
 
+    def _free_mode(self, X: Any, mode: str | int) -> tuple[Tensor, int]:
+        """Return the data, cut to one part if that is what `mode` names, and the mode's number."""
+        fitted, tensor = self.fitted_, self._as_tensor(X)
+        number, _ = mode_range(mode, fitted.modes, fitted.shape, fitted.parts)
+        return tensor.part(mode) if isinstance(mode, str) and mode in tensor.parts else tensor, number
+
     def _numbers(self, modes: Modes) -> set[int]:
         listed = [] if modes is None else [modes] if isinstance(modes, str | int | np.integer) else modes
+        if parts := [mode for mode in listed if mode in self.fitted_.parts]:
+            raise ValueError(
+                f"over (--over) names the part {parts[0]}. To take no account of it, leave its table out of "
+                "the new data."
+            )
         return {mode_number(self.modes_, mode) for mode in listed}
 
     def _blind_to(self, over: Modes, matched: Matched) -> Self:
@@ -200,7 +217,7 @@ class CPTransformer(TransformerMixin, FittedCP, ABC):  # type: ignore[misc]
             return
         batches = views.batches(tensor)
         tables = runner.stream(partial(self._batch_table, matched.without_data()), batches)
-        for batch, table in zip(batches, tables, strict=True):
+        for batch, table in zip(batches, with_progress(tables, len(batches), "batches"), strict=True):
             is_numbered = not is_labelled(table.index)
             yield table.set_axis(table.index + batch.samples.start) if is_numbered else table
 

@@ -13,7 +13,9 @@ from swiftdask.runners.base import Runner
 from swiftdask.solver.driver import Iterate, Memory
 from swiftdask.solver.loss import Evaluation
 from swiftdask.tensor.base import Tensor
-from swiftdask.transport.contraction import NO_MODE, TransportSettings, TransportWork
+from swiftdask.transport.contraction import NO_MODE, TransportSettings
+from swiftdask.transport.passes import Pass
+from swiftdask.transport.pooled import bind_transport
 from swiftdask.transport.relaxation import Relaxation
 
 # The reported objective is promised to a relative 1e-6, of which the remainder is left for rounding.
@@ -23,7 +25,10 @@ _AIM = 0.8
 
 
 class WassersteinLoss:
-    """SWIFT's objective on one tensor. Each mode with a cost has a relaxation, and all of them have one λ."""
+    """SWIFT's objective on one tensor. Each mode with a cost has a relaxation, and all of them have one λ.
+
+    Losses that differ only in their data may share one dict of `passes`, and so their tables of the kernel.
+    """
 
     row_tolerance = 5e-3
 
@@ -34,12 +39,14 @@ class WassersteinLoss:
         relaxations: Sequence[Relaxation | None],
         runner: Runner,
         device: str = "cpu",
+        passes: dict[int, Pass] | None = None,
     ) -> None:
         self.tensor, self.runner, self._data_mass = tensor, runner, tensor.sum()
         self._terms, self._device = (costs, relaxations), device
-        self._work = work = TransportWork(costs, relaxations, tensor.exposure, device)
-        self._relaxations = [each for mode, each in enumerate(relaxations) if each and mode in work.modes]
-        self._sweep = runner.sweep(work, [block for mode in work.modes for block in tensor.blocks(mode)])
+        self._work, self._sweep = bind_transport(tensor, costs, relaxations, runner, device, passes)
+        self._relaxations = [
+            each for mode, each in enumerate(relaxations) if each and mode in self._work.modes
+        ]
 
     @classmethod
     def across(
@@ -50,6 +57,7 @@ class WassersteinLoss:
         relaxations: Sequence[Relaxation | None],
         runner: Runner,
         device: str = "cpu",
+        passes: dict[int, Pass] | None = None,
     ) -> Self:
         """Return the loss under which each slice of `mode` stands alone, as a projection needs.
 
@@ -63,7 +71,7 @@ class WassersteinLoss:
         if all(cost is None for cost in costs):
             costs[mode - 1] = identity(tensor.shape[mode - 1])
             relaxations[mode - 1] = next(filter(None, relaxations))
-        return cls(tensor, costs, relaxations, runner, device)
+        return cls(tensor, costs, relaxations, runner, device, passes)
 
     @property
     def mass_price(self) -> float:
@@ -74,9 +82,7 @@ class WassersteinLoss:
         return self._work.model_power
 
     def on(self, tensor: Tensor) -> Self:
-        other = type(self)(tensor, *self._terms, self.runner, self._device)
-        other._work.passes = self._work.passes  # Their tables of the kernel do not depend on the data.
-        return other
+        return type(self)(tensor, *self._terms, self.runner, self._device, self._work.passes)
 
     def evaluate(self, model: CPModel, tolerance: float) -> Evaluation:
         return self._evaluation(model, TransportSettings(tolerance))

@@ -4,7 +4,7 @@ That mode's labels are text such as ``drug:aspirin``, and ``attrs["parts"]`` des
 keeps a tensor's labels and attributes, as views, stores and models do, therefore keeps its parts too.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from numbers import Integral
@@ -140,9 +140,40 @@ def mode_range(
     """
     if isinstance(key, str) and key in parts:
         return STACKED_MODE, parts[key].span
+    mode = _number(key, modes, parts)
+    return mode, range(shape[mode])
+
+
+def settings_by_name(
+    given: Any, modes: Sequence[str], parts: Collection[str], default: Any, parameter: str
+) -> dict[str, Any]:
+    """Return a `parameter`'s value for each mode by name, with the parts in the stacked mode's place.
+
+    `given` is one value for all, or a dict by mode or part. The stacked mode's entry is for its other parts.
+
+    Examples
+    --------
+    >>> settings_by_name({"drug": 5, 0: 1}, ["stay", "feature"], ["diagnosis", "drug"], "auto", "rho")
+    {'stay': 1, 'diagnosis': 'auto', 'drug': 5}
+    """
+    if not isinstance(given, Mapping):
+        given, default = {}, given
+    of_modes = {key: value for key, value in given.items() if key not in parts}
+    numbered = {_number(key, modes, parts): value for key, value in of_modes.items()}
+    if len(numbered) < len(of_modes):
+        raise ValueError(f"{parameter} names a mode twice, by name and by position: {list(given)}.")
+    named = {}
+    for number, mode in enumerate(modes):
+        value = numbered.get(number, default)
+        is_stacked = bool(parts) and number == STACKED_MODE
+        named |= {part: given.get(part, value) for part in parts} if is_stacked else {mode: value}
+    return named
+
+
+def _number(key: str | int, modes: Sequence[str], parts: Collection[str]) -> int:
     if isinstance(key, Integral) and -len(modes) <= int(key) < len(modes):
-        return int(key) % len(modes), range(shape[int(key)])
+        return int(key) % len(modes)
     if isinstance(key, str) and key in modes:
-        return modes.index(key), range(shape[modes.index(key)])
+        return modes.index(key)
     of_parts = f", and the parts of {modes[STACKED_MODE]} are {', '.join(parts)}" if parts else ""
     raise ValueError(f"There is no mode {key!r}. The modes are {', '.join(modes)}{of_parts}.")

@@ -13,7 +13,7 @@ from swiftdask.tensor.blocks import FibreBlock
 from swiftdask.tensor.exposure import Exposure
 from swiftdask.transport.accuracy import Accuracy
 from swiftdask.transport.choice import choose_pass
-from swiftdask.transport.passes import BlockTask
+from swiftdask.transport.passes import BlockTask, Pass
 from swiftdask.transport.relaxation import Relaxation
 
 NO_MODE = -1
@@ -68,7 +68,7 @@ class TransportWork:
     is log v for each nonzero. The data's indices need not be the model's, as a cost may be rectangular.
 
     With an `exposure` E, a fibre's model values are multiplied by E. A mapping gives one for the fibres of
-    each mode.
+    each mode. Works under the same costs may share one dict of `passes`, which is filled as needed.
     """
 
     def __init__(
@@ -77,12 +77,12 @@ class TransportWork:
         relaxations: Sequence[Relaxation | None],
         exposure: Exposure | Mapping[int, Exposure | None] | None = None,
         device: str = "cpu",
+        passes: dict[int, Pass] | None = None,
     ) -> None:
-        self.passes = {
-            mode: choose_pass(cost, relaxation, device)
-            for mode, (cost, relaxation) in enumerate(zip(costs, relaxations, strict=True))
-            if cost is not None and relaxation is not None
-        }
+        self.passes = {} if passes is None else passes
+        for mode, (cost, relaxation) in enumerate(zip(costs, relaxations, strict=True)):
+            if cost is not None and relaxation is not None and mode not in self.passes:
+                self.passes.setdefault(mode, choose_pass(cost, relaxation, device))
         self._exposures = exposure if isinstance(exposure, Mapping) else dict.fromkeys(self.passes, exposure)
 
     @property

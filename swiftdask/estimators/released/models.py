@@ -1,6 +1,6 @@
 """Saved models of earlier formats, as the present format would hold them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from functools import cached_property
 from typing import Any, Self
@@ -43,6 +43,9 @@ class ReleasedModel(FittedModel):
             return regressed_rows(self.cp, tensor, runner)
         return super().prior_rows(tensor, runner)
 
+    def even_share(self, mode: int, data: Tensor) -> float:
+        return 1 / max(data.shape[mode], 1)
+
     def reported_rows(self, rows: Floats, model: CPModel, mode: int, exposure: Exposure | None) -> Floats:
         return bounded(rows, model.factors, mode, exposure)
 
@@ -56,18 +59,19 @@ def upgraded(
     if version < 4:
         record = record | _calibration(record)
         record |= {"rate_prior_": 0.0, "pools_": [None] * len(record["modes_"]), "update_start_": None}
-        if "costs" in parameters:
-            parameters = parameters | {"costs": _released_costs(parameters, record)}
+        modes = record["modes_"]
+        if "lam" in parameters and not any(record["costs_"]):
+            # SWIFT needs a cost, so this model's was the samples', and was left out with them.
+            costs = entries_by_name(parameters["costs"], modes) | {modes[0]: Withheld()}
+            parameters = parameters | {"costs": costs}
+        parameters = with_released_defaults(parameters, modes)
     return parameters, record
 
 
-def _released_costs(parameters: Mapping[str, Any], record: Mapping[str, Any]) -> Any:
-    """Return the parameter ``costs`` under the rules that it had."""
-    costs, modes = parameters["costs"], record["modes_"]
-    if "lam" in parameters and not any(record["costs_"]):
-        # SWIFT needs a cost, so this model's was the samples', and was left out with them.
-        costs = entries_by_name(costs, modes) | {modes[0]: Withheld()}
-    return as_released(costs, modes)
+def with_released_defaults(parameters: Mapping[str, Any], modes: Sequence[str]) -> dict[str, Any]:
+    """Return parameters that mean what they did up to format 3: no pools, and the earlier rules for costs."""
+    costs = {"costs": as_released(parameters["costs"], modes)} if "costs" in parameters else {}
+    return {**parameters, **costs, **({"resolution": None} if "lam" in parameters else {})}
 
 
 def _chosen_parameters(parameters: Mapping[str, Any], fitted: Mapping[str, Any]) -> dict[str, Any]:
