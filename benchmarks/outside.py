@@ -4,6 +4,8 @@ A method takes the training tensor, its costs and a rank. It returns a fitted mo
 the rows of any tensor.
 """
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import scipy.sparse
@@ -19,7 +21,8 @@ from swiftdask.analysis.classifiers import root_shares
 from swiftdask.costs.derived import DerivedCost
 from swiftdask.costs.resolve import resolve_costs
 from swiftdask.costs.structure import Whole
-from swiftdask.cp.calibration import label_totals
+from swiftdask.cp.calibration import Calibration
+from swiftdask.cp.marginals import label_totals
 from swiftdask.runners.threads import ThreadRunner
 
 # Groups of hospitals that spell alike, held out together.
@@ -87,7 +90,13 @@ def blurred_poisson(tensor, costs, rank):
     model = sd.CPAPR(rank, n_jobs=1).fit(blurred(tensor))
     # Like SWIFT's, its predictions are then calibrated to the totals of the data as they were given.
     with ThreadRunner(1) as runner:
-        model.totals_ = label_totals(tensor, runner)
+        totals, fitted = label_totals(tensor, runner), model.fitted_
+    model.fitted_ = replace(
+        fitted,
+        samples=replace(fitted.samples, totals=totals[0]),
+        others=tuple(replace(mode, totals=own) for mode, own in zip(fitted.others, totals[1:], strict=True)),
+        calibration=Calibration.of(fitted.cp, totals, None),
+    )
     return model, lambda given: model.transform(blurred(given))
 
 
