@@ -31,20 +31,27 @@ def rates(model):
     return reference.reconstruct(model.factors_, model.weights_)
 
 
+def prior(weights):
+    """The weight with which the model's mass in each unobserved cell is charged."""
+    return 0.003 * weights.mean() * (weights == 0)
+
+
 def assert_reproduces(model, weights, target, tolerance):
     """At an optimum, each component's share of the target at each label is what the model expects there."""
     ratios = np.divide(target, rates(model), out=np.zeros(target.shape), where=weights > 0)
     for r, weight in enumerate(model.weights_):
         part = reference.reconstruct([factor[:, [r]] for factor in model.factors_], weight)
         for mode in range(target.ndim):
-            excess = reference.fibres((ratios - weights) * part, mode).sum(axis=0)
+            excess = reference.fibres((ratios - weights - prior(weights)) * part, mode).sum(axis=0)
             assert np.abs(excess).max() < tolerance * target.sum()
 
 
 def test_poisson_cp_reaches_an_optimum_of_the_masked_loss(problem):
     tensor, data, weights, _, factors = problem
     model = sd.CPAPR(2, init=factors, tol=1e-9, max_iter=500, n_jobs=1).fit(tensor)
-    assert model.objective_ == pytest.approx(kl_div(data, weights * rates(model)).sum())
+    assert model.objective_ == pytest.approx(
+        kl_div(data, weights * rates(model)).sum() + np.vdot(prior(weights), rates(model))
+    )
     assert np.diff(model.history_["objective"]).max() < 1e-9
     assert_reproduces(model, weights, data, 1e-4)
 
@@ -53,7 +60,7 @@ def test_swift_reaches_an_optimum_of_the_masked_loss(problem):
     tensor, data, weights, costs, factors = problem
     model = sd.SWIFT(2, rho=5, lam=(1, 10), costs=costs, init=factors, tol=1e-7, max_iter=400, n_jobs=1)
     expected = weights * rates(model.fit(tensor))
-    objective, target = 0, np.zeros(data.shape)
+    objective, target = len(costs) * np.vdot(prior(weights), rates(model)), np.zeros(data.shape)
     for mode, cost in enumerate(costs):
         pairs = list(zip(reference.fibres(expected, mode), reference.fibres(data, mode), strict=True))
         plans = [reference.optimal_plan(a, b, cost, 5, (1, 10)) if b.any() else 0 * cost for a, b in pairs]
@@ -94,3 +101,17 @@ def test_members_who_come_and_go_give_the_seasons_and_not_the_calendar(estimator
     # A member's row is a rate, so it does not depend on how long they stayed.
     rows = model.transform(sd.read(counts).with_exposure(spans))
     np.testing.assert_allclose(rows.sum(axis=1), model.factors_[0] @ model.weights_, rtol=0.05)
+
+
+@pytest.mark.parametrize("estimator", [sd.SWIFT(10, n_jobs=1), sd.CPAPR(10, n_jobs=1)], ids=str)
+def test_spare_components_do_not_hide_huge_rates_in_unobserved_cells(estimator):
+    rng = np.random.default_rng(0)
+    members, first_days = np.repeat(np.arange(200), 4), rng.integers(270, size=200)
+    spans = Exposure.of((200, 30, 300), (0, 2), [np.arange(200), first_days], 30)
+    cells = np.column_stack(
+        [members, rng.integers(30, size=800), first_days[members] + rng.integers(30, size=800)]
+    )
+    tensor = sd.SparseTensor(cells, np.ones(800), spans.shape, exposure=spans)
+    # Each member was observed a tenth of the time, so the true rates add up to ten times the events.
+    assert estimator.fit(tensor).weights_.sum() < 5 * 8000
+    assert estimator.transform(tensor).sum() < 5 * 8000

@@ -130,13 +130,15 @@ def test_a_smoothed_model_gives_the_same_embeddings_even_if_saved_again(folder, 
         assert (errors <= 3e-4 * np.sum(loadings, axis=1, keepdims=True)).all()
 
 
-def test_a_checkpoint_made_under_other_defaults_goes_on_under_the_present_ones(tmp_path, caplog):
+def test_a_checkpoint_of_format_1_goes_on_under_the_defaults_of_format_3(tmp_path, caplog):
     events = open_tensor(RELEASED[0] / "events")
     checkpoint = shutil.copytree(RELEASED[0] / "events-checkpoint", tmp_path / "checkpoint")
     resumed = sd.SWIFT(2, n_init=2).fit(events, checkpoint=checkpoint, resume=True)
     fresh = sd.SWIFT(2, n_init=2).fit(events)
     assert "another loss" in caplog.text
-    assert resumed.objective_ == pytest.approx(fresh.objective_, abs=1e-3 * events.sum())
+    # Release 0.3.0 resumes it to this objective. A new fit has other automatic costs, and so another one.
+    assert resumed.objective_ == pytest.approx(7221.74, abs=1e-3 * events.sum())
+    assert fresh.objective_ != pytest.approx(resumed.objective_, abs=1e-3 * events.sum())
     assert resumed.history_["objective"].diff().max() < 1e-3 * events.sum()
     assert sd.factor_match_score(resumed.factors_, fresh.factors_) > 0.99
 
