@@ -287,7 +287,7 @@ class _Misfits(NamedTuple):
         return cls(np.log(sizes), samples.mixtures[has_data], excess, deviance, shortfall[has_data], found)
 
     def of_some(self, chosen: Array) -> "_Misfits":
-        return self._make(field[chosen] for field in self)
+        return _Misfits(*(field[chosen] for field in self[:-1]), self.worst[chosen])
 
 
 def _pattern_scores(ours: _Misfits, theirs: _Misfits) -> Floats:

@@ -17,7 +17,7 @@ from swiftdask.analysis import classifiers
 from swiftdask.analysis.classifiers import Classifier
 from swiftdask.analysis.noise import with_noise
 from swiftdask.analysis.outcomes import Outcomes, Split, time_ranks
-from swiftdask.analysis.refitting import side_by_side
+from swiftdask.analysis.refitting import check_template, side_by_side
 from swiftdask.estimators.base import CPEstimator
 from swiftdask.estimators.names import ESTIMATORS, named_estimator
 from swiftdask.native.arrays import Array
@@ -129,10 +129,12 @@ def compare(
     """
     if not isinstance(folds, Integral) or folds < 3:
         raise ValueError(f"folds must be at least 3, to train, validate and test, not {folds!r}.")
-    settings, tensor = (
-        _models_at_ranks(_models_by_name(models), _nonempty_list(ranks, "ranks")),
-        in_memory(as_tensor(X)),
-    )
+    named = _models_by_name(models)
+    settings = _models_at_ranks(named, _nonempty_list(ranks, "ranks"))
+    tensor = in_memory(as_tensor(X))
+    for model in named.values():
+        if isinstance(model, CPEstimator):
+            check_template(model, tensor)
     labels = tensor.labels[tensor.modes[0]]
     outcomes = Outcomes.of(y, groups, labels)
     metric = _checked_metric(metric, outcomes)

@@ -167,7 +167,8 @@ def design_matrix(covariates: pd.DataFrame) -> Floats:
 
 def _numbers(values: pd.Series, what: str, *, required: bool = False) -> Floats | None:
     """Read values as numbers, or return None if they are the names of classes. Refuse what is neither."""
-    codes, distinct = values.factorize()
+    codes, found = values.factorize()
+    distinct = pd.Index(found)
     numbers = as_numbers(distinct).to_numpy()
     is_number = np.isfinite(numbers)
     if is_number.all():

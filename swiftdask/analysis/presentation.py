@@ -143,7 +143,7 @@ def cost_effect(cost: Cost, relaxation: Relaxation, mode: ModeSummary, modelled:
 
 def _having_level(summary: Summary, key: str | int) -> dict[str, str]:
     """Return the title of the level that a key names in each mode: ``"aisle"``, or ``"product:aisle"``."""
-    if key in (mode.mode for mode in summary.modes):
+    if any(key == mode.mode for mode in summary.modes):
         return {}
     pairs = [(mode.mode, level.title) for mode in summary.modes for level in mode.levels]
     return {name: title for name, title in pairs if key in (title, f"{name}:{title}")}

@@ -10,8 +10,11 @@ from sklearn.exceptions import ConvergenceWarning
 from swiftdask.analysis.scores import congruences, paired
 from swiftdask.cluster.choice import open_runner
 from swiftdask.cp.observed import denominator
+from swiftdask.estimators.base import CPEstimator
+from swiftdask.estimators.updating import check_refit
 from swiftdask.native.arrays import Array, Floats
 from swiftdask.runners.progress import with_progress
+from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.exposure import Exposure
 
 Result = TypeVar("Result")
@@ -39,6 +42,12 @@ def side_by_side(
     for found in {str(warning.message).partition(":")[0]: warning for warning in caught}.values():
         warnings.warn_explicit(found.message, found.category, found.filename, found.lineno)
     return results
+
+
+def check_template(estimator: CPEstimator, tensor: Tensor) -> None:
+    """If an estimator was fitted, refuse data on which its parameters would mean something else."""
+    if estimator.__sklearn_is_fitted__():
+        check_refit(estimator, tensor)
 
 
 def agreements(first: Sequence[Floats], second: Sequence[Floats]) -> tuple[Array, Floats]:

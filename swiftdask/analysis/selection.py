@@ -14,7 +14,7 @@ import pandas as pd
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
-from swiftdask.analysis.refitting import STABLE, side_by_side, with_observed_rows
+from swiftdask.analysis.refitting import STABLE, check_template, side_by_side, with_observed_rows
 from swiftdask.analysis.scores import paired
 from swiftdask.cluster.choice import open_runner
 from swiftdask.costs import Scaled
@@ -106,7 +106,8 @@ def select(
     y
         The samples' outcomes, for an estimator that needs them. They play no part in the scores.
     estimator
-        Gives all other parameters: the costs, say, or a baseline. By default, ``SWIFT()``.
+        Gives all other parameters: the costs, say, or a baseline. By default, ``SWIFT()``. A fitted one takes
+        only data that it could be updated with.
     restarts
         The number of fits of each setting.
     client
@@ -115,6 +116,7 @@ def select(
     """
     template = SWIFT() if estimator is None else estimator
     tensor = as_tensor(X)
+    check_template(template, tensor)
     choices = {"rank": ranks, "rho": rhos, "lam": lams, "resolution": resolutions}
     grid, scaled = _grid(template, choices, strengths, tensor)
     if not isinstance(restarts, Integral) or restarts < 2:
