@@ -20,7 +20,7 @@ from swiftdask.native.arrays import Array, Floats
 from swiftdask.runners.base import Runner
 from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.exposure import Exposure, ExposureTable, expand_ranges
-from swiftdask.tensor.parts import SEPARATOR, STACKED_MODE, part_numbers
+from swiftdask.tensor.parts import SEPARATOR, STACKED_MODE, Part, part_numbers
 
 _CELLS_AT_ONCE = 2**18
 
@@ -112,12 +112,17 @@ def margins_of(
         owners = part_numbers(labels, list(model.parts))
         for number, part in enumerate(model.parts.values()):
             own, known = np.flatnonzero(owners == number), len(part.labels)
-            unseen = labels[own[known:]].astype("str").str.removeprefix(part.name + SEPARATOR)
-            shown = part.labels.astype(object).append(unseen)
+            shown = labels_in_part(part, labels[own])
             margins.append(
                 Margin(part.name, shown, mode, identity[:, own], known, sums[:, own], factors[mode][own])
             )
     return margins
+
+
+def labels_in_part(part: Part, stacked: pd.Index) -> pd.Index:
+    """Return a part's own labels, given its `stacked` ones in matched data, where unseen ones are last."""
+    unseen = stacked[len(part.labels) :].astype("str").str.removeprefix(part.name + SEPARATOR)
+    return part.labels.astype(object).append(unseen) if len(unseen) else part.labels
 
 
 def _observed_sums(

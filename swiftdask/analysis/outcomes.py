@@ -10,7 +10,7 @@ from scipy.linalg import orth
 from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
 from swiftdask.native.arrays import Array, Floats
-from swiftdask.tensor.keying import keyed, matching, one_each, without_words
+from swiftdask.tensor.keying import in_pandas, keyed, matching, one_each, without_words
 from swiftdask.tensor.labels import as_numbers, as_times, is_labelled, listing
 
 logger = logging.getLogger(__name__)
@@ -212,9 +212,17 @@ def _required(values: Any, labels: pd.Index, samples: Array | slice, what: str) 
     return found
 
 
+def _only_column(table: pd.DataFrame, what: str) -> pd.Series:
+    if table.shape[1] != 1:
+        raise ValueError(f"The {what} must be one column beside the samples', not {listing(table.columns)}.")
+    return table.iloc[:, 0]
+
+
 def by_sample(values: Any, labels: pd.Index, what: str) -> pd.Series:
     """Return values by the samples' positions: by label if both sides have labels, and otherwise in order."""
-    values = pd.Series(values) if isinstance(values, Mapping) else values
+    values = in_pandas(values)
+    if isinstance(values, pd.DataFrame):
+        values = _only_column(keyed(values, labels), what)
     if not (isinstance(values, pd.Series) and is_labelled(labels)):
         if np.shape(values) != (len(labels),):
             raise ValueError(

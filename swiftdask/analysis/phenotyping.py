@@ -113,7 +113,7 @@ def phenotypes(
     if numbers.max() == 0:
         raise ValueError("All samples are of one group, which gives no interval. Leave out groups (--group).")
 
-    variable = "outcome" if getattr(y, "name", None) is None else str(y.name)
+    variable = "outcome" if outcomes.name is None else str(outcomes.name)
     if (amounts := amounts_of(outcomes, kind)) is None:
         classes, labels = classes_of(outcomes)
         described = [(name, classes == n) for n, name in enumerate(labels) if n or len(labels) > 2]

@@ -3,22 +3,19 @@
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from itertools import groupby
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
-from scipy.special import softmax
 
 from swiftdask.analysis.refitting import MOSTLY
 from swiftdask.analysis.scores import congruences
-from swiftdask.costs.base import Cost
 from swiftdask.cp.summary import Level, LevelChoice, ModeSummary, Summary, is_time
 from swiftdask.estimators.base import CPEstimator
 from swiftdask.native.arrays import Floats
 from swiftdask.tensor.display_names import name_column
 from swiftdask.tensor.keying import matching
-from swiftdask.transport.relaxation import Relaxation
 
 Tables: TypeAlias = Mapping[str, Any]
 """By mode, something about its labels: a dict or a Series by label, or a table with a column of labels."""
@@ -115,30 +112,6 @@ def example_of(mode: ModeSummary, level: Level, node: int, component: int) -> st
         return None
     members = level.members[:, [node]].nonzero()[0]
     return mode.text([members[mode.loadings[members, component].argmax()]])[0]
-
-
-class CostEffect(NamedTuple):
-    """The share of a lone entry that a cost credits to other labels, and the largest such credits.
-
-    Each of `examples` is a common label, the label that gets most of it, and that share.
-    """
-
-    share: float
-    examples: list[tuple[str, str, float]]
-
-
-def cost_effect(cost: Cost, relaxation: Relaxation, mode: ModeSummary, modelled: Floats) -> CostEffect:
-    """Solve the plan of a lone entry at each common label, against the model's fibre `modelled`."""
-    common = np.argsort(-mode.overall)[:100].astype(np.int32)
-    kernel_width = relaxation.lam_model + 1 / relaxation.rho
-    logits = relaxation.lam_model * np.log(np.maximum(modelled, np.finfo(float).tiny)) - cost.columns(common)
-    given = softmax(logits / kernel_width, axis=1)
-    given[np.arange(len(common)), common] = 0
-    largest = given.max(axis=1)
-    chosen = [place for place in np.argsort(-largest * mode.overall[common])[:3] if largest[place] >= 0.005]
-    receivers = mode.text(given.argmax(axis=1)[chosen])
-    examples = list(zip(mode.text(common[chosen]), receivers, largest[chosen], strict=True))
-    return CostEffect(float(np.average(given.sum(axis=1), weights=mode.overall[common])), examples)
 
 
 def _having_level(summary: Summary, key: str | int) -> dict[str, str]:

@@ -13,11 +13,11 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from swiftdask.analysis import drawings, findings, plots
+from swiftdask.analysis.cost_effects import cost_effects
 from swiftdask.analysis.outcomes import group_numbers
 from swiftdask.analysis.presentation import (
     Tables,
     at_level,
-    cost_effect,
     dominated,
     example_of,
     key_name,
@@ -167,7 +167,7 @@ def report(
         confidence=None if resampled is None else float(resampled["level"].iloc[0]),
         stable=STABLE,
         pairs=_closest_pairs(alike),
-        costs=list(_cost_effects(model, by_label)),
+        costs=list(cost_effects(model, by_label)) if isinstance(model, SWIFT) else [],
         images=[_as_url(plot(model)) for plot in drawn],
         settings=list(_parameter_rows(model)),
         colours=plots.COLOURS,
@@ -343,17 +343,6 @@ def _cards(
         )
 
 
-def _cost_effects(model: CPEstimator, summary: Summary) -> Iterator[tuple[str, str | None, Any]]:
-    """Yield each mode, its cost in words, and how far that spread an entry. No sample is named."""
-    if not isinstance(model, SWIFT):
-        return
-    for number, mode in enumerate(summary.modes):
-        cost, relaxation, spread = model.costs_[number], model.relaxations_[number], None
-        if number and cost and relaxation:
-            spread = cost_effect(cost, relaxation, mode, model.factors_[number] @ model.weights_)
-        yield mode.mode, None if cost is None else cost.description, spread
-
-
 def _closest_pairs(alike: Any) -> list[tuple[int, int, float]]:
     pairs = [
         (first, second, alike[first, second])
@@ -367,6 +356,10 @@ def _parameter_rows(model: CPEstimator) -> Iterator[tuple[str, str, str]]:
     parameters = {name: getattr(model, f"{name}_", value) for name, value in model.get_params().items()}
     if not isinstance(model.init, str):
         parameters["init"] = "given factors"
+    if isinstance(resolution := parameters.get("resolution"), Mapping):
+        parameters["resolution"] = {
+            mode: each.nunique() if isinstance(each, pd.Series) else each for mode, each in resolution.items()
+        }
     if "fixed_modes" in parameters:
         parameters["fixed_modes"] = ", ".join(map(str, parameters["fixed_modes"])) or "none"
     yield from (

@@ -179,11 +179,14 @@ def _checked_tensor(model: CPEstimator, tensor: SparseTensor) -> SparseTensor:
 
 
 def _template(model: CPEstimator) -> CPEstimator:
-    """Return an estimator with the model's settings, and with its costs as they were built."""
+    """Return an estimator with the model's settings, its costs as they were built, and its pools."""
     template = clone(model).set_params(n_jobs=1)
-    first, *others = model.costs_
     if isinstance(model, SWIFT):
-        return template.set_params(costs=model.costs_)
+        costs = {name: mode.cost for name, mode in model.fitted_.named_modes.items()}
+        pools = {name: model.pools(name) for name in list(costs)[1:]}
+        resolution = {name: None if each.is_unique else each for name, each in pools.items()}
+        return template.set_params(costs=costs, resolution=resolution)
+    first, *others = model.costs_
     if first or any(others):
         # A penalty between the samples has no rows for a resample's repeated ones.
         template.set_params(costs=[None if any(others) else "identity", *others])
@@ -196,7 +199,7 @@ def _resample(model: CPEstimator, tensor: SparseTensor, draws: Array) -> tuple[T
     A cost between the samples has one row for each, so under it a sample is multiplied instead of repeated.
     The cap is then applied here, and taken off the `model`.
     """
-    if not (isinstance(model, SWIFT) and model.costs[0]):
+    if not (isinstance(model, SWIFT) and model.costs[tensor.modes[0]]):
         drawn = np.repeat(np.arange(len(draws)), draws)
         return tensor[drawn], drawn, np.ones(len(drawn))
     values = np.minimum(tensor.values, model.cap or np.inf) * draws[tensor.coords[:, 0]]

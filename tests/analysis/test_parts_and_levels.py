@@ -20,10 +20,10 @@ COSTS = {"diagnosis": sd.costs.Hierarchy(prefixes=[1], names={"I": "Heart", "I50
 
 @pytest.fixture(scope="module")
 def tables():
-    """Cardiac and lung stays in turn. The first lacks its heart failure, and ten have no table of drugs."""
+    """Cardiac and lung stays in turn. The first has far too much of I11, and ten have no table of drugs."""
     rng, kinds = np.random.default_rng(0), np.eye(2)[np.arange(60) % 2]
     codes, drugs = rng.poisson(np.kron(kinds, [10, 10, 40])), rng.poisson(np.kron(kinds, [30, 10]))
-    codes[0, 2] = 0
+    codes[0, 1] = 100
     return {
         "diagnosis": labelled(codes, stay=STAYS, icd=CODES),
         "drug": labelled(drugs[:50], stay=STAYS[:50], rx=DRUGS),
@@ -43,7 +43,7 @@ def model(X):
 def test_anomalies_name_the_part_and_expect_nothing_of_an_unobserved_one(model, X):
     table = sd.anomalies(model, X)
     assert table.index[table["score"] > 4].tolist() == ["s00"]
-    assert table.loc["s00", ["mode", "label"]].tolist() == ["diagnosis", "I50"]
+    assert table.loc["s00", ["mode", "label"]].tolist() == ["diagnosis", "I11"]
     assert table["volume"][50:].abs().max() < 4
     lacking, whole = (
         sd.explain(model, X, stay).query("mode == 'drug'").set_index("label") for stay in ("s50", "s02")
@@ -74,9 +74,7 @@ def test_a_sample_is_explained_at_a_level_with_display_names(model, X):
     assert set(by_node.index) == {"Heart", "J", *DRUGS}
     columns = ["observed", "expected"]
     assert_allclose(by_node.loc["Heart", columns].astype(float), by_label.loc[CODES[:3], columns].sum())
-    assert (
-        sd.explain(model, X, "s00", level={"diagnosis": 1}).set_index("label").loc["Heart", "surprise"] < -2
-    )
+    assert sd.explain(model, X, "s00", level={"diagnosis": 1}).set_index("label").loc["Heart", "surprise"] > 1
     with pytest.raises(ValueError, match="no level 2"):
         sd.explain(model, X, "s02", level=2)
 
@@ -126,3 +124,36 @@ def test_a_part_aligns_with_a_mode_of_its_name_and_outcomes_list_each_part(model
         X, y, [2], models=[sd.SWIFT(costs=COSTS, max_iter=3), "marginals"], folds=3, noise=[0.1], n_jobs=1
     )
     assert compared.table["score"].min() > 0.9
+
+
+@pytest.fixture(scope="module")
+def pooled(X):
+    return sd.SWIFT(2, costs=COSTS, resolution=4, n_jobs=1).fit(X)
+
+
+def test_an_unseen_label_of_a_pooled_part_is_explained_and_has_sources(pooled, X):
+    new = sd.stack({"diagnosis": labelled(np.array([[10, 10, 40]]), stay=["new"], icd=["I10", "I99", "I50"])})
+    explained = sd.explain(pooled, new, "new", reference=X).set_index("label")
+    assert explained.loc["I99", ["mode", "observed"]].tolist() == ["diagnosis", 10]
+    assert sd.anomaly_scores(pooled, new, reference=X)["new"] < 4
+    moves = sd.transfers(pooled, new, "diagnosis").query("target == 'I99'")
+    assert moves.loc[moves["source"].str.startswith("I"), "share"].sum() > 0.95
+    with pytest.raises(ValueError, match=r"these do: \['diagnosis', 'drug'\]"):
+        sd.transfers(pooled, X, "feature")
+
+
+def test_the_bootstrap_keeps_pools_that_a_new_fit_would_not_choose(X):
+    pools = pd.Series([0, 0, 1, 2, 2, 2], CODES)
+    model = sd.SWIFT(2, costs=COSTS, resolution={"diagnosis": pools}, n_jobs=1).fit(X)
+    assert "in 3 pools" in sd.report(model)
+    found = sd.bootstrap(model.set_params(resolution=4).update(X), X, 2)
+    assert found.stability.min() > 0.95
+    assert found.consensus.pools("diagnosis").tolist() == pools.tolist()
+
+
+def test_resolutions_are_compared_on_held_out_data(X):
+    estimator = sd.SWIFT(costs=COSTS, max_iter=3, n_jobs=1)
+    found = sd.select(X.part("diagnosis"), [2], resolutions=[1, None], estimator=estimator, restarts=2)
+    assert found.table["resolution"].tolist() == [1, None]
+    assert found.best_params == {"rank": 2, "resolution": None}
+    assert "resolution None" in repr(found)

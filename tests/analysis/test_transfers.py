@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 import swiftdask as sd
 from swiftdask.analysis import transfers as module
 from swiftdask.tensor.conversion import as_tensor
+from swiftdask.tensor.exposure import Exposure
 from tests import reference
 from tests.fixtures.clinic import labelled
 from tests.fixtures.exposures import random_exposure
@@ -57,6 +58,47 @@ def test_transfers_follow_the_exposure(kind):
     moves, expected = sd.transfers(model, X, 1), dense_transfers(model, X, 1, None, dense)
     assert len(moves) > 3
     assert_allclose(moves["mass"], expected[moves["source"], moves["target"]], atol=2e-3)
+
+
+def pooled_plans(model, array, name, rows, rho, exposure=1):
+    """Add up the plans of some fibres from the pools of a mode or a part, under their mean kernels."""
+    pools, factor = model.pools(name).to_numpy(), model.factor(name).to_numpy()
+    members = np.eye(pools.max() + 1)[pools]
+    width = model.lam_[0] + 1 / rho
+    kernel = np.exp(-model.fitted_.named_modes[name].cost.to_dense() / width)
+    cost = -width * np.log(members.T @ kernel / members.sum(axis=0)[:, None])
+    moved = np.zeros(cost.shape)
+    for a, b in zip(np.maximum(rows @ factor.T * exposure @ members, 1e-30), array, strict=True):
+        if b.any():
+            plan = reference.optimal_plan(a, b, cost, rho, model.lam_)
+            moved += plan * b / np.where(b > 0, plan.sum(axis=0), 1)
+    return moved * (1 - members.T)
+
+
+@pytest.mark.parametrize("is_stacked", [False, True])
+@pytest.mark.parametrize("resolution", [4, None])
+@pytest.mark.parametrize("is_masked", [False, True])
+def test_mass_leaves_the_pools_of_a_mode_or_a_part(is_stacked, resolution, is_masked):
+    rng = np.random.default_rng(0)
+    seen = np.where(is_masked, rng.random((8, 10)) < 0.8, True)
+    counts, stays, drugs = rng.poisson(2, (8, 10)) * seen, np.arange(8), 100 + np.arange(10)
+    X = labelled(counts, stay=stays, drug=drugs)
+    if is_masked:
+        X = X.with_exposure(Exposure.of(X.shape, (0, 1), np.argwhere(seen).T))
+    if is_stacked:
+        X = sd.stack({"ward": labelled(rng.poisson(2, (8, 3)), stay=stays, ward=list("abc")), "drug": X})
+    costs, rho = {"drug": sd.costs.Features(rng.normal(size=(10, 2)))}, {"drug": 4}
+    model = sd.SWIFT(2, costs=costs, rho=rho, resolution=resolution, max_iter=2, n_jobs=1).fit(X)
+    expected = pooled_plans(model, counts, "drug", model.transform(X).to_numpy(), 4, seen)
+
+    moves, found = sd.transfers(model, X, "drug"), np.zeros(expected.shape)
+    pools = model.pools("drug")
+    found[pools[moves["source"]], moves["target"] - 100] = moves["mass"]
+    assert found.sum() > 0.1
+    assert_allclose(found, expected, atol=3e-3)
+    if resolution:
+        assert moves["pool"].tolist() == pools[moves["source"]].tolist()
+        assert set(moves["source"]) <= set(pd.Series(counts.sum(axis=0), drugs).groupby(pools).idxmax())
 
 
 def test_a_substituted_label_is_the_largest_transfer_of_its_sample():
