@@ -85,8 +85,10 @@ class ModeSummary:
         The number of the tensor's mode, and these labels' rows in it.
     shares
         How much of each component lies in these labels. It is one, unless they are a part of their mode.
-    staples
-        The positions of the labels that nearly every sample holds.
+    staple_share
+        The `overall` share from which a label is one that nearly every sample holds.
+    is_rolled_up
+        Whether the labels are the nodes of a level.
     """
 
     mode: str
@@ -101,7 +103,8 @@ class ModeSummary:
     axis: int = 0
     span: slice = field(default_factory=lambda: slice(None))
     shares: Floats = field(default_factory=lambda: np.ones(1))
-    staples: Array = field(default_factory=lambda: np.empty(0, int))
+    staple_share: float = np.inf
+    is_rolled_up: bool = False
 
     @classmethod
     def of(
@@ -112,26 +115,23 @@ class ModeSummary:
         nonzeros: Floats,
         *,
         smeared: Floats | None = None,
-        n_samples: int = 0,
+        n_samples: float = np.inf,
         **fields: Any,
     ) -> Self:
         """Summarize some or all `rows` of a calibrated factor, for components of so many `nonzeros`."""
         shares = np.maximum(rows.sum(axis=0), np.finfo(float).tiny) if len(rows) else np.ones(len(nonzeros))
         is_ordered = len(rows) > 2 and _has_order(mode, labels, is_on_line=smeared is not None)
-        held = rows @ nonzeros
-        staples = np.flatnonzero(held >= _STAPLE_NONZEROS * n_samples)
-        # Where most labels are in most samples, as in spectra, none stands out for that.
-        has_staples = smeared is None and not is_ordered and 2 * len(staples) < np.count_nonzero(held)
+        own_nonzeros = shares @ nonzeros
         return cls(
             mode,
             labels,
             rows / shares,
-            held / (shares @ nonzeros),
+            rows @ nonzeros / own_nonzeros,
             shares * nonzeros,
             is_ordered,
             smeared=None if smeared is None else smeared / shares,
             shares=shares,
-            staples=staples if has_staples else staples[:0],
+            staple_share=_STAPLE_NONZEROS * n_samples / own_nonzeros,
             **fields,
         )
 
@@ -162,7 +162,7 @@ class ModeSummary:
             names=names if names.notna().any() else None,
             smeared=None,
             levels=(),
-            staples=np.flatnonzero(summed(np.isin(range(len(self.labels)), self.staples).astype(float))),
+            is_rolled_up=True,
         )
 
     def lifts(self, component: int) -> Floats:
@@ -178,7 +178,7 @@ class ModeSummary:
         if by != "lift":
             scores, others = self.loadings[:, component].copy(), np.arange(len(self.nonzeros)) != component
             if by == "auto" and others.any():
-                scores[self.staples] -= np.median(self.loadings[self.staples][:, others], axis=1)
+                scores[self._staples] -= np.median(self.loadings[self._staples][:, others], axis=1)
             return _largest(scores, count)
         supported = self._supported(component)
         return supported[_largest(self.lifts(component)[supported], count)]
@@ -215,6 +215,14 @@ class ModeSummary:
         labels = self.labels[positions].astype("str")
         names = labels if self.names is None else self.names.iloc[np.asarray(positions, int)]
         return [label if pd.isna(name) else name for label, name in zip(labels, names, strict=True)]
+
+    @cached_property
+    def _staples(self) -> Array:
+        """The labels that would head every component's list, as nearly every sample holds them."""
+        staples = np.flatnonzero(self.overall >= self.staple_share)
+        # Where most labels are in most samples, as in spectra, none stands out for that.
+        stand_out = self.is_rolled_up or 2 * len(staples) < np.count_nonzero(self.overall)
+        return staples if stand_out and self.smeared is None and not self.is_ordered else staples[:0]
 
     def _supported(self, component: int) -> Array:
         loadings = self.loadings[:, component]
@@ -410,7 +418,7 @@ def _most_telling(
             candidates += [(place, -presence * score, name, text) for place, (score, text) in enumerate(best)]
     if views and not candidates:
         mode = max((each[0] for each in views.values()), key=lambda mode: mode.shares[component])
-        return [(mode.mode, _brief(leader.name)) for leader in mode.leaders(component, _CANDIDATES)]
+        return [(mode.mode, _brief(mode, leader)) for leader in mode.leaders(component, _CANDIDATES)]
     return [(name, text) for _, _, name, text in sorted(candidates)]
 
 
@@ -418,7 +426,7 @@ def _evidence(mode: ModeSummary, component: int, uses: Counter[tuple[str, str]])
     """Return the telling names, best first, each with its term in the divergence from the overall shares."""
     terms: dict[str, float] = {}
     for leader in mode.telling(component, _CANDIDATES):
-        terms.setdefault(_brief(leader.name), leader.loading * np.log(leader.lift))
+        terms.setdefault(_brief(mode, leader), leader.loading * np.log(leader.lift))
     scored = [(term * _REPEAT_DISCOUNT ** uses[mode.mode, text], text) for text, term in terms.items()]
     return sorted(scored, key=lambda pair: -pair[0])
 
@@ -436,8 +444,10 @@ def _worded(
     return " · ".join(phrases)
 
 
-def _brief(name: str) -> str:
-    return shortened(name.rpartition("|")[2] or name, 36)
+def _brief(mode: ModeSummary, leader: Leader) -> str:
+    """Return a name for a title. Of a label that is a path, the last step is enough."""
+    last_step = "" if mode.is_rolled_up else leader.name.rpartition("|")[2]
+    return shortened(last_step or leader.name, 36)
 
 
 def _largest(values: Floats, count: int) -> Array:
