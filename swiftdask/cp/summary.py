@@ -121,7 +121,7 @@ class ModeSummary:
         """Summarize some or all `rows` of a calibrated factor, for components of so many `nonzeros`."""
         shares = np.maximum(rows.sum(axis=0), np.finfo(float).tiny) if len(rows) else np.ones(len(nonzeros))
         is_ordered = len(rows) > 2 and _has_order(mode, labels, is_on_line=smeared is not None)
-        own_nonzeros = shares @ nonzeros
+        own_nonzeros = float(shares @ nonzeros)
         return cls(
             mode,
             labels,
@@ -148,11 +148,9 @@ class ModeSummary:
             return np.concatenate([level.members.T @ rows, rows[alone]])
 
         labels = level.nodes.astype(object).append(self.labels[alone].astype(object)).rename(level.title)
-        names = pd.Series(np.nan, range(len(labels)), dtype=object)
-        if level.names is not None:
-            names.iloc[: len(level.nodes)] = np.asarray(level.names)
-        if self.names is not None:
-            names.iloc[len(level.nodes) :] = self.names.to_numpy()[alone]
+        of_nodes = [None] * len(level.nodes) if level.names is None else level.names
+        of_labels = [None] * len(alone) if self.names is None else self.names.iloc[alone]
+        names = pd.Series([*of_nodes, *of_labels], dtype=object)
         return replace(
             self,
             labels=labels,

@@ -23,7 +23,7 @@ from swiftdask.estimators.fitting import FitArguments, FitSettings, Method, fit_
 from swiftdask.estimators.released.models import ReleasedModel, with_released_defaults
 from swiftdask.estimators.storing import class_name, draw_seed, stored_parameters, write_model
 from swiftdask.estimators.transforming import CPTransformer
-from swiftdask.estimators.updating import check_refit, earlier_positions, fixed_modes
+from swiftdask.estimators.updating import check_refit, earlier_positions, fixed_rows
 from swiftdask.io.locations import Url
 from swiftdask.io.stores.archive import check_output
 from swiftdask.native.arrays import Floats
@@ -187,7 +187,10 @@ class CPEstimator(CPTransformer):
         origin = self.fitted_.update_start or self.factors_[1:]
         checkpoints = self._checkpoints(checkpoint, resume, tensor, y=y, init=origin)
         settings = self._settings(
-            y, destination, checkpoints, partial(carried_over, self.fitted_, positions, fixed_modes(self))
+            y,
+            destination,
+            checkpoints,
+            partial(carried_over, self.fitted_, positions, fixed_rows(self, tensor)),
         )
         return self._run(tensor, settings, client, destination, checkpoints, observers, origin)
 

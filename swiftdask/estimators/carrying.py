@@ -8,7 +8,7 @@ unless it explains them better than chance would. So it never splits another com
 when its labels return.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -24,7 +24,7 @@ from swiftdask.runners.base import Runner
 from swiftdask.runners.partitioned import Partitioned, map_rows
 from swiftdask.solver.poisson import PoissonLoss
 from swiftdask.solver.rate_prior import RATE_PRIOR, charged_exposure
-from swiftdask.solver.updates import MultiplicativeUpdate
+from swiftdask.solver.updates import MultiplicativeUpdate, Span
 from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.shards import Sharded, stored
 from swiftdask.tensor.views import TensorView, revalued
@@ -42,7 +42,7 @@ _EMPTY_SHARE = 1e-4
 def carried_over(
     fitted: FittedModel,
     positions: Sequence[Array],
-    fixed: Collection[int],
+    fixed: Collection[int | Span],
     tensor: Tensor,
     runner: Runner,
     partitioned: bool,
@@ -54,7 +54,7 @@ def carried_over(
     positions
         For each mode, the model's index of every label of `tensor`, or -1.
     fixed
-        The modes whose factors stay as they are.
+        The modes, and the parts of one, whose factors stay as they are.
     partitioned
         Whether the samples' rows may be kept with their blocks. Those in a store then go straight there.
     """
@@ -71,16 +71,16 @@ def carried_over(
     old = [carried(mode, np.where(is_new[mode], -1, found)) for mode, found in enumerate(positions)]
     if fitted.is_signed:  # Least squares of any sign finds each row in one step, wherever it starts.
         return CPModel.from_factors(list(map(partial(_filled, 0), old, is_new)), fitted.weights)
-    factors = [
-        carried(mode, found) if mode in fixed else _filled(_BLUR, old[mode], is_new[mode])
-        for mode, found in enumerate(positions)
-    ]
+    given = {
+        mode: carried(mode, positions[mode]) for mode in {k if isinstance(k, int) else k[0] for k in fixed}
+    }
+    with_fixed = partial(_with_fixed, given, fixed)
+    factors = with_fixed(list(map(partial(_filled, _BLUR), old, is_new)))
     is_vacant = _vacant(fitted, positions)
     earlier = CPModel.from_factors(old, fitted.weights * ~is_vacant)
     entries = _new_entries(tensor, is_new, runner, in_same_blocks=isinstance(old[0], Partitioned))
     if entries.nnz == 0:
-        held = [factors[mode] if mode in fixed else rows for mode, rows in enumerate(old)]
-        return CPModel.from_factors(held, fitted.weights * ~is_vacant)
+        return CPModel.from_factors(with_fixed(old), fitted.weights * ~is_vacant)
 
     # SWIFT's model has a scale of its own, and the sums of EM must be in the data's units.
     expected = earlier.weights @ observed_parts(tensor.exposure, earlier.factors)
@@ -91,7 +91,9 @@ def carried_over(
     start = CPModel.from_factors(factors, scale * fitted.weights * ~is_vacant)
     model = take_in(start, _SWEEPS)
     if is_vacant.any():
-        revived = take_in(_reseeded(start, is_vacant, is_new, fixed, entries), _REVIVAL_SWEEPS)
+        seeded = CPModel.from_factors(with_fixed(_reseeded(start.factors, is_vacant, is_new))).factors
+        masses = entries.sum() / fitted.rank / observed_parts(tensor.exposure, seeded)
+        revived = take_in(CPModel(np.where(is_vacant, masses, start.weights), seeded), _REVIVAL_SWEEPS)
         if _is_worth_keeping(revived, model, is_vacant, tensor, runner):
             model = revived
         else:
@@ -118,7 +120,12 @@ def _new_entries(tensor: Tensor, is_new: list[Array], runner: Runner, *, in_same
 
 
 def _taken_in(
-    earlier: CPModel, entries: Tensor, fixed: Collection[int], runner: Runner, model: CPModel, sweeps: int
+    earlier: CPModel,
+    entries: Tensor,
+    fixed: Collection[int | Span],
+    runner: Runner,
+    model: CPModel,
+    sweeps: int,
 ) -> CPModel:
     """Improve `model` on the new `entries`, together with what the `earlier` model expects of the others."""
     exposure = charged_exposure(entries.exposure, RATE_PRIOR)
@@ -133,18 +140,24 @@ def _taken_in(
     return model
 
 
-def _reseeded(
-    model: CPModel, is_vacant: Array, is_new: Sequence[Array], fixed: Collection[int], entries: Tensor
-) -> CPModel:
+def _with_fixed(
+    given: Mapping[int, Floats], fixed: Collection[int | Span], factors: Sequence[Floats]
+) -> list[Floats]:
+    """Return `factors` with the `given` rows wherever those are `fixed`."""
+    factors = [given[mode] if mode in fixed else factor for mode, factor in enumerate(factors)]
+    for mode, span in (key for key in fixed if isinstance(key, tuple)):
+        is_fixed = np.isin(np.arange(len(factors[mode])), span)
+        factors[mode] = np.where(is_fixed[:, None], given[mode], factors[mode])
+    return factors
+
+
+def _reseeded(factors: Sequence[Floats], is_vacant: Array, is_new: Sequence[Array]) -> list[Floats]:
     """Start the vacant components on the new labels, a little unevenly so that several can come apart."""
-    factors, rng = list(model.factors), np.random.default_rng(0)
-    for mode in sorted(set(range(len(factors))) - set(fixed)):
-        shape = len(is_new[mode]), len(is_vacant)
-        seeds = (is_new[mode][:, None] + _BLUR) * rng.uniform(0.5, 1.5, shape) if mode else 1.0
-        factors[mode] = map_rows(np.where, is_vacant, seeds, factors[mode])
-    factors = CPModel.from_factors(factors).factors
-    masses = entries.sum() / len(is_vacant) / observed_parts(entries.exposure, factors)
-    return CPModel(np.where(is_vacant, masses, model.weights), factors)
+    seeded, rng = [map_rows(np.where, is_vacant, 1.0, factors[0])], np.random.default_rng(0)
+    for factor, new in zip(factors[1:], is_new[1:], strict=True):
+        seeds = (new[:, None] + _BLUR) * rng.uniform(0.5, 1.5, factor.shape)
+        seeded.append(np.where(is_vacant, seeds / seeds.sum(axis=0), factor))
+    return seeded
 
 
 def _is_worth_keeping(

@@ -13,13 +13,15 @@ from swiftdask.estimators.fitted import FittedCP
 from swiftdask.estimators.privacy import WITHHELD, Withheld, tables_in
 from swiftdask.estimators.released.costs import Chosen
 from swiftdask.native.arrays import Array
-from swiftdask.tensor.base import Tensor, mode_number
+from swiftdask.solver.updates import Span
+from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.labels import is_labelled, locate
+from swiftdask.tensor.parts import mode_range
 
 logger = logging.getLogger(__name__)
 
 # Tables of these types are matched to a mode by label, and all others by position.
-_KEYED = pd.Series | pd.DataFrame | Mapping
+_KEYED = (pd.Series, pd.DataFrame, Mapping)
 
 
 def check_refit(model: FittedCP, tensor: Tensor) -> None:
@@ -52,12 +54,14 @@ def earlier_positions(model: FittedCP, tensor: Tensor) -> list[Array]:
     positions = [_positions(tensor.labels[mode], model.labels_[mode]) for mode in tensor.modes]
     if all((found < 0).all() for found in positions[1:]):
         raise ValueError("The data share no label with the model, so there is nothing to update. Call fit.")
-    for number, (mode, found) in enumerate(zip(tensor.modes, positions, strict=True)):
-        if number in fixed_modes(model) and (found < 0).any():
+    for key in getattr(model, "fixed_modes", ()):
+        mode, span = mode_range(key, tensor.modes, tensor.shape, tensor.parts)
+        if (positions[mode][span.start : span.stop] < 0).any():
             raise ValueError(
-                f"The factor of {mode} is fixed, and the data have new labels there. Leave those out, or "
-                "free the mode with set_params(fixed_modes=...)."
+                f"The factor of {key if isinstance(key, str) else tensor.modes[mode]} is fixed, and the data "
+                "have new labels there. Leave those out, or free it with set_params(fixed_modes=...)."
             )
+    for mode, found in zip(tensor.modes, positions, strict=True):
         if dropped := len(model.labels_[mode]) - len(np.unique(found[found >= 0])):
             logger.warning(
                 "The data lack %s of the model's labels of %s, which the update drops. To keep them, give "
@@ -68,9 +72,11 @@ def earlier_positions(model: FittedCP, tensor: Tensor) -> list[Array]:
     return positions
 
 
-def fixed_modes(model: FittedCP) -> set[int]:
-    """Return the numbers of the modes whose factors a refit holds."""
-    return {mode_number(model.modes_, mode) for mode in getattr(model, "fixed_modes", ())}
+def fixed_rows(model: FittedCP, tensor: Tensor) -> set[int | Span]:
+    """Return the modes of `tensor`, and the spans of its parts, whose factors a refit holds."""
+    keys = getattr(model, "fixed_modes", ())
+    ranges = [mode_range(key, tensor.modes, tensor.shape, tensor.parts) for key in keys]
+    return {mode if len(span) == tensor.shape[mode] else (mode, span) for mode, span in ranges}
 
 
 def _check_cost(name: str, entry: Any, given: pd.Index, fitted: pd.Index) -> None:

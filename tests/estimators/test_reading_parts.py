@@ -40,10 +40,11 @@ def stacked(*further, codes=CODES, drugs=DRUGS, **options):
 TENSOR = stacked(unobserved=["drug"])
 
 
-@pytest.fixture(scope="module", params=["CPAPR", "SWIFT"])
+@pytest.fixture(scope="module", params=["CPAPR", "SWIFT", "pooled"])
 def model(request):
     costs = {"diagnosis": sd.costs.Hierarchy(prefixes=(1, 2), names=TITLES), "drug": "names"}
-    return (sd.CPAPR(2) if request.param == "CPAPR" else sd.SWIFT(2, costs=costs)).fit(TENSOR)
+    swift = sd.SWIFT(2, costs=costs, resolution={"diagnosis": 3 if request.param == "pooled" else None})
+    return (sd.CPAPR(2) if request.param == "CPAPR" else swift).fit(TENSOR)
 
 
 @pytest.mark.parametrize("mode", range(3))
@@ -103,6 +104,16 @@ def test_a_saved_model_takes_new_labels_in_its_first_part(model, samples, tmp_pa
     loaded.set_params(**model.get_params()).update(grown)
     assert loaded.factor("diagnosis", raw=False).loc[511].argmax() == 1
     assert_allclose(loaded.factor("drug", raw=False), model.factor("drug", raw=False), atol=0.02)
+
+
+def test_an_update_holds_a_fixed_part_while_another_grows():
+    start = sd.CPAPR(2).fit(tensor := stacked())
+    model = sd.SWIFT(2, init=start.cp_, fixed_modes=["drug"]).fit(tensor)
+    model.update(stacked(codes=CODES | {"lung": [511, 512]}))
+    held, given = model.factor("drug"), start.factor("drug")
+    assert_allclose(held / held.sum(), given / given.sum(), atol=1e-9)
+    with pytest.raises(ValueError, match="factor of drug is fixed"):
+        model.update(stacked(drugs=DRUGS | {"lung": ["air"]}))
 
 
 def test_an_update_needs_every_part(model):

@@ -1,7 +1,7 @@
 """Saved models of earlier formats, as the present format would hold them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -30,7 +30,7 @@ class ReleasedModel(FittedModel):
         parts = {field.name: getattr(fitted, field.name) for field in fields(fitted)}
         model = shrunk(nonnegative_part(fitted.cp), fitted.exposure)
         calibration = Calibration.of(model, fitted.totals, fitted.exposure)
-        return cls(**parts | {"calibration": calibration, "rate_prior": 0.0})
+        return replace(cls(**parts), calibration=calibration, rate_prior=0.0)
 
     @cached_property
     def calibrated(self) -> CPModel:
