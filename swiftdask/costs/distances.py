@@ -22,6 +22,8 @@ from swiftdask.runners.base import Runner
 
 # In more dimensions than this, distances come faster from a matrix product than from differences.
 _MOST_DIRECT_DIMENSIONS = 16
+# A band that spans most of its line saves no time, so it is not worth more memory than this.
+_MOST_WIDE_BAND_ENTRIES = 2**20
 
 
 class _Distance(Cost):
@@ -106,7 +108,7 @@ class PointCost(_Distance):
         return NeighbourCost.of(found, costs, self.description)
 
     def band(self, reach: float) -> Band | None:
-        """Return the distances up to `reach`, if the points are ordered and most pairs are farther apart."""
+        """Return the distances up to `reach`, if the points are ordered."""
         if not self.knowledge.is_ordered:
             return None
         positions, period = self._positions()
@@ -120,8 +122,8 @@ class PointCost(_Distance):
         ends = np.concatenate([np.arange(len(line)) + self.size * int(np.sign(turn)) for turn in turns])
         first = ends[np.searchsorted(searched, positions[is_placed] - reach, "left")]
         last = ends[np.searchsorted(searched, positions[is_placed] + reach, "right") - 1]
-        width = int((last - first).max()) + 1
-        if 2 * width > self.size or 0 < self.far < reach:
+        width = min(int((last - first).max()) + 1, self.size)
+        if (2 * width > self.size and width * self.size > _MOST_WIDE_BAND_ENTRIES) or 0 < self.far < reach:
             return None
         starts = ranks.copy()
         starts[is_placed] = first % self.size if period else np.minimum(first, self.size - width)

@@ -140,7 +140,7 @@ class BeyondChance(Recipe):
     is_automatic = True
 
     def form(self, mode: TensorMode) -> Form:
-        return Form("graph", 2, is_searched=mode.size > LONGEST_DENSE)  # Few indices have any move.
+        return Form("graph", 1, is_searched=mode.size > LONGEST_DENSE)  # Few indices have any move.
 
     def build(self, mode: TensorMode) -> Cost:
         return self.graph(mode, NEIGHBOURS)

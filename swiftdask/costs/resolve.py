@@ -15,8 +15,8 @@ from swiftdask.costs.recipe import Recipe, TensorMode, naming_errors
 from swiftdask.costs.structure import Form
 from swiftdask.runners.base import Runner
 from swiftdask.runners.progress import showing_progress
-from swiftdask.tensor.base import Tensor, mode_number
-from swiftdask.tensor.parts import STACKED_MODE
+from swiftdask.tensor.base import Tensor
+from swiftdask.tensor.parts import STACKED_MODE, settings_by_name
 
 logger = logging.getLogger(__name__)
 
@@ -76,24 +76,12 @@ def entries_by_name(costs: Any, modes: Sequence[str], parts: Collection[str] = (
     >>> entries_by_name({"drug": "names"}, ["stay", "feature"], ["diagnosis", "drug"])
     {'stay': 'auto', 'diagnosis': 'auto', 'drug': 'names'}
     """
-    of_parts: dict[Any, Any] = {}
-    if isinstance(costs, Mapping):
-        of_parts = {key: entry for key, entry in costs.items() if key in parts}
-        costs = _listed({key: entry for key, entry in costs.items() if key not in parts}, modes, parts)
-    elif costs is None or isinstance(costs, str | Recipe):
-        costs = [costs] * len(modes)
-    _check_list(costs, modes)
-    named = {}
-    for number, (mode, entry) in enumerate(zip(modes, costs, strict=True)):
-        if not parts or number != STACKED_MODE:
-            named[mode] = entry
-            continue
-        if isinstance(entry, Mapping):
-            of_parts, entry = {**entry, **of_parts}, "auto"
-        if unknown := [key for key in of_parts if key not in parts]:
-            raise ValueError(f"There is no part {unknown[0]!r}. The parts of {mode} are {', '.join(parts)}.")
-        named |= {part: of_parts.get(part, entry) for part in parts}
-    return named
+    if not (costs is None or isinstance(costs, str | Recipe | Mapping)):
+        _check_list(costs, modes)
+        costs = dict(zip(modes, costs, strict=True))
+    if parts and isinstance(costs, Mapping) and isinstance(costs.get(modes[STACKED_MODE]), Mapping):
+        costs = {**costs[modes[STACKED_MODE]], **costs, modes[STACKED_MODE]: "auto"}
+    return settings_by_name(costs, modes, parts, "auto", "costs")
 
 
 def recipes_by_mode(
@@ -152,16 +140,6 @@ def warn_of_scale(cost: Cost, mode: str, rho: float, lam: float) -> None:
     else:
         return
     warnings.warn(note, CostWarning, stacklevel=2)
-
-
-def _listed(costs: Mapping[Any, Any], modes: Sequence[str], parts: Collection[str]) -> list[Any]:
-    try:
-        named = {mode_number(modes, mode): entry for mode, entry in costs.items()}
-    except ValueError as error:
-        raise ValueError(f"{error} The parts are {', '.join(parts)}." if parts else error) from None
-    if len(named) < len(costs):
-        raise ValueError(f"costs names a mode twice, by name and by position: {list(costs)}.")
-    return [named.get(number, "auto") for number in range(len(modes))]
 
 
 def _check_list(costs: Any, modes: Sequence[str]) -> None:

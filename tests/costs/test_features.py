@@ -141,14 +141,14 @@ def band_matrix(band):
 
 @pytest.mark.filterwarnings("ignore::swiftdask.costs.CostWarning")
 @pytest.mark.parametrize("make", [Line, lambda table, **options: Cycle(table, 100, **options)])
-@pytest.mark.parametrize("seed", range(3))
-def test_a_band_is_the_whole_matrix(cost_for, make, seed):
+@pytest.mark.parametrize(("seed", "shift", "widest"), [(0, 1.5, 30), (1, 1.5, 30), (2, 10, 80), (3, 40, 80)])
+def test_a_band_is_the_whole_matrix(cost_for, make, seed, shift, widest):
     positions = pd.Series(np.random.default_rng(seed).uniform(0, 100, 90).round())  # Unsorted, with repeats.
-    cost = cost_for(Scaled(make(positions.drop([3, 40]), shift=1.5), 2), 80, shaped=True)
+    cost = cost_for(Scaled(make(positions.drop([3, 40]), shift=shift), 2), 80, shaped=True)
     extended = cost.knowledge.extended(pd.Index(range(80, 90)))[0]
     for each in (cost, extended, with_unknown(extended, cost.ceiling)):
         assert isinstance(each.structure, Band)
-        assert each.structure.reach < 30
+        assert each.structure.reach <= widest
         np.testing.assert_allclose(band_matrix(each.structure), each.to_dense(), atol=1e-12)
 
 
