@@ -42,8 +42,8 @@ class EstimatorOptions:
             raise ValueError(f"--model {name} has no setting {min(foreign)}. Leave out that option.")
         if "costs" in given:
             given["costs"] = _costs(given["costs"], source)
-        if given.get("cap") == "none":
-            given["cap"] = None
+        for parameter in given.keys() & {"rho", "sparsity", "resolution", "cap"}:
+            given[parameter] = _as_parameter(given[parameter], source)
         if self.starts_from_file:
             del given["init"]
         estimator.set_params(**given)
@@ -74,6 +74,16 @@ def mode_name(written: str, source: Source) -> str:
     return next((mode.name for mode in modes if mode.spec == written), written)
 
 
+def _as_parameter(value: Any, source: Source) -> Any:
+    """Return an option's value with its modes by their names, and with None for the word none.
+
+    An option's type cannot return None, since click takes that for an option that was left out.
+    """
+    if isinstance(value, dict):
+        return {mode_name(mode, source): _as_parameter(own, source) for mode, own in value.items()}
+    return None if value == "none" else value
+
+
 def _costs(pairs: tuple[tuple[list[str], CostSpec], ...], source: Source) -> Any:
     costs = {}
     for modes, spec in pairs:
@@ -96,7 +106,7 @@ def _cost(text: str) -> tuple[list[str], CostSpec]:
         raise ValueError(f"write MODE=SPEC, such as drug=names, not {text!r}.")
     spec = CostSpec.of(written)
     # Every word is guarded as an input, since telling which one is the file takes a slow import.
-    for word in spec.words:
+    for word in spec.inputs:
         input_path(word or text)
     return modes.split(","), spec
 
@@ -123,7 +133,9 @@ _OPTIONS = {
         type=_cost,
         multiple=True,
         help="The cost of moving mass between a mode's labels. Repeatable. For example drug=names, "
-        "code=names:codes.csv:title, date=line, hour=cycle, origin,dest=airports.csv or drug=none.",
+        "code=names:codes.csv:title, code=hierarchy:prefixes=1,3:names=titles.csv, date=line, "
+        "ppm=line:shift=0.02, hour=cycle, origin,dest=airports.csv or drug=none. "
+        "Here and below, MODE may be a part of a stacked mode.",
     ),
     "rho": click.option(
         "--rho",
@@ -139,6 +151,12 @@ _OPTIONS = {
         metavar="S|MODE=S,...",
         type=by_mode(float),
         help="Concentrate components on fewer labels.",
+    ),
+    "resolution": click.option(
+        "--resolution",
+        metavar="N|MODE=N,...",
+        type=by_mode(lambda text: text if text == "none" else int(text)),
+        help="The most pools of similar labels along a mode. With none, each label is its own.",
     ),
     "cap": click.option("--cap", metavar="C", type=number_or("none"), help="Lower larger values to C."),
     "smoothing": click.option(

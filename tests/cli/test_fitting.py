@@ -217,3 +217,21 @@ def test_fit_and_select_take_outcomes_by_label(run, events):
     assert sd.load_model("model.zarr").objective_ == expected.objective_
     line = f"select events.csv --modes {MODES} --ranks 2 --max-iter 2 --model supervised-cp --labels y.csv"
     assert "Recommended: rank 2" in run(line).stdout
+
+
+@pytest.mark.parametrize(
+    ("written", "resolution"),
+    [("2", 2), ("none", None), ("drug=2,time:weekday=none", {"drug": 2, "time": None})],
+)
+def test_the_resolution_is_a_number_or_none_for_all_modes_or_each(run, written, resolution):
+    run(f"{FIT} -o model.zarr --cost drug=names --resolution {written}")
+    assert sd.load_model("model.zarr").resolution == resolution
+
+
+def test_a_part_takes_options_as_a_mode_does(run, events):
+    parts = {name: sd.read(events, ["patient", name]) for name in ("drug", "dose")}
+    sd.write_tensor(sd.stack(parts), "stacked.zarr")
+    options = "--cost drug=names --cost dose=line --rho dose=7 --sparsity drug=0.1 --resolution drug=2"
+    run(f"fit stacked.zarr --rank 2 --max-iter 2 -o model.zarr {options}")
+    model = sd.load_model("model.zarr")
+    assert (model.rho, model.sparsity, model.pools("drug").nunique()) == ({"dose": 7}, {"drug": 0.1}, 2)
