@@ -166,14 +166,14 @@ def fit_tensor(
 
     weights, factors = progress.iterate.model
     model = CPModel(weights, spread_factors(factors, method.pools))
+    finish = partial(_calibrated, model, tensor, data, totals, method.is_by_sample, runner)
     try:
-        to_calibrate = _with_credit(model, data, totals, method, runner, is_capped=removed_mass > 0)
+        calibration, sizes = finish(method.credited_modes)
     except KeyboardInterrupt as late:
-        to_calibrate, interruption = model, late
-    calibration = Calibration.of(to_calibrate, totals, tensor.exposure)
+        (calibration, sizes), interruption = finish(()), late
     if not settings.keeps_order:
         # Calibration drops negative loadings, so a signed model's own weights say more of its components.
-        order = np.argsort(-(model.weights if is_signed(model) else calibration.sizes), kind="stable")
+        order = np.argsort(-(model.weights if is_signed(model) else sizes), kind="stable")
         model, calibration = model.reordered(order), calibration.reordered(order)
     costs = method.costs or [None] * tensor.ndim
     first = _sample_labels(tensor, in_shards=isinstance(model.factors[0], Partitioned))
@@ -244,14 +244,25 @@ def _sample_labels(tensor: Tensor, *, in_shards: bool) -> Any:
     return sharded(tensor.labels, tensor.modes[0]) if in_shards and is_labelled(labels) else labels
 
 
-def _with_credit(
-    model: CPModel, data: Tensor, totals: list[Floats], method: Method, runner: Runner, *, is_capped: bool
-) -> CPModel:
-    """Credit the data that were fitted, so that an entry which the cap held down cannot take over a label."""
-    if not method.credited_modes:
-        return model
-    own_totals = label_totals(data, runner, partitioned=method.is_by_sample) if is_capped else totals
-    return credited(model, data, own_totals, method.credited_modes, runner)
+def _calibrated(
+    model: CPModel,
+    tensor: Tensor,
+    data: Tensor,
+    totals: list[Floats],
+    partitioned: bool,
+    runner: Runner,
+    credited_modes: Collection[int],
+) -> tuple[Calibration, Floats]:
+    """Return the calibration to `tensor`, and the components' sizes in `data`, which is `tensor` capped.
+
+    An entry that the cap held down decides neither a label's credit nor the order of the components.
+    """
+    own_totals = totals if data is tensor else label_totals(data, runner, partitioned=partitioned)
+    if credited_modes:
+        model = credited(model, data, own_totals, credited_modes, runner)
+    calibration = Calibration.of(model, totals, tensor.exposure)
+    of_data = calibration if data is tensor else Calibration.of(model, own_totals, data.exposure)
+    return calibration, of_data.sizes
 
 
 def _removed_mass(tensor: Tensor, data: Tensor, cap: float | None) -> float:

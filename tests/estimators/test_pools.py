@@ -5,9 +5,10 @@ import pytest
 import swiftdask as sd
 from swiftdask.runners import base as runners
 from swiftdask.tensor import blocks
+from swiftdask.tensor.exposure import Exposure
 from tests import reference
 from tests.fixtures import optima
-from tests.fixtures.exposures import KINDS, random_exposure
+from tests.fixtures.exposures import random_exposure
 
 LAM = (1, 10)
 
@@ -36,19 +37,27 @@ def model():
     return pooled().fit(read(shop()))
 
 
-@pytest.mark.parametrize("kind", [None, *KINDS])
+@pytest.mark.parametrize("kind", [None, "spans", "labels", "cells"])
 @pytest.mark.parametrize("pooled_modes", [(1,), (1, 2)])
 def test_a_fit_is_an_optimum_of_the_dense_objective_on_pools(kind, pooled_modes):
     rng, shape = np.random.default_rng(0), (4, 7, 5)
     exposure, weights = random_exposure(kind, shape, rng) if kind else (None, np.ones(shape))
     data = reference.random_problem(shape, density=0.7)[0] * (weights > 0)
     costs = [None, *(sd.costs.Features(rng.normal(size=(size, 3)), shaped=False) for size in shape[1:])]
-    options = {"rho": 3, "lam": LAM, "tol": 1e-9, "max_iter": 300}
+    options = {"rho": 3, "lam": LAM, "tol": 1e-6}
     model = sd.SWIFT(2, costs=costs, resolution={1: 3, 2: 3 if 2 in pooled_modes else None}, **options)
     model.fit(sd.read(data).with_exposure(exposure))
 
     rates, width = reference.reconstruct(model.factors_, model.weights_), LAM[0] + 1 / 3
-    objective, ratios = 2 * LAM[0] * (rates * (optima.charged(weights) - weights)).sum(), 0
+    prices = weights
+    for mode in (1, 2):  # The prior takes a pool's cell for observed if any of its labels' is.
+        shares = (
+            model.factors_[mode][:, 0]
+            * np.eye(shape[mode])[model.pools(mode)].T[: model.pools(mode).nunique()]
+        )
+        prices = np.moveaxis(np.tensordot(prices, shares / shares.sum(1, keepdims=True), (mode, 1)), -1, mode)
+    prices = optima.charged(prices)[:, model.pools(1)][:, :, model.pools(2)]
+    objective, ratios = 2 * LAM[0] * (rates * (prices - weights)).sum(), 0
     for mode in (1, 2):
         members = np.eye(shape[mode])[model.pools(mode)][:, : model.pools(mode).nunique()]
         assert (members.shape[1] <= 3) == (mode in pooled_modes)
@@ -59,10 +68,7 @@ def test_a_fit_is_an_optimum_of_the_dense_objective_on_pools(kind, pooled_modes)
         ratios += weights * np.take(deltas / np.maximum(by_pool, 1e-300), model.pools(mode), mode) / 2
     assert model.objective_ == pytest.approx(objective, rel=1e-5)
     for mode in range(3):
-        assert (
-            optima.imbalance(model, ratios, optima.charged(weights), mode, model.pools(mode).to_numpy())
-            < 5e-3
-        )
+        assert optima.imbalance(model, ratios, prices, mode, model.pools(mode).to_numpy()) < 5e-3
 
 
 def test_every_label_keeps_a_row_which_is_its_share_of_its_pools(model):
@@ -81,7 +87,7 @@ def test_under_an_exposure_a_pool_is_divided_by_rates():
         {"s": np.repeat(np.arange(30), 4), "code": ["a|1", "a|2", "b|1", "b|2"] * 30, "n": 6.0}
     )
     tensor = sd.read(counts, modes=["s", "code"], value="n")
-    tensor = tensor.with_exposure(sd.Exposure.of(tensor.shape, [1], [[0]], weights=3, fill=1))
+    tensor = tensor.with_exposure(Exposure.of(tensor.shape, [1], [[0]], weights=3, fill=1))
     model = sd.SWIFT(1, costs={"code": sd.costs.Hierarchy(separator="|")}, resolution=2).fit(tensor)
     factor = model.factor("code")[0]
     assert factor["a|2"] / factor["a|1"] == pytest.approx(3, rel=1e-3)
@@ -138,7 +144,7 @@ def test_an_update_keeps_the_pools_and_gives_a_new_label_its_nearest(model):
 
 def test_another_models_pools_can_be_given(model):
     other = pooled(resolution={"product": model.pools("product")}).fit(read(shop(seed=1)))
-    pairs = pd.concat([model.pools("product"), other.pools("product")], axis=1, keys="ab").dropna()
+    pairs = pd.concat([model.pools("product"), other.pools("product")], axis=1, keys=["a", "b"]).dropna()
     assert pairs.groupby("a")["b"].nunique().max() == 1
 
 
