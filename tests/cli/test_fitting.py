@@ -153,8 +153,8 @@ def test_a_fit_starts_from_a_model_and_keeps_its_fixed_modes(run, events):
 def test_tensor_files_go_through_every_command(run):
     run(f"export events.csv --modes {MODES} --value dose -o x.tns")
     run("fit x.tns --rank 2 --max-iter 2 --tol 0 -o model.zarr")
-    run("transform model.zarr x.tns --mode mode2 -o loadings.parquet")
-    assert pd.read_parquet("loadings.parquet")["mode2"].tolist() == list(range(7))
+    run("transform model.zarr x.tns --mode time -o loadings.parquet")
+    assert pd.read_parquet("loadings.parquet")["time"].tolist()[:2] == ["Mon", "Tue"]
     assert run("export model.zarr -o factors").stdout.count(".csv") == 4
     assert "never replaced" in run("export x.tns -o model.zarr --force", status=2).stderr
 
