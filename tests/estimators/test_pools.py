@@ -3,12 +3,11 @@ import pandas as pd
 import pytest
 
 import swiftdask as sd
-from swiftdask.runners import base as runners
-from swiftdask.tensor import blocks
 from swiftdask.tensor.exposure import Exposure
 from tests import reference
 from tests.fixtures import optima
 from tests.fixtures.exposures import random_exposure
+from tests.fixtures.toy_work import FinelyCut
 
 LAM = (1, 10)
 
@@ -157,12 +156,11 @@ def test_a_resumed_fit_takes_its_pools_from_the_checkpoint(tmp_path, monkeypatch
     assert resumed.objective_ == pytest.approx(whole.objective_, rel=1e-4)
 
 
-def test_a_store_whose_rows_stay_on_the_workers_gives_the_same_model(client, tmp_path):
-    events = shop(runners._LEAST_SAMPLES)
-    assert len(events) > 2 * blocks._LEAST_PARTITION_NONZEROS
+def test_rows_that_stay_on_the_workers_give_the_same_model(client, tmp_path, few_samples_are_partitioned):
+    tensor = read(shop())
     costs = {"product": sd.costs.Hierarchy(separator="|"), "week": "line"}
-    local = pooled(costs=costs, max_iter=3, tol=0).fit(read(events))
-    store = sd.write_tensor(read(events), tmp_path / "store")
-    remote = pooled(costs=costs, max_iter=3, tol=0).fit(store, client=client, output=tmp_path / "model")
+    local = pooled(costs=costs, max_iter=3, tol=0).fit(tensor)
+    cut = FinelyCut(tensor.coords, tensor.values, tensor.shape, modes=tensor.modes, labels=tensor.labels)
+    remote = pooled(costs=costs, max_iter=3, tol=0).fit(cut, client=client, output=tmp_path)
     assert remote.objective_ == pytest.approx(local.objective_, rel=1e-3)
     assert sd.factor_match_score(remote.factors_[1:], local.factors_[1:]) > 0.99
