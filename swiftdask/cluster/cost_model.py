@@ -15,7 +15,7 @@ from swiftdask.runners.demand import Demand
 # Times are those of one core of the reference machine, the Xeon in docs/clusters.md.
 _NANOSECONDS_PER_TRIAL_PRODUCT = 14_500.0
 _NANOSECONDS_PER_SINKHORN_CELL = 10.0
-_NANOSECONDS_PER_BLOCK_FACTOR_ENTRY = 8.0
+_NANOSECONDS_PER_BLOCK, _NANOSECONDS_PER_BLOCK_FACTOR_ENTRY = 120_000.0, 4.0
 _NANOSECONDS_PER_UPDATED_ENTRY = 30.0
 _NANOSECONDS_PER_MERGED_ENTRY = 2.0
 _NANOSECONDS_PER_STREAMED_NONZERO = 40.0
@@ -179,7 +179,11 @@ class CostModel:
     def _solving_time(self, mode: int) -> float:
         work = self.modes[mode]
         sinkhorn_step = self.shape[mode] * (_NANOSECONDS_PER_SINKHORN_CELL * work.fibres + work.nnz)
-        return work.demand.nanoseconds + self.sinkhorn_steps * sinkhorn_step
+        return (
+            work.demand.nanoseconds
+            + _NANOSECONDS_PER_BLOCK * work.blocks
+            + self.sinkhorn_steps * sinkhorn_step
+        )
 
     def _cached(self) -> dict[str, tuple[float, float]]:
         """Return the bytes that a worker holds, and would like to, for each use in the order of priority."""

@@ -21,6 +21,11 @@ class Workload(NamedTuple):
     nnz: float
     rank: int
 
+    @property
+    def entries(self) -> float:
+        """The mean number of nonzeros in a fibre."""
+        return self.nnz / self.fibres if self.fibres else 0.0
+
 
 class Demand(NamedTuple):
     """The time and the memory of a sweep along one mode.

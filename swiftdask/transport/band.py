@@ -12,11 +12,16 @@ from swiftdask.native.simd import LANES, padded
 from swiftdask.runners.demand import Demand, Workload
 from swiftdask.transport.band_kernels import Segments, band_pass
 from swiftdask.transport.compiled import FibreTask
-from swiftdask.transport.dense import TiledPass, tiled_demand
+from swiftdask.transport.dense import TiledPass, count_evaluations, tiled_demand
 from swiftdask.transport.fibre_kernels import new_scratch
 from swiftdask.transport.gibbs import LEAST_LOGARITHM, biased_problem
 from swiftdask.transport.relaxation import Relaxation
 from swiftdask.transport.tile_kernels import Operands, Tile
+
+# These are for each evaluation of a fibre's dual.
+_NANOSECONDS_PER_ENTRY, _NANOSECONDS_PER_CELL = 15.0, 0.15
+# The tables in both precisions, and the temporaries in which they are made.
+_TABLE_BYTES_PER_MOVE = 60
 
 
 class BandPass(TiledPass):
@@ -35,8 +40,12 @@ class BandPass(TiledPass):
 
     @staticmethod
     def demand(form: Form, workload: Workload) -> Demand:
-        tiled, width = tiled_demand(workload), form.reach + LANES
-        return tiled._replace(nanoseconds=tiled.nanoseconds + 0.5 * width * workload.nnz)
+        applying = _NANOSECONDS_PER_ENTRY * workload.entries + _NANOSECONDS_PER_CELL * workload.size
+        tiled, moves = (
+            tiled_demand(workload, count_evaluations(form, workload), applying),
+            form.reach * workload.n_columns,
+        )
+        return tiled._replace(cost_bytes=8 * moves, table_bytes=_TABLE_BYTES_PER_MOVE * moves)
 
     def _run(self, task: FibreTask, tile: Tile, operands: Operands) -> None:
         (max_divergence, precision), entries, cells = task.accuracy, task.most_entries, self.cost.size

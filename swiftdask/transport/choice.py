@@ -1,7 +1,5 @@
 """The choice of a pass, by the device, the type of a cost's structure and the time that each would take."""
 
-from collections.abc import Callable, Iterable
-
 from swiftdask.costs.base import Cost
 from swiftdask.costs.parts import Parts
 from swiftdask.costs.structure import Form
@@ -20,10 +18,6 @@ DEVICES: dict[str, tuple[type[CompiledPass], ...]] = {
 }
 """Each device's passes. Of two that are equally fast, the first is taken."""
 
-# Passes are compared on a fibre of this kind. The choice then depends on the cost alone, so that a sample's
-# row does not change with the other samples that are transformed with it.
-_TYPICAL_ENTRIES, _TYPICAL_RANK = 10, 16
-
 
 def choose_pass(cost: Cost, relaxation: Relaxation, device: str = "cpu") -> Pass:
     """Return the fastest pass for a cost. All give the same result, to the accuracy that is asked for."""
@@ -32,21 +26,21 @@ def choose_pass(cost: Cost, relaxation: Relaxation, device: str = "cpu") -> Pass
         parts = zip(structure.costs, structure.rhos, strict=True)
         passes = [choose_pass(own, relaxation._replace(rho=rho), device) for own, rho in parts]
         return PartsPass(cost, relaxation, passes)
-    able = (each for each in DEVICES[device] if isinstance(structure, each.structure))
-    able = (each for each in able if each.can_solve(cost, relaxation))
-    return _fastest(able, lambda each: each.form_of(cost), cost.shape)(cost, relaxation)
+    matching = (each for each in DEVICES[device] if isinstance(structure, each.structure))
+    able, typical = (each for each in matching if each.can_solve(cost, relaxation)), _typical(*cost.shape)
+    return min(able, key=lambda each: each.built_demand(cost, typical).nanoseconds)(cost, relaxation)
 
 
 def estimate_demand(form: Form, workload: Workload, device: str = "cpu") -> Demand:
     """Return the time and the memory of a sweep under a cost without parts, before that is built."""
-    able = (each for each in DEVICES[device] if each.takes(form))
-    return _fastest(able, lambda _: form, (workload.size, workload.n_columns)).demand(form, workload)
+    able, typical = (each for each in DEVICES[device] if each.takes(form)), _typical(*workload[:2])
+    return min(able, key=lambda each: each.demand(form, typical).nanoseconds).demand(form, workload)
 
 
-def _fastest(
-    candidates: Iterable[type[CompiledPass]],
-    form_of: Callable[[type[CompiledPass]], Form],
-    shape: tuple[int, int],
-) -> type[CompiledPass]:
-    typical = Workload(*shape, blocks=1, fibres=1, nnz=min(_TYPICAL_ENTRIES, shape[1]), rank=_TYPICAL_RANK)
-    return min(candidates, key=lambda each: each.demand(form_of(each), typical).nanoseconds)
+def _typical(size: int, n_columns: int) -> Workload:
+    """Return the fibre on which passes are compared.
+
+    The choice then depends on the cost alone, so a sample's row cannot change with the other samples that are
+    transformed with it.
+    """
+    return Workload(size, n_columns, blocks=1, fibres=1, nnz=min(10, n_columns), rank=16)

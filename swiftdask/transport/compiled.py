@@ -82,14 +82,14 @@ class CompiledPass(Pass):
         return cls.takes(cost.structure.form)
 
     @staticmethod
-    def form_of(cost: Cost) -> Form:
-        """Return the form by which to estimate this pass's demand, once a cost is built."""
-        return cost.structure.form
-
-    @staticmethod
     @abstractmethod
     def demand(form: Form, workload: Workload) -> Demand:
-        """Estimate the time and the memory of a sweep. The cost need not have been built."""
+        """Estimate the time and the memory of a sweep, before the cost is built."""
+
+    @classmethod
+    def built_demand(cls, cost: Cost, workload: Workload) -> Demand:
+        """Estimate the demand under a cost that has been built, and so may say more than its form."""
+        return cls.demand(cost.structure.form, workload)
 
     def __call__(self, task: BlockTask) -> BlockResult:
         if task.exposure is None:

@@ -25,10 +25,13 @@ from swiftdask.transport.tile_kernels import Operands, Tile, new_tile
 # BLAS has fast paths, which do not pack their operands, for products of up to about this many terms.
 _PRODUCT_TERMS = 10**6
 
-_NANOSECONDS_PER_FIBRE = 300.0
-_NANOSECONDS_PER_CELL_AND_COMPONENT = 0.08
-_NANOSECONDS_PER_CELL_AND_NONZERO = 0.28
-_NANOSECONDS_PER_COMPUTED_COST = 7.0
+_NANOSECONDS_PER_FIBRE, _NANOSECONDS_PER_CELL_AND_COMPONENT = 50.0, 0.09
+# These are for each evaluation of a fibre's dual.
+_NANOSECONDS_PER_EVALUATION, _NANOSECONDS_PER_CELL, _NANOSECONDS_PER_CELL_AND_ENTRY = 140.0, 0.3, 0.065
+# These are for each cell of a nonzero's column, once a sweep.
+_NANOSECONDS_PER_ABSORBED_COST, _NANOSECONDS_PER_COMPUTED_COST = 0.08, 7.0
+_NANOSECONDS_PER_UNCACHED_COST, _SHARED_CACHE_BYTES = 0.12, 2**24
+_USUAL_EVALUATIONS = 2.4
 _SCRATCH_BYTES_PER_CELL, _SCRATCH_BYTES_PER_CELL_AND_COMPONENT = 136, 28
 
 
@@ -81,10 +84,22 @@ class TiledPass(CompiledPass):
         return last
 
 
-def tiled_demand(workload: Workload) -> Demand:
-    """Return what a `TiledPass` needs apart from its Gibbs kernel."""
-    cells, fibres, rank = workload.size, workload.fibres, workload.rank
-    nanoseconds = fibres * (_NANOSECONDS_PER_FIBRE + _NANOSECONDS_PER_CELL_AND_COMPONENT * rank * cells)
+def count_evaluations(form: Form, workload: Workload) -> float:
+    """Estimate how often a fibre's dual is evaluated from a warm start.
+
+    Along a line the entries pass mass from one to the next, and the ρ of a wide band is large. Both slow the
+    solver. The formula was fitted to spectra and to sparse counts.
+    """
+    along_line = 0.4 * math.sqrt(form.reach) * min(workload.entries, 250) ** 0.6
+    return max(_USUAL_EVALUATIONS, along_line * (form.kind == "band"))
+
+
+def tiled_demand(workload: Workload, evaluations: float, applying: float) -> Demand:
+    """Return what a `TiledPass` needs, given the nanoseconds for `applying` K in each evaluation."""
+    cells, rank = workload.size, workload.rank
+    per_fibre = _NANOSECONDS_PER_FIBRE + _NANOSECONDS_PER_CELL_AND_COMPONENT * rank * cells
+    per_evaluation = _NANOSECONDS_PER_EVALUATION + _NANOSECONDS_PER_CELL * cells + applying
+    nanoseconds = workload.fibres * (per_fibre + evaluations * per_evaluation)
     scratch = cells * (_SCRATCH_BYTES_PER_CELL + _SCRATCH_BYTES_PER_CELL_AND_COMPONENT * rank)
     return Demand(nanoseconds, cells, scratch_bytes=scratch)
 
@@ -105,11 +120,15 @@ class DensePass(TiledPass):
 
     @staticmethod
     def demand(form: Form, workload: Workload) -> Demand:
-        tiled, held = tiled_demand(workload), table_bytes((workload.n_columns, workload.size))
-        per_cell = _NANOSECONDS_PER_CELL_AND_NONZERO + _NANOSECONDS_PER_COMPUTED_COST * (held == 0)
+        cells, held = workload.size, table_bytes((workload.n_columns, workload.size))
+        applying = _NANOSECONDS_PER_CELL_AND_ENTRY * cells * workload.entries
+        tiled = tiled_demand(workload, count_evaluations(form, workload), applying)
+        misses = max(1 - _SHARED_CACHE_BYTES / (4 * cells * workload.n_columns), 0)
+        reading = _NANOSECONDS_PER_UNCACHED_COST * misses if held else _NANOSECONDS_PER_COMPUTED_COST
+        reading += _NANOSECONDS_PER_ABSORBED_COST * (form.kind == "graph")
         return tiled._replace(
-            nanoseconds=tiled.nanoseconds + per_cell * workload.size * workload.nnz,
-            cost_bytes=8 * workload.size * workload.n_columns * (form.kind == "matrix"),
+            nanoseconds=tiled.nanoseconds + reading * cells * workload.nnz,
+            cost_bytes=8 * cells * workload.n_columns * (form.kind == "matrix"),
             table_bytes=held,
         )
 

@@ -11,7 +11,7 @@ from swiftdask.native.simd import LANES, padded
 from swiftdask.runners.demand import Demand, Workload
 from swiftdask.transport.accuracy import Accuracy
 from swiftdask.transport.compiled import FibreTask
-from swiftdask.transport.dense import TiledPass, tiled_demand
+from swiftdask.transport.dense import TiledPass, count_evaluations, tiled_demand
 from swiftdask.transport.dense_kernels import new_columns
 from swiftdask.transport.fibre_kernels import new_scratch
 from swiftdask.transport.forest_kernels import Cover, Forest, Roots, forest_pass
@@ -21,7 +21,11 @@ from swiftdask.transport.tile_kernels import Operands, Tile
 
 # A forest's sums of squares span 1.6 times the range of ρC, and must fit in float64.
 _MOST_SPAN = 400
-_NANOSECONDS_PER_NONZERO = 1400.0
+# These are for each evaluation of a fibre's dual.
+_NANOSECONDS_PER_COVER, _NANOSECONDS_PER_ENTRY = 110.0, 45.0
+_NANOSECONDS_PER_ROOT, _NANOSECONDS_PER_ROOT_AND_ENTRY = 3.0, 0.2
+# The costs between the roots, a temporary, and their table.
+_BYTES_PER_PAIR_OF_ROOTS = 24
 
 
 class ForestPass(TiledPass):
@@ -50,8 +54,11 @@ class ForestPass(TiledPass):
 
     @staticmethod
     def demand(form: Form, workload: Workload) -> Demand:
-        tiled = tiled_demand(workload)
-        return tiled._replace(nanoseconds=tiled.nanoseconds + _NANOSECONDS_PER_NONZERO * workload.nnz)
+        roots, entries = min(form.n_groups, workload.size), workload.entries
+        per_root = _NANOSECONDS_PER_ROOT + _NANOSECONDS_PER_ROOT_AND_ENTRY * min(entries, roots)
+        applying = _NANOSECONDS_PER_COVER + _NANOSECONDS_PER_ENTRY * entries + per_root * roots
+        tiled = tiled_demand(workload, count_evaluations(form, workload), applying)
+        return tiled._replace(table_bytes=_BYTES_PER_PAIR_OF_ROOTS * roots**2)
 
     def _product_precision(self, accuracy: Accuracy) -> Any:
         # The products see only Δ / a, whose range is the q-th power of K's.

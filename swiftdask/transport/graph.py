@@ -21,9 +21,8 @@ from swiftdask.transport.relaxation import Relaxation
 from swiftdask.transport.tile_kernels import new_tile
 
 _FIBRES_PER_BATCH = 64
-_NANOSECONDS_PER_FIBRE = 30.0
-_NANOSECONDS_PER_MOVE, _NANOSECONDS_PER_CACHE_MISS = 15.0, 30.0
-_CORE_CACHE_BYTES = 2**21
+_NANOSECONDS_PER_FIBRE, _NANOSECONDS_PER_MOVE, _NANOSECONDS_PER_MOVE_AND_COMPONENT = 40.0, 3.0, 0.25
+_NANOSECONDS_PER_COUPLED_FIBRE, _NANOSECONDS_PER_COUPLED_MOVE = 550.0, 8.0
 
 
 class GraphPass(CompiledPass):
@@ -43,24 +42,14 @@ class GraphPass(CompiledPass):
         return form.kind == "graph"
 
     @staticmethod
-    def form_of(cost: Cost) -> Form:
-        """Give the mean number of moves as the reach, where a graph gives that of its longest row."""
-        graph = cast(NeighbourGraph, cost.structure)
-        return graph.form._replace(reach=math.ceil(np.isfinite(graph.costs).sum() / cost.n_columns))
-
-    @staticmethod
     def demand(form: Form, workload: Workload) -> Demand:
-        _, length, blocks, fibres, nnz, rank = workload
-        # Moves read factor rows at random, so a long mode's are seldom in the core's cache.
-        misses = max(1 - _CORE_CACHE_BYTES / (8 * rank * length), 0)
-        per_move = _NANOSECONDS_PER_MOVE + _NANOSECONDS_PER_CACHE_MISS * misses
-        nanoseconds = _NANOSECONDS_PER_FIBRE * fibres + per_move * form.reach * nnz
-        return Demand(
-            nanoseconds,
-            min(form.reach * nnz / blocks, length),
-            12 * form.reach * length,
-            8 * (form.reach + 1) * length,
-        )
+        return _demand(form.reach, workload)
+
+    @classmethod
+    def built_demand(cls, cost: Cost, workload: Workload) -> Demand:
+        # A graph's form has the length of its longest row, and the time follows the mean.
+        moves = np.isfinite(cast(NeighbourGraph, cost.structure).costs).sum()
+        return _demand(moves / cost.n_columns, workload)
 
     def reach(self, indices: Indices) -> Indices:
         _, moves = expand_ranges(self._offsets[indices], self._offsets[indices + 1])
@@ -108,6 +97,19 @@ class GraphPass(CompiledPass):
         coupled = _new_coupled(entries, moves, len(rows), precision)
         graph_pass(problem, fibres, runs, tile, reach, _new_batch(BATCH_CELLS + moves, rank), coupled)
         return reach.own_sums[:, :rank] if contracts_own else None
+
+
+def _demand(reach: float, workload: Workload) -> Demand:
+    """Return the demand of a graph in which a data index has `reach` moves on average."""
+    size, _, blocks, fibres, nnz, rank = workload
+    entries, moves = workload.entries, reach * workload.entries
+    # This is the chance that two of a fibre's entries share a cell, were their moves drawn at random.
+    coupled = -math.expm1(-entries * max(entries - 1, 0) * (reach**2 - 1) / (2 * size))
+    per_move = _NANOSECONDS_PER_MOVE + _NANOSECONDS_PER_MOVE_AND_COMPONENT * padded(rank)
+    solving = _NANOSECONDS_PER_COUPLED_FIBRE + _NANOSECONDS_PER_COUPLED_MOVE * moves
+    nanoseconds = fibres * (_NANOSECONDS_PER_FIBRE + per_move * moves + coupled * solving)
+    held = reach * workload.n_columns
+    return Demand(nanoseconds, min(reach * nnz / blocks, size), 12 * held, 20 * (held + size))
 
 
 def _new_batch(cells: int, rank: int) -> Batch:
