@@ -35,6 +35,8 @@ _BLOCK_FACTOR_COPIES = 4
 _DRIVER_COST_COPIES = 2.5
 _SEARCH_BYTES_PER_ENTRY = 40
 _PASS_BYTES_PER_NONZERO = 40
+# The choice of pools, and the tensor summed by pool.
+_POOLING_BYTES, _POOLED_BYTES_PER_NONZERO = 10**8, 16
 
 
 class ModeWork(NamedTuple):
@@ -48,6 +50,8 @@ class ModeWork(NamedTuple):
         The numbers of the mode's blocks, nonzero fibres and nonzeros.
     searched
         The nonzeros that the driver gathers in order to find the cost.
+    merged
+        How many fewer pools than labels the mode has.
     """
 
     demand: Demand
@@ -55,6 +59,7 @@ class ModeWork(NamedTuple):
     fibres: int
     nnz: int
     searched: int = 0
+    merged: int = 0
 
 
 class Machines(NamedTuple):
@@ -117,6 +122,8 @@ class CostModel:
             # The process keeps much of what the search frees, so this adds to the factors.
             "the neighbour search": _SEARCH_BYTES_PER_ENTRY * searched,
             "the costs": _DRIVER_COST_COPIES * self._cost_bytes(),
+            "the pools": (_POOLING_BYTES + _POOLED_BYTES_PER_NONZERO * nnz * self.is_in_memory)
+            * (self._merged_rows > 0),
             "the Δ blocks": self._delta_bytes() * (2 if self.machines.workers else 1),
         }
         if self.machines.workers:
@@ -160,7 +167,8 @@ class CostModel:
             "transport": (solving + copying) / busy,
             "the samples' rows": per_row * self._partitioned_rows / busy,
             "the disk": disk / busy,
-            "the driver": per_row * self._driver_rows + _NANOSECONDS_PER_MERGED_ENTRY * sent,
+            "the driver": per_row * (self._driver_rows - self._merged_rows)
+            + _NANOSECONDS_PER_MERGED_ENTRY * sent,
             "scheduling": rounds * per_round * (workers > 0),
             "the network": _NANOSECONDS_PER_SENT_BYTE * traffic,
         }
@@ -175,6 +183,10 @@ class CostModel:
     @property
     def _driver_rows(self) -> int:
         return sum(self.shape) - self._partitioned_rows
+
+    @property
+    def _merged_rows(self) -> int:
+        return sum(work.merged for work in self.modes.values())
 
     def _solving_time(self, mode: int) -> float:
         work = self.modes[mode]
@@ -237,8 +249,8 @@ class CostModel:
 
     def _sent_rows(self) -> float:
         """Return the number of factor rows that one worker is sent. Its blocks are stretches of samples."""
-        if self.is_partitioned:
-            return self._driver_rows
+        if self.is_partitioned:  # Only the fibres of another mode need a pooled mode's row for each label.
+            return self._driver_rows - self._merged_rows * (len(self.modes) == 1)
         workers = max(self.machines.workers, 1)
         touched = sum(self._block_rows(mode) * work.blocks for mode, work in self.modes.items()) / workers
         return min(touched, self.shape[0] / (1 if 0 in self.modes else workers) + sum(self.shape[1:]))

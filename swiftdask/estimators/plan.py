@@ -2,28 +2,19 @@
 
 import bisect
 import logging
-import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from itertools import starmap
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from swiftdask.cluster.cost_model import CostModel, Machines, ModeWork, core_slowness
+from swiftdask.cluster.cost_model import CostModel, Machines, core_slowness
 from swiftdask.cluster.memory import BASE_BYTES, driver_limit
-from swiftdask.costs.learned import MOST_GATHERED
 from swiftdask.costs.recipe import NEIGHBOURS
-from swiftdask.costs.resolve import resolve_forms
 from swiftdask.costs.structure import Form
+from swiftdask.estimators.terms import Term, list_terms, work_by_mode
 from swiftdask.runners.base import Runner, partition_spans
-from swiftdask.runners.demand import Demand, Workload
 from swiftdask.runners.threads import ThreadRunner
 from swiftdask.tensor.base import Tensor
-from swiftdask.tensor.parts import STACKED_MODE
 from swiftdask.tensor.sparse_tensor import SparseTensor
-from swiftdask.transport.choice import estimate_demand
 
 logger = logging.getLogger(__name__)
 
@@ -31,6 +22,7 @@ logger = logging.getLogger(__name__)
 _USABLE_SHARE = 0.95
 # Looking up the driver's limit takes a slow import, which a fit this small is spared.
 _SURELY_AVAILABLE = BASE_BYTES + 500_000_000
+_ADVISED_RESOLUTIONS = 1024, 512, 256, 128
 
 
 class TooLargeError(ValueError):
@@ -44,7 +36,8 @@ class Plan:
     Attributes
     ----------
     seconds
-        The time of an iteration. The first takes longer, as it also descends the Poisson loss.
+        The time of an iteration. The first few take longer, as they also descend the Poisson loss and make
+        the kernels. An automatic cost is taken to allow few moves, and takes longer if it finds many.
     driver_bytes, worker_bytes
         The peak memory of the driver and of each Dask worker, by what it is for. Without a client, the
         driver does the workers' part.
@@ -103,13 +96,12 @@ def make_plan(
     """Plan a SWIFT fit from the sizes of its blocks.
 
     `sinkhorn_steps` is zero for the default method, and `returns_samples` is false for a fit with an output.
+    `resolutions` has the most pools of each mode or part that may have any.
     """
-    listed = resolve_forms(costs, tensor, runner) if tensor.nnz else []
-    forms = {mode: form for mode, form in enumerate(listed) if form is not None}
-    is_partitioned = 0 not in forms and not sinkhorn_steps and partition_spans(tensor) is not None
-    is_in_memory = isinstance(tensor, SparseTensor) or 0 in forms  # Its fibres need the whole store.
-    sweeps = _Sweeps(tensor, forms, device)
-    modes, machines = sweeps.work(rank), _machines(runner)
+    terms = list_terms(tensor, runner, costs, resolutions or {})
+    modes, machines = work_by_mode(terms, rank, device), _machines(runner)
+    is_partitioned = 0 not in modes and not sinkhorn_steps and partition_spans(tensor) is not None
+    is_in_memory = isinstance(tensor, SparseTensor) or 0 in modes  # Its fibres need the whole store.
     fit = CostModel(
         tensor.shape, rank, modes, machines, is_partitioned, returns_samples, sinkhorn_steps, is_in_memory
     )
@@ -119,53 +111,10 @@ def make_plan(
         fit.worker_bytes() if machines.workers else {},
         fit.share_outside("blocks"),
         fit.share_outside("warm starts"),
-        _refusal(fit, sweeps),
+        _refusal(fit, terms, device),
         fit.share_outside("the samples' rows"),
         fit.seconds(),
     )
-
-
-@dataclass(frozen=True)
-class _Sweeps:
-    """A tensor, and the form of the cost along each mode that has one."""
-
-    tensor: Tensor
-    forms: dict[int, Form]
-    device: str
-
-    def work(self, rank: int) -> dict[int, ModeWork]:
-        return {mode: self._mode_work(mode, form, rank) for mode, form in self.forms.items()}
-
-    def _mode_work(self, mode: int, form: Form, rank: int) -> ModeWork:
-        tensor = self.tensor
-        if mode or isinstance(tensor, SparseTensor):
-            blocks, fibres = len(tensor.blocks(mode)), sum(block.n_fibres for block in tensor.blocks(mode))
-        else:  # Counting them would read the store.
-            blocks, fibres = len(tensor.blocks(1)), min(tensor.nnz, math.prod(tensor.shape[1:]))
-        length, demand_of = tensor.shape[mode], partial(estimate_demand, device=self.device)
-        whole = Workload(length, length, blocks, fibres, tensor.nnz, rank)
-        if form.parts:
-            parts = [
-                (own, Workload(size, size, blocks, fibres * of_fibres, tensor.nnz * of_nnz, rank))
-                for (size, own), (of_fibres, of_nnz) in zip(form.parts, self._part_shares, strict=True)
-            ]
-        else:
-            parts = [(form, whole)]
-        demand = Demand(*map(sum, zip(*starmap(demand_of, parts), strict=True)))
-        # A learnt matrix is added up where the blocks are.
-        searches = [work.nnz for own, work in parts if own.is_searched and own.kind != "matrix"]
-        return ModeWork(demand, blocks, fibres, tensor.nnz, min(max(searches, default=0), MOST_GATHERED))
-
-    @cached_property
-    def _part_shares(self) -> list[tuple[float, float]]:
-        """Each part's share of the fibres along the stacked mode and of the nonzeros, in one block."""
-        blocks = self.tensor.blocks(STACKED_MODE)
-        block = blocks[len(blocks) // 2].load()
-        labels, shares = block.column(STACKED_MODE), []
-        for part in self.tensor.parts.values():
-            is_inside = (part.span.start <= labels) & (labels < part.span.stop)
-            shares.append((np.logical_or.reduceat(is_inside, block.offsets[:-1]).mean(), is_inside.mean()))
-        return shares
 
 
 def _machines(runner: Any) -> Machines:
@@ -191,12 +140,12 @@ def _shortage(fit: CostModel) -> _Shortage | None:
     return None
 
 
-def _refusal(fit: CostModel, sweeps: _Sweeps) -> str | None:
+def _refusal(fit: CostModel, terms: Sequence[Term], device: str) -> str | None:
     if (shortage := _shortage(fit)) is None:
         return None
     process, needs, limit = shortage
     largest = max(needs, key=needs.__getitem__)
-    fitting = [advice for advice, changed in _alternatives(fit, sweeps) if not _shortage(changed)]
+    fitting = [advice for advice, changed in _alternatives(fit, terms, device) if not _shortage(changed)]
     if process != "each worker":
         fitting.append(f"{_size(sum(needs.values()))} of memory for {process}")
     return (
@@ -206,17 +155,28 @@ def _refusal(fit: CostModel, sweeps: _Sweeps) -> str | None:
     )
 
 
-def _alternatives(fit: CostModel, sweeps: _Sweeps) -> Iterator[tuple[str, CostModel]]:
+def _alternatives(fit: CostModel, terms: Sequence[Term], device: str) -> Iterator[tuple[str, CostModel]]:
     """Yield changes that might save enough, each with the fit that it would leave."""
     if fit.sinkhorn_steps:
         yield "method='newton'", replace(fit, sinkhorn_steps=0)
     if fit.machines.workers and fit.is_partitioned and fit.returns_samples:
         yield "output= (the workers then write the samples' rows)", replace(fit, returns_samples=False)
-    for advice, forms in _cheaper_costs(sweeps):
-        yield advice, replace(fit, modes=replace(sweeps, forms=forms).work(fit.rank))
+    for term in terms:
+        for advice, cheaper in _cheaper_terms(
+            term, is_alone=len(terms) == 1, can_pool=not fit.sinkhorn_steps
+        ):
+            changed = replace(
+                fit,
+                modes=work_by_mode(
+                    [*(each for each in terms if each is not term), *cheaper], fit.rank, device
+                ),
+            )
+            if not _shortage(changed):
+                yield advice, changed
+                break
 
     def with_rank(rank: int) -> CostModel:
-        return replace(fit, rank=rank, modes=sweeps.work(rank))
+        return replace(fit, rank=rank, modes=work_by_mode(terms, rank, device))
 
     if rank := bisect.bisect(range(1, fit.rank), False, key=lambda rank: bool(_shortage(with_rank(rank)))):
         yield f"rank={rank}", with_rank(rank)
@@ -234,15 +194,16 @@ def _alternatives(fit: CostModel, sweeps: _Sweeps) -> Iterator[tuple[str, CostMo
         yield f"a memory limit of {limit:,} GB for each worker", with_gigabytes(limit)
 
 
-def _cheaper_costs(sweeps: _Sweeps) -> Iterator[tuple[str, dict[int, Form]]]:
-    for mode, form in sweeps.forms.items():
-        name = sweeps.tensor.modes[mode]
-        others = {other: its_form for other, its_form in sweeps.forms.items() if other != mode}
-        if form.reach > NEIGHBOURS:
-            graph = Form("graph", NEIGHBOURS, form.is_searched and form.kind != "matrix")
-            yield f"costs.Neighbours as the cost of {name!r}", others | {mode: graph}
-        elif others:
-            yield f"None as the cost of {name!r}", others
+def _cheaper_terms(term: Term, *, is_alone: bool, can_pool: bool) -> Iterator[tuple[str, list[Term]]]:
+    """Yield what might replace a term, from the least change to the greatest, each with its advice."""
+    if term.most_pools and can_pool:
+        for pools in (pools for pools in _ADVISED_RESOLUTIONS if pools < term.size):
+            yield f"resolution={{{term.name!r}: {pools}}}", [term._replace(most_pools=pools)]
+    if term.form.reach > NEIGHBOURS:
+        graph = Form("graph", NEIGHBOURS, term.form.is_searched and term.form.kind != "matrix")
+        yield f"costs.Neighbours as the cost of {term.name!r}", [term._replace(form=graph, most_pools=None)]
+    elif not is_alone:
+        yield f"None as the cost of {term.name!r}", []
 
 
 def _size(nbytes: float) -> str:

@@ -32,7 +32,7 @@ def test_with_the_rows_on_the_workers_the_driver_does_not_grow_with_the_samples(
     ("workers", "labels", "milliseconds"), [(2, 1500, 14), (32, 1500, 119), (32, 15_000, 310)]
 )
 def test_a_round_takes_about_as_long_as_was_measured(workers, labels, milliseconds):
-    """The times are those that `python -m benchmarks.cost_model rounds` found for the driver and the scheduler."""
+    """The times are the driver's and the scheduler's, from `python -m benchmarks.cost_model rounds`."""
     modes = {1: ModeWork(Demand(0, labels), blocks=workers, fibres=0, nnz=0)}
     machines = Machines(workers, workers, 10**12, slowness=0.6)  # That machine was faster than the reference.
     seconds = CostModel((workers, labels), 16, modes, machines).seconds()
