@@ -45,7 +45,7 @@ class Term(NamedTuple):
 
 
 def list_terms(tensor: Tensor, runner: Runner, costs: Any, resolutions: Mapping[str, int]) -> list[Term]:
-    """Return the terms of a fit. Only a stacked tensor has any of its entries read, and those of one block."""
+    """Return the terms of a fit. No entries are read, but for one block of a stacked tensor."""
     terms, forms = [], resolve_forms(costs, tensor, runner) if tensor.nnz else [None] * tensor.ndim
     recipes = recipes_by_name(costs, tensor.modes, tensor.parts)
     for name, (mode, span) in mode_ranges(tensor.modes, tensor.shape, tensor.parts).items():

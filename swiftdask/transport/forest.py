@@ -22,7 +22,7 @@ from swiftdask.transport.tile_kernels import Operands, Tile
 # A forest's sums of squares span 1.6 times the range of ρC, and must fit in float64.
 _MOST_SPAN = 400
 # These are for each evaluation of a fibre's dual.
-_NANOSECONDS_PER_COVER, _NANOSECONDS_PER_ENTRY = 110.0, 45.0
+_NANOSECONDS_PER_COVER, _NANOSECONDS_PER_ENTRY = 110.0, 40.0
 _NANOSECONDS_PER_ROOT, _NANOSECONDS_PER_ROOT_AND_ENTRY = 3.0, 0.2
 # The costs between the roots, a temporary, and their table.
 _BYTES_PER_PAIR_OF_ROOTS = 24

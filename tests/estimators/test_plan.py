@@ -3,6 +3,7 @@ import re
 import tracemalloc
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import swiftdask as sd
@@ -92,3 +93,34 @@ def test_workers_are_held_to_their_own_limit(client, monkeypatch):
     assert sd.SWIFT(2, costs={"code": huge}).plan(tensor).refusal is None
     with pytest.raises(plan.TooLargeError, match=r"each worker would need 3\.1 GB.*limit of 4 GB"):
         sd.SWIFT(2, costs={"code": huge}).fit(tensor, client=client)
+
+
+def planned_bytes(model, tensor, use):
+    return model.plan(tensor).driver_bytes[use]
+
+
+@pytest.mark.usefixtures("two_gigabytes")
+def test_the_table_of_a_pooled_mode_has_four_bytes_for_each_pool_and_label():
+    tensor, costs = scattered((12, 600_000), 100), {"code": sd.costs.Features(np.ones((600_000, 1)))}
+    assert planned_bytes(sd.SWIFT(2, costs=costs, resolution=100), tensor, "the kernels") == 4 * 100 * 600_000
+    assert "resolution={'code': 512}" in sd.SWIFT(2, costs=costs).plan(tensor).refusal
+    assert sd.SWIFT(2, costs=costs, resolution={"code": 512}).plan(tensor).refusal is None
+
+
+def test_many_distinct_sets_need_a_table_and_a_hierarchy_does_not():
+    tensor = scattered((12, 5000), 100)
+    sets = sd.costs.Sets(pd.Series([f"a{code % 71}|b{code // 71}" for code in range(5000)]))
+    tree = sd.costs.Hierarchy(pd.DataFrame({"kind": np.arange(5000) // 71}))
+    of_sets, of_tree = (
+        planned_bytes(sd.SWIFT(2, costs={"code": cost}, resolution=None), tensor, "the kernels")
+        for cost in (sets, tree)
+    )
+    assert (of_sets, of_tree) == (4 * 5000**2, pytest.approx(0, abs=10**6))
+
+
+def test_parts_are_planned_as_the_sum_of_their_tensors():
+    parts = {"code": scattered((3000, 900), 30_000), "drug": scattered((3000, 2000), 6000)}
+    model = sd.SWIFT(8, costs={1: "cosine"}, n_jobs=1)
+    whole, alone = model.plan(sd.stack(parts)), [model.plan(part) for part in parts.values()]
+    assert whole.seconds == pytest.approx(sum(each.seconds for each in alone), rel=0.25)
+    assert whole.driver_bytes["the kernels"] == 12 * (900**2 + 2000**2)
