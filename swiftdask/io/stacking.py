@@ -233,12 +233,18 @@ def _side_by_side(parts: Mapping[str, Part]) -> pd.Index:
 
 def _open_outages(tensor: Tensor, labels: Sequence[pd.Index]) -> ExposureTable | None:
     """Return a part's exposure over the further modes of a stack, if its ``missing`` spans may reach them."""
-    own = list(tensor.labels.values())
-    if len(tensor.coverages) != 1 or has_window(tensor.attrs):
+    coverages: Sequence[Coverage] = tensor.coverages
+    if has_window(tensor.attrs) or not any(coverage.fill == 1 and coverage.ends for coverage in coverages):
         return None
-    coverage: Coverage = tensor.coverages[0]
-    is_alike = all(ours.dtype == joined.dtype for ours, joined in zip(own[2:], labels[2:], strict=True))
-    return coverage.exposure([*own[:2], *labels[2:]]) if coverage.fill == 1 and is_alike else None
+    own = list(tensor.labels.values())
+    if any(ours.dtype != joined.dtype for ours, joined in zip(own[2:], labels[2:], strict=True)):
+        raise ValueError("A part with missing spans needs the others' time in its own type. Save them alike.")
+    tables = [coverage.exposure([*own[:2], *labels[2:]]) for coverage in coverages]  # One for each append.
+    runs = map(
+        np.hstack, zip(*((table.starts, table.lengths, table.weights) for table in tables), strict=True)
+    )
+    starts, lengths, weights = runs
+    return Exposure.of(tables[0].shape, tables[0].modes, starts, lengths, weights, tables[0].fill)
 
 
 def _check_part(name: Any, tensor: Tensor, first_name: str, first: Tensor) -> None:

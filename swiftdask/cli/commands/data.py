@@ -2,6 +2,7 @@
 
 import json
 import math
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -55,10 +56,14 @@ def ingest(source: Source, output: str, force: bool, append: bool, scheduler: st
         raise click.UsageError("--force replaces the store, and --append adds to it. Give one of them.")
     check_output(output, force or append, "tensor store")
     if source.selection:
-        selected = source.read(like=sd.StoredTensor(output) if append else None)
+        from swiftdask.ingestion import options_for_append
+
+        options = options_for_append(output, source.options) if append else dict(source.options)
+        like = options.pop("like", None)
+        selected = replace(source, options=options).read(like)
         tensor = sd.write_tensor(selected, output, overwrite=force, append=append)
     else:
-        options: dict[str, Any] = source.options | {"overwrite": force, "append": append}
+        options = source.options | {"overwrite": force, "append": append}
         with connect(scheduler) as client:
             tensor = sd.ingest(source.paths, output, client=client, **options)
     show(_describe(tensor))

@@ -128,25 +128,6 @@ def ledger_lines(attrs: Mapping[str, Any]) -> list[tuple[str, int, float | None]
     ]
 
 
-def appended_attrs(earlier: Mapping[str, Any], added: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the attributes of a store to which samples are added. It keeps its dialect."""
-    if "parts" in earlier or "parts" in added:
-        raise ValueError(
-            "A stacked store cannot be appended to. Append to the store of each part, and stack them again."
-        )
-    ours, theirs = earlier.get("read", {}), added.get("read", {})
-    for name in ("modes", "value", "aggregate") if ours and theirs else ():
-        if ours[name] != theirs[name]:
-            raise ValueError(
-                f"The store was read with {name}={ours[name]!r}, and so must its new samples be."
-            )
-    summed = Ledger.total([Ledger.from_attrs(earlier), Ledger.from_attrs(added)]).as_attrs()
-    attrs = {name: held for name, held in {**added, **earlier}.items() if name not in summed}
-    if ours and theirs:
-        attrs["read"] = theirs | {name: option for name, option in ours.items() if option is not None}
-    return attrs | summed if "ledger" in earlier and "ledger" in added else attrs
-
-
 def marked_sums(batch: Batch, columns: Sequence[Coded], values: Floats, is_kept: Array) -> Ledger:
     """Add up rows by their source, and by those of their labels that may stand for every label."""
     marks, sums = {}, Ledger()

@@ -62,11 +62,6 @@ class Observation:
         """All that is known of the cells' weights, or None if they were observed alike."""
         return self.gaps if self.table is None else replace(self.table, gaps=self.gaps)
 
-    @property
-    def fill(self) -> float | None:
-        """The weight of the cells that are not listed, or None if there is no exposure."""
-        return None if (coverage := self.coverage) is None else coverage.fill
-
     def exposure(self, labels: Sequence[pd.Index]) -> Exposure | None:
         """Return the exposure of a tensor with these labels, in order."""
         return None if (coverage := self.coverage) is None else coverage.exposure(labels)
