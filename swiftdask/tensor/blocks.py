@@ -14,10 +14,11 @@ import numpy as np
 from swiftdask.native.arrays import Array, Floats, Indices, Offsets
 from swiftdask.tensor.ordering import lexical_order, renumber, run_starts
 
-# Work is counted in kernel entries read. The products with the factors cost a fibre about as much as
-# this many nonzeros do, and a mode longer than the cap is solved on a neighbour graph.
-_FIBRE_WORK = 24
-_LENGTH_CAP = 4096
+# Work is counted in entries of the kernel that are read. A fibre's products with the factors take about as
+# long as this many of its nonzeros do.
+_NONZEROS_PER_FIBRE = 24
+# A longer mode is solved on pools or on a neighbour graph, so its work grows no further with its length.
+_LONGEST_SOLVED = 4096
 # A block is worth about a millisecond or more, so that Python's share of it stays small.
 _LEAST_BLOCK_WORK = 2**24
 _LEAST_PARTITION_NONZEROS = 2**15
@@ -143,7 +144,7 @@ def group_blocks(blocks: Mapping[int, Sequence[BlockSource]], n_samples: int) ->
 
 def fibre_work(size: int, n_fibres: int | Offsets, nnz: int | Offsets) -> int | Offsets:
     """Estimate the work of a pass over fibres of length `size`, in arbitrary units."""
-    return min(size, _LENGTH_CAP) * (_FIBRE_WORK * n_fibres + nnz)
+    return min(size, _LONGEST_SOLVED) * (_NONZEROS_PER_FIBRE * n_fibres + nnz)
 
 
 def cut_blocks(

@@ -166,7 +166,7 @@ def as_times(labels: pd.Index, *, zoned: bool = True) -> pd.DatetimeIndex:
 
 
 def _exact_numbers(labels: pd.Index) -> pd.Index:
-    """Leave out long identifiers, which would run together as floats."""
+    """Read labels as numbers, with NaN for long identifiers, of which several would be one float."""
     numbers = as_numbers(labels)
     return numbers.where(np.abs(numbers) < 2**53)
 

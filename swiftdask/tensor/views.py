@@ -91,8 +91,10 @@ class _EditedBlock:
         if len(self.sources) > 1:
             return self._of_entries([_kept_entries(block) for block in blocks])
         block = next(blocks)
-        is_sound = block.values.all() and all((np.diff(rows, prepend=-1) > 0).all() for rows in block.rows)
-        return block if is_sound else self._of_entries([_kept_entries(block)])
+        is_canonical = block.values.all() and all(
+            (np.diff(rows, prepend=-1) > 0).all() for rows in block.rows
+        )
+        return block if is_canonical else self._of_entries([_kept_entries(block)])
 
     def _edited(self, block: FibreBlock) -> FibreBlock:
         """Return a block whose rows may be out of order or -1, and whose values may be zero."""
@@ -159,7 +161,7 @@ class SampleBatch:
 def batches(tensor: Tensor) -> list[SampleBatch]:
     """Divide all of a tensor's samples into batches, in order, of about a block each."""
     blocks = tensor.blocks(tensor.ndim - 1)
-    # Blocks in memory are not cut again, as a batch would then carry its neighbours' entries too.
+    # A block in memory travels whole, so a batch that took part of one would carry all its entries.
     recut = blocks if isinstance(tensor, SparseTensor) else _whole_samples(blocks)
     name, every = tensor.modes[0], stored(tensor.labels, tensor.modes[0])
     divided = []
@@ -221,7 +223,7 @@ class LazyTensor(Tensor):
         distinct, first, places = np.unique(positions, return_index=True, return_inverse=True)
         if len(distinct) == len(positions):
             return TensorView(self, {mode: IndexMap(distinct, first)}, {name: labels})
-        # A block cannot repeat an index, so the selected part is read.
+        # A view cannot give one old index two new ones, so the selected indices are read into memory.
         return in_memory(self.subset(mode, distinct, pd.RangeIndex(len(distinct)))).subset(
             mode, places, labels
         )

@@ -199,7 +199,7 @@ def periods_since(times: Array, origins: Array, date_bin: str) -> Array:
     times, origins = times.astype(unit), origins.astype(unit)
     if date_bin in _MONTHLY:
         month, first = times.astype("M8[M]"), origins.astype("M8[M]")
-        # A month that is too short for the origin's day turns on its last.
+        # A new period starts on the origin's day of the month, or on the last day of a shorter month.
         turn = np.minimum(month + (origins - first), (month + 1).astype(unit) - 1)
         elapsed = (month - first).astype(np.int64) - (times < turn)
     else:
@@ -254,7 +254,8 @@ def all_bins(seen: pd.Index, mode: Mode) -> pd.Index:
     check_limit(last.ordinal - first.ordinal + 1, "periods", f"{mode.spec}, from {first} to {last},", remedy)
     periods = _starts(pd.period_range(first, last))
     places = np.sort(periods.get_indexer(seen))
-    # A placeholder date leaves one long run of empty periods. The ends of a window are no labels.
+    # A placeholder date leaves one long run of empty periods. A window's ends, which are not the starts of
+    # periods, are not found among them and get no warning.
     if places[0] >= 0 and (gaps := np.diff(places)).max(initial=0) > max(500, len(periods) / 2):
         ends = periods[places[gaps.argmax() :][:2]].astype("str")
         message = "%s has %s periods, and most lie empty between %s and %s. Is one of those a stray date?"

@@ -237,7 +237,7 @@ def join(
         options = replace(options, decimal=options.decimal or own.decimal, tables=own.tables)
     options = replace(options, date_format=options.date_format or formats or None)
 
-    # The column that is named by a table's number holds the position of its cell.
+    # Each table gets a column, named by the table's number, with the position of each of its cells.
     numbered = [own.index.to_frame(index=False).reset_index(names=[at]) for at, own in enumerate(cells)]
     joined = reduce(_merged, numbered)
     observation = read_observation(side, replace(options, min_count=1), conventions, lambda _: periods)
@@ -251,10 +251,10 @@ def join(
             ledger.add(heading, *sums[fates == fate].sum())
         if scanning[at].options.value:
             values = sums["sum"].to_numpy()[met]
-        elif options.value:  # The ledger adds up the value alone.
+        elif options.value:  # A table without the value's column adds nothing to the ledger's sums.
             ledger.sums.update(dict.fromkeys(ledger.sums, 0.0))
     rows = reader.Rows([column.take(is_observed) for column in columns], values[is_observed])
-    entries = reader.as_entries(rows, observation, Ledger())
+    entries = reader.as_entries(rows, observation, Ledger(), warns=False)
     _report(
         len(rows.columns[0].labels), len(Coded.joined(list(map(Coded.each, in_one_type(samples)))).labels)
     )

@@ -128,6 +128,11 @@ def ledger_lines(attrs: Mapping[str, Any]) -> list[tuple[str, int, float | None]
     ]
 
 
+def total_words(labels: pd.Index) -> pd.Index:
+    """Return the labels that call their rows totals."""
+    return labels[labels.str.fullmatch(f"(?i){_TOTAL}")] if labels.dtype == "str" else labels[:0]
+
+
 def marked_sums(batch: Batch, columns: Sequence[Coded], values: Floats, is_kept: Array) -> Ledger:
     """Add up rows by their source, and by those of their labels that may stand for every label."""
     marks, sums = {}, Ledger()

@@ -102,8 +102,8 @@ class Observation:
 
     def check_time(self, labels: Sequence[pd.Index]) -> None:
         """Refuse spans along a mode whose `labels` are no times, as codes are not."""
-        if self.spans is None and self.periods is not None and self.table and self.table.time is not None:
-            check_kind(self.periods, labels[self.table.time], self.timeline.mode)
+        if self.spans is None and self.table and self.table.time is not None:
+            check_kind(Coded.joined(self.table.ends).labels, labels[self.table.time], self.timeline.mode)
 
     def is_outside_spans(self, columns: Mapping[Mode, Coded], starts: Floats, stops: Floats) -> Array:
         """Say which rows lie at a time that was not observed, given the positions between which each does."""

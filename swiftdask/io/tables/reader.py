@@ -1,6 +1,6 @@
 """A table's rows as a tensor's entries, in steps that each work on one batch.
 
-1. `Scanner` codes each batch as it was written, and notes the few cells that show how it was written.
+1. `Scanner` codes each batch as it was written, and notes its *telling* cells: the few that show how.
 2. `settle` takes one decimal mark, date format and type of label for each column from all of those.
 3. `Interpreter` applies them to each batch, leaves out rows for the ledger's reasons, and counts labels.
 4. `Labelling` orders each mode's labels, and `numbered` gives the rows their indices.
@@ -333,16 +333,21 @@ def warn_of_spellings(name: str, labels: pd.Index) -> None:
         advice = "If it means that there is none, empty those cells, and their rows will be left out."
         logger.warning("%s has %s, which is kept as a label. %s", name, listing(gaps), advice)
     if len(pair := labelling.alike(labels)):
-        advice = "They are kept apart. If they are one, spell them alike or give ignore_case (--ignore-case)."
+        remedy = (
+            "spell them alike" if labelling.folded(pair).is_unique else "give ignore_case (--ignore-case)"
+        )
+        advice = f"They are kept apart. If they are one label, {remedy}."
         logger.warning(
             "%s has labels that differ only in case or in form, such as %s. %s", name, listing(pair), advice
         )
 
 
-def ordered_labels(counts: Mapping[Mode, pd.Series], observation: Observation) -> list[pd.Index]:
+def ordered_labels(
+    counts: Mapping[Mode, pd.Series], observation: Observation, *, warns: bool = True
+) -> list[pd.Index]:
     """Return the labels of some modes, given the number of rows of each."""
     ordered = [Labelling.of(mode, rows.index, observation)([rows]) for mode, rows in counts.items()]
-    for labels in ordered:
+    for labels in ordered if warns else ():
         warn_of_spellings(str(labels.name), labels)
     return ordered
 
@@ -370,18 +375,18 @@ def read_rows(
 
 
 def as_entries(
-    rows: Rows, observation: Observation, ledger: Ledger
+    rows: Rows, observation: Observation, ledger: Ledger, *, warns: bool = True
 ) -> tuple[Indices, Floats, list[pd.Index]]:
     """Return the indices and values of rows in memory, and the labels of each mode."""
     counts = {
         mode: rows.counts(at, observation.options) if least > 1 else pd.Series(1, rows.columns[at].labels)
         for at, (mode, least) in enumerate(observation.options.least_rows().items())
     }
-    labels = ordered_labels(counts, observation)
+    labels = ordered_labels(counts, observation, warns=warns)
     return *numbered(list(map(Coded.positions, rows.columns, labels)), rows.values, ledger), labels
 
 
-def table_attrs(observation: Observation, ledger: Ledger, shape: Sequence[int] = ()) -> dict[str, Any]:
+def table_attrs(observation: Observation, ledger: Ledger, shape: Sequence[int]) -> dict[str, Any]:
     """Check the ledger, and return the attributes of a table's tensor, which has this `shape`."""
     ledger.check(options := observation.options)
     read, tables = options.for_new_data(), ["origin"]

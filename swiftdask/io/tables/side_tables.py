@@ -12,6 +12,7 @@ import pandas as pd
 from swiftdask.io.tables import dates, span_ends
 from swiftdask.io.tables.columns import ColumnSelection, listed, matches
 from swiftdask.io.tables.labels import Coded, cast
+from swiftdask.io.tables.ledger import total_words
 from swiftdask.io.tables.numbers import to_numbers
 from swiftdask.io.tables.observation import DataPeriods, Observation, coverage_of, observation_of_spans
 from swiftdask.io.tables.options import CALENDAR_BINS, Mode, ReadOptions, check_limit
@@ -83,9 +84,18 @@ class SideTable:
 
     @cached_property
     def batch(self) -> Batch:
-        """The columns that are used."""
+        """The columns that are used, without the rows that are empty in all of them, or that are totals."""
         names = [*self.keyed.values(), *self.times, *filter(None, [self.weighed])]
-        return self.table.columns(ColumnSelection({name: name for name in names}), self.reading)
+        batch = self.table.columns(ColumnSelection({name: name for name in names}), self.reading)
+        is_kept = np.any([column.codes >= 0 for column in batch.columns.values()], axis=0) | (not self.keyed)
+        for column in (batch.columns[name] for name in self.keyed.values()):
+            if self.options.totals is None and len(words := total_words(column.labels)):
+                raise ValueError(
+                    f"{self.name} has a row labelled {words[0]!r}, which seems to be a total. Leave it out "
+                    f"with totals={words.tolist()} (--totals), or give totals=False (--no-totals)."
+                )
+            is_kept &= ~column.by_row(column.labels.isin(self.options.totals or ()), False)
+        return batch if is_kept.all() else batch.take(np.flatnonzero(is_kept))
 
     @property
     def is_dated(self) -> bool:
@@ -217,7 +227,10 @@ class SideTable:
         if not (timeline.is_counted and self.is_dated):
             return None
         columns = list(map(self._times, self.times or [self.keyed[time]] * 2))
-        is_by_cell = self.weighed or options.whole_periods or len(self.keyed) == len(options.read_modes) > 2
+        names_cells = len(self.keyed) == len(options.read_modes) > 2 or len(set(self.keyed.values())) < len(
+            self.keyed
+        )
+        is_by_cell = self.weighed or options.whole_periods or names_cells
         if not time.date_bin or (timeline.origins is not None and span_ends.are_periods(columns)):
             ends, is_by_cell = span_ends.of_numbers(columns, timeline, samples, self.name), True
         else:
@@ -268,7 +281,7 @@ class SideTable:
         """Read text with the data's decimal mark, or else with its own."""
         column = self.batch.columns[name]
         texts = pd.Series(column.by_row(column.labels.astype("str"), ""), name=name)
-        texts.index += 1
+        texts.index, texts.attrs = self.batch.positions + 1, {"source": self.name}
         try:
             weights = to_numbers(texts, self.options.decimal if column.labels.dtype == "str" else ".")
         except ValueError:
@@ -285,12 +298,16 @@ class SideTable:
                 span_ends.Dated(column, timeline.dates(column.labels, form, mode), form) for column in columns
             ]
 
-        form = self.options.format_of(mode.column)
+        names = [*self.times, mode.column]
+        form = next(filter(None, map(self.options.format_of, names)), None)
         if form is None or any(own.times.hasnans for own in read(form)):
             first, *others = (dates.telling_days(dates.date_texts(column.labels)) for column in columns)
             form = dates.settle_format(first.append(others).unique(), self.name)
         for own in (dated := read(form)):
             if own.times.hasnans:
                 wrong = listing(own.written.labels[own.times.isna()][:1])
-                raise ValueError(f"{self.name} has {wrong}, which is not a date. Correct it.")
+                raise ValueError(
+                    f"{self.name} has {wrong}, which is not a date. Correct it, or give date_format "
+                    f"(--date-format), such as {{{names[0]!r}: 'excel'}} for a spreadsheet's numbers."
+                )
         return dated

@@ -89,6 +89,21 @@ def test_missing_days_cost_only_themselves():
     assert sd.read(CLAIMS, MODES, missing=outage[:1].assign(date="2023-01-01")).sum() == 2  # All January.
 
 
+def test_a_missing_day_is_one_cell_of_weeks_by_weekdays():
+    tensor = sd.read(CLAIMS, "member,date:week,date:weekday", missing=pd.DataFrame({"date": ["2023-01-30"]}))
+    assert (tensor.sum(), weights(tensor)[0, 1].tolist()) == (3, [0, 1, 1, 1, 1, 1, 1])
+
+
+def test_a_saved_table_of_spans_may_have_empty_rows_totals_and_serial_dates(saved):
+    path = saved("member,start,end,exposure\na,44927,45016,2\n,,,\nTotal,,,2\n")
+    with pytest.raises(ValueError, match=r"totals=\['Total'\]"):
+        sd.read(CLAIMS, MODES, observed=path)
+    with pytest.raises(ValueError, match="'start': 'excel'"):
+        sd.read(CLAIMS, MODES, observed=path, totals="Total")
+    tensor = sd.read(CLAIMS, MODES, observed=path, totals="Total", date_format={"start": "excel"})
+    assert weights(tensor)[:, 0].tolist() == [[2, 2, 2]]
+
+
 @pytest.mark.parametrize(
     ("end", "hours"),
     [
