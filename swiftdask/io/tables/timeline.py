@@ -63,7 +63,7 @@ class Timeline:
             column = column.relabelled(whole_numbers(times, mode))
         if mode != self.mode or self.origins is None:
             return column.relabelled(dates.binned(times, mode.date_bin)) if mode.date_bin else column
-        rows, times, origins = self._with_origins(column, samples)
+        rows, times, origins = self._with_origins(column, samples, self.origins)
         periods = dates.periods_since(times, origins, mode.date_bin) if mode.date_bin else times - origins
         codes = np.full(len(column.codes), -1, np.int32)
         codes[rows], labels = pd.factorize(periods)
@@ -71,9 +71,13 @@ class Timeline:
 
     def positions(self, column: Coded, samples: Coded | None) -> Floats:
         """Return the position of each row's date or whole number, or NaN without one or without an origin."""
-        rows, times, origins = self._with_origins(column, samples)
-        positions = np.full(len(column.codes), np.nan)
         date_bin = self.mode.date_bin
+        if self.origins is None:
+            times = column.labels.to_numpy()
+            by_label = dates.positions_since(times, _EPOCH, date_bin) if date_bin else times.astype(float)
+            return column.by_row(by_label, np.nan)
+        rows, times, origins = self._with_origins(column, samples, self.origins)
+        positions = np.full(len(column.codes), np.nan)
         positions[rows] = dates.positions_since(times, origins, date_bin) if date_bin else times - origins
         return positions
 
@@ -96,15 +100,15 @@ class Timeline:
             return times.by_row((times.labels < self.bounds[0]) | (times.labels >= self.bounds[1]), True)
         return np.zeros(len(times.codes), bool) if self.window is None else periods.positions(self.window) < 0
 
-    def _with_origins(self, column: Coded, samples: Coded | None) -> tuple[Array, Array, Array]:
+    def _with_origins(
+        self, column: Coded, samples: Coded | None, origins: pd.Series
+    ) -> tuple[Array, Array, Array]:
         """Return the rows that have a time and an origin, and those."""
-        found, origins = np.zeros(len(column.codes), np.int32), _EPOCH if self.mode.date_bin else np.zeros(1)
-        if self.origins is not None:
-            if samples is None:
-                raise ValueError(f"With origin, a table of times needs the column {self.options.names[0]!r}.")
-            found, origins = samples.positions(self.origins.index), self.origins.to_numpy()
+        if samples is None:
+            raise ValueError(f"With origin, a table of times needs the column {self.options.names[0]!r}.")
+        found = samples.positions(origins.index)
         rows = np.flatnonzero((found >= 0) & (column.codes >= 0))
-        return rows, column.labels.to_numpy()[column.codes[rows]], origins[found[rows]]
+        return rows, column.labels.to_numpy()[column.codes[rows]], origins.to_numpy()[found[rows]]
 
 
 def whole_numbers(labels: pd.Index, mode: Mode, name: str = "The table") -> pd.Index:
