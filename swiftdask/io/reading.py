@@ -186,6 +186,8 @@ class Request:
         """Give a tensor the exposure of a side table, and leave out its entries in unobserved cells."""
         if not self.side_tables:
             return tensor
+        if tensor.parts:
+            raise ValueError("The input is stacked. Give observed or missing with each part, and then stack.")
         if tensor.exposure is not None:
             raise ValueError(
                 "The input says already which cells were observed. Leave out observed and missing."

@@ -62,7 +62,7 @@ def _is_column(source: Any) -> bool:
     is_list = isinstance(source, list | tuple) and not any(
         hasattr(item, "columns") or "." in str(item) for item in source
     )
-    return is_list or isinstance(source, pd.Series)
+    return is_list or getattr(source, "ndim", None) == 1
 
 
 def _options_of(

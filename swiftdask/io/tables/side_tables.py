@@ -25,6 +25,8 @@ from swiftdask.native.arrays import Floats
 from swiftdask.tensor.keying import GAPS, without_words
 from swiftdask.tensor.labels import listing, locate_exactly
 
+# A span passes through all of such a cycle many times, so it covers each of its places about equally.
+_SHORT_CYCLES = ("hour", "weekday", "dayofmonth")
 _NO_END = (*GAPS, "inf", "-inf", "Inf", "-Inf", "infinity", "-infinity", "NaT", "None")
 
 
@@ -65,6 +67,22 @@ def _with_window(timeline: Timeline) -> Timeline:
         return replace(timeline, window=periods, bounds=times)
     check_limit(stop - start, "periods", "window", "Take a shorter one.")
     return replace(timeline, window=pd.Index(np.arange(start, stop)))
+
+
+def _check_modes_of_time(options: ReadOptions) -> None:
+    """Refuse modes of which spans would cover only some labels, without the exposure's showing which."""
+    time = options.time_mode
+    if time.date_bin in _SHORT_CYCLES:
+        raise ValueError(
+            f"Spans cannot lie along the cycle {time.spec}. Give along={time.column}:day (--along)."
+        )
+    for mode in [time] if options.has_time_mode else options.table_modes:
+        is_other = mode != time and mode.column == time.column and mode.date_bin not in _SHORT_CYCLES
+        if is_other or (mode == time and mode.date_bin in dates.CYCLES):
+            raise ValueError(
+                f"The spans would not show which labels of {mode.spec} were observed. Take calendar bins, such "
+                f"as {time.column}:month, for a mode, and let along (--along) be that mode."
+            )
 
 
 @dataclass
@@ -203,10 +221,8 @@ class SideTable:
                 f"{self.name} has no column {time.column!r}, nor start and end, but has {listed(unused)}. "
                 f"Rename those, or leave them out if each row holds for every {time.name}."
             )
-        if ends and time.date_bin in dates.CYCLES:
-            raise ValueError(
-                f"Spans cannot lie along the cycle {time.spec}. Give along={time.column}:day (--along)."
-            )
+        if ends:
+            _check_modes_of_time(self.options)
         return keyed, ends
 
     def _column(self, *names: str) -> str | None:

@@ -14,7 +14,7 @@ NO_ZONE = ""
 
 _TIME = r"(?:T\d\d(?:\d\d){0,2}|\d:\d\d(?::\d\d)?)(?:[.,]\d+)?(?: ?[AaPp][Mm])?"
 _OFFSET = r"(?:UTC|GMT)?[+-]\d\d?(?::?\d\d)?"
-_NAME = r"[Zz]|UTC|GMT|[A-Z][a-z]+/[\w/+-]+"
+_NAME = r"[Zz]|UTC|GMT|[CEMW]ET|[EHM]ST|[A-Z][A-Za-z]+/[\w/+-]+"
 # After an offset, Java writes its zone in brackets and R its abbreviation. Some logs put the year last.
 _STATED = rf"^(.*{_TIME}) ?({_OFFSET}|{_NAME})(?:\[[\w/+-]+\]| \(?[A-Z]{{3,4}}\)?)?( \d{{4}})?$"
 

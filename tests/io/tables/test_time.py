@@ -140,6 +140,13 @@ def test_spans_lie_along_the_mode_of_time_and_never_along_codes(either):
         either(CLAIMS, "member,date", observed=spans(("a", "2023-01", "2023-03")))
 
 
+def test_spans_go_with_a_short_cycle_but_not_with_the_seasons():
+    assert sd.read(CLAIMS, "member,date:weekday", along="date:day", observed=SPANS).sum() == 3
+    for along in None, "date:day":
+        with pytest.raises(ValueError, match="which labels of date:monthofyear"):
+            sd.read(CLAIMS, "member,date:monthofyear", along=along, observed=SPANS)
+
+
 def test_a_window_an_origin_and_spans_need_no_mode_of_time(either):
     options = {"modes": "member,code", "along": "date:month"}
     assert cells(either(CLAIMS, **options, window=("2023-02", "2023-05"))) == {("a", "x"): 1, ("b", "y"): 1}
@@ -186,6 +193,7 @@ def test_a_number_that_stands_for_no_end_adds_no_periods(never, origin):
         "01/01/2024 10:30 PM -05:00",
         "2024-01-02T04:30+01:00[Europe/Paris]",
         "2024-01-02 04:30 Europe/Paris",
+        "2024-01-01 22:30 EST",
         pd.Timestamp("2024-01-02 03:30", tz="UTC"),
     ],
 )
