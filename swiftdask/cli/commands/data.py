@@ -29,14 +29,14 @@ def info(source: Source, as_json: bool) -> None:
     if (model := _model(source)) is None:
         tensor = source.read()
         facts = {"shape": tensor.shape, "nnz": tensor.nnz, "sum": tensor.sum(), "modes": tensor.modes}
-        show(_json(facts | tensor.attrs) if as_json else _describe(tensor))
+        show(_json(tensor.attrs | facts) if as_json else _describe(tensor))
         return
     summary, name = model.summary(), type(model).__name__
     if as_json:
         facts = {"shape": model.shape_, "nnz": model.nnz_, "sum": summary.sizes.sum(), "modes": model.modes_}
         facts |= {"estimator": name, "iterations": model.n_iter_, "objective": model.objective_}
         facts["components"] = summary.overview().reset_index().to_dict("records")
-        show(_json(facts | model.attrs_))
+        show(_json(model.attrs_ | facts))
         return
     show(f"{name} after {model.n_iter_:,} iterations, with objective {model.objective_:.7g}")
     show(f"Fitted to {_size(model.shape_, model.nnz_, summary.sizes.sum())}")

@@ -73,7 +73,7 @@ class Ledger:
         self.sums[heading] = self.sums.get(heading, 0.0) + float(total)
 
     @np.errstate(over="ignore")  # `check` reports a sum that is infinite.
-    def enter(self, heading: str, values: Floats) -> None:
+    def enter(self, heading: Any, values: Floats) -> None:
         """Enter the rows that have these values."""
         self.add(heading, len(values), values.sum())
 

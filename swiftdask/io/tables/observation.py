@@ -167,7 +167,7 @@ def observation_of_spans(
         time = time / (
             np.ceil(extent[1]) - np.floor(extent[0]) if options.whole_periods else extent[1] - extent[0]
         )
-    weighted = coverage_of(option, keys, np.round(time, 8), options) if keys else None
+    weighted = coverage_of(option, keys, np.round(time, 8).astype(float), options) if keys else None
     return Observation(timeline, option, weighted, spans, periods, reach)
 
 

@@ -80,8 +80,8 @@ def _check_modes_of_time(options: ReadOptions) -> None:
         is_other = mode != time and mode.column == time.column and mode.date_bin not in _SHORT_CYCLES
         if is_other or (mode == time and mode.date_bin in dates.CYCLES):
             raise ValueError(
-                f"The spans would not show which labels of {mode.spec} were observed. Take calendar bins, such "
-                f"as {time.column}:month, for a mode, and let along (--along) be that mode."
+                f"The spans would not show which labels of {mode.spec} were observed. Take calendar bins, "
+                f"such as {time.column}:month, for a mode, and let along (--along) be that mode."
             )
 
 
