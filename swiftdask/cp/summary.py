@@ -17,6 +17,7 @@ import pandas as pd
 from swiftdask.native.arrays import Array, Floats
 from swiftdask.tensor.base import html_table
 from swiftdask.tensor.labels import as_numbers
+from swiftdask.tensor.parts import STACKED_MODE
 
 # A label has support in a component if it holds this many nonzeros' worth of it, and this share of what
 # the largest label holds. Rarer labels are lifted by chance, or only through a neighbour under the cost.
@@ -29,7 +30,7 @@ _STAPLE_NONZEROS = 0.5
 _CANDIDATES, _REPEAT_DISCOUNT = 8, 0.25
 # A title leaves out a part in which the component has less than this share of the usual amount of data.
 _MIN_PRESENCE = 0.1
-_CODE = r"\d|^.{0,2}$"
+_CODE = r"^(?:\S*\d\S*|.{0,2})$"
 # Numbers are as often identifiers, so they have an order only under a name like these.
 _TIME = r"(minute|hour|(week)?day|date|week|month|quarter|year|decade|time)s?|(day|week)of[a-z]+"
 _QUANTITY = rf"(?<![a-z])({_TIME}|ages?)(?![a-z]|_?id)"
@@ -295,7 +296,7 @@ class Summary:
         return self.names.get(component) or self.description(component)
 
     def description(self, component: int) -> str:
-        """Return two of a component's most telling labels, and the peak of a curve if one stands out.
+        """Return a few of a component's most telling labels, and the peak of a curve if one stands out.
 
         Each comes with its mode, at the level that says most. No two components have the same description,
         and no sample is named.
@@ -350,11 +351,13 @@ class Summary:
         """Describe the components from the largest on, each avoiding the words of those before it."""
         listed = {mode.mode: _views(mode) for mode in self.modes[1:] if not mode.is_ordered}
         curves = [mode for mode in self.modes[1:] if mode.is_ordered]
+        # Each of up to three parts gets a name.
+        least = 3 if sum(mode.axis == STACKED_MODE for mode in self.modes) > 2 else 2
         descriptions: dict[int, str] = {}
         uses: Counter[tuple[str, str]] = Counter()
         for component in np.argsort(-self.sizes, kind="stable").tolist():
             ranked = _most_telling(listed, component, self.shares, uses)
-            for count in (2, 3, 4):
+            for count in range(least, least + 3):
                 if (
                     text := _worded(ranked[:count], list(listed), curves, component)
                 ) not in descriptions.values():
@@ -393,13 +396,14 @@ def shortened(text: str, length: int) -> str:
 
 def _views(mode: ModeSummary) -> list[ModeSummary]:
     """Return the mode at each level that a title may use, finest first."""
-    levels = [mode.rolled_up(level) for level in reversed(mode.levels)]
-    if mode.names is not None:
-        # A bare code such as I50 says less to a reader than the display name of any label under it.
-        levels = [
-            v for v in levels if v.names is not None or not v.labels.astype("str").str.contains(_CODE).all()
-        ]
-    return [mode, *levels]
+    views = [mode]
+    for view in map(mode.rolled_up, reversed(mode.levels)):
+        if mode.names is not None:
+            # A bare code such as I50 says less than the name of any label under it, so it gets no lift.
+            is_bare = pd.Index(view.text(np.arange(len(view.labels)))).str.contains(_CODE)
+            view = replace(view, overall=np.where(is_bare, 0, view.overall))
+        views.append(view)
+    return views
 
 
 def _most_telling(

@@ -153,7 +153,7 @@ class GCP(CPEstimator):
 
     def _fit_rows(self, matched: Matched, mode: int, runner: Runner, prior: Prior | None) -> Floats:
         factors = [np.ones((1, f.shape[1])) if m == mode else f for m, f in enumerate(matched.model.factors)]
-        typical_slice = CPModel(self.typical_rows_[mode], factors)
+        typical_slice = CPModel(self.typical_rows_[mode, self.fitted_.projected_components], factors)
         rows = project_generalised(typical_slice, matched.tensor, mode, runner, LOSSES[self.loss_])
         return blended(rows, prior)
 

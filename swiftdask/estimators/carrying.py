@@ -3,9 +3,9 @@
 The entries that have a new label are taken in by incremental EM under the Poisson loss (Neal and Hinton,
 1998). The earlier entries' sums are those that the model expects, so only the new entries are swept.
 
-A component whose labels the data have lost is *vacant*. It is offered the new entries, and is left empty
-unless it explains them better than chance would. So it never splits another component, and it is still free
-when its labels return.
+A component that has lost most of its labels is emptied, unless it still explains the data better than chance
+would. An empty component is offered the new entries on the same terms. So it never splits another component,
+and it is still free when its labels return.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -33,10 +33,8 @@ from swiftdask.tensor.views import TensorView, revalued
 _SWEEPS, _REVIVAL_SWEEPS = 8, 24
 # No entry starts below this share of its row's mean, as the new data could hardly raise one from near zero.
 _BLUR = 0.05
-# A component is vacant if it keeps less than this of a mode, relative to the component that keeps most.
-_KEPT_SHARE = 0.05
-# It is vacant too if an earlier update left it with less than this share of an average component's data.
-_EMPTY_SHARE = 1e-4
+# A component must prove its use if it keeps less of a mode than this, relative to the one that keeps most.
+_KEPT_SHARE = 0.5
 
 
 def carried_over(
@@ -76,39 +74,44 @@ def carried_over(
     }
     with_fixed = partial(_with_fixed, given, fixed)
     factors = with_fixed(list(map(partial(_filled, _BLUR), old, is_new)))
-    is_vacant = _vacant(fitted, positions)
-    earlier = CPModel.from_factors(old, fitted.weights * ~is_vacant)
     entries = _new_entries(tensor, is_new, runner, in_same_blocks=isinstance(old[0], Partitioned))
-    if entries.nnz == 0:
-        return CPModel.from_factors(with_fixed(old), fitted.weights * ~is_vacant)
+    earlier = CPModel.from_factors(old, fitted.weights)
+    start = CPModel.from_factors(factors if entries.nnz else with_fixed(old), fitted.weights)
 
     # SWIFT's model has a scale of its own, and the sums of EM must be in the data's units.
     expected = earlier.weights @ observed_parts(tensor.exposure, earlier.factors)
     scale = fitted.calibration.model.weights.sum() / fitted.weights.sum()
     if expected > 0 and entries.nnz < tensor.nnz:
         scale = (tensor.sum() - entries.sum()) / expected or scale
-    take_in = partial(_taken_in, CPModel(scale * earlier.weights, earlier.factors), entries, fixed, runner)
-    start = CPModel.from_factors(factors, scale * fitted.weights * ~is_vacant)
-    model = take_in(start, _SWEEPS)
-    if is_vacant.any():
-        seeded = CPModel.from_factors(with_fixed(_reseeded(start.factors, is_vacant, is_new))).factors
+
+    def without(is_empty: Array) -> CPModel:
+        known, first = (CPModel(scale * each.weights * ~is_empty, each.factors) for each in (earlier, start))
+        weights, factors = _taken_in(known, entries, fixed, runner, first, _SWEEPS)
+        return CPModel(weights * ~is_empty, factors)
+
+    is_empty = fitted.is_empty
+    model = without(is_empty)
+    for component in np.flatnonzero(_has_lost_labels(fitted, positions) & ~is_empty):
+        is_this = np.arange(fitted.rank) == component
+        if not (is_empty | is_this).all():
+            fewer = without(is_empty | is_this)
+            if not _is_worth_keeping(model, fewer, is_this, tensor, runner):
+                model, is_empty = fewer, is_empty | is_this
+    if is_empty.any() and entries.nnz:
+        seeded = CPModel.from_factors(with_fixed(_reseeded(start.factors, is_empty, is_new))).factors
         masses = entries.sum() / fitted.rank / observed_parts(tensor.exposure, seeded)
-        revived = take_in(CPModel(np.where(is_vacant, masses, start.weights), seeded), _REVIVAL_SWEEPS)
-        if _is_worth_keeping(revived, model, is_vacant, tensor, runner):
-            model = revived
-        else:
-            model = CPModel(model.weights * ~is_vacant, model.factors)
+        known = CPModel(scale * earlier.weights * ~is_empty, earlier.factors)
+        first = CPModel(np.where(is_empty, masses, scale * start.weights), seeded)
+        revived = _taken_in(known, entries, fixed, runner, first, _REVIVAL_SWEEPS)
+        model = revived if _is_worth_keeping(revived, model, is_empty, tensor, runner) else model
     return floored(CPModel(model.weights / scale, model.factors))
 
 
-def _vacant(fitted: FittedModel, positions: Sequence[Array]) -> Array:
-    """Mark the components that are empty, or whose labels the data lack. They are never all marked."""
-    sizes = fitted.calibration.sizes
-    is_vacant = sizes < _EMPTY_SHARE * sizes.mean()
-    for factor, found in zip(fitted.calibration.model.factors[1:], positions[1:], strict=True):
-        kept = factor[found[found >= 0]].sum(axis=0)
-        is_vacant |= kept < _KEPT_SHARE * kept.max()
-    return is_vacant & ~is_vacant.all()
+def _has_lost_labels(fitted: FittedModel, positions: Sequence[Array]) -> Array:
+    """Mark the components of which the data lack much more than they lack of some other."""
+    pairs = zip(fitted.calibration.model.factors[1:], positions[1:], strict=True)
+    kept = np.array([factor[found[found >= 0]].sum(axis=0) for factor, found in pairs])
+    return np.asarray((kept < _KEPT_SHARE * kept.max(axis=1, keepdims=True)).any(axis=0))
 
 
 def _new_entries(tensor: Tensor, is_new: list[Array], runner: Runner, *, in_same_blocks: bool) -> Tensor:
@@ -128,6 +131,8 @@ def _taken_in(
     sweeps: int,
 ) -> CPModel:
     """Improve `model` on the new `entries`, together with what the `earlier` model expects of the others."""
+    if entries.nnz == 0:
+        return model
     exposure = charged_exposure(entries.exposure, RATE_PRIOR)
     loss, update = PoissonLoss(entries, runner), MultiplicativeUpdate(fixed)
     sums = [
@@ -151,22 +156,22 @@ def _with_fixed(
     return factors
 
 
-def _reseeded(factors: Sequence[Floats], is_vacant: Array, is_new: Sequence[Array]) -> list[Floats]:
-    """Start the vacant components on the new labels, a little unevenly so that several can come apart."""
-    seeded, rng = [map_rows(np.where, is_vacant, 1.0, factors[0])], np.random.default_rng(0)
+def _reseeded(factors: Sequence[Floats], is_empty: Array, is_new: Sequence[Array]) -> list[Floats]:
+    """Start the empty components on the new labels, a little unevenly so that several can come apart."""
+    seeded, rng = [map_rows(np.where, is_empty, 1.0, factors[0])], np.random.default_rng(0)
     for factor, new in zip(factors[1:], is_new[1:], strict=True):
         seeds = (new[:, None] + _BLUR) * rng.uniform(0.5, 1.5, factor.shape)
-        seeded.append(np.where(is_vacant, seeds / seeds.sum(axis=0), factor))
+        seeded.append(np.where(is_empty, seeds / seeds.sum(axis=0), factor))
     return seeded
 
 
 def _is_worth_keeping(
-    revived: CPModel, plain: CPModel, is_vacant: Array, tensor: Tensor, runner: Runner
+    larger: CPModel, smaller: CPModel, is_added: Array, tensor: Tensor, runner: Runner
 ) -> bool:
     """Apply Akaike's criterion. A column has about as many free entries as the exponential of its entropy."""
     loss = PoissonLoss(tensor, runner)
-    gain = loss.evaluate(floored(plain), 0).objective - loss.evaluate(floored(revived), 0).objective
-    entries = sum(np.exp(entr(factor).sum(axis=0))[is_vacant].sum() for factor in revived.factors)
+    gain = loss.evaluate(floored(smaller), 0).objective - loss.evaluate(floored(larger), 0).objective
+    entries = sum(np.exp(entr(factor).sum(axis=0))[is_added].sum() for factor in larger.factors)
     return bool(gain > entries * tensor.sum() / tensor.nnz)
 
 

@@ -14,7 +14,7 @@ from swiftdask.costs.parts import PartsCost
 from swiftdask.cp.calibration import Calibration, is_signed, nonnegative_part
 from swiftdask.cp.model import CPModel
 from swiftdask.estimators.privacy import public_attrs, public_labels
-from swiftdask.native.arrays import Floats, Indices
+from swiftdask.native.arrays import Array, Floats, Indices
 from swiftdask.runners.base import Runner
 from swiftdask.runners.partitioned import Partitioned
 from swiftdask.solver.rate_prior import RATE_PRIOR
@@ -24,6 +24,9 @@ from swiftdask.tensor.exposure import Exposure
 from swiftdask.tensor.labels import is_labelled
 from swiftdask.tensor.parts import Part, mode_range, mode_ranges, parts_of
 from swiftdask.tensor.shards import LazyDict, Sharded, lazy_list, sharded, stored
+
+# A component is empty if it holds less than this share of one average nonzero.
+_EMPTY_NONZEROS = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -173,6 +176,12 @@ class FittedModel:
         """Whether the samples' rows are still with the workers."""
         return self.samples is not None and isinstance(self.samples.factor, Partitioned)
 
+    @property
+    def is_empty(self) -> Array:
+        """Which components hold no data, as an update leaves one that has lost its labels."""
+        sizes = self.calibration.sizes
+        return np.asarray((sizes < _EMPTY_NONZEROS * sizes.sum() / self.nnz) & (not self.is_signed))
+
     @cached_property
     def is_signed(self) -> bool:
         """Whether any loading is negative. Only least squares gives such, and it keeps its rows in memory."""
@@ -227,6 +236,11 @@ class FittedModel:
         bounds = pairwise(accumulate(factor.lengths, initial=0))
         shards = Sharded(_CalibratedShard(self, range(*pair)) for pair in bounds)
         return CPModel(weights, lazy_list([shards, *others]))
+
+    @property
+    def projected_components(self) -> Array:
+        """The components on which new data get loadings. An empty one's factors mean nothing."""
+        return np.flatnonzero(~self.is_empty)
 
     def prior_rows(self, tensor: Tensor, runner: Runner) -> Floats:
         """Return the shares towards which `smoothing` draws the rows of new samples, up to a scale."""

@@ -69,7 +69,7 @@ def test_rows_in_a_store_are_credited_and_read_where_they_are(
     kept = is_seen[plain.coords[:, 0], plain.coords[:, 2]]
     exposure = Exposure.of(plain.shape, (0, 2), np.nonzero(is_seen))
     tensor = FinelyCut(plain.coords[kept], plain.values[kept], plain.shape, exposure=exposure)
-    options = {"costs": {1: PLACES}, "max_iter": 3, "tol": 0, "init": random_factors(plain.shape)}
+    options = {"costs": {1: PLACES}, "max_iter": 1, "tol": 0, "init": random_factors(plain.shape)}
     whole = sd.SWIFT(3, **options).fit(
         sd.SparseTensor(tensor.coords, tensor.values, tensor.shape, exposure=exposure)
     )

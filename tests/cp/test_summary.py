@@ -88,6 +88,10 @@ def test_a_title_takes_the_level_that_says_most():
     level = Level("aisle", pd.Index(["W", "C"]), members, pd.Series(["wine", np.nan]))
     summary = replace(summary, modes=(summary.modes[0], replace(summary.modes[1], levels=(level,))))
     assert [summary.title(0), summary.title(1)] == ["item: wine", "item: item10, item11"]
+    titled = replace(
+        summary.modes[1], names=pd.Series(["Merlot", *"bcdefghijklmno"]), levels=(level._replace(names=None),)
+    )
+    assert replace(summary, modes=(summary.modes[0], titled)).title(0) == "item: o, Merlot"
     table = summary.at_level("aisle").table(1)
     assert table[["label", "description"]].to_numpy().tolist() == [["W", "wine"], ["C", "C"]]
     assert table["loading"].tolist() == pytest.approx([1000 / 1320, 915 / 965])

@@ -105,6 +105,12 @@ def test_components_that_lose_their_labels_are_empty_until_those_return(estimato
     assert sd.align(model, estimator(3).fit(everything))["score"].min() > 0.98
 
 
+def test_a_component_that_keeps_a_few_labels_of_its_own_stays():
+    model = sd.CPAPR(2).fit(earlier := visits({"a": "abc", "d": "defghijklmnopqrstuvwxyz"}, members=200))
+    data = earlier.sel(code=list("abcd"))
+    assert model.update(data).summary().sizes.min() == pytest.approx(data.sel(code=["d"]).sum(), rel=0.01)
+
+
 @pytest.mark.parametrize(
     "cost",
     [1 - np.eye(4), sd.costs.Features(np.eye(4)), sd.costs.Scaled(sd.costs.Line([0, 1, 2, 5]), 2)],

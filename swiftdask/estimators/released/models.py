@@ -15,7 +15,7 @@ from swiftdask.estimators.privacy import Withheld
 from swiftdask.estimators.released.costs import Chosen, as_released
 from swiftdask.estimators.released.rates import bounded, shrunk
 from swiftdask.estimators.released.smoothing import regressed_rows
-from swiftdask.native.arrays import Floats
+from swiftdask.native.arrays import Array, Floats
 from swiftdask.runners.base import Runner
 from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.exposure import Exposure
@@ -37,6 +37,10 @@ class ReleasedModel(FittedModel):
         if self.samples is None:
             return self.calibration.model
         return fit_totals(shrunk(nonnegative_part(self.cp), self.exposure), self.totals, self.exposure)[0]
+
+    @property
+    def projected_components(self) -> Array:
+        return np.arange(self.rank)
 
     def prior_rows(self, tensor: Tensor, runner: Runner) -> Floats:
         if self.encoder is None:
