@@ -162,7 +162,7 @@ def settings_by_name(
     numbered = {_number(key, modes, parts): value for key, value in of_modes.items()}
     if len(numbered) < len(of_modes):
         raise ValueError(f"{parameter} names a mode twice, by name and by position: {list(given)}.")
-    named = {}
+    named: dict[str, Any] = {}
     for number, mode in enumerate(modes):
         value = numbered.get(number, default)
         is_stacked = bool(parts) and number == STACKED_MODE

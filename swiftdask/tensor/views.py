@@ -20,7 +20,7 @@ from swiftdask.native.arrays import Array, Floats, Indices
 from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.blocks import BlockSource, FibreBlock, group_blocks, single_block
 from swiftdask.tensor.exposure import Exposure
-from swiftdask.tensor.index_maps import IndexMap as IndexMap
+from swiftdask.tensor.index_maps import IndexMap
 from swiftdask.tensor.labels import is_labelled
 from swiftdask.tensor.parts import STACKED_MODE, Part
 from swiftdask.tensor.shards import LazyDict, Sharded, stored
@@ -168,17 +168,12 @@ def batches(tensor: Tensor) -> list[SampleBatch]:
     for partition in group_blocks({-1: recut}, len(tensor)):
         samples = partition.samples
         own = every[samples.start : samples.stop] if is_labelled(every) else pd.RangeIndex(len(samples))
-        exposure = renumbered_exposure(tensor.exposure, 0, IndexMap.from_zero(samples), len(samples))
+        exposure = tensor.exposure and tensor.exposure.renumbered(
+            0, IndexMap.from_zero(samples), len(samples)
+        )
         labels = LazyDict(tensor.labels) | {name: own}
         divided.append(SampleBatch(samples, partition.blocks[-1], labels, tensor.attrs, exposure))
     return divided
-
-
-def renumbered_exposure(
-    exposure: Exposure | None, mode: int, indices: IndexMap, size: int
-) -> Exposure | None:
-    """Return `Exposure.renumbered`, or None for a tensor without an exposure."""
-    return None if exposure is None else exposure.renumbered(mode, indices, size)
 
 
 class LazyTensor(Tensor):

@@ -30,6 +30,7 @@ def test_stores_are_stacked_and_described_by_part(stacked):
 def test_a_model_takes_new_data_by_part(run):
     model = sd.CPAPR(1, n_jobs=1).fit(sd.read("x.zarr"))
     model.save("model.zarr")
+    assert "Cost of drug: none" in run("info model.zarr").stdout
     run("transform model.zarr drug=rx.csv diagnosis=dx.csv --origin drug=admitted.csv -o rows.csv")
     expected = model.transform(sd.read("x.zarr")).to_numpy()
     assert pd.read_csv("rows.csv", index_col=0).to_numpy() == pytest.approx(expected)

@@ -31,6 +31,8 @@ def info(source: Source, as_json: bool) -> None:
         facts = {"shape": tensor.shape, "nnz": tensor.nnz, "sum": tensor.sum(), "modes": tensor.modes}
         show(_json(tensor.attrs | facts) if as_json else _describe(tensor))
         return
+    from swiftdask.costs.parts import costs_by_name
+
     summary, name = model.summary(), type(model).__name__
     if as_json:
         facts = {"shape": model.shape_, "nnz": model.nnz_, "sum": summary.sizes.sum(), "modes": model.modes_}
@@ -40,8 +42,9 @@ def info(source: Source, as_json: bool) -> None:
         return
     show(f"{name} after {model.n_iter_:,} iterations, with objective {model.objective_:.7g}")
     show(f"Fitted to {_size(model.shape_, model.nnz_, summary.sizes.sum())}")
-    for mode, cost in zip(model.modes_, model.costs_, strict=True):
-        show(f"  Cost of {mode}: {'none' if cost is None else cost.description}")
+    costs, (samples, second, *further) = costs_by_name(model.costs_, model.modes_), model.modes_
+    for mode in (samples, *model.attrs_.get("parts", [second]), *further):
+        show(f"  Cost of {mode}: {costs[mode].description if mode in costs else 'none'}")
     show_components(summary)
 
 
