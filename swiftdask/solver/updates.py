@@ -122,7 +122,7 @@ def _tied(rows: slice, factor: Floats, sums: Floats, prices: Floats) -> tuple[Fl
     """Return sums and prices whose quotient changes some `rows` of each column by one common ratio."""
     shapes = factor[rows] / factor[rows].sum(axis=0)
     sums, prices = sums.copy(), np.broadcast_to(prices, factor.shape).copy()
-    sums[rows], prices[rows] = shapes * sums[rows].sum(axis=0), np.vecdot(shapes, prices[rows], axis=0)
+    sums[rows], prices[rows] = shapes * sums[rows].sum(axis=0), (shapes * prices[rows]).sum(axis=0)
     return sums, prices
 
 
