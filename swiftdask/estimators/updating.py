@@ -55,10 +55,10 @@ def earlier_positions(model: FittedCP, tensor: Tensor) -> list[Array]:
     if all((found < 0).all() for found in positions[1:]):
         raise ValueError("The data share no label with the model, so there is nothing to update. Call fit.")
     for key in getattr(model, "fixed_modes", ()):
-        mode, span = mode_range(key, tensor.modes, tensor.shape, tensor.parts)
-        if (positions[mode][span.start : span.stop] < 0).any():
+        axis, span = mode_range(key, tensor.modes, tensor.shape, tensor.parts)
+        if (positions[axis][span.start : span.stop] < 0).any():
             raise ValueError(
-                f"The factor of {key if isinstance(key, str) else tensor.modes[mode]} is fixed, and the data "
+                f"The factor of {key if isinstance(key, str) else tensor.modes[axis]} is fixed, and the data "
                 "have new labels there. Leave those out, or free it with set_params(fixed_modes=...)."
             )
     for mode, found in zip(tensor.modes, positions, strict=True):
