@@ -149,7 +149,8 @@ def _to_arrow(index: pd.Index) -> Array:
     table = pa.Table.from_pandas(pd.DataFrame({"values": index.array}), preserve_index=False)
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, table.schema) as writer:
-        writer.write_table(table)
+        # Arrow pads a slice with the bytes that follow it, which are labels that were to be left out.
+        writer.write_table(table.take(np.arange(len(table))))
     return np.frombuffer(sink.getvalue(), np.uint8)
 
 

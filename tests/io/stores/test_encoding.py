@@ -113,3 +113,10 @@ def test_stored_data_cannot_name_an_arbitrary_class():
         decode({"type": "Path"}, classes=CLASSES)
     with pytest.raises(StoreError, match="'NeighbourCost'"):
         decode({"type": "NeighbourCost"})
+
+
+def test_a_slice_of_labels_is_written_without_its_neighbours():
+    written = []
+    labels = pd.Index(["before", "kept", "secret", "x" * 100], dtype="str")
+    encode(labels[1:2], "labels", lambda _, array: written.append(array.tobytes()))
+    assert [word in written[0] for word in (b"before", b"kept", b"secret")] == [False, True, False]
