@@ -109,7 +109,8 @@ def _outcome(folder: JobFolder, settings: dict[str, Any], formatter: PrivateForm
         logger.exception("The job failed.")
         cause = formatter.error(error)
         if WITHHELD in cause:
-            cause += " A job's records hold no data. To see the whole message, call fit on the same data."
+            advice = "A job's records hold no data. To see the whole message, call fit on the same data."
+            cause = f"{cause.removesuffix('.')}. {advice}"
         return {"error": cause}
     for_users = [warning for warning in caught if issubclass(warning.category, UserWarning)]
     return {"warnings": [(each.category.__name__, formatter.warning(each)) for each in for_users]}

@@ -104,7 +104,7 @@ def test_lookups_and_spans_reach_the_workers(client, tmp_path):
     )
     assert_same(stored, expected)
     assert stored.shape == (60, 3, 8)
-    assert stored.exposure.lengths.tolist() == [8] * 60
+    assert stored.exposure.mean() == pytest.approx(46 / 56)  # The spans cover 46 days of eight weeks.
 
 
 def test_input_and_store_may_be_in_an_object_store(s3_client, bucket):

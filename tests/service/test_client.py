@@ -165,6 +165,17 @@ def test_no_sample_is_named_in_what_a_failed_job_leaves(cluster, client, visits)
     assert not re.search(r"(patient|stranger)\d", said)
 
 
+def test_a_job_fits_parts_with_their_own_costs_and_pools(client, visits):
+    X = sd.stack({"all": visits, "some": visits[::2]}, unobserved="some")
+    estimator = sd.SWIFT(2, costs={"all": "names", "some": None}, resolution={"all": 3}, max_iter=2, tol=0)
+    job = sd.submit(estimator, X, client=client)
+    model, expected = job.result(timeout=240), estimator.fit(X)
+    assert model.pools("all").nunique() <= 3 < len(model.pools("all"))
+    pd.testing.assert_series_equal(model.pools("all"), expected.pools("all"))
+    pd.testing.assert_frame_equal(model.factor("some"), expected.factor("some"), rtol=1e-3, atol=1e-6)
+    assert "Cost of all: cosine" in job.log()
+
+
 class Mine(sd.SWIFT):
     pass
 

@@ -157,7 +157,8 @@ def _joined_labels(
         raise ValueError(f"Several new labels of {mode} stand for one of the store's. Spell each in one way.")
     both = old if (found >= 0).all() else old.append(_in_type_of(new[found < 0], old, mode))
     found[found < 0] = np.arange(len(old), len(both))
-    labels, places = both, np.arange(len(both))
+    labels = both
+    places: Array = np.arange(len(both))
     if is_as_read:
         labels = labels_of_all([both], mode, attrs)
         places = locate_exactly(both, labels)

@@ -18,6 +18,7 @@ from swiftdask.io.locations import Location
 from swiftdask.io.stores.archive import Draft
 from swiftdask.io.stores.arrays import digest, narrowed, read_checked
 from swiftdask.io.stores.encoding import Json
+from swiftdask.native.arrays import Array
 from swiftdask.tensor.blocks import BlockSource, FibreBlock
 
 # Blocks share an array until it has this size, so that a small tensor is a few files.
@@ -110,8 +111,9 @@ def _pack_some(blocks: Iterator[BlockSource], packed: bytearray) -> Iterator[Blo
 
 def _pack_block(block: FibreBlock) -> memoryview:
     """Return the values, positions, fibre lengths, keys and each mode's rows."""
+    arrays: list[Array] = [block.values, block.positions, np.diff(block.offsets), block.keys, *block.rows]
     packed = io.BytesIO()
-    for array in (block.values, block.positions, np.diff(block.offsets), block.keys, *block.rows):
+    for array in arrays:
         npy.write_array(packed, narrowed(array), version=(1, 0), allow_pickle=False)
     return packed.getbuffer()
 

@@ -63,7 +63,10 @@ class ExposurePiece(NamedTuple):
         own: Sequence[Exposure] = [self.exposure]
         if self.coverages and self.exposure.shape[1:] != tuple(shape[1:]):
             first, *others = labels
-            every = [sharded(labels, first)[samples.start : samples.stop].load(), *map(labels.get, others)]
+            every = [
+                sharded(labels, first)[samples.start : samples.stop].load(),
+                *(labels[m] for m in others),
+            ]
             own, moves = [coverage.exposure(every) for coverage in self.coverages], {0: moves[0]}
         for exposure in own:
             for mode, indices in moves.items():
