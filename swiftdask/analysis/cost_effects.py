@@ -1,6 +1,6 @@
 """What each cost did in a fit, as far as that can be told from the model alone."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -34,12 +34,15 @@ class CostEffect(NamedTuple):
     examples: tuple[tuple[str, str, float], ...] = ()
 
 
-def cost_effects(model: SWIFT, summary: Summary) -> Iterator[CostEffect]:
-    """Yield the effect along each mode or part of the model's `summary`. No sample is named."""
+def cost_effects(model: SWIFT, summary: Summary, withheld: Sequence[int]) -> Iterator[CostEffect]:
+    """Yield the effect along each mode or part of the model's `summary`.
+
+    No example is a sample, or a label that lies mostly in the `withheld` components.
+    """
     for mode in summary.modes:
         cost = model.fitted_.named_modes[mode.mode].cost
         yield (
-            _effect(model, cost, mode)
+            _effect(model, cost, mode, withheld)
             if cost and mode.axis
             else CostEffect(mode.mode, cost and cost.description)
         )
@@ -58,7 +61,7 @@ def heaviest_labels(fitted: FittedModel, name: str) -> Array:
     return order[np.unique(fitted.pools_of(name).to_numpy()[order], return_index=True)[1]]
 
 
-def _effect(model: SWIFT, cost: Cost, mode: ModeSummary) -> CostEffect:
+def _effect(model: SWIFT, cost: Cost, mode: ModeSummary, withheld: Sequence[int]) -> CostEffect:
     """Solve the plan of a lone entry at each common label, against the model's mean fibre."""
     relaxation, pools = relaxation_of(model, mode.mode), model.pools(mode.mode).to_numpy(np.int32)
     modelled = np.bincount(pools, model.factors_[mode.axis][mode.span] @ model.weights_)
@@ -69,9 +72,14 @@ def _effect(model: SWIFT, cost: Cost, mode: ModeSummary) -> CostEffect:
     credited = softmax(logits / (relaxation.lam_model + 1 / relaxation.rho), axis=1)
     credited[np.arange(len(common)), pools[common]] = 0
     largest, weights = credited.max(axis=1), mode.overall[common] + np.finfo(float).tiny
-    chosen = [n for n in np.argsort(-largest * weights)[:_EXAMPLES] if largest[n] >= _LEAST_EXAMPLE_SHARE]
-    receivers = heaviest_labels(model.fitted_, mode.mode)[credited.argmax(axis=1)[chosen]]
-    examples = zip(mode.text(common[chosen]), mode.text(receivers), largest[chosen], strict=True)
+    receivers, amounts = (
+        heaviest_labels(model.fitted_, mode.mode)[credited.argmax(axis=1)],
+        mode.loadings * mode.nonzeros,
+    )
+    is_public = 2 * amounts[:, withheld].sum(axis=1) <= amounts.sum(axis=1)
+    is_example = (largest >= _LEAST_EXAMPLE_SHARE) & is_public[common] & is_public[receivers]
+    chosen = [place for place in np.argsort(-largest * weights) if is_example[place]][:_EXAMPLES]
+    examples = zip(mode.text(common[chosen]), mode.text(receivers[chosen]), largest[chosen], strict=True)
     return CostEffect(
         mode.mode, cost.description, np.average(credited.sum(axis=1), weights=weights), tuple(examples)
     )

@@ -25,6 +25,7 @@ FEWEST_CASES = 5
 NOT_ESTIMABLE, WITHHELD = "not estimable", "too few to show"
 
 _MOST_CLASSES = 3
+_YES = ("1", "1.0", "true", "yes")
 _COUNTS = ("component", "samples", "groups", "support", "other_support", "overall_support")
 
 
@@ -36,7 +37,7 @@ class Finding(NamedTuple):
     members, level, effect
         The number of its members, their rate or mean, and its odds ratio or difference.
     rate
-        That level as a number, or NaN if it is withheld.
+        That level as a number, by which classes are ranked. One that is withheld counts as 0 or 1.
     is_clear
         Whether the effect's interval leaves out "no effect".
     """
@@ -51,7 +52,8 @@ class Finding(NamedTuple):
 class ShownOutcome(NamedTuple):
     """One class or amount, with its findings by component, the largest effect first.
 
-    `variable` is the name that the classes of one outcome share, and `heading` adds the class.
+    `variable` is the name that the classes of one outcome share, and `heading` adds the class unless that is
+    a mere yes.
     """
 
     variable: str
@@ -59,7 +61,7 @@ class ShownOutcome(NamedTuple):
     is_class: bool
     overall: str
     adjusted_for: str
-    is_grouped: bool
+    grouped_by: str
     findings: dict[int, Finding]
 
 
@@ -94,7 +96,7 @@ def checked_tables(outcomes: Any, shares: Floats) -> list[pd.DataFrame]:
 
 def shown_outcomes(table: pd.DataFrame) -> Iterator[ShownOutcome]:
     """Yield the classes or the amount of a checked table."""
-    is_class = "rate" in table
+    is_class, is_alone = "rate" in table, table["outcome"].nunique() == 1
     figures = table.rename(columns=dict(zip(AMOUNT_COLUMNS, CLASS_COLUMNS, strict=True)))
     least = FEWEST_CASES if is_class else FEWEST_MEMBERS
     for (variable, name), rows in figures.groupby(["variable", "outcome"], sort=False, dropna=False):
@@ -106,21 +108,28 @@ def shown_outcomes(table: pd.DataFrame) -> Iterator[ShownOutcome]:
         findings = {int(row["component"]): _finding(row, is_class, least) for _, row in rows.iterrows()}
         yield ShownOutcome(
             str(variable),
-            f"{variable} = {name}" if is_class else str(variable),
+            f"{variable} = {name}"
+            if is_class and not (is_alone and str(name).lower() in _YES)
+            else str(variable),
             is_class,
             level_text([first["overall_rate"]], is_class),
-            "" if pd.isna(first["adjusted_for"]) else str(first["adjusted_for"]),
-            bool((rows["groups"] < rows["samples"]).any()),
+            text_of(rows, "adjusted_for"),
+            text_of(rows, "grouped_by"),
             # Withheld rows go last and by number, as their places would otherwise give their effects away.
             dict(sorted(findings.items(), key=lambda item: (item[1].effect == WITHHELD) * (1 + item[0]))),
         )
+
+
+def text_of(table: pd.DataFrame, column: str) -> str:
+    """Return the text that a column repeats, or nothing if it is absent or a file has made it NaN."""
+    return str(table[column].iloc[0]) if column in table and table[column].notna().any() else ""
 
 
 def of_component(outcomes: Sequence[ShownOutcome], component: int) -> Iterator[ShownOutcome]:
     """Yield what describes one component: every outcome, but of many classes only its members' commonest."""
     for variable in dict.fromkeys(outcome.variable for outcome in outcomes):
         classes = [each for each in outcomes if each.variable == variable and component in each.findings]
-        classes.sort(key=lambda each: -np.nan_to_num(each.findings[component].rate, nan=-1))
+        classes.sort(key=lambda each: -each.findings[component].rate)
         yield from classes[:_MOST_CLASSES]
 
 
@@ -154,14 +163,10 @@ def _finding(row: pd.Series, is_class: bool, least: int) -> Finding:
     if shows_effect:
         effect = effect_text(row[["odds_ratio", "low", "high"]], is_class)
     return Finding(
-        f"{row['samples']:,.0f}"
-        if has_members
-        else f"under {FEWEST_MEMBERS}"
-        if row["samples"] < FEWEST_MEMBERS
-        else f"under {FEWEST_MEMBERS} groups",
+        f"{row['samples']:,.0f}" if has_members else "few",
         level,
         effect,
-        row["rate"] if shows_level else np.nan,
+        row["rate"] if shows_level else float(has_members and row["rate"] >= 0.5),
         shows_effect and (row["low"] > neutral or row["high"] < neutral),
     )
 
@@ -182,4 +187,4 @@ def _percent(rate: float) -> str:
 
 
 def _number(value: float, sign: str = "") -> str:
-    return f"{value:{sign},.0f}" if abs(value) >= 99.95 else f"{value:{sign}#.3g}"
+    return f"{value:{sign},.0f}" if abs(value) >= 99.95 else f"{value:{sign}#.{3 if abs(value) >= 1 else 2}g}"

@@ -192,6 +192,11 @@ def group_numbers(groups: Any, labels: pd.Index, samples: Array | slice = slice(
     return _required(groups, labels, samples, "group").factorize()[0]
 
 
+def group_name(groups: Any) -> str:
+    """Return what one of some groups is called, such as "person", or nothing if there are no groups."""
+    return "" if groups is None else str(getattr(groups, "name", None) or "group")
+
+
 def time_ranks(times: Any, labels: pd.Index, samples: Array) -> Array:
     """Return the place in time of each of some samples, given numbers or dates. Equal times share one."""
     given = pd.Index(_required(times, labels, samples, "time").infer_objects())

@@ -15,6 +15,7 @@ from swiftdask.analysis.outcomes import (
     classes_of,
     covariates_by_sample,
     design_matrix,
+    group_name,
     group_numbers,
     outcomes_by_sample,
 )
@@ -75,8 +76,9 @@ def phenotypes(
         is listed. A figure that cannot be estimated, such as the odds ratio of a component without cases, is
         NaN. Intervals are of 95%.
 
-        ``variable``, ``outcome``, ``adjusted_for``
-            The name of `y`, the class or else that name again, and the covariates' names.
+        ``variable``, ``outcome``, ``adjusted_for``, ``grouped_by``
+            The name of `y`, the class or else that name again, and the names of the covariates and the
+            groups.
         ``component``, ``title``, ``share``
             As in the model's overview.
         ``samples``, ``groups``
@@ -134,6 +136,7 @@ def phenotypes(
         table.insert(0, "variable", variable)
         table.insert(1, "outcome", name)
         table.insert(2, "adjusted_for", ", ".join(map(str, covariates.columns)))
+        table.insert(3, "grouped_by", group_name(groups))
         table["concentration"] = concentration
         table["coefficient"] = [regression.slope(column) for column in standardised.T]
         for mode, listed in leading.items():

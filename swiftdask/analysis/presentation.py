@@ -63,10 +63,13 @@ def key_name(model: CPEstimator, mode: str) -> str:
     return model.fitted_.parts[mode].column if mode in model.fitted_.parts else mode
 
 
-def dominated(summary: Summary, by_group: Iterable[Floats] = ()) -> dict[int, str]:
-    """Return the components that are mostly one "sample" or one "group", given concentrations by group."""
-    found = {int(number): "group" for each in by_group for number in np.flatnonzero(each > MOSTLY)}
-    return found | {int(number): "sample" for number in np.flatnonzero(summary.concentrations > MOSTLY)}
+def dominated(summary: Summary, by_group: Iterable[tuple[str, Floats]] = ()) -> dict[int, str]:
+    """Return the components that are mostly one sample or one group, with what that one is called.
+
+    `by_group` holds the name of each way to group the samples, and the components' concentrations under it.
+    """
+    every = [*by_group, (summary.modes[0].mode, summary.concentrations)]
+    return {int(number): name for name, each in every for number in np.flatnonzero(each > MOSTLY)}
 
 
 def whole_loadings(summary: Summary) -> list[Floats]:

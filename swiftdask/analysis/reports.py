@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 
 from swiftdask.analysis import drawings, findings, plots
 from swiftdask.analysis.cost_effects import cost_effects
-from swiftdask.analysis.outcomes import group_numbers
+from swiftdask.analysis.outcomes import group_name, group_numbers
 from swiftdask.analysis.presentation import (
     Tables,
     at_level,
@@ -142,32 +142,39 @@ def report(
     resampled = bootstrap.table if isinstance(bootstrap, Bootstrap) else bootstrap
     panels = [_panel(model, mode, modes[n], places.get(mode.mode), resampled) for n, mode in labelled.items()]
     tables = findings.checked_tables(outcomes, summary.shares)
-    by_group = [_by_component(table, "concentration", len(summary.sizes)) for table in [resampled, *tables]]
+    given = [table for table in [resampled, *tables] if table is not None]
+    by_group = [
+        (findings.text_of(table, "grouped_by"), _by_component(table, "concentration", len(summary.sizes)))
+        for table in given
+    ]
     if groups is not None:
-        by_group.append(_concentrations(model, groups))
-    alike = similarities(summary)
+        by_group.append((group_name(groups), _concentrations(model, groups)))
+    mostly_one = dominated(summary, [(name or model.modes_[0], each) for name, each in by_group])
+    withheld = [] if 0 in modes else list(mostly_one)
+    lengths, alike = _lengths(model), similarities(summary)
     np.fill_diagonal(alike, 0)
     drawn = plots.plot_weights, plots.plot_convergence, plots.plot_similarity
     page = _template().render(
-        title=title or f"Components of {' × '.join(model.modes_)}",
+        title=title or "Components of " + " × ".join(" + ".join(axis) for axis in lengths),
         model=model,
         summary=summary,
-        unit=unit or _unit_of_data(model.attrs_.get("read")),
+        unit=unit or _unit_of_data(model),
         rows_left_out=_rows_left_out(model.attrs_),
         estimator=type(model).__name__,
-        sizes=_sizes(model),
+        lengths=lengths,
         panels=panels,
         least_part=_LEAST_PART,
         top=top,
         by=by,
-        components=list(_cards(summary, alike, resampled, dominated(summary, by_group), 0 in modes)),
+        components=list(_cards(summary, alike, resampled, mostly_one, withheld)),
+        has_groups=any(name for name, _ in by_group),
         outcomes=[outcome for table in tables for outcome in findings.shown_outcomes(table)],
         fewest_members=findings.FEWEST_MEMBERS,
         fewest_cases=findings.FEWEST_CASES,
         confidence=None if resampled is None else float(resampled["level"].iloc[0]),
         stable=STABLE,
         pairs=_closest_pairs(alike),
-        costs=list(cost_effects(model, by_label)) if isinstance(model, SWIFT) else [],
+        costs=list(cost_effects(model, by_label, withheld)) if isinstance(model, SWIFT) else [],
         images=[_as_url(plot(model)) for plot in drawn],
         settings=list(_parameter_rows(model)),
         colours=plots.COLOURS,
@@ -231,13 +238,12 @@ def _panel(
     return _Panel(mode, is_part, None, levels, places, intervals)
 
 
-def _sizes(model: CPEstimator) -> list[list[tuple[str, int]]]:
-    """Return each mode's name and length, or those of its parts."""
-    ranges = mode_ranges(model.modes_, model.shape_, model.fitted_.parts).items()
-    return [
-        [(name, len(span)) for name, (own, span) in ranges if own == axis]
-        for axis in range(len(model.modes_))
-    ]
+def _lengths(model: CPEstimator) -> list[dict[str, int]]:
+    """Return each mode's length by its name, or the lengths of its parts."""
+    lengths: list[dict[str, int]] = [{} for _ in model.modes_]
+    for name, (axis, span) in mode_ranges(model.modes_, model.shape_, model.fitted_.parts).items():
+        lengths[axis][name] = len(span)
+    return lengths
 
 
 def _interval_ends(table: pd.DataFrame, mode: ModeSummary) -> Floats:
@@ -259,11 +265,21 @@ def _interval_ends(table: pd.DataFrame, mode: ModeSummary) -> Floats:
     return found[1:]
 
 
-def _unit_of_data(read: dict[str, Any] | None) -> str:
-    """Say what the data count, from how their table was read."""
-    if not read or read.get("aggregate") not in (None, "sum", "count"):
-        return "units"
-    return f"units of {read['value']}" if read.get("value") and read.get("aggregate") != "count" else "events"
+def _unit_of_data(model: CPEstimator) -> str:
+    """Say what the data count, from how their tables were read."""
+
+    def unit(read: dict[str, Any] | None) -> str:
+        if not read or read.get("aggregate") not in (None, "sum", "count"):
+            return "entries" if read and read["aggregate"] == "binary" else "units"
+        return (
+            f"units of {read['value']}"
+            if read.get("value") and read.get("aggregate") != "count"
+            else "events"
+        )
+
+    every = [part.attrs for part in model.fitted_.parts.values()] or [model.attrs_]
+    first, *others = {unit(attrs.get("read")) for attrs in every}
+    return "units" if others else first
 
 
 def _rows_left_out(attrs: dict[str, Any]) -> int:
@@ -296,7 +312,7 @@ class _Card(NamedTuple):
     Attributes
     ----------
     mostly_one
-        "sample" or "group" if one holds most of it, and otherwise None.
+        What the samples or the groups are called, if one of them holds most of it.
     is_withheld
         Whether its labels are kept off the page for that reason.
     nearest
@@ -320,13 +336,13 @@ def _cards(
     alike: Floats,
     resampled: pd.DataFrame | None,
     mostly_one: dict[int, str],
-    shows_samples: bool,
+    withheld: Collection[int],
 ) -> Iterator[_Card]:
     rows, rank = summary.modes[0].loadings * summary.sizes, len(summary.sizes)
     members = np.bincount(rows.argmax(axis=1)[rows.any(axis=1)], minlength=rank)
     stabilities = _by_component(resampled, "stability", rank)
     for number, nearest in enumerate(alike.argmax(axis=1)):
-        is_withheld, name = number in mostly_one and not shows_samples, summary.names.get(number)
+        is_withheld, name = number in withheld, summary.names.get(number)
         description = f"Mostly one {mostly_one[number]}" if is_withheld else summary.description(number)
         resembles = alike[number, nearest] >= _LEAST_RESEMBLANCE
         yield _Card(
@@ -356,15 +372,19 @@ def _parameter_rows(model: CPEstimator) -> Iterator[tuple[str, str, str]]:
     parameters = {name: getattr(model, f"{name}_", value) for name, value in model.get_params().items()}
     if not isinstance(model.init, str):
         parameters["init"] = "given factors"
-    if isinstance(resolution := parameters.get("resolution"), Mapping):
-        parameters["resolution"] = {
-            mode: each.nunique() if isinstance(each, pd.Series) else each for mode, each in resolution.items()
-        }
     if "fixed_modes" in parameters:
         parameters["fixed_modes"] = ", ".join(map(str, parameters["fixed_modes"])) or "none"
     yield from (
-        (name, str(parameters[name]), why) for name, why in _PARAMETER_MEANINGS.items() if name in parameters
+        (name, _as_text(parameters[name]), why)
+        for name, why in _PARAMETER_MEANINGS.items()
+        if name in parameters
     )
+
+
+def _as_text(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return ", ".join(f"{mode}: {_as_text(each)}" for mode, each in value.items())
+    return f"{value.nunique():,} given pools" if isinstance(value, pd.Series) else str(value)
 
 
 def _as_url(figure: Figure) -> str:

@@ -12,7 +12,7 @@ from scipy.special import stdtrit
 from sklearn.base import clone
 
 from swiftdask.analysis.noise import with_entries
-from swiftdask.analysis.outcomes import by_sample, group_numbers
+from swiftdask.analysis.outcomes import by_sample, group_name, group_numbers
 from swiftdask.analysis.presentation import whole_loadings
 from swiftdask.analysis.refitting import (
     MOSTLY,
@@ -56,6 +56,8 @@ class Bootstrap:
     concentration
         By component, the share of its data that its largest sample or group holds. A component that is mostly
         one of them describes no pattern, however stable it is.
+    grouped_by
+        The name of the groups, or nothing if single samples were drawn.
     """
 
     stability: pd.Series
@@ -64,6 +66,7 @@ class Bootstrap:
     consensus: CPEstimator
     titles: tuple[str, ...]
     concentration: pd.Series
+    grouped_by: str
 
     @property
     def table(self) -> pd.DataFrame:
@@ -71,7 +74,9 @@ class Bootstrap:
         labels = self.intervals.groupby("mode")["label"].transform(
             lambda part: part.infer_objects().astype("str")
         )
-        table = self.intervals.assign(label=labels.astype("str"), level=self.level)
+        table = self.intervals.assign(
+            label=labels.astype("str"), level=self.level, grouped_by=self.grouped_by
+        )
         return table.join(self.stability, on="component").join(self.concentration, on="component")
 
     def __repr__(self) -> str:
@@ -80,8 +85,10 @@ class Bootstrap:
             verdict = "" if stability >= STABLE else "unstable"
             lines.append(f"{component:>3}  {np.floor(100 * stability) / 100:.2f} {verdict:<8}  {title}")
             if self.concentration[component] > MOSTLY:
-                lines[-1] += f" ({self.concentration[component]:.0%} of it is one sample or group)"
-        count = (self.stability >= STABLE).sum()
+                lines[-1] += (
+                    f" ({self.concentration[component]:.0%} of it is one {self.grouped_by or 'sample'})"
+                )
+        count = ((self.stability >= STABLE) & (self.concentration <= MOSTLY)).sum()
         lines += ["", f"{count} of {len(self.titles)} components are stable, at {STABLE} or more."]
         return "\n".join(lines)
 
@@ -157,7 +164,7 @@ def bootstrap(
     consensus = model.with_factors(medians, tensor, y, client=client)
     titles = tuple(summary.overview()["title"])
     concentration = pd.Series(concentrations(original[0], numbers), stability.index, name="concentration")
-    return Bootstrap(stability, intervals, float(level), consensus, titles, concentration)
+    return Bootstrap(stability, intervals, float(level), consensus, titles, concentration, group_name(groups))
 
 
 def _checked_tensor(model: CPEstimator, tensor: SparseTensor) -> SparseTensor:

@@ -38,7 +38,7 @@ def test_figures_are_shown_only_where_enough_samples_support_them(stays):
     assert "code: spared 30 0% (0% to 11%) not estimable" in text
     assert "code: seldom 20 fewer than 5 with it too few to show" in text
     assert "code: seldom 20 80.2 (80.1 to 80.4)" in text
-    assert text.count("code: handful under 10 too few to show too few to show") == 4
+    assert text.count("code: handful few too few to show too few to show") == 4
     assert "site = north" in text
     assert not re.search(r"island|secret|90\.2|86%|\bnan\b", text)
 
@@ -47,7 +47,7 @@ def test_support_is_counted_in_groups(stays):
     model, X, table = stays
     groups = np.r_[np.arange(60) % 6, 60:157]
     text = text_of(sd.report(model, outcomes=sd.phenotypes(model, X, table["age"], groups=groups)))
-    assert "code: common under 10 groups too few to show" in text
+    assert "code: common few too few to show" in text
     assert "50.2" not in text
 
 
@@ -68,10 +68,11 @@ def test_a_saved_table_gives_the_same_page_and_another_models_is_refused(stays, 
 def test_a_component_that_is_mostly_one_sample_keeps_its_labels_off_the_page():
     counts = np.c_[np.full(30, 5), np.r_[90, np.ones(29)]]
     X = labelled(counts, stay=np.arange(30), drug=["saline", "telltale"])
-    model = sd.CPAPR(2, init=[counts, np.eye(2)], max_iter=0).fit(X)
+    costs = {"drug": 4 - 4 * np.eye(2)}
+    model = sd.SWIFT(2, costs=costs, init=[counts, np.eye(2)], max_iter=0).fit(X)
     for each in model, model.without_samples():
         text = text_of(sd.report(each))
-        assert "Mostly one sample" in text
+        assert "Mostly one stay" in text
         assert "saline" in text
         assert "telltale" not in text
     assert not sd.plot_components(model).axes[1].patches
@@ -80,16 +81,16 @@ def test_a_component_that_is_mostly_one_sample_keeps_its_labels_off_the_page():
 
 def test_a_component_that_is_mostly_one_group_is_found_from_any_source_of_groups(stays):
     model, X, table = stays
-    persons = pd.Series(np.r_[0:130, [130] * 13, 143:157], table.index)
+    persons = pd.Series(np.r_[0:130, [130] * 13, 143:157], table.index, name="person")
     sources = {
         "groups": persons,
         "bootstrap": sd.bootstrap(model, X, 2, persons),
         "outcomes": sd.phenotypes(model, X, table["died"], groups=persons),
     }
     assert sources["bootstrap"].concentration[3] == pytest.approx(13 / 20, abs=1e-3)
-    assert "65% of it is one sample or group" in repr(sources["bootstrap"])
+    assert "65% of it is one person" in repr(sources["bootstrap"])
     assert "seldom" in sd.report(model)
     for name, source in sources.items():
         page = sd.report(model, **{name: source})
-        assert "Mostly one group" in page
+        assert "Mostly one person" in page
         assert "seldom" not in page

@@ -86,8 +86,8 @@ def test_adjusted_outcomes_and_amounts_reach_the_report(run, cohort):
 
     run("report model.zarr -o r.html --outcomes Death=died.csv --outcomes days.csv --groups stays.csv:person")
     page = Path("r.html").read_text("utf-8")
-    assert "<bdi>Death = True</bdi>" in page
-    assert f"{expected['odds_ratio'][0]:#.3g} ({expected['low'][0]:#.3g} to" in page
+    assert "<bdi>Death</bdi>" in page
+    assert f"{expected['odds_ratio'][0]:.2f} ({expected['low'][0]:.2f} to" in page
     assert "<bdi>days</bdi>" in page
     assert (
         "NAME=FILE"

@@ -112,6 +112,33 @@ def test_an_odd_sample_is_found_and_explained(run):
     assert rare in pd.read_csv("why.csv")["label"][:2].tolist()
 
 
+def test_a_level_can_be_asked_for_and_resolutions_tried(run):
+    events = pd.read_csv("events.csv")
+    drugs = sorted(set(events["drug"]))
+    pd.DataFrame({"drug": drugs, "kind": ["x", "y"] * 7}).to_csv("tree.csv", index=False)
+    Path("kinds.csv").write_text("kind,name\nx,Pills\n")
+    run(f"fit {READ} --modes patient,drug --rank 2 --cost drug=hierarchy:tree.csv --max-iter 2 -o tree.zarr")
+    options = "--level drug=kind --names kind=kinds.csv"
+    assert "Pills" in run(f"components tree.zarr {options}").stdout
+    run(f"explain tree.zarr {READ} --sample secret-07 {options} -o why.csv")
+    pills = pd.read_csv("why.csv").set_index("description").loc["Pills"]
+    assert pills["observed"] == events.query("patient == 'secret-07' and drug in @drugs[::2]")["doses"].sum()
+    run("report tree.zarr --level 1 -o tree.html")
+    assert "<h4>drug by kind" in Path("tree.html").read_text("utf-8")
+
+    sweep = "--ranks 2 --resolutions 2,none --restarts 2 --max-iter 2 -o sweep.csv"
+    run(f"select {READ} --modes patient,drug --cost drug=hierarchy:tree.csv {sweep}")
+    assert len(pd.read_csv("sweep.csv")["gain"].unique()) == 2
+
+
+def test_an_empty_day_is_listed_for_its_volume(run):
+    rng = np.random.default_rng(0)
+    trips = pd.DataFrame({"date": rng.choice(pd.date_range("2024-03-01", periods=30).delete(13), 5000)})
+    trips.assign(dock=rng.integers(5, size=5000)).to_csv("trips.csv")
+    run("fit trips.csv --modes date:day,dock --rank 1 --model cp-apr -o trips.zarr")
+    assert "2024-03-14" in run("anomalies trips.zarr trips.csv --top 2").stdout.partition("volume:")[2]
+
+
 def test_transfers_are_those_of_the_library(run, clinic):
     model = sd.SWIFT(3, costs={"week": "line"}, n_jobs=1).fit(clinic)
     model.save("line.zarr")

@@ -115,13 +115,15 @@ def components(
     results: Results,
 ) -> None:
     """List each component's top labels, with their shares of it and their lifts."""
-    from swiftdask.analysis.presentation import at_level, presented
+    from swiftdask.analysis.presentation import at_level, dominated, presented
 
     model, source = sd.load_model(model_path), Source([], {"encoding": encoding})
     summary, _ = at_level(*presented(model, _tables_by_mode(source, model, names), (), show_samples), level)
     if not show_samples:
         summary = replace(summary, modes=(model.summary().modes[0], *summary.modes[1:]))
     show_components(summary, top, by)
+    for component, name in dominated(summary).items():
+        logger.warning("Component %d is mostly one %s, and no pattern that others share.", component, name)
     results.write(summary.table(top, by))
 
 
