@@ -28,8 +28,9 @@ _COLD_SLOWDOWN = 2.0
 _SWEEPS_PER_ITERATION = 1.2
 _PARTITIONED_ROUNDS = 3
 
-# The model, its update, their acceleration and the next of each. The driver also has the sums on their way.
-_PARTITIONED_COPIES, _DRIVER_COPIES = 6, 9
+# The model, its update, their acceleration and the next of each. The driver also has the sums on their way,
+# and the updates' temporaries for all the rows at once.
+_PARTITIONED_COPIES, _DRIVER_COPIES = 6, 11
 _BLOCK_FACTOR_COPIES = 4
 # A cost, and the temporaries in which it is made or checked.
 _DRIVER_COST_COPIES = 2.5

@@ -1,6 +1,8 @@
 """A mode's Gibbs kernel K = unit exp(−ρC − 1), as the table that a compiled pass reads."""
 
+import itertools
 import math
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -24,6 +26,7 @@ LEAST_LOGARITHM = float(np.finfo(np.float32).min / 4)
 _BATCH_ENTRIES = 2**22
 # A few new samples touch scattered columns, and should not wait for many others to be made.
 _CHUNK_ENTRIES, _LEAST_CHUNK_COLUMNS = 2**16, 32
+_MOST_LOCKS = 256
 
 
 def storage(shape: tuple[int, int], precision: Any) -> tuple[Any, bool]:
@@ -82,6 +85,7 @@ class GibbsTable:
         # Chunks are fixed, so that a column's rounding does not depend on which block asked for it first.
         self._chunk = max(_CHUNK_ENTRIES // self._stride, _LEAST_CHUNK_COLUMNS)
         self._is_made = np.zeros(self._count // self._chunk + 1, bool)
+        self._locks = [threading.Lock() for _ in self._is_made[:_MOST_LOCKS]]
 
     def batches(self, fibres: Fibres, precision: Any) -> Iterator[tuple[Array, Fibres]]:
         """Yield tables in `precision`, each with the fibres that it serves, whose `columns` are its rows."""
@@ -104,13 +108,22 @@ class GibbsTable:
     def filled(self, indices: Indices) -> Array:
         """Return the whole table, in which at least these columns have been made."""
         chunks = indices // self._chunk
-        for chunk in set(chunks[~self._is_made[chunks]].tolist()):
-            # Two threads may make one chunk at once. They write the same bytes.
-            if not self._is_made[chunk]:
-                first, last = chunk * self._chunk, min((chunk + 1) * self._chunk, self._count)
-                self._table[first:last] = self._compute(np.arange(first, last, dtype=np.int32))
-                self._is_made[chunk] = True
+        missing = set(chunks[~self._is_made[chunks]].tolist())
+        # A thread first makes the chunks that no other is making, and only then waits for the rest.
+        for waits, chunk in itertools.product((False, True), missing):
+            lock = self._locks[chunk % len(self._locks)]
+            if not self._is_made[chunk] and lock.acquire(blocking=waits):
+                try:
+                    self._make_chunk(chunk)
+                finally:
+                    lock.release()
         return self._table
+
+    def _make_chunk(self, chunk: int) -> None:
+        if not self._is_made[chunk]:  # The thread that held the lock may have made it.
+            first, last = chunk * self._chunk, min((chunk + 1) * self._chunk, self._count)
+            self._table[first:last] = self._compute(np.arange(first, last, dtype=np.int32))
+            self._is_made[chunk] = True
 
     def _compute(self, indices: Indices) -> Array:
         with np.errstate(over="ignore"):

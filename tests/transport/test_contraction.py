@@ -1,4 +1,6 @@
 import pickle
+import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -337,6 +339,22 @@ def test_only_the_columns_that_data_need_are_made_and_only_once(monkeypatch):
     for _ in range(2):
         work(block, rows, take_rows(FACTORS, rows), TransportSettings(1e-4), None)
     assert sorted(asked) == [0, 1, 2, 3]
+
+
+def test_threads_share_the_making_of_a_long_table_of_four_bytes_an_entry():
+    asked = []
+
+    def columns(indices):
+        asked.extend(indices)
+        time.sleep(0.002)
+        return np.ones((len(indices), 1024))
+
+    precision, is_held = gibbs.storage((10**6, 1024), np.float64)
+    assert (precision, is_held) == (np.float32, True)
+    table = gibbs.GibbsTable(columns, (1000, 1024), 1.0, Relaxation.of(2, LAM), precision)
+    with ThreadPoolExecutor(4) as threads:
+        assert all(threads.map(lambda _: table.filled(np.arange(1000)).all(), range(4)))
+    assert sorted(asked) == list(range(1000))
 
 
 def test_tables_do_not_travel():
