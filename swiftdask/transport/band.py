@@ -16,7 +16,7 @@ from swiftdask.transport.dense import TiledPass, count_evaluations, tiled_demand
 from swiftdask.transport.fibre_kernels import new_scratch
 from swiftdask.transport.gibbs import LEAST_LOGARITHM, biased_problem
 from swiftdask.transport.relaxation import Relaxation
-from swiftdask.transport.tile_kernels import Operands, Tile
+from swiftdask.transport.tile_kernels import Operands, Tile, TiledWork
 
 # These are for each evaluation of a fibre's dual.
 _NANOSECONDS_PER_ENTRY, _NANOSECONDS_PER_CELL = 15.0, 0.15
@@ -67,7 +67,7 @@ class BandPass(TiledPass):
             absorbed_cells=np.empty(most_kept, np.int32),
         )
         scratch = new_scratch(entries, cells, precision)
-        band_pass(problem, task.fibres, task.runs, tile, scratch, operands, segments)
+        band_pass(TiledWork(problem, task.fibres, task.runs, tile, operands, scratch), segments)
 
 
 def _segments(band: Band, rho: float, precision: Any) -> tuple[Array, Indices]:

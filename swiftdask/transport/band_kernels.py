@@ -13,9 +13,8 @@ from swiftdask.native.arrays import Array, Indices, Offsets
 from swiftdask.native.elementary import exp
 from swiftdask.native.jit import in_place_kernel, routine, with_routines
 from swiftdask.native.simd import LANES, first, item, largest, like, load, maximum, store, total
-from swiftdask.transport.exposure_kernels import Runs
-from swiftdask.transport.fibre_kernels import Cells, Problem, Scratch
-from swiftdask.transport.tile_kernels import Fibres, Operands, Tile, list_columns, solve_slot, solve_tiles
+from swiftdask.transport.fibre_kernels import Cells, PlanArrays
+from swiftdask.transport.tile_kernels import TiledWork, list_columns, solve_slot, solve_tiles
 
 # An absorbed value underflows if its logarithm is below this many times the bias.
 _UNDERFLOW = -4.4
@@ -42,18 +41,9 @@ class Segments(NamedTuple):
     absorbed: Array
     absorbed_cells: Indices
 
-    def solve_fibre(
-        self,
-        problem: Problem,
-        fibres: Fibres,
-        scratch: Scratch,
-        tile: Tile,
-        slot: int,
-        model: Array,
-        ratios: Array,
-    ) -> None:
-        list_columns(fibres, tile.members[slot], self.table.shape[1], self.columns)
-        solve_slot(problem, fibres, scratch, self, Cells(len(model), model, model, ratios), tile, slot)
+    def solve_fibre(self, work: TiledWork, slot: int, model: Array, ratios: Array) -> None:
+        list_columns(work, slot, self.table.shape[1], self.columns)
+        solve_slot(work, slot, self, Cells(len(model), model, model, ratios))
 
     def apply(self, entries: int, cells: int, v: Array, out: Array) -> None:
         far = _far_sum(self, entries, v) * self.inverse_bias
@@ -64,16 +54,9 @@ class Segments(NamedTuple):
                 i = item(self.absorbed_cells, segment)
                 store(out, i, load(out, i) + load(self.absorbed, segment * LANES) * item(v, j))
 
-    def sum_plan(
-        self,
-        entries: int,
-        cells: int,
-        with_squares: bool,
-        scalings: tuple[Array, Array, Array],
-        results: tuple[Array, Array],
-    ) -> None:
+    def sum_plan(self, entries: int, cells: int, with_squares: bool, arrays: PlanArrays) -> None:
         """Leave the band's product with the constant out of the squares, which only estimate a curvature."""
-        (v, u, inverse), (sums, squares) = scalings, results
+        v, u, inverse, sums, squares = arrays
         for j in range(entries):
             linear = quadratic = like(sums, 0)
             for segment in range(item(self.offsets, j), item(self.offsets, j + 1)):
@@ -133,14 +116,6 @@ def _far_sum(band: Segments, entries: int, v: Array) -> float:
 
 
 @in_place_kernel
-def band_pass(
-    problem: Problem,
-    fibres: Fibres,
-    runs: Runs,
-    tile: Tile,
-    scratch: Scratch,
-    operands: Operands,
-    band: Segments,
-) -> None:
+def band_pass(work: TiledWork, band: Segments) -> None:
     """Solve fibres along a line or round a cycle."""
-    solve_tiles(problem, fibres, runs, tile, scratch, operands, band)
+    solve_tiles(work, band)

@@ -8,7 +8,7 @@ import numpy as np
 
 from swiftdask.costs.base import Cost
 from swiftdask.costs.structure import Form, Structure
-from swiftdask.native.arrays import Floats, Indices, Offsets, aligned_zeros, frozen
+from swiftdask.native.arrays import Array, Floats, Indices, Offsets, aligned_zeros, frozen
 from swiftdask.native.simd import padded
 from swiftdask.runners.demand import Demand, Workload
 from swiftdask.tensor.blocks import FibreBlock
@@ -94,13 +94,16 @@ class CompiledPass(Pass):
     def __call__(self, task: BlockTask) -> BlockResult:
         if task.exposure is None:
             return self._on_table(task, None, 0)
-        if len(tables := task.exposure.tables) == 1:
-            return self._on_table(task, tables[0][1], 0)
+        block, tables = task.block, task.exposure.tables
+        if len(tables) > 1:
+            touched = task.reached if block.mode == STACKED_MODE else block.rows[STACKED_MODE]
+            tables = [(span, table) for span, table in tables if _is_within(span, touched).any()]
+        if len(tables) == 1:
+            return self._on_table(task, tables[0][1], tables[0][0].start)
         # Each part of a stacked tensor has an exposure of its own, so its fibres are solved apart.
-        block, result = task.block, task.no_result()
-        labels = block.column(STACKED_MODE)
+        labels, result = block.column(STACKED_MODE), task.no_result()
         for span, table in tables:
-            nonzeros = np.flatnonzero((span.start <= labels) & (labels < span.stop))
+            nonzeros = np.flatnonzero(_is_within(span, labels))
             if block.mode == STACKED_MODE:
                 self._check_within(span, block.rows[STACKED_MODE])
             found = self._on_table(piece := task.only(nonzeros), table, span.start)
@@ -115,8 +118,7 @@ class CompiledPass(Pass):
         """Solve the fibres, add to the other modes' sums, and return their own mode's if they are wanted."""
 
     def _check_within(self, span: range, indices: Indices) -> None:
-        reached = self.reach(indices[(span.start <= indices) & (indices < span.stop)])
-        if len(reached) and (reached[0] < span.start or reached[-1] >= span.stop):
+        if not _is_within(span, self.reach(indices[_is_within(span, indices)])).all():
             raise ValueError(
                 "Mass cannot move between parts that have exposures of their own. Give each part its own "
                 "cost, by its name."
@@ -154,6 +156,10 @@ class CompiledPass(Pass):
         mass, divergence, evaluations = fibres.totals.tolist()
         gain = relaxation.mass_gain * mass - duality_gap(divergence, relaxation)
         return BlockResult(sums, np.array([mass, gain, relaxation.model_power * mass, evaluations]))
+
+
+def _is_within(span: range, indices: Indices) -> Array:
+    return (span.start <= indices) & (indices < span.stop)
 
 
 def _runs(block: FibreBlock, table: ExposureTable, first_label: int, bounds: Offsets) -> Runs:

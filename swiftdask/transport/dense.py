@@ -20,7 +20,7 @@ from swiftdask.transport.dense_kernels import dense_pass, new_columns
 from swiftdask.transport.fibre_kernels import new_scratch
 from swiftdask.transport.gibbs import GibbsTable, storage, table_bytes
 from swiftdask.transport.relaxation import Relaxation
-from swiftdask.transport.tile_kernels import Operands, Tile, new_tile
+from swiftdask.transport.tile_kernels import Operands, Tile, TiledWork, new_tile
 
 # BLAS has fast paths, which do not pack their operands, for products of up to about this many terms.
 _PRODUCT_TERMS = 10**6
@@ -138,7 +138,7 @@ class DensePass(TiledPass):
         problem = table.problem._replace(max_divergence=max_divergence)
         for values, fibres in table.batches(task.fibres, precision):
             columns = new_columns(values, problem.is_log, entries)
-            dense_pass(problem, fibres, task.runs, tile, scratch, operands, columns)
+            dense_pass(TiledWork(problem, fibres, task.runs, tile, operands, scratch), columns)
 
     def _table(self, precision: Any) -> GibbsTable:
         cost, tabled = self.cost, self._tabled

@@ -8,9 +8,8 @@ from swiftdask.native.arrays import Array, Offsets, aligned_zeros, frozen
 from swiftdask.native.elementary import exp
 from swiftdask.native.jit import in_place_kernel, routine, with_routines
 from swiftdask.native.simd import LANES, item, like, load, maximum, store, store_totals
-from swiftdask.transport.exposure_kernels import Runs
-from swiftdask.transport.fibre_kernels import Cells, Problem, Scratch
-from swiftdask.transport.tile_kernels import Fibres, Operands, Tile, list_columns, solve_slot, solve_tiles
+from swiftdask.transport.fibre_kernels import Cells, PlanArrays
+from swiftdask.transport.tile_kernels import TiledWork, list_columns, solve_slot, solve_tiles
 
 # Columns are read four at a time, which keeps the sums in registers.
 GROUP = 4
@@ -37,20 +36,11 @@ class Columns(NamedTuple):
     absorbed: Array
     absorbed_starts: Offsets
 
-    def solve_fibre(
-        self,
-        problem: Problem,
-        fibres: Fibres,
-        scratch: Scratch,
-        tile: Tile,
-        slot: int,
-        model: Array,
-        ratios: Array,
-    ) -> None:
-        entries = list_columns(fibres, tile.members[slot], self.table.shape[1], self.starts)
+    def solve_fibre(self, work: TiledWork, slot: int, model: Array, ratios: Array) -> None:
+        entries = list_columns(work, slot, self.table.shape[1], self.starts)
         for j in range(entries, entries + GROUP):  # The spare columns are then in the cache.
             self.starts[j] = self.starts[0]
-        solve_slot(problem, fibres, scratch, self, Cells(len(model), model, model, ratios), tile, slot)
+        solve_slot(work, slot, self, Cells(len(model), model, model, ratios))
 
     def apply(self, entries: int, cells: int, v: Array, out: Array) -> None:
         table, starts = _current(self)
@@ -65,15 +55,8 @@ class Columns(NamedTuple):
                 sums += load(table, start3 + i) * v3
                 store(out, i, sums)
 
-    def sum_plan(
-        self,
-        entries: int,
-        cells: int,
-        with_squares: bool,
-        scalings: tuple[Array, Array, Array],
-        results: tuple[Array, Array],
-    ) -> None:
-        (table, starts), (v, u, inverse), (sums, squares) = _current(self), scalings, results
+    def sum_plan(self, entries: int, cells: int, with_squares: bool, arrays: PlanArrays) -> None:
+        (table, starts), (v, u, inverse, sums, squares) = _current(self), arrays
         for j in range(0, entries, GROUP):
             start0, start1, start2, start3 = _group(starts, j)
             v0, v1, v2, v3 = _group(v, j)
@@ -106,17 +89,9 @@ class Columns(NamedTuple):
 
 
 @in_place_kernel
-def dense_pass(
-    problem: Problem,
-    fibres: Fibres,
-    runs: Runs,
-    tile: Tile,
-    scratch: Scratch,
-    operands: Operands,
-    columns: Columns,
-) -> None:
+def dense_pass(work: TiledWork, columns: Columns) -> None:
     """Solve fibres under any cost."""
-    solve_tiles(problem, fibres, runs, tile, scratch, operands, columns)
+    solve_tiles(work, columns)
 
 
 def new_columns(table: Array, is_log: bool, entries: int) -> Columns:

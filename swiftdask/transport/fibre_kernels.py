@@ -48,6 +48,16 @@ _NEGLIGIBLE = 1e-30
 _MOST_DRIFT = 4.5
 
 
+class PlanArrays(NamedTuple):
+    """The scalings of a plan T = u K v, and the arrays that receive its sums over each entry's cells."""
+
+    v: Array
+    u: Array
+    inverse: Array  # 1 / Kv
+    sums: Array  # Σ T
+    squares: Array  # Σ T K v / Kv, from which the solver estimates the curvature.
+
+
 class GibbsKernel(Protocol):
     """The part of K = exp(−ρC) between one fibre's cells and its entries. The solver knows no more of a cost.
 
@@ -57,15 +67,8 @@ class GibbsKernel(Protocol):
     def apply(self, entries: int, cells: int, v: Array, out: Array) -> None:
         """Set ``out = K @ v``, with positive numbers in its padding."""
 
-    def sum_plan(
-        self,
-        entries: int,
-        cells: int,
-        with_squares: bool,
-        scalings: tuple[Array, Array, Array],
-        results: tuple[Array, Array],
-    ) -> None:
-        """Given (v, u, 1 / Kv), sum the plan T = u K v for each entry, and if asked also T K v / Kv."""
+    def sum_plan(self, entries: int, cells: int, with_squares: bool, arrays: PlanArrays) -> None:
+        """Set the arrays' `sums`, and if asked their `squares`."""
 
     def absorb(self, entries: int, cells: int, y: Array, bias: float, levels: Array) -> None:
         """Replace K by exp(log K + y), with each cell's largest value scaled to exp(bias).
@@ -183,8 +186,8 @@ def solve(
         dual = Dual(plan, wanted, level + problem.log_scale + top - bottom)
         if entries == 1 or not plan > 0:
             break
-        scalings, results = (v, scratch.u, scratch.inverse), (scratch.received, scratch.trial)
-        gibbs.sum_plan(entries, cells.length, needs_curvature, scalings, results)
+        arrays = PlanArrays(v, scratch.u, scratch.inverse, scratch.received, scratch.trial)
+        gibbs.sum_plan(entries, cells.length, needs_curvature, arrays)
         before = divergence
         divergence, end_slope = _compare_shares(scratch, entries, plan * largest_v, wanted, needs_curvature)
         # While steps succeed, the last curvature will do, and an evaluation without it is much cheaper.

@@ -13,11 +13,11 @@ from swiftdask.transport.accuracy import Accuracy
 from swiftdask.transport.compiled import FibreTask
 from swiftdask.transport.dense import TiledPass, count_evaluations, tiled_demand
 from swiftdask.transport.dense_kernels import new_columns
-from swiftdask.transport.fibre_kernels import new_scratch
+from swiftdask.transport.fibre_kernels import PlanArrays, new_scratch
 from swiftdask.transport.forest_kernels import Cover, Forest, Roots, forest_pass
 from swiftdask.transport.gibbs import SHORT_LENGTH, GibbsTable
 from swiftdask.transport.relaxation import Relaxation
-from swiftdask.transport.tile_kernels import Operands, Tile
+from swiftdask.transport.tile_kernels import Operands, Tile, TiledWork
 
 # A forest's sums of squares span 1.6 times the range of ρC, and must fit in float64.
 _MOST_SPAN = 400
@@ -72,7 +72,7 @@ class ForestPass(TiledPass):
         scratch = new_scratch(entries, nodes.most_cells(entries) + LANES, np.float64)
         fibres = task.fibres._replace(columns=frozen(nodes.homes[task.fibres.columns]))
         cover = nodes.new_cover(self._forest, table, entries)
-        forest_pass(problem, fibres, task.runs, tile, scratch, operands, cover)
+        forest_pass(TiledWork(problem, fibres, task.runs, tile, operands, scratch), cover)
 
 
 def _count_roots(groups: Groups) -> int:
@@ -136,7 +136,7 @@ class _Nodes:
         n_nodes, n_roots = len(self._parents), len(self._roots)
         cells, room = padded(self.most_cells(entries)) + LANES, padded(n_roots) + LANES
         columns, by_root = new_columns(table, False, n_roots), aligned_zeros((5, room), np.float64)
-        roots = Roots(columns, np.zeros(1, np.int64), np.zeros(room, np.int32), *by_root)
+        roots = Roots(columns, np.zeros(1, np.int64), np.zeros(room, np.int32), PlanArrays(*by_root))
         marked, marks = np.append(self._roots, n_nodes - 1), np.zeros(n_nodes // 32 + 1, np.int64)
         np.bitwise_or.at(marks, marked // 32, 1 << marked % 32)
         cell_of = np.full(n_nodes, -1, np.int32)

@@ -17,9 +17,8 @@ from swiftdask.native.elementary import exp, log
 from swiftdask.native.jit import in_place_kernel, routine, with_routines
 from swiftdask.native.simd import LANES, first, if_positive, like, load, store, store_first, total
 from swiftdask.transport.dense_kernels import GROUP, Columns
-from swiftdask.transport.exposure_kernels import Runs
-from swiftdask.transport.fibre_kernels import Cells, Problem, Scratch
-from swiftdask.transport.tile_kernels import Fibres, Operands, Tile, list_columns, solve_slot, solve_tiles
+from swiftdask.transport.fibre_kernels import Cells, PlanArrays
+from swiftdask.transport.tile_kernels import TiledWork, list_columns, solve_slot, solve_tiles
 
 
 class Forest(NamedTuple):
@@ -39,11 +38,7 @@ class Roots(NamedTuple):
     columns: Columns
     n_entries: Offsets  # One number.
     entries: Indices
-    v: Array
-    u: Array
-    inverse: Array
-    sums: Array
-    squares: Array
+    arrays: PlanArrays
 
 
 @with_routines
@@ -70,21 +65,10 @@ class Cover(NamedTuple):
     piece_cells: Indices
     piece_stops: Indices
 
-    def solve_fibre(
-        self,
-        problem: Problem,
-        fibres: Fibres,
-        scratch: Scratch,
-        tile: Tile,
-        slot: int,
-        model: Array,
-        ratios: Array,
-    ) -> None:
-        entries = list_columns(fibres, tile.members[slot], int64(1), self.homes)
-        cells, pieces = _merge(self, entries, problem.q, model, ratios)
-        solve_slot(
-            problem, fibres, scratch, self, Cells(cells, self.weights, self.ones, self.ratios), tile, slot
-        )
+    def solve_fibre(self, work: TiledWork, slot: int, model: Array, ratios: Array) -> None:
+        entries = list_columns(work, slot, int64(1), self.homes)
+        cells, pieces = _merge(self, entries, work.problem.q, model, ratios)
+        solve_slot(work, slot, self, Cells(cells, self.weights, self.ones, self.ratios))
         _unmerge(self, pieces, ratios, model)
 
     def apply(self, entries: int, cells: int, v: Array, out: Array) -> None:
@@ -98,27 +82,20 @@ class Cover(NamedTuple):
         count, stride = int64(0), roots.columns.table.shape[1]
         for root in range(n_roots):
             if v_below[root] > 0:
-                roots.entries[count], roots.v[count] = root, v_below[root]
+                roots.entries[count], roots.arrays.v[count] = root, v_below[root]
                 roots.columns.starts[count] = root * stride
                 count += 1
         for spare in range(count, count + GROUP):
-            roots.v[spare] = 0
+            roots.arrays.v[spare] = 0
         roots.n_entries[0] = count
-        roots.columns.apply(count, n_roots, roots.v, out)
+        roots.columns.apply(count, n_roots, roots.arrays.v, out)
         for cell in range(n_roots, cells):
             out[cell] = out[self.parents[cell]] + self.forest.increments[self.nodes[cell]] * v_below[cell]
         store(out, cells, 1)
 
-    def sum_plan(
-        self,
-        entries: int,
-        cells: int,
-        with_squares: bool,
-        scalings: tuple[Array, Array, Array],
-        results: tuple[Array, Array],
-    ) -> None:
+    def sum_plan(self, entries: int, cells: int, with_squares: bool, arrays: PlanArrays) -> None:
         """Add u and u / Kv up the trees, and then their products with K and K² down."""
-        (v, u, inverse), (sums, squares) = scalings, results
+        v, u, inverse, sums, squares = arrays
         forest, roots, linear, quadratic = self.forest, self.roots, self.linear, self.quadratic
         for cell in range(0, cells, LANES):
             store(linear, cell, load(u, cell))
@@ -128,13 +105,14 @@ class Cover(NamedTuple):
             quadratic[self.parents[cell]] += quadratic[cell]
         for root in range(0, forest.n_roots, LANES):
             below = first(forest.n_roots - root, load(linear, root), 0)
-            store(roots.u, root, below)
-            store(roots.inverse, root, if_positive(below, load(quadratic, root) / below, 0))
-        count, at_roots = roots.n_entries[0], (roots.v, roots.u, roots.inverse)
-        roots.columns.sum_plan(count, forest.n_roots, boolean(True), at_roots, (roots.sums, roots.squares))
+            store(roots.arrays.u, root, below)
+            store(roots.arrays.inverse, root, if_positive(below, load(quadratic, root) / below, 0))
+        count = roots.n_entries[0]
+        roots.columns.sum_plan(count, forest.n_roots, boolean(True), roots.arrays)
         for n in range(count):
-            root, share = roots.entries[n], 1 / roots.v[n]
-            linear[root], quadratic[root] = roots.sums[n] * share, roots.squares[n] * share * share
+            root, share = roots.entries[n], 1 / roots.arrays.v[n]
+            linear[root] = roots.arrays.sums[n] * share
+            quadratic[root] = roots.arrays.squares[n] * share * share
         for cell in range(forest.n_roots, cells):
             node, parent = self.nodes[cell], self.parents[cell]
             linear[cell] = linear[parent] + forest.increments[node] * linear[cell]
@@ -147,17 +125,9 @@ class Cover(NamedTuple):
 
 
 @in_place_kernel
-def forest_pass(
-    problem: Problem,
-    fibres: Fibres,
-    runs: Runs,
-    tile: Tile,
-    scratch: Scratch,
-    operands: Operands,
-    cover: Cover,
-) -> None:
+def forest_pass(work: TiledWork, cover: Cover) -> None:
     """Solve fibres, each on the few merged cells of its cover."""
-    solve_tiles(problem, fibres, runs, tile, scratch, operands, cover)
+    solve_tiles(work, cover)
 
 
 @routine

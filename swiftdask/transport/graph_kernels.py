@@ -34,7 +34,7 @@ from swiftdask.native.simd import (
     total,
 )
 from swiftdask.transport.exposure_kernels import Runs, find_runs, weight_at
-from swiftdask.transport.fibre_kernels import Cells, Problem, Scratch
+from swiftdask.transport.fibre_kernels import Cells, PlanArrays, Problem, Scratch
 from swiftdask.transport.tile_kernels import (
     Entries,
     Fibres,
@@ -103,15 +103,8 @@ class Moves(NamedTuple):
             for move in range(item(self.offsets, j), item(self.offsets, j + 1)):
                 out[item(self.cells, move)] += item(self.absorbed, move) * item(v, j)
 
-    def sum_plan(
-        self,
-        entries: int,
-        cells: int,
-        with_squares: bool,
-        scalings: tuple[Array, Array, Array],
-        results: tuple[Array, Array],
-    ) -> None:
-        (v, u, inverse), (sums, squares) = scalings, results
+    def sum_plan(self, entries: int, cells: int, with_squares: bool, arrays: PlanArrays) -> None:
+        v, u, inverse, sums, squares = arrays
         for j in range(entries):
             linear = quadratic = 0.0
             for move in range(item(self.offsets, j), item(self.offsets, j + 1)):

@@ -116,40 +116,35 @@ class Operands(NamedTuple):
     exposure: Array  # Along one fibre.
 
 
+class TiledWork(NamedTuple):
+    """All that a pass over whole fibres needs besides its Gibbs kernel."""
+
+    problem: Problem
+    fibres: Fibres
+    runs: Runs
+    tile: Tile
+    operands: Operands
+    scratch: Scratch
+
+
 class TiledKernel(GibbsKernel, Protocol):
     """The Gibbs kernel of fibres that reach every cell."""
 
-    def solve_fibre(
-        self,
-        problem: Problem,
-        fibres: Fibres,
-        scratch: Scratch,
-        tile: Tile,
-        slot: int,
-        model: Array,
-        ratios: Array,
-    ) -> None:
+    def solve_fibre(self, work: TiledWork, slot: int, model: Array, ratios: Array) -> None:
         """Select the entries of the fibre in a slot, and call `solve_slot`. `model` may be overwritten."""
 
 
 @routine
-def solve_tiles(
-    problem: Problem,
-    fibres: Fibres,
-    runs: Runs,
-    tile: Tile,
-    scratch: Scratch,
-    operands: Operands,
-    gibbs: TiledKernel,
-) -> None:
+def solve_tiles(work: TiledWork, gibbs: TiledKernel) -> None:
     """Solve fibres whose plans reach every cell, a tile at a time, with three matrix products for each."""
+    problem, fibres, runs, tile, operands, _ = work
     setting, fibre = flush_subnormals(), int64(0)
     while fibre < len(fibres.keys):
         fibre, count = _open_tile(fibres, fibre, tile, operands)
         for slot in range(count):
             model, ratios = operands.rows[slot + 1], operands.rows[slot]
             is_uneven = _expose(runs, fibres.keys, tile, slot, operands)
-            gibbs.solve_fibre(problem, fibres, scratch, tile, slot, model, ratios)
+            gibbs.solve_fibre(work, slot, model, ratios)
             if is_uneven:
                 multiply(ratios, operands.exposure, len(ratios))
         _close_tile(problem, fibres, tile, count, operands)
@@ -240,8 +235,9 @@ def _admit(fibres: Fibres, fibre: int, tile: Tile, slot: int) -> bool:
 
 
 @routine
-def list_columns(fibres: Fibres, fibre: int, stride: int, out: Array) -> int:
-    """List the columns of a fibre's entries, times `stride`, and count them."""
+def list_columns(work: TiledWork, slot: int, stride: int, out: Array) -> int:
+    """List the columns of the entries of the fibre in a slot, times `stride`, and count them."""
+    fibres, fibre = work.fibres, work.tile.members[slot]
     start = fibres.offsets[fibre]
     entries = fibres.offsets[fibre + 1] - start
     for j in range(entries):
@@ -250,16 +246,9 @@ def list_columns(fibres: Fibres, fibre: int, stride: int, out: Array) -> int:
 
 
 @routine
-def solve_slot(
-    problem: Problem,
-    fibres: Fibres,
-    scratch: Scratch,
-    gibbs: GibbsKernel,
-    cells: Cells,
-    tile: Tile,
-    slot: int,
-) -> None:
+def solve_slot(work: TiledWork, slot: int, gibbs: GibbsKernel, cells: Cells) -> None:
     """Solve the whole fibre in one slot of the tile."""
+    problem, fibres, _, tile, _, scratch = work
     start, stop = fibres.offsets[tile.members[slot]], fibres.offsets[tile.members[slot] + 1]
     entries = Entries(fibres.values, fibres.log_v, start, stop - start)
     fibres.totals[2] += solve_entries(problem, scratch, gibbs, entries, cells, tile, slot)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pytest
 
-from swiftdask.costs.base import DenseCost, NeighbourCost
+from swiftdask.costs.base import DenseCost, NeighbourCost, identity
 from swiftdask.costs.structure import Band, Groups
 from swiftdask.native.arrays import frozen
 from swiftdask.runners.base import take_rows
@@ -307,9 +307,10 @@ def test_a_warm_start_saves_evaluations():
     assert warm.totals[3] < 1.2 * BLOCK.n_fibres < cold.totals[3] / 3
 
 
-def test_an_empty_block_adds_nothing():
+@pytest.mark.parametrize("cost", [DenseCost(COSTS[1]), identity(19)])
+def test_an_empty_block_adds_nothing(cost):
     empty = single_block([np.empty(0, np.int32)] * 3, np.empty(0), 1)
-    result = contribution(DenseCost(COSTS[1]), block=empty)
+    result = contribution(cost, block=empty)
     assert not any(part.any() for part in [result.totals, *result.sums.values()])
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import swiftdask as sd
-from swiftdask.costs.base import DenseCost, identity
+from swiftdask.costs.base import DenseCost, NeighbourCost, identity
 from swiftdask.costs.parts import PartsCost
 from swiftdask.runners.threads import ThreadRunner
 from swiftdask.tensor.conversion import as_tensor
@@ -102,6 +102,23 @@ def test_a_cost_without_parts_sees_each_parts_exposure(mode):
         [cost if n == mode else None for n in range(3)], [Relaxation.of(5, LAM)] * 3, exposure
     )
     assert_sweep_gives(work, data, factors, weights, deltas, loss)
+
+
+def test_a_label_sees_the_exposure_of_the_part_that_it_reaches():
+    """The index that stands for unknown labels reaches a row in another part than its own."""
+    rng, (data, _, factors) = np.random.default_rng(2), reference.random_problem((6, 15))
+    exposure, weights = stacked_exposure(data.shape, ["table"] * 3, rng)
+    data[:, 1:], data[:, 0] = 0, weights[:, -1] > 0
+    cost = NeighbourCost(np.full((15, 1), 14, np.int32), np.zeros((15, 1)))
+    deltas, loss = expected_plans(data, reference.reconstruct(factors) * weights, 1, cost.to_dense(), 5)
+    assert_sweep_gives(
+        TransportWork([None, cost], [Relaxation.of(5, LAM)] * 2, exposure),
+        data,
+        factors,
+        weights,
+        deltas,
+        loss,
+    )
 
 
 def test_mass_cannot_move_between_parts_with_exposures_of_their_own():
