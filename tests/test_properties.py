@@ -241,11 +241,11 @@ class Sequences(RuleBasedStateMachine):
         prices_samples=st.booleans(),
     )
     def fit(self, kind, resolution, is_stacked, prices_samples):
-        self.is_stacked, samples = is_stacked, self.store.labels["patient"]
+        self.is_stacked = is_stacked
         self.model = sd.CPAPR(2, max_iter=3, n_jobs=1)
         if kind != "poisson":
             codes = pd.Index(self.study.codes)
-            costs = {"all" if is_stacked else "code": cost_of(kind, codes, samples)}
+            costs = {"all" if is_stacked else "code": cost_of(kind, codes, EVERYONE)}
             if prices_samples:
                 costs["patient"] = cost_of("features", codes, EVERYONE)
             self.model = sd.SWIFT(2, costs=costs, resolution=resolution, max_iter=3, n_jobs=1)

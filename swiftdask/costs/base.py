@@ -167,7 +167,7 @@ class Knowledge:
         return cost, quality > 0
 
     def without(self, labels: pd.Index) -> Cost:
-        """Return the cost with nothing left of what its table says of `labels` that the model lacks."""
+        """Return the cost without the spare rows of any table that lists one of `labels`, the samples."""
         return self._wrapped(self._without(labels))
 
     def through(self, wrapper: Callable[[Cost], Cost]) -> Self:
@@ -232,7 +232,7 @@ class _SpareColumns(Knowledge):
         )
 
     def _without(self, labels: pd.Index) -> Cost:
-        return replace(self.cost, spare=rows_without(self.spare.T, labels).T)
+        return replace(self.cost, spare=without_people(self.spare.T, labels).T)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -319,21 +319,21 @@ def in_batches(cost: Cost, start: int, stop: int) -> list[Indices]:
     return np.array_split(np.arange(start, stop, dtype=np.int32), count)
 
 
-def rows_without(table: pd.DataFrame, labels: pd.Index) -> pd.DataFrame:
-    """Return a new table of the rows that are not for `labels`.
+def spare_rows(table: pd.DataFrame, is_kept: Array) -> pd.DataFrame:
+    """Return a new table, made from the values of the kept rows alone.
 
-    It is made from those rows' values alone. A selection would still hold the other rows' labels and text, as
-    the categories of a column or the levels of an index.
+    A selection would still hold the other rows' labels and text, as categories or as the levels of an index.
     """
-    rows = table[locate(table.index, labels) < 0]
+    rows = table[is_kept]
     cells = rows.set_axis(range(rows.shape[1]), axis=1)
     cells = cells.astype({number: object for number, dtype in cells.dtypes.items() if dtype == "category"})
-    columns = _from_values(rows.columns)
-    return cells.set_axis(_from_values(rows.index)).set_axis(columns, axis=1).copy()
+    index, columns = (plain(labels).rename(labels.name) for labels in (rows.index, rows.columns))
+    return cells.set_axis(index).set_axis(columns, axis=1).copy()
 
 
-def _from_values(labels: pd.Index) -> pd.Index:
-    return plain(labels).rename(labels.name)
+def without_people(table: pd.DataFrame, samples: pd.Index) -> pd.DataFrame:
+    """Return a table's `spare_rows`: none if it lists any of `samples`, as the others may be people's too."""
+    return spare_rows(table, np.full(len(table), (locate(table.index, samples) < 0).all()))
 
 
 def cheapest(costs: Floats, k: int) -> Array:

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from swiftdask.costs.base import Categories, Cost, Knowledge, rows_without
+from swiftdask.costs.base import Categories, Cost, Knowledge, spare_rows, without_people
 from swiftdask.costs.derived import DerivedCost, RectangularCost
 from swiftdask.costs.recipe import Recipe, TensorMode, warn_of_missing
 from swiftdask.costs.structure import Form, Groups
@@ -89,7 +89,8 @@ class LabelRecipe(Recipe):
         features, positions = self.read(table, labels, None)
         _check_missing(labels.delete(positions), labels)
         # The rest of the table can price unseen labels later. It is a copy, safe from the user's edits.
-        spare: dict[str, Any] = {self.table_field: None if table is None else rows_without(table, labels)}
+        rest = None if table is None else spare_rows(table, locate(table.index, labels) < 0)
+        spare: dict[str, Any] = {self.table_field: rest}
         recipe = replace(self, shaped=self.shaped and mode.shaped, **spare)
         cost = recipe.measure(features, mode.size, mode.size)
         return LabelCost(cost, cost.description, recipe, recipe.retained(features))
@@ -197,7 +198,7 @@ class _LabelKnowledge(Knowledge):
     def _without(self, labels: pd.Index) -> Cost:
         if (spare := self._spare_rows) is None:
             return self.cost
-        rows, recipe = rows_without(spare, labels), self.cost.recipe
+        rows, recipe = without_people(spare, labels), self.cost.recipe
         if (locate(rows.columns.astype(str), labels) >= 0).any():  # The features may be one for each sample.
             rows = rows.set_axis(range(rows.shape[1]), axis=1)
         kept: dict[str, Any] = {recipe.table_field: rows}

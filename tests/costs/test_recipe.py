@@ -135,9 +135,10 @@ def test_a_gap_in_a_table_or_a_matrix_is_a_missing_label(cost_for):
 
 
 @pytest.mark.parametrize("name", ["cosine, shaped", "near places", "matrix"])
-def test_a_cost_can_forget_rows_of_its_table(cost_for, name):
-    cost = cost_for(RECIPES[name], KNOWN, shaped=True).knowledge.without(UNSEEN[:1])
-    assert cost.knowledge.extended(UNSEEN)[1].tolist() == [False, True, True]
+def test_a_cost_forgets_its_spare_rows_if_one_is_a_samples(cost_for, name):
+    known = cost_for(RECIPES[name], KNOWN, shaped=True).knowledge
+    assert not known.without(UNSEEN[:1]).knowledge.extended(UNSEEN)[1].any()
+    assert known.without(pd.Index(["someone"])).knowledge.extended(UNSEEN)[1].all()
 
 
 def test_a_cost_is_safe_from_later_edits_of_its_table(cost_for):
@@ -218,7 +219,7 @@ def test_nothing_is_left_of_the_rows_that_a_cost_forgets(cost_for, name):
     assert b"SECRET" in pickle.dumps(cost)
     bare = cost.knowledge.without(pd.Index(["SECRET"]))
     assert b"SECRET" not in pickle.dumps(bare)
-    assert bare.knowledge.extended(UNSEEN)[1].all()
+    np.testing.assert_array_equal(bare.to_dense(), cost.to_dense())
 
 
 @pytest.mark.parametrize("name", RECIPES)
