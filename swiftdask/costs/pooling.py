@@ -78,10 +78,10 @@ def _under_heavy_nodes(parents: Indices, nodes: Indices, masses: Floats, most: i
     siblings stay together in their parent's.
     """
     parents = np.concatenate([[0], parents[1:], nodes])
-    lineage = [np.arange(len(parents) - len(nodes), len(parents))]
+    lineage: list[Array] = [np.arange(len(parents) - len(nodes), len(parents))]
     while lineage[-1].any():
         lineage.append(parents[lineage[-1]])
-    totals = sum(np.bincount(level, masses, len(parents)) for level in lineage)
+    totals = np.sum([np.bincount(level, masses, len(parents)) for level in lineage], axis=0)
     totals[0] = np.inf
     # A parent is at least as heavy as its child and comes before it, so the heaviest nodes form a subtree.
     places = np.empty(len(parents), np.int64)
@@ -94,7 +94,7 @@ def _under_heavy_nodes(parents: Indices, nodes: Indices, masses: Floats, most: i
         return lowest
 
     def pools_among(count: int) -> int:
-        return np.count_nonzero(np.bincount(lowest_among(count)))
+        return int(np.count_nonzero(np.bincount(lowest_among(count))))
 
     return lowest_among(bisect_right(range(1, len(parents) + 1), most, key=pools_among))
 
@@ -135,9 +135,10 @@ def _priority_sample(weights: Floats, count: int, rng: np.random.Generator) -> t
 
 def _seeds(gaps: Array, weights: Floats, count: int, rng: np.random.Generator) -> Array:
     """Draw up to `count` medoids as k-means++ does: by their weight times their gap to the nearest so far."""
-    seeds, least = [], np.ones(len(weights))
+    seeds: list[int] = []
+    least = np.ones(len(weights))
     while len(seeds) < count and (chances := np.cumsum(weights * least))[-1] > 0:
-        seeds.append(np.searchsorted(chances, rng.random() * chances[-1], side="right"))
+        seeds.append(int(np.searchsorted(chances, rng.random() * chances[-1], side="right")))
         np.minimum(least, gaps[seeds[-1]], out=least)
         least[seeds[-1]] = 0
     return np.array(seeds)

@@ -28,7 +28,7 @@ from swiftdask.solver.holdout import gain_on_new_samples
 from swiftdask.solver.projection import Prior
 from swiftdask.solver.smoothing import blind_to, prior_towards
 from swiftdask.tensor import views
-from swiftdask.tensor.base import Tensor, mode_number
+from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.conversion import as_tensor
 from swiftdask.tensor.labels import is_labelled
 from swiftdask.tensor.parts import mode_range
@@ -40,7 +40,17 @@ Modes: TypeAlias = str | int | Sequence[str | int] | None
 _MOST_ROWS_AT_ONCE = 2**17
 
 
-class CPTransformer(TransformerMixin, FittedCP, ABC):  # type: ignore[misc]
+class _InChosenContainer(TransformerMixin):  # type: ignore[misc]
+    """Scikit-learn wraps this `transform`, which so puts rows in the container that `set_output` chose.
+
+    Wrapping the public one would also put the None of ``output=`` in a container.
+    """
+
+    def transform(self, X: Any, *, rows: Any) -> Any:
+        return rows
+
+
+class CPTransformer(_InChosenContainer, FittedCP, ABC, auto_wrap_output_keys=None):  # type: ignore[call-arg]
     """A fitted model that takes new data. It reads its fitted attributes, and no parameter but `n_jobs`."""
 
     # Whether the loss is one of masses, as the Poisson and Wasserstein losses are. Only such a loss can take
@@ -56,7 +66,7 @@ class CPTransformer(TransformerMixin, FittedCP, ABC):  # type: ignore[misc]
         The tensor is not empty. A row may not depend on the other rows.
         """
 
-    def transform(
+    def transform(  # type: ignore[override]
         self,
         X: Any,
         *,
@@ -96,7 +106,7 @@ class CPTransformer(TransformerMixin, FittedCP, ABC):  # type: ignore[misc]
                 export(tables, output, overwrite=overwrite)
                 return None
             table = pd.concat(tables)
-        return table if is_named else table.to_numpy(copy=True)
+        return super().transform(X, rows=table if is_named else table.to_numpy(copy=True))
 
     def embed(self, X: Any, *, mode: str | int = 0, over: Modes = None, client: Any = None) -> pd.DataFrame:
         """Return the rows of `transform` as a DataFrame, whatever their labels and `set_output` say."""
@@ -152,13 +162,18 @@ class CPTransformer(TransformerMixin, FittedCP, ABC):  # type: ignore[misc]
 
     def project(self, matched: Matched, runner: Runner, mode: int = 0) -> Floats:
         """Return the rows that best explain the observed cells of data that `match` has prepared."""
-        tensor = matched.tensor
+        tensor, live = matched.tensor, self.fitted_.projected_components
+        rows = np.zeros((tensor.shape[mode], self.fitted_.rank))
         if tensor.nnz == 0:
-            return np.zeros((tensor.shape[mode], len(self.weights_)))
+            return rows
         prior = None
         if self.smoothing_ and mode == 0:
-            prior = prior_towards(self.fitted_.prior_rows(tensor, runner), self.smoothing_, tensor, runner)
-        return self._fit_rows(matched, mode, runner, prior)
+            shares = self.fitted_.prior_rows(tensor, runner)[:, live]
+            prior = prior_towards(shares, self.smoothing_, tensor, runner)
+        rows[:, live] = self._fit_rows(
+            replace(matched, model=matched.model.reordered(live)), mode, runner, prior
+        )
+        return rows
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -198,7 +213,7 @@ class CPTransformer(TransformerMixin, FittedCP, ABC):  # type: ignore[misc]
                 f"over (--over) names the part {parts[0]}. To take no account of it, leave its table out of "
                 "the new data."
             )
-        return {mode_number(self.modes_, mode) for mode in listed}
+        return {mode_range(mode, self.modes_, self.shape_, {})[0] for mode in listed}
 
     def _blind_to(self, over: Modes, matched: Matched) -> Self:
         """Return a copy that is light to send, and whose prior reads nothing into the labels of `over`."""

@@ -243,8 +243,3 @@ def html_table(caption: str, header: Sequence[str], rows: Sequence[Sequence[str]
     return (
         f'<div class="tex2jax_ignore mathjax_ignore"><b>{html.escape(caption)}</b><table>{body}</table></div>'
     )
-
-
-def mode_number(modes: Sequence[str], mode: str | int) -> int:
-    """Return the position of a mode that is given by name or by position."""
-    return mode_range(mode, modes, [0] * len(modes), {})[0]

@@ -107,3 +107,21 @@ def test_the_other_estimators_refuse_an_exposure(name):
 def test_the_published_iteration_refuses_an_exposure():
     with pytest.raises(ValueError, match="unobserved cells for zeros"):
         sd.SWIFT(2, method="paper").fit(TENSOR)
+
+
+@pytest.mark.parametrize("kind", [sd.SWIFT, sd.CPAPR])
+def test_a_row_over_new_periods_is_a_rate_over_the_models_whatever_its_batch(kind):
+    def read(months):
+        events = [(member, code, month) for member, own in months.items() for code in "ab" for month in own]
+        spans = [(member, own[0], own[-1]) for member, own in months.items()]
+        return sd.read(
+            pd.DataFrame(events, columns=["member", "code", "month"]),
+            modes=["member", "code", "month"],
+            observed=pd.DataFrame(spans, columns=["member", "start", "end"]),
+        )
+
+    model = kind(1).fit(read({"p": range(6), "q": range(2, 6)}))
+    batches = {"r": range(10, 12)}, {"r": range(10, 12), "s": range(8, 30)}
+    alone, together = (model.transform(read(batch), over="month").loc["r", 0] for batch in batches)
+    assert alone == pytest.approx(together, rel=0.04)
+    assert alone == pytest.approx(12, rel=0.1)  # Two events a month, over the model's six months.

@@ -102,3 +102,12 @@ def test_features_are_named_through_a_pipeline(tensor, outcomes):
         steps.get_feature_names_out().tolist() == features.columns.tolist() == ["component_0", "component_1"]
     )
     assert features.index.equals(test.labels[test.modes[0]])
+
+
+@pytest.mark.parametrize("container", ["pandas", "polars"])
+def test_set_output_chooses_the_container_and_leaves_a_file_alone(container, tmp_path):
+    counts = np.arange(12.0).reshape(4, 3)
+    model = sd.CPAPR(2).fit(counts).set_output(transform=container)
+    assert type(model.transform(counts)).__module__.startswith(container)
+    assert model.transform(counts, output=tmp_path / "rows.csv") is None
+    assert len((tmp_path / "rows.csv").read_text().splitlines()) == 5

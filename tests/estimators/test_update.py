@@ -100,6 +100,7 @@ def test_components_that_lose_their_labels_are_empty_until_those_return(estimato
     kept = model.factor("code").loc["a"].argmax()
     model.update(visits({"new": "abc"}, members=10))
     assert model.summary().shares[kept] > 0.999
+    assert (model.transform(visits({"new": "abc"})).sum() > 0).tolist() == [n == kept for n in range(3)]
     model.update(everything := visits(kinds | {"new": "abc"}))
     assert model.factor("code").loc["a"].argmax() == kept
     assert sd.align(model, estimator(3).fit(everything))["score"].min() > 0.98
