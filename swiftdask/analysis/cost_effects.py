@@ -44,7 +44,7 @@ def cost_effects(model: SWIFT, summary: Summary, withheld: Sequence[int]) -> Ite
         yield (
             _effect(model, cost, mode, withheld)
             if cost and mode.axis
-            else CostEffect(mode.mode, cost and cost.description)
+            else CostEffect(mode.mode, cost.description if cost else None)
         )
 
 

@@ -143,6 +143,9 @@ def _problem(model: SWIFT, matched: Matched, name: str, rows: Floats) -> tuple[T
         homes = np.pad(of, (0, cost.n_columns - len(of)), constant_values=-1)
         if min(cost.n_columns, tensor.nnz) * cost.size > _MOST_FINE_MOVES:
             least_share = _LEAST_COARSE_SHARE
+            logger.info(
+                "%s is so long that only moves of over %g of their target are listed", name, least_share
+            )
     costs = [cost if other == axis else None for other in range(tensor.ndim)]
     transport = TransportWork(costs, [relaxation] * tensor.ndim, exposure, device=model.device)
     return tensor, _PlanSums(transport, cost, relaxation, exposure, factors, homes, least_share)
