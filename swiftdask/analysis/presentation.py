@@ -9,9 +9,8 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
-from swiftdask.analysis.refitting import MOSTLY
 from swiftdask.analysis.scores import congruences
-from swiftdask.cp.summary import Level, LevelChoice, ModeSummary, Summary, is_time
+from swiftdask.cp.summary import MOSTLY, Level, LevelChoice, ModeSummary, Summary, is_time
 from swiftdask.estimators.base import CPEstimator
 from swiftdask.native.arrays import Floats
 from swiftdask.tensor.display_names import name_column

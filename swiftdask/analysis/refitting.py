@@ -22,9 +22,6 @@ Result = TypeVar("Result")
 STABLE = 0.7
 """The mean agreement with its partners in other fits from which a component counts as stable."""
 
-MOSTLY = 0.501
-"""The concentration above which a component is mostly one sample or group. Two equal ones stay below it."""
-
 
 def side_by_side(
     fit: Callable[[Any], Result], jobs: Sequence[Any], client: Any, n_jobs: int | None

@@ -15,7 +15,6 @@ from swiftdask.analysis.noise import with_entries
 from swiftdask.analysis.outcomes import by_sample, group_name, group_numbers
 from swiftdask.analysis.presentation import whole_loadings
 from swiftdask.analysis.refitting import (
-    MOSTLY,
     STABLE,
     agreements,
     concentrations,
@@ -23,7 +22,7 @@ from swiftdask.analysis.refitting import (
     with_observed_rows,
 )
 from swiftdask.analysis.residuals import finest_step
-from swiftdask.cp.summary import ModeSummary
+from swiftdask.cp.summary import MOSTLY, ModeSummary
 from swiftdask.estimators.base import CPEstimator
 from swiftdask.estimators.swift import SWIFT
 from swiftdask.estimators.updating import check_refit

@@ -19,6 +19,9 @@ from swiftdask.tensor.base import html_table
 from swiftdask.tensor.labels import as_numbers
 from swiftdask.tensor.parts import STACKED_MODE
 
+MOSTLY = 0.501
+"""The concentration above which a component is mostly one sample or group. Two equal ones stay below it."""
+
 # A label has support in a component if it holds this many nonzeros' worth of it, and this share of what
 # the largest label holds. Rarer labels are lifted by chance, or only through a neighbour under the cost.
 _MIN_NONZEROS, _MIN_SHARE = 10, 0.02
@@ -334,11 +337,18 @@ class Summary:
         return table.assign(name=table["component"].map(self.names)) if self.names else table
 
     def html(self, caption: str, most: int = 20) -> str:
-        """Return a table of the first components. It names no sample, as notebooks get passed around."""
+        """Return a table of the first components.
+
+        Notebooks get passed around, so it names no sample, and no label of a component that is mostly one.
+        """
         rows = [
             [f"{component} {self.names.get(component, '')}".strip(), f"{share:.1%}"]
             + [
-                ", ".join(f"{leader.name} ({leader.loading:.1%})" for leader in mode.leaders(component, 3))
+                f"mostly one {self.modes[0].mode}"
+                if self.concentrations[component] > MOSTLY
+                else ", ".join(
+                    f"{leader.name} ({leader.loading:.1%})" for leader in mode.leaders(component, 3)
+                )
                 for mode in self.modes[1:]
             ]
             for component, share in enumerate(self.shares[:most])
