@@ -16,7 +16,7 @@ import pandas as pd
 from swiftdask.costs.structure import NeighbourGraph, Structure, Whole
 from swiftdask.native.arrays import Array, Floats, Indices
 from swiftdask.runners.base import Runner
-from swiftdask.tensor.labels import locate, plain
+from swiftdask.tensor.labels import as_numbers, locate, plain
 
 _ENTRIES_PER_BATCH = 2**22
 
@@ -332,8 +332,15 @@ def spare_rows(table: pd.DataFrame, is_kept: Array) -> pd.DataFrame:
 
 
 def without_people(table: pd.DataFrame, samples: pd.Index) -> pd.DataFrame:
-    """Return a table's `spare_rows`: none if it lists any of `samples`, as the others may be people's too."""
-    return spare_rows(table, np.full(len(table), (locate(table.index, samples) < 0).all()))
+    """Return a table's `spare_rows`, without those of `samples`, and none if it is a table of people.
+
+    A table that lists the samples may list other people too. Numbered labels share their numbers with some
+    samples by chance, so a table that is keyed by numbers counts as one of people only if it has most.
+    """
+    is_sample = locate(table.index, samples) >= 0
+    is_numbered = as_numbers(table.index[is_sample]).notna().all()
+    is_of_people = is_sample.sum() > (len(samples) / 2 if is_numbered else 0)
+    return spare_rows(table, ~is_sample & (not is_of_people))
 
 
 def cheapest(costs: Floats, k: int) -> Array:

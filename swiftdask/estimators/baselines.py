@@ -109,7 +109,7 @@ class CPAPR(CPEstimator):
     def _fit_rows(self, matched: Matched, mode: int, runner: Runner, prior: Prior | None) -> Floats:
         loss = PoissonLoss(matched.tensor, runner)
         return project(
-            loss, matched.model, mode, sizes=matched.sizes, prior=prior, rate_prior=self.fitted_.rate_prior
+            loss, matched.model, mode, sizes=matched.sizes, prior=prior, **self.fitted_.projection_settings
         )
 
 

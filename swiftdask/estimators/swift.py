@@ -272,7 +272,7 @@ class SWIFT(CPEstimator):
         loss = WassersteinLoss.across(
             mode, tensor, matched.costs, relaxations, runner, self.device, matched.passes
         )
-        return project(loss, model, mode, sizes=sizes, prior=prior, rate_prior=self.fitted_.rate_prior)
+        return project(loss, model, mode, sizes=sizes, prior=prior, **self.fitted_.projection_settings)
 
 
 def _with_rhos(

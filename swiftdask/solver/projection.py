@@ -45,6 +45,7 @@ def project(
     sizes: Sequence[int] | None = None,
     prior: Prior | None = None,
     rate_prior: float = 0.0,
+    first_sweeps: int = _FIRST_SWEEPS,
 ) -> Floats:
     """Return the rows of `mode` that minimise `loss`, with the other factors fixed and unweighted.
 
@@ -57,6 +58,8 @@ def project(
         The shares towards which the rows are smoothed.
     rate_prior
         The strength of the prior on unobserved cells.
+    first_sweeps
+        The sweeps after which warm starts are first dropped. It moves the rows within their tolerance.
     """
     tensor, rank = loss.tensor, len(model.weights)
     if tensor.nnz == 0:
@@ -66,7 +69,9 @@ def project(
         for other, factor in enumerate(model.factors)
     ]
     rates = _rates(tensor, factors, mode, sizes or tensor.shape, rate_prior)
-    slices = _Slices(loss, factors, mode, np.broadcast_to(rates, (tensor.shape[mode], rank)), prior)
+    slices = _Slices(
+        loss, factors, mode, np.broadcast_to(rates, (tensor.shape[mode], rank)), prior, first_sweeps
+    )
     with showing_progress(f"Fitting {tensor.shape[mode]:,} rows"):
         return slices.solve(*slices.start()) * rates
 
@@ -80,6 +85,7 @@ class _Slices:
     mode: int
     rates: Floats
     prior: Prior | None
+    first_sweeps: int
 
     def start(self) -> tuple[Search, Floats]:
         """Return the search at the shares of a few Poisson updates, and each row's mass."""
@@ -96,7 +102,7 @@ class _Slices:
         # A prior adds curvature, so the rows that it dominates reach a tighter tolerance in no more sweeps.
         data_parts = np.ones(len(masses)) if self.prior is None else 1 - self.prior.parts[:, 0]
         row_tolerances = frozen(np.maximum(self.loss.row_tolerance * data_parts**2, _MIN_ROW_TOLERANCE))
-        moving, last = search.is_moving, max(2 * done, _FIRST_SWEEPS)
+        moving, last = search.is_moving, max(2 * done, self.first_sweeps)
         while done < last and moving.any():
             tolerance = max(_FIRST_SWEEP_TOLERANCE * _SWEEP_TOLERANCE_RATIO**done, _MIN_SWEEP_TOLERANCE)
             sums = self._sums_at(search.roots**2 * (masses * moving)[:, None], tolerance)

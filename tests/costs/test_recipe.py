@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import swiftdask as sd
 from swiftdask.costs import (
     CostWarning,
     Cycle,
@@ -230,3 +231,13 @@ def test_a_stored_cost_prices_unseen_labels_as_it_did(cost_for, name):
     np.testing.assert_array_equal(after.to_dense(), before.to_dense())
     np.testing.assert_array_equal(same, quality)
     assert 0 < quality.min() <= quality.max() <= 1
+
+
+def test_numbered_samples_do_not_cost_a_model_the_rows_of_its_unseen_labels():
+    films = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 3)), range(1, 61))
+    seen = pd.DataFrame(
+        {"user": np.arange(80) % 10 + 1, "film": np.arange(80) % 40 + 3}
+    )  # Not films 1 and 2.
+    model = sd.SWIFT(2, costs={"film": sd.costs.Features(films)}).fit(sd.read(seen, modes=["user", "film"]))
+    quality = model.without_samples().costs_[1].knowledge.priced(pd.Index([1, 2, 55, 60]))[1]
+    assert (quality > 0).tolist() == [False, False, True, True]
