@@ -52,7 +52,11 @@ class BandPass(TiledPass):
         if precision not in self._tables:
             self._tables[precision] = _segments(self._band, self.relaxation.rho, precision)
         table, first_cells = self._tables[precision]
-        problem = biased_problem(self.relaxation, math.inf, precision)._replace(max_divergence=max_divergence)
+        # The lower the bias, the more segments are dropped. At this one, they are just below rounding.
+        most_bias = -math.log(np.finfo(precision).eps) / 0.9
+        problem = biased_problem(self.relaxation, math.inf, precision, most_bias)._replace(
+            max_divergence=max_divergence
+        )
         most_kept = entries * table.shape[1] + 1
         segments = Segments(
             table=table,

@@ -16,15 +16,16 @@ from swiftdask.native.simd import LANES, first, item, largest, like, load, maxim
 from swiftdask.transport.fibre_kernels import Cells, PlanArrays
 from swiftdask.transport.tile_kernels import TiledWork, list_columns, solve_slot, solve_tiles
 
-# An absorbed value underflows if its logarithm is below this many times the bias.
-_UNDERFLOW = -4.4
+# An absorbed value is at most exp(bias). If its logarithm is below this many times the bias, it stays under
+# exp(−0.9 bias) of its cell's Kv for as far as the solver lets y drift.
+_NEGLIGIBLE = -4.4
 
 
 @with_routines
 class Segments(NamedTuple):
     """A `TiledKernel` that is a constant plus a band. It must be absorbed before it is applied.
 
-    At a large ρ, most of an absorbed band underflows. Only the segments that do not are kept.
+    At a large ρ, most of an absorbed band is negligible, and only the other segments are kept.
     """
 
     table: Array  # (data indices, segments, lanes): the logarithm of K less the constant.
@@ -101,7 +102,7 @@ class Segments(NamedTuple):
                 i = self.absorbed_cells[kept] = item(self.first_cells, segment)
                 exponent = load(self.table, segment * LANES) + item(y, j) - load(levels, i) + bias
                 store(self.absorbed, kept * LANES, exponent)
-                kept += largest(exponent) > _UNDERFLOW * bias
+                kept += largest(exponent) > _NEGLIGIBLE * bias
             self.offsets[j + 1] = kept
         for position in range(0, kept * LANES, LANES):
             store(self.absorbed, position, exp(load(self.absorbed, position)))

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from swiftdask.costs.base import Cost
-from swiftdask.costs.structure import Form, Structure
+from swiftdask.costs.structure import Form
 from swiftdask.native.arrays import Array, Floats, Indices, Offsets, aligned_zeros, frozen
 from swiftdask.native.simd import padded
 from swiftdask.runners.demand import Demand, Workload
@@ -65,8 +65,8 @@ class CompiledPass(Pass):
     A new one is listed in `DEVICES`, in choice.py. Neither the loss nor the plan needs to know more of it.
     """
 
-    structure: ClassVar[type[Structure]]
-    """The structures that it can solve."""
+    structure: ClassVar[type]
+    """The class of `Structure` that it can solve."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.cost, self.relaxation)

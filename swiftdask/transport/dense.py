@@ -107,7 +107,7 @@ def tiled_demand(workload: Workload, evaluations: float, applying: float) -> Dem
 class DensePass(TiledPass):
     """Every entry reaches every cell. A fibre of length I with s entries costs I (R + s)."""
 
-    structure: ClassVar[type[Structure]] = Structure
+    structure: ClassVar[type] = Structure
 
     def __init__(self, cost: Cost, relaxation: Relaxation) -> None:
         super().__init__(cost, relaxation, np.arange(cost.size, dtype=np.int32))

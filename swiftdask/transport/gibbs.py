@@ -44,11 +44,13 @@ def table_bytes(shape: tuple[int, int]) -> int:
     return math.prod(shape) * sum(np.dtype(precision).itemsize for precision in held)
 
 
-def biased_problem(relaxation: Relaxation, ceiling: float, precision: Any) -> Problem:
+def biased_problem(
+    relaxation: Relaxation, ceiling: float, precision: Any, most_bias: float = math.inf
+) -> Problem:
     """Return the solver's constants for costs up to a `ceiling`. Its `max_divergence` is still to be set."""
     # The terms of Kv reach exp(3 bias), and the least of K is exp(bias − span). Both must be normal floats.
     most, span = int(0.23 * np.log(np.finfo(precision).max)), relaxation.rho * ceiling
-    bias = float(math.ceil(min(span / 5, most)))
+    bias = float(math.ceil(min(span / 5, most, most_bias)))
     log_scale = math.log(relaxation.unit) - 1 - bias
     return Problem(bool(span > 5.25 * most), bias, log_scale, relaxation.q, relaxation.kappa, 0.0)
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from swiftdask.costs.base import DenseCost, NeighbourCost, identity
+from swiftdask.costs.resolve import resolve_costs
 from swiftdask.costs.structure import Band, Groups
 from swiftdask.native.arrays import frozen
 from swiftdask.runners.base import take_rows
@@ -161,6 +162,22 @@ def test_a_graph_with_rows_of_unequal_length_matches_its_matrix(only, solver, rh
     data, _, factors = reference.random_problem((30, 150), rank=18, density=1)
     data *= rng.random(data.shape) < np.geomspace(0.01, 0.6, 30)[:, None]
     assert_matches_reference(data, factors, 1, NeighbourCost.of(others, costs, "chance"), rho)
+
+
+@pytest.mark.parametrize("name", ["line", "cycle"])
+def test_a_band_agrees_with_the_dense_pass_on_shifted_peaks(only, name):
+    rng, points = np.random.default_rng(0), np.arange(300)
+    peaks = np.exp(-(((points - rng.uniform(0, 300, (8, 1)) - np.array([0, 6, 25])[:, None, None]) / 4) ** 2))
+    tensor = as_tensor(np.maximum(peaks.sum(axis=1) + rng.normal(0, 0.01, (3, 300)), 0))
+    factors, found = [np.ones((3, 1)), 1e-3 + (rng.random(8) @ peaks[0])[:, None]], []
+    with ThreadRunner(1) as runner:
+        costs = resolve_costs({1: name}, tensor, runner)
+        for solver in band.BandPass, dense.DensePass:
+            only(solver)
+            work = TransportWork(costs, [Relaxation.of(costs[1].proposed_rho, (1, 100))] * 2)
+            found.append(runner.sweep(work, tensor.blocks(1))(factors, TransportSettings(1e-11)))
+    assert found[0].totals[:2] == pytest.approx(found[1].totals[:2], rel=1e-10)
+    np.testing.assert_allclose(found[0].sums[1], found[1].sums[1], rtol=1e-4)
 
 
 def test_entries_that_share_no_cell_need_no_solver(only):
