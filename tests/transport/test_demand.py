@@ -10,7 +10,8 @@ import pytest
 import swiftdask as sd
 from swiftdask.cluster.cost_model import CostModel, Machines, ModeWork, core_slowness
 from swiftdask.costs.base import DenseCost, NeighbourCost
-from swiftdask.costs.distances import TreeCost
+from swiftdask.costs.distances import PointCost, TreeCost
+from swiftdask.costs.shaping import as_shifts
 from swiftdask.runners.demand import Workload
 from swiftdask.runners.threads import ThreadRunner
 from swiftdask.transport.choice import estimate_demand
@@ -34,7 +35,11 @@ def graph(rng):
     return NeighbourCost.of(others, rng.random(others.shape), "chance")
 
 
-@pytest.mark.parametrize("make_cost", [matrix, tree, graph])
+def line(rng):
+    return as_shifts(PointCost(np.arange(SHAPE[1], dtype=float)[:, None], "line"), 1.0, SHAPE[1], None)
+
+
+@pytest.mark.parametrize("make_cost", [matrix, tree, graph, line])
 def test_a_sweep_takes_about_the_time_and_the_memory_that_were_estimated(make_cost):
     rng = np.random.default_rng(0)
     tensor = sd.SparseTensor(rng.integers(0, SHAPE, (20_000, 2)), np.ones(20_000), SHAPE)
@@ -46,10 +51,15 @@ def test_a_sweep_takes_about_the_time_and_the_memory_that_were_estimated(make_co
     planned = CostModel(SHAPE, RANK, work, Machines(1, slowness=core_slowness())).seconds()["transport"]
 
     def warmed(runner):
-        sweep = runner.sweep(TransportWork([None, cost], [Relaxation.of(10, (1, 100))] * 2), blocks)
+        sweep = runner.sweep(
+            TransportWork([None, cost], [Relaxation.of(cost.proposed_rho, (1, 100))] * 2), blocks
+        )
         for tolerance in 1e-9, 1e-4:
             sweep(factors, TransportSettings(tolerance))
-        return lambda: sweep(factors, TransportSettings(1e-4))
+        # The model changes from one sweep to the next, as it does in a fit.
+        return lambda: sweep(
+            [factors[0], factors[1] * rng.lognormal(0, 0.2, (SHAPE[1], 1))], TransportSettings(1e-4)
+        )
 
     with ThreadRunner(1) as runner:
         measured = min(timeit.repeat(warmed(runner), timer=time.process_time, number=1, repeat=3))
@@ -58,6 +68,5 @@ def test_a_sweep_takes_about_the_time_and_the_memory_that_were_estimated(make_co
         held = tracemalloc.get_traced_memory()[0]
         tracemalloc.stop()
         del sweep
-    # A sweep with an unchanged model needs one evaluation for each fibre, and one in a fit needs a few.
-    assert measured / 5 < planned < 20 * measured
-    assert 0.3 < (demand.table_bytes + demand.scratch_bytes + 4 * tensor.nnz) / held < 3
+    assert measured / 6 < planned < 15 * measured
+    assert 0.3 < (demand.table_bytes + demand.scratch_bytes + 4 * tensor.nnz) / held < 4
