@@ -18,15 +18,15 @@ from swiftdask.runners.partitioned import fold_rows, map_rows, sum_rows, view_ro
 from swiftdask.runners.progress import showing_progress
 from swiftdask.tensor.exposure import Exposure
 
-# Every component gets this much of the overall shares, so that a label which the fit discarded is divided
-# among them by their sizes, and not by the noise in its vanishing loadings.
+# This multiple of each label's share of the data is added to all of its loadings. A label that the fit
+# discarded is then divided among the components by their sizes, and not by the noise in its tiny loadings.
 _BACKGROUND = 1e-6
 _TOLERANCE = 1e-5
 _MAX_ROUNDS = 200
 
 
 class Calibration(NamedTuple):
-    """A model in the data's units: what it takes the samples to find, though it describes none of them.
+    """A model in the data's units. Finding it takes the samples' factor, but it holds no row of any sample.
 
     Attributes
     ----------
@@ -35,7 +35,7 @@ class Calibration(NamedTuple):
     sizes
         How much of the data each component holds.
     overall
-        For each mode after the first, each label's share of the data, had all been observed alike.
+        For each mode after the first, each label's share of the data, adjusted for exposure.
     sample_weights
         The weights that go with the samples' uncalibrated factor, from which `sample_rows` starts.
     concentrations
@@ -50,7 +50,7 @@ class Calibration(NamedTuple):
 
     @classmethod
     def of(cls, model: CPModel, totals: Sequence[Floats], exposure: Exposure | None) -> "Calibration":
-        """Calibrate a model as `fit_totals` does, and keep what is not by sample."""
+        """Calibrate a model as `fit_totals` does, and keep all but the samples' rows."""
         (weights, factors), sample_weights = fit_totals(model, totals, exposure)
         held = view_rows(np.multiply, factors[0], denominator(exposure, factors, 0))
         parts, largest = held.sum(axis=0), fold_rows(partial(np.max, axis=0), np.maximum, held)
@@ -75,7 +75,7 @@ class Calibration(NamedTuple):
         """Calibrate the nonnegative rows of some of the `size` samples, given their totals and exposure."""
         observed = denominator(exposure, self.model.factors, 0) * self.sample_weights
         rows = _scaled_rows(_with_background(factor, totals, self.sizes.sum()), totals, observed)
-        return _filled(rows * (self.sample_weights / self.model.weights), observed, 1 / size)
+        return _with_unobserved_filled(rows * (self.sample_weights / self.model.weights), observed, 1 / size)
 
 
 @showing_progress("Calibrating the model")
@@ -95,8 +95,8 @@ def fit_totals(model: CPModel, totals: Sequence[Floats], exposure: Exposure | No
     factors, sums = list(given), np.ones((len(given), len(weights)))
 
     def scale(mode: int) -> Floats:
-        """Give one mode its totals, and return what each of its entries then stands for."""
-        # Every round scales the given rows, so that partitioned ones depend on no earlier round.
+        """Scale one mode's rows to its totals, and return the expected total per unit of each entry."""
+        # Every round starts from the given rows, so lazy views of partitioned rows do not pile up.
         factors[mode] = given[mode]
         observed = denominator(exposure, factors, mode) * (weights * np.delete(sums, mode, 0).prod(axis=0))
         factors[mode], sums[mode] = _scaled(given[mode], totals[mode], observed)
@@ -116,7 +116,7 @@ def fit_totals(model: CPModel, totals: Sequence[Floats], exposure: Exposure | No
 
 
 def overall_shares(totals: Sequence[Floats], exposure: Exposure | None) -> list[Floats]:
-    """Return how the labels of each mode but the samples' divide the data, had all been observed alike."""
+    """Return each label's share of the data, adjusted for exposure, in every mode but the samples'."""
     if exposure is None:
         return [total / total.sum() for total in totals[1:]]
     flat = CPModel.from_factors([map_rows(_column_of_ones, total) for total in totals])
@@ -129,7 +129,7 @@ def sizes(model: CPModel, exposure: Exposure | None) -> Floats:
 
 
 def nonnegative_part(model: CPModel) -> CPModel:
-    """Return `model` with every column turned to its heavier side, and its negative entries dropped."""
+    """Return `model` with each column's sign flipped to a positive sum, and negative entries set to zero."""
     if not is_signed(model):
         return CPModel(model.weights, list(model.factors))
     weights, factors = model.weights.copy(), []
@@ -156,13 +156,13 @@ def _with_background(factor: Floats, total: Floats, mass: float) -> Floats:
 
 
 def _scaled(factor: Floats, total: Floats, observed: Floats) -> tuple[Floats, Floats]:
-    """Scale rows so that their products with `observed` are the totals. Return unit columns and sums."""
+    """Scale rows to give these totals with `observed`. Return them with columns of sum one, and the sums."""
     rows = view_rows(_scaled_rows, factor, total, observed)
     sums, n_observed = np.split(sum_rows(_sums_and_count, rows, observed), [-1])
     # Nothing is known of a label that was never observed, so it is taken to be an average one.
     mean = sums / n_observed
     if n_observed < len(factor):
-        rows = view_rows(_filled, rows, observed, mean)
+        rows = view_rows(_with_unobserved_filled, rows, observed, mean)
     return rows / (mean * len(factor)), mean * len(factor)
 
 
@@ -176,5 +176,5 @@ def _sums_and_count(rows: Floats, observed: Floats) -> Floats:
     return np.append(np.einsum("ir->r", rows), np.broadcast_to(observed.any(axis=1), len(rows)).sum())
 
 
-def _filled(rows: Floats, observed: Floats, mean: Floats | float) -> Floats:
+def _with_unobserved_filled(rows: Floats, observed: Floats, mean: Floats | float) -> Floats:
     return np.where(observed.any(axis=1, keepdims=True), rows, mean)

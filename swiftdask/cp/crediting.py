@@ -27,8 +27,9 @@ _PRIOR_NONZEROS = 3
 _MAX_STEPS = 10
 # The steps end once one moves less than this share of the data.
 _TOLERANCE = 1e-3
-# A step hardly moves a rate whose label saw less than this share of its exposure to the average component.
-_FAINT_EXPOSURE = 0.01
+# Steps are damped by this share of a label's mean denominator. A rate whose own denominator is smaller,
+# because its component was barely observed at that label, then hardly moves.
+_DAMPING = 0.01
 
 
 @showing_progress("Crediting the data to the components")
@@ -57,19 +58,19 @@ def _credited_rates(
     """Return the credited factor of `mode`, times the weights. The other factors are held."""
     factors = calibrated.weighted_factors(mode)
     prior, observed = factors[mode], denominator(tensor.exposure, calibrated.factors, mode)
-    trust = (totals / (totals + _PRIOR_NONZEROS * tensor.sum() / tensor.nnz))[:, None]
-    damping = 0.0 if tensor.exposure is None else _FAINT_EXPOSURE * observed.mean(axis=1, keepdims=True)
+    data_weight = (totals / (totals + _PRIOR_NONZEROS * tensor.sum() / tensor.nnz))[:, None]
+    damping = 0.0 if tensor.exposure is None else _DAMPING * observed.mean(axis=1, keepdims=True)
     for _ in range(_MAX_STEPS):
         rates, ratios = factors[mode], sweep(factors, mode).sums[mode]
         gains = np.divide(ratios + damping, observed + damping, out=np.ones(rates.shape), where=observed > 0)
-        factors[mode] = trust * gains * rates + (1 - trust) * prior
+        factors[mode] = data_weight * gains * rates + (1 - data_weight) * prior
         if (np.abs(factors[mode] - rates) * observed).sum() < _TOLERANCE * tensor.sum():
             break
     return factors[mode]
 
 
 class _RatioWork(CellWork):
-    """Contracts the ratios of the data to the model. The exposure cancels in an entry's division."""
+    """Contracts the ratios of the data to the model. The exposure cancels in the E-step's shares."""
 
     def at_nonzeros(self, values: Floats, model: Floats) -> tuple[Floats, Floats]:
         return values, values / model

@@ -22,10 +22,10 @@ def label_totals(tensor: Tensor, runner: Runner, *, partitioned: bool = False) -
 
     If `partitioned`, the samples' sums stay where the runner keeps their rows.
     """
-    nothing = [np.empty((size, 0)) for size in tensor.shape]
+    empty_factors = [np.empty((size, 0)) for size in tensor.shape]
     if partitioned:
-        nothing[0] = runner.partition(tensor, nothing[0])
-    sums = bind(_TotalsWork(), tensor, runner)(nothing, None).sums
+        empty_factors[0] = runner.partition(tensor, empty_factors[0])
+    sums = bind(_TotalsWork(), tensor, runner)(empty_factors, None).sums
     return [map_rows(np.ravel, sums[m]) if sums else np.zeros(size) for m, size in enumerate(tensor.shape)]
 
 

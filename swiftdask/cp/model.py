@@ -8,8 +8,8 @@ import numpy as np
 from swiftdask.native.arrays import Array, Floats
 from swiftdask.runners.partitioned import map_rows
 
-# The least share of a column, or of the largest weight, that an entry keeps. An entry at zero could never
-# grow again, and this one leaves a fibre's model values, and their reciprocals, well within float32.
+# No entry falls below this share of its column, and no weight below this share of the largest, because a zero
+# could never grow again. The model's values and their reciprocals then stay well within float32.
 FLOOR = 1e-15
 
 

@@ -26,7 +26,7 @@ def denominator(exposure: Exposure | None, factors: Sequence[Floats], mode: int)
 
 
 def observed_parts(exposure: Exposure | None, factors: Sequence[Floats]) -> Floats:
-    """Return Σ E ∗ X̂ for each component at a weight of one."""
+    """Return each component's sum over all cells, weighted by the exposure, at a weight of one."""
     return _contract(exposure, factors, None)[0]
 
 

@@ -18,7 +18,7 @@ PATIENCE = 3
 
 @dataclass(frozen=True)
 class Memory:
-    """What a step needs, beside the model, in order to go on. This base is that of a step that needs nothing.
+    """The state that a step carries between iterations, beside the model. This base class holds none.
 
     A checkpoint holds what `to_arrays` gives, so those names are part of the stored format and the fields'
     names are not.
@@ -109,10 +109,8 @@ class Progress:
     def with_samples(self, convert: Callable[[Any], Any]) -> "Progress":
         """Return this progress with `convert` applied to every array that has a row for each sample."""
         weights, (samples, *others) = self.iterate.model
-        model, memory = (
-            CPModel(weights, [convert(samples), *others]),
-            self.iterate.memory.with_samples(convert),
-        )
+        model = CPModel(weights, [convert(samples), *others])
+        memory = self.iterate.memory.with_samples(convert)
         best = self.earlier_best and self.earlier_best.with_samples(convert)
         return replace(self, iterate=replace(self.iterate, model=model, memory=memory), earlier_best=best)
 

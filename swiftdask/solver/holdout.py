@@ -2,9 +2,10 @@
 
 The score depends on the predictions alone, so it compares any ranks, settings and estimators.
 
-Data is held out in pieces. If they were smaller than the noise, both sides of a split would share that noise,
-and a larger model would always win. If they were always whole entries, the holes would drown the weaker
-components of a dense tensor. So a piece is an entry, unless the entry is far larger than the noise.
+Each entry is cut into equal pieces, and each piece is held out at random. Pieces smaller than the noise would
+put the same noise on both sides of the split, so that a larger model would always win. Holding out whole
+entries of a dense tensor would leave gaps that swamp its weaker components. So an entry is one piece, unless
+it is far larger than the noise.
 """
 
 from collections.abc import Sequence
@@ -28,15 +29,14 @@ from swiftdask.tensor.views import revalued
 
 # An entry has at most one piece for each bit of a hash.
 _MAX_PIECES = 64
-# A model may give an entry almost no probability, so its prediction is mixed with the overall shares. The
-# score is that of the best of these weights on the overall shares. The last is one, so a score is never
-# negative.
-_BLENDS = np.append(expit(np.arange(-8, 4, 0.5)), 1)
+# A model may give an entry almost no probability, so its prediction is mixed with the overall shares. These
+# are the mixing weights tried, and the best gives the score. The last is one, so no score is negative.
+_MIXING_WEIGHTS = np.append(expit(np.arange(-8, 4, 0.5)), 1)
 
 
 def split(tensor: Tensor, seed: int, runner: Runner, piece: float = np.inf) -> tuple[Tensor, Tensor]:
     """Return the data to fit, and a random quarter to hold out, in pieces of at least the given size."""
-    edits = (partial(_part, seed, piece, is_held_out) for is_held_out in (False, True))
+    edits = (partial(_split_values, seed, piece, is_held_out) for is_held_out in (False, True))
     kept, held_out = (revalued(tensor, edit, runner.fold) for edit in edits)
     if not (kept.nnz and held_out.nnz):
         raise ValueError(f"The tensor has {tensor.nnz} nonzeros, which are too few to hold some out.")
@@ -57,7 +57,7 @@ def dispersion(model: CPModel, tensor: Tensor, runner: Runner) -> float:
 
 
 def information_gain(model: CPModel, held_out: Tensor, runner: Runner) -> float:
-    """Return the bits a unit of `held_out` by which a calibrated model predicts it better than its totals do.
+    """Return a calibrated model's log-likelihood gain over its totals, in bits per unit of `held_out`.
 
     The totals alone predict that every sample divides among the labels in the overall proportions. Both
     predictions are of where a sample's data lie among its observed cells.
@@ -115,14 +115,13 @@ def _gain(
     return float(gains.max() / held_out.sum())
 
 
-def _part(seed: int, piece: float, is_held_out: bool, columns: Indices, values: Floats) -> Floats:
+def _split_values(seed: int, piece: float, is_held_out: bool, columns: Indices, values: Floats) -> Floats:
     """Choose pieces by a hash of their entry's indices, so that the blocks of every mode choose alike."""
     hashes = np.full(len(values), np.random.SeedSequence(seed).generate_state(1, np.uint64)[0])
     for column in columns:
         hashes = _scrambled(hashes + column.astype(np.uint64))
     pieces = np.maximum(values // np.maximum(piece, values / _MAX_PIECES), 1).astype(np.uint64)
-    # A bit is set in both of two hashes with probability 1/4, so each piece is held out with that
-    # probability.
+    # Each piece has one bit, and is held out if both hashes have that bit set, with probability 1/4.
     held_out = np.bitwise_count((hashes & _scrambled(hashes)) >> (_MAX_PIECES - pieces))
     return values * ((held_out if is_held_out else pieces - held_out) / pieces)
 
@@ -152,5 +151,5 @@ class _GainWork(NonzeroWork):
         self, block: FibreBlock, rows: Rows, factors: Sequence[Floats], settings: None, state: Array | None
     ) -> Contribution:
         lifts = Products(block, factors).model_values()
-        gains = [block.values @ np.log2((1 - blend) * lifts + blend) for blend in _BLENDS]
+        gains = [block.values @ np.log2((1 - weight) * lifts + weight) for weight in _MIXING_WEIGHTS]
         return Contribution({}, np.array(gains))

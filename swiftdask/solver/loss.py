@@ -18,8 +18,9 @@ class Evaluation(NamedTuple):
     objective, scale
         The loss, and the amount against which a change in it is measured.
     sums
-        Each component's share of the target, summed by mode and row. The target is the tensor that a plain
-        update fits: the data for Poisson CP, and for SWIFT the mass that the plans take from each cell.
+        For each mode, the (size, rank) sums of each component's share of the target. The target is the tensor
+        that a plain update fits: the data for Poisson CP, and for SWIFT the mass that the plans take from
+        each cell.
     masses
         Each component's mass in the observed cells.
     target_power
@@ -50,7 +51,7 @@ class Loss(Protocol):
 
     @property
     def target_power(self) -> float:
-        """The `target_power` of an evaluation, or about that if it varies with the model."""
+        """The `target_power` of an evaluation, which is approximate if that varies with the model."""
 
     def on(self, tensor: Tensor) -> "Loss":
         """Return the same loss for other data."""

@@ -31,19 +31,19 @@ _SHRINKAGE_AFTER_A_RISE = 0.7
 # The most that extrapolation may add to a logarithm. The log-steps of entries with little mass are erratic.
 _MAX_EXTRAPOLATION = 2.0
 # A sweep's tolerance is this share of the last iteration's gain, within these bounds. Thirty times as much
-# would still give descent, but the loss of a worker's warm starts would then change where a fit ends.
+# would still give descent, but a fit's result would then change if a worker died and lost its warm starts.
 # The lower bound is about the least that single precision allows.
 _TOLERANCE_PER_GAIN = 0.01
 _MIN_TOLERANCE, _MAX_TOLERANCE = 2e-7, 1e-4
 # The stopping rule of a rough fit, whose result only serves as a start.
 _ROUGH_MAX_ITER, _ROUGH_TOL = 20, 1e-4
-# The guide is followed while its log-steps have this cosine with the loss's. Where transport has its own way
-# to go, the cosine is below 0.25. Where the fit is still sorting out its components, it is about 0.8.
+# Rough fits under the guide go on while its log-steps have at least this cosine with the loss's. The cosine
+# is about 0.8 while components are still separating, and below 0.25 where the two losses disagree.
 _MIN_GUIDE_COSINE, _MAX_ROUGH_FITS = 0.5, 10
 
 
 class Direction(NamedTuple):
-    """Where one array of parameters is heading. The array is a factor, or the components' masses.
+    """The plain update and the momentum of one array of parameters: a factor, or the components' masses.
 
     Attributes
     ----------
@@ -75,7 +75,7 @@ class MultiplicativeMemory(Memory):
         Each component's mass in observed cells. The step moves these rather than the weights, which also
         swing with whatever the factors put in unobserved cells.
     directions
-        That of the masses, and then that of each factor.
+        The masses' direction, and then each factor's.
     scale_share
         The share of the loss's scale against which gains are measured. It is below one on dense data.
     step_size
@@ -96,11 +96,7 @@ class MultiplicativeMemory(Memory):
         return replace(self, directions=[masses, converted, *others])
 
     def to_arrays(self) -> dict[str, Array]:
-        numbers = {
-            "scale_share": self.scale_share,
-            "stride": self.step_size,
-            "gain": self.gain,
-        }
+        numbers = {"scale_share": self.scale_share, "stride": self.step_size, "gain": self.gain}
         arrays = {"masses": self.masses} | {name: np.array(number) for name, number in numbers.items()}
         for n, (updated, log_step, last_move) in enumerate(self.directions):
             arrays |= {f"updated{n}": updated, f"pull{n}": log_step}
@@ -130,7 +126,7 @@ class MultiplicativeStep:
     guide
         The Poisson loss of the same data, which is far cheaper and has a similar optimum. The first iteration
         descends it, in rough fits that are kept only if they lower `loss`, for as long as the two losses'
-        log-steps point the same way. It also says what share of the loss's scale gains are measured against.
+        log-steps point the same way. It also sets the memory's `scale_share`.
     is_warm
         Whether the start is a fitted model, which needs no rough fit.
     rate_prior
@@ -182,24 +178,23 @@ class MultiplicativeStep:
             step_size *= _SHRINKAGE_AFTER_A_RISE
         step_size = min(max(step_size, 1.0), _MAX_STEP_SIZE)
         gain = abs(current.objective - following.objective) / following.scale
-        return _remembering(following, step_size=step_size, gain=gain)
+        return _with_memory(following, step_size=step_size, gain=gain)
 
     def final_objective(self, current: _Iterate) -> float:
         model, scale = current.model, current.scale / current.memory.scale_share
         observed = model.weights * observed_parts(self._loss.tensor.exposure, model.factors)
-        penalties = self._loss.mass_price * float(
-            (current.memory.masses - observed).sum() + self._update.penalty(model)
-        )
-        bare = replace(current, objective=current.objective - penalties, scale=scale)
-        return self._loss.final_objective(bare) + penalties
+        unobserved = (current.memory.masses - observed).sum()
+        penalties = self._loss.mass_price * float(unobserved + self._update.penalty(model))
+        unpenalised = replace(current, objective=current.objective - penalties, scale=scale)
+        return self._loss.final_objective(unpenalised) + penalties
 
     def _guided(self, current: _Iterate, guide: "MultiplicativeStep") -> _Iterate:
-        """Take rough fits under the guide while they lower the objective and lead where the loss does."""
-        # The two losses prefer different total masses, so each gets its own in the models that it evaluates.
+        """Take rough fits under the guide while they lower the objective and the log-steps agree."""
+        # The two losses prefer different total masses, so a model is rescaled between them.
         mass, data_mass = current.memory.masses.sum(), self._loss.tensor.sum()
         model = _rescaled(current.model, data_mass / mass)
         if self._is_warm:
-            return _remembering(current, scale_share=guide.begin(model).scale / data_mass)
+            return _with_memory(current, scale_share=guide.begin(model).scale / data_mass)
         for _ in range(_MAX_ROUGH_FITS):
             rough = guide.rough_fit(model)
             model, guide_steps, share = rough.model, _log_steps(rough), rough.scale / data_mass
@@ -208,10 +203,10 @@ class MultiplicativeStep:
             guided = self._evaluate(rescaled, _sweep_tolerance(current.memory.gain, share), share)
             if not guided.objective < current.objective:
                 break
-            current = _remembering(guided, gain=(current.objective - guided.objective) / guided.scale)
+            current = _with_memory(guided, gain=(current.objective - guided.objective) / guided.scale)
             if _log_step_cosine(current, guide_steps) < _MIN_GUIDE_COSINE:
                 break
-        return current if math.isfinite(current.memory.gain) else _remembering(current, scale_share=share)
+        return current if math.isfinite(current.memory.gain) else _with_memory(current, scale_share=share)
 
     def _evaluate(self, model: CPModel, tolerance: float, scale_share: float) -> _Iterate:
         objective, scale, sums, observed, power = self._loss.evaluate(model, tolerance)
@@ -219,8 +214,7 @@ class MultiplicativeStep:
         masses = model.weights * observed_parts(self._exposure, model.factors) if is_charged else observed
         updated, updated_masses = self._update(model, sums, self._exposure)
         charged = masses.sum() + self._update.penalty(model)
-        # The update is made as if the model had its best total mass. This is a Newton step towards that
-        # mass, and reaches it if all modes have one ρ.
+        # Rescale towards the total mass of least loss. This Newton step is exact if all modes have one ρ.
         rescaling = (sums[-1].sum() / charged) ** (power / (1 - power))
         pairs = zip([rescaling * updated_masses, *updated.factors], [masses, *model.factors], strict=True)
         directions = [Direction(new, map_rows(_log_ratio, new, old)) for new, old in pairs]
@@ -234,7 +228,7 @@ class MultiplicativeStep:
         for mode, direction in enumerate(of_factors):
             if mode not in self._update.fixed_modes:
                 factors[mode] = floored_columns(direction.extrapolated(step_size, momentum))
-        # One log-step nearly settles the masses, and does settle their sum, so more would make them swing.
+        # One log-step brings the masses near their optimum, and their sum to it, so more would oscillate.
         masses = of_masses.extrapolated(1, momentum)
         masses *= of_masses.updated.sum() / masses.sum()
         return CPModel(floored_weights(masses / observed_parts(self._exposure, factors)), factors)
@@ -244,7 +238,7 @@ def _sweep_tolerance(last_gain: float, scale_share: float) -> float:
     return max(scale_share * min(_TOLERANCE_PER_GAIN * last_gain, _MAX_TOLERANCE), _MIN_TOLERANCE)
 
 
-def _remembering(iterate: _Iterate, **changes: Any) -> _Iterate:
+def _with_memory(iterate: _Iterate, **changes: Any) -> _Iterate:
     return replace(iterate, memory=replace(iterate.memory, **changes))
 
 
@@ -255,7 +249,7 @@ def _with_moves(new: _Iterate, old: _Iterate) -> _Iterate:
         direction._replace(last_move=map_rows(_log_ratio, now, then))
         for direction, now, then in zip(new.memory.directions, after, before, strict=True)
     ]
-    return _remembering(new, directions=directions)
+    return _with_memory(new, directions=directions)
 
 
 def _extrapolated(

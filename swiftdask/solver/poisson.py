@@ -70,4 +70,4 @@ class _PoissonWork(CellWork):
 
 
 def _log_exposure(exposure: Exposure, block: FibreBlock) -> float:
-    return float(block.values @ np.log(exposure.at([block.column(mode) for mode in range(len(block.rows))])))
+    return float(block.values @ np.log(exposure.at(block.columns())))

@@ -1,4 +1,4 @@
-"""Fits the rows of one factor with the others held fixed. Each row moves, and stops, by itself."""
+"""Fits the rows of one factor with the others held fixed. Each row converges separately."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -19,22 +19,23 @@ from swiftdask.tensor.base import Tensor
 
 # A row starts from this many Poisson updates, which are cheap and end near its optimum. This share of its
 # mass is then spread evenly, so that no component starts at zero.
-_POISSON_UPDATES, _FLAT_PART = 12, 0.01
-# A sweep's tolerance depends only on how many came before it, so that a row does not depend on its batch. The
-# sums err by about its square root, and a row can converge only once that is below the row's own tolerance.
+_POISSON_UPDATES, _UNIFORM_SHARE = 12, 0.01
+# A sweep's tolerance depends only on the number of sweeps before it, so that a row does not depend on its
+# batch. The sums err by about its square root, and a row can converge only once that is below the row's own
+# tolerance.
 _FIRST_SWEEP_TOLERANCE, _SWEEP_TOLERANCE_RATIO, _MIN_SWEEP_TOLERANCE = 3e-3, 0.35, 1e-8
 _MIN_ROW_TOLERANCE = 1e-4
 # After this many sweeps, and each time that the count doubles, the unconverged slices are copied to a smaller
-# tensor if they are the minority. A copy has no warm starts. So that a row does not depend on its batch,
-# those are dropped at these counts in either case.
+# tensor if they are the minority. The copy loses Sinkhorn's warm starts. They are dropped at these counts
+# even when no copy is made, so that a row does not depend on its batch.
 _FIRST_SWEEPS, _MAX_SWEEPS = 6, 384
 
 
 class Prior(NamedTuple):
-    """The (rows, rank) shares towards which rows are drawn, and their (rows, 1) part against the data's."""
+    """The (rows, rank) `shares` that rows are shrunk towards, and the (rows, 1) `weights` that those get."""
 
     shares: Floats
-    parts: Floats
+    weights: Floats
 
 
 def project(
@@ -59,7 +60,7 @@ def project(
     rate_prior
         The strength of the prior on unobserved cells.
     first_sweeps
-        The sweeps after which warm starts are first dropped. It moves the rows within their tolerance.
+        The sweeps after which warm starts are first dropped. It changes rows only within their tolerance.
     """
     tensor, rank = loss.tensor, len(model.weights)
     if tensor.nnz == 0:
@@ -69,9 +70,8 @@ def project(
         for other, factor in enumerate(model.factors)
     ]
     rates = _rates(tensor, factors, mode, sizes or tensor.shape, rate_prior)
-    slices = _Slices(
-        loss, factors, mode, np.broadcast_to(rates, (tensor.shape[mode], rank)), prior, first_sweeps
-    )
+    row_rates = np.broadcast_to(rates, (tensor.shape[mode], rank))
+    slices = _Slices(loss, factors, mode, row_rates, prior, first_sweeps)
     with showing_progress(f"Fitting {tensor.shape[mode]:,} rows"):
         return slices.solve(*slices.start()) * rates
 
@@ -94,22 +94,21 @@ class _Slices:
         for _ in range(_POISSON_UPDATES):
             sums = poisson._sums_at(sums, 0)
         masses = sums.sum(axis=1)
-        sums += _FLAT_PART / self.rates.shape[1] * masses[:, None]
+        sums += _UNIFORM_SHARE / self.rates.shape[1] * masses[:, None]
         return Search.starting_at(_shares(blended(sums, self.prior))), masses
 
     def solve(self, search: Search, masses: Floats, done: int = 0) -> Floats:
-        """Return the rows at which a search that has `done` so many sweeps ends."""
+        """Continue a search that has had `done` sweeps, and return the converged rows."""
         # A prior adds curvature, so the rows that it dominates reach a tighter tolerance in no more sweeps.
-        data_parts = np.ones(len(masses)) if self.prior is None else 1 - self.prior.parts[:, 0]
-        row_tolerances = frozen(np.maximum(self.loss.row_tolerance * data_parts**2, _MIN_ROW_TOLERANCE))
+        data_weights = np.ones(len(masses)) if self.prior is None else 1 - self.prior.weights[:, 0]
+        row_tolerances = frozen(np.maximum(self.loss.row_tolerance * data_weights**2, _MIN_ROW_TOLERANCE))
         moving, last = search.is_moving, max(2 * done, self.first_sweeps)
         while done < last and moving.any():
             tolerance = max(_FIRST_SWEEP_TOLERANCE * _SWEEP_TOLERANCE_RATIO**done, _MIN_SWEEP_TOLERANCE)
             sums = self._sums_at(search.roots**2 * (masses * moving)[:, None], tolerance)
             # Scaling a row by c scales its target by c^p. At the best c, the two have the same mass.
-            masses[moving] *= (sums.sum(axis=1)[moving] / masses[moving]) ** (
-                1 / (1 - self.loss.target_power)
-            )
+            ratios = sums.sum(axis=1)[moving] / masses[moving]
+            masses[moving] *= ratios ** (1 / (1 - self.loss.target_power))
             step_rows(search, frozen(blended(sums, self.prior)), row_tolerances, done)
             done += 1
         if done < _MAX_SWEEPS and 2 * moving.sum() > len(moving):
@@ -122,7 +121,7 @@ class _Slices:
 
     def _only(self, chosen: Array) -> "_Slices":
         tensor = self.loss.tensor.subset(self.mode, chosen, pd.RangeIndex(len(chosen)))
-        prior = self.prior and Prior(self.prior.shares[chosen], self.prior.parts[chosen])
+        prior = self.prior and Prior(self.prior.shares[chosen], self.prior.weights[chosen])
         return replace(self, loss=self.loss.on(tensor), rates=self.rates[chosen], prior=prior)
 
     def _sums_at(self, rows: Floats, tolerance: float) -> Floats:
@@ -141,7 +140,7 @@ def project_poisson(
 def _rates(
     tensor: Tensor, factors: Sequence[Floats], mode: int, sizes: Sequence[int], rate_prior: float
 ) -> Floats:
-    """Return the loading that gives a component a mass of one in the cells for which a slice is charged."""
+    """Return each slice's loading per unit of each component's mass, where mass is weighted by exposure."""
     if tensor.exposure is None:
         return np.ones((1, factors[mode].shape[1]))
     own = [f * (np.arange(len(f)) < size)[:, None] for f, size in zip(factors, sizes, strict=True)]
@@ -157,7 +156,7 @@ def _shares(sums: Floats) -> Floats:
 
 
 def blended(sums: Floats, prior: Prior | None) -> Floats:
-    """Give the prior's part of each row's mass to the prior's shares, in place."""
+    """Mix each row's shares with the prior's, in place, and keep the row's mass."""
     if prior is not None:
-        sums += prior.parts * (sums.sum(axis=1, keepdims=True) * prior.shares - sums)
+        sums += prior.weights * (sums.sum(axis=1, keepdims=True) * prior.shares - sums)
     return sums

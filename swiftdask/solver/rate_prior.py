@@ -1,4 +1,4 @@
-"""A faint prior that keeps rates finite where nothing was observed.
+"""A weak prior that keeps rates finite where nothing was observed.
 
 Under an exposure, mass in unobserved cells is free. A component that lies almost wholly in such cells can
 then explain one stray event with a rate of millions. The prior charges for that mass as if each unobserved
@@ -43,9 +43,8 @@ def charged_denominator(exposure: Exposure, strength: float, factors: Sequence[F
 
 def _with_unobserved_at(share: float, table: ExposureTable) -> ExposureTable:
     weight = share * table.mean()
-    return replace(
-        table, weights=np.where(table.weights > 0, table.weights, weight), fill=table.fill or weight
-    )
+    weights = np.where(table.weights > 0, table.weights, weight)
+    return replace(table, weights=weights, fill=table.fill or weight)
 
 
 def _is_unobserved(table: ExposureTable) -> ExposureTable:

@@ -28,7 +28,7 @@ def drive_restarts(
     drive_from
         `drive`, with its step and its stopping rule given.
     resumed
-        The observed progress to go on from, if there is any. The caller may empty it to free the memory.
+        Empty, or one `Progress` to resume from. It is a list so that the caller can free that by emptying it.
     """
     first, best = (resumed[0].start_number, resumed[0].earlier_best) if resumed else (0, None)
     for number in range(first, len(starts)):
@@ -55,9 +55,8 @@ def _lower(earlier: Progress | None, later: Progress) -> Progress:
 
 
 def _describe(activity: Activity, progress: Progress) -> None:
-    activity.description = (
-        f"Fitting: objective {progress.objectives[-1]:.7g} after iteration {progress.iteration}"
-    )
+    objective = progress.objectives[-1]
+    activity.description = f"Fitting: objective {objective:.7g} after iteration {progress.iteration}"
 
 
 def _observe(observers: Sequence[Observer], number: int, best: Progress | None, progress: Progress) -> None:

@@ -15,8 +15,8 @@ from swiftdask.tensor.exposure import Exposure
 from swiftdask.tensor.ordering import renumber
 from swiftdask.tensor.sparse_tensor import SparseTensor
 
-# A sketch holds parts of at least this many slices, if the tensor has them.
-_LEAST_SLICES = 2_000
+# A sketch holds entries from at least this many slices, if the tensor has them.
+_MIN_SLICES = 2_000
 # Topics come from about this share of the nonzeros, within these bounds.
 _TOPIC_SHARE = 0.1
 _TOPIC_NONZEROS = (300_000, 1_500_000)
@@ -25,7 +25,7 @@ _MAX_TOPIC_SLICES = 2**16
 
 
 class RandomRows:
-    """What ``rng.random((size, width))`` would return, of which any process can make just a slice."""
+    """A lazy ``rng.random((size, width))``, of which any process can generate just a slice."""
 
     def __init__(self, rng: np.random.Generator, size: int, width: int) -> None:
         bits: Any = rng.bit_generator
@@ -53,7 +53,7 @@ class Sketch(NamedTuple):
     values: Floats
 
     def as_tensor(self, exposure: Exposure | None) -> SparseTensor:
-        """Return the entries with the largest value as the unit, given the whole tensor's exposure."""
+        """Return the entries divided by the largest, given the whole tensor's exposure."""
         for mode, indices in enumerate(self.indices):
             exposure = exposure and exposure.take(mode, indices)
         coords, shape = np.column_stack(self.positions), [len(indices) for indices in self.indices]
@@ -63,11 +63,11 @@ class Sketch(NamedTuple):
 def sketch(tensor: Tensor, mode: int, nonzeros: float, runner: Runner, rng: np.random.Generator) -> Sketch:
     """Draw about so many `nonzeros`, or take them all if there are no more.
 
-    Slices of `mode` are kept whole, since what they hold together is what a factorization finds. Only where
-    too few of them would be left are more kept, and thinned.
+    Slices of `mode` are kept whole, since a factorization learns from what occurs together in them. If that
+    would leave too few slices, more are kept and their entries are subsampled.
     """
     share = min(nonzeros / tensor.nnz, 1)
-    slice_share = min(max(share, _LEAST_SLICES / tensor.shape[mode]), 1)
+    slice_share = min(max(share, _MIN_SLICES / tensor.shape[mode]), 1)
     draws = RandomRows(rng, tensor.shape[mode], 1)
     select = partial(_select, mode, draws, slice_share, share / slice_share, int(rng.integers(2**32)))
     columns, values = zip(*runner.fold(select, tensor.blocks(tensor.ndim - 1), operator.iadd), strict=True)
@@ -76,11 +76,10 @@ def sketch(tensor: Tensor, mode: int, nonzeros: float, runner: Runner, rng: np.r
 
 
 def topic_sketch(tensor: Tensor, mode: int, runner: Runner, rng: np.random.Generator) -> Sketch:
-    """Draw enough to find which labels go together."""
+    """Draw a sketch that is large enough to find topics in."""
     nonzeros = np.clip(_TOPIC_SHARE * tensor.nnz, *_TOPIC_NONZEROS)
-    return sketch(
-        tensor, mode, min(nonzeros, tensor.nnz * _MAX_TOPIC_SLICES / tensor.shape[mode]), runner, rng
-    )
+    nonzeros = min(nonzeros, tensor.nnz * _MAX_TOPIC_SLICES / tensor.shape[mode])
+    return sketch(tensor, mode, nonzeros, runner, rng)
 
 
 def _select(

@@ -1,8 +1,8 @@
 """A prior for each sample's shares, from the labels that it holds.
 
-The loss takes each nonzero as separate evidence. Where a slice pairs all of a few labels, its nonzeros
-repeat the same few facts, and the least loss stakes the whole row on one or two components. The labels
-themselves, each counted about once, are then the steadier guide.
+The loss takes each nonzero as separate evidence. Where a sample holds every pair of a few labels, as of its
+diagnoses and its drugs, the nonzeros repeat the same few facts, and the best fit puts the whole row on one or
+two components. The labels themselves, each counted about once, then give a less noisy estimate.
 
 The map from labels to shares is a latent semantic analysis of the samples' totals by label, rotated to match
 the fitted components. A regression on every label would reproduce the fit's rows more closely, and their
@@ -29,14 +29,14 @@ from swiftdask.solver.sketch import topic_sketch
 from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.blocks import FibreBlock
 
-# A total counts as a power of itself, times a power of the share of samples that hold its label. The offset
-# to that share keeps the rarest labels from outweighing the rest.
+# A feature is total^_TOTAL_POWER (share + _SHARE_OFFSET)^_SHARE_POWER, where the share is that of the samples
+# that hold the label. The offset keeps the rarest labels from outweighing the rest.
 _TOTAL_POWER, _SHARE_POWER, _SHARE_OFFSET = 0.4, -0.7, 0.05
 # The encoder clips negative roots to zero, which loses information. So its intercept is raised until only
 # this share of them is negative. Shrinking them towards their means would assign rare groups to large
 # components.
 _CLIPPED_SHARE = 0.05
-_SPARE_AXES = 10
+_SVD_OVERSAMPLING = 10
 
 
 class Weighing(TypedDict):
@@ -76,7 +76,7 @@ class SemanticSpace(NamedTuple):
     Attributes
     ----------
     weighings, axes
-        For each mode but the samples', its features, and each label's part in each direction.
+        For each mode but the samples', its features, and each label's coefficient in each direction.
     samples, points
         The samples from which the space was learnt, and their coordinates in it.
     """
@@ -89,7 +89,7 @@ class SemanticSpace(NamedTuple):
     @classmethod
     @showing_progress("Learning the smoothing")
     def of(cls, tensor: Tensor, dimensions: int, runner: Runner) -> "SemanticSpace | None":
-        """Learn the space from a sketch, if that holds anything. No seed and no scale changes it."""
+        """Learn the space from a sketch, if that holds anything. It depends on no seed or unit."""
         drawn = topic_sketch(tensor, 0, runner, np.random.default_rng(0))
         if len(drawn.values) == 0:
             return None
@@ -124,9 +124,8 @@ class SemanticSpace(NamedTuple):
         rotation = left @ right * (np.linalg.norm(roots) / extent)
         offset = max(-np.quantile(points @ rotation + mean_roots, _CLIPPED_SHARE), 0)
         slopes = [axes @ rotation for axes in self.axes]
-        return Encoder(
-            weighings=self.weighings, slopes=slopes, intercept=mean_roots + offset - centre @ rotation
-        )
+        intercept = mean_roots + offset - centre @ rotation
+        return Encoder(weighings=self.weighings, slopes=slopes, intercept=intercept)
 
 
 def prior_towards(rows: Floats, strength: float, tensor: Tensor, runner: Runner) -> Prior:
@@ -139,7 +138,7 @@ def prior_towards(rows: Floats, strength: float, tensor: Tensor, runner: Runner)
 
 
 def blind_to(encoder: Encoder, mode: int, size: int) -> Encoder:
-    """Return an encoder for data with `size` other labels in one mode, from which it learns nothing."""
+    """Return an encoder that ignores one mode, for data in which that mode has `size` labels."""
     weighings, slopes = [*encoder["weighings"]], [*encoder["slopes"]]
     weighings[mode - 1] = Weighing(rarities=np.zeros(size), typical_count=1.0)
     slopes[mode - 1] = np.zeros((size, len(encoder["intercept"])))
@@ -170,12 +169,12 @@ def _features(totals: Sparse, rarities: Floats, typical_count: float) -> Sparse:
 
 
 def _principal_directions(rows: Sparse, count: int) -> Floats:
-    """Return the directions of most variance, each as long as the root of its deviation.
+    """Return the principal directions, each scaled by the square root of its standard deviation.
 
-    The lengths favour the leading directions, which are the least noisy. Centring would fill `rows`, so it is
-    done in a subspace.
+    The lengths favour the leading directions, which are the least noisy. Centring would make `rows` dense, so
+    it is done in a subspace.
     """
-    span = randomized_svd(rows, min(count + _SPARE_AXES, *rows.shape), n_iter=4, random_state=0)[2].T
+    span = randomized_svd(rows, min(count + _SVD_OVERSAMPLING, *rows.shape), n_iter=4, random_state=0)[2].T
     points = rows @ span
     points -= points.mean(axis=0)
     variances, axes = np.linalg.eigh(points.T @ points / len(points))

@@ -27,7 +27,7 @@ from swiftdask.tensor.sparse_tensor import SparseTensor
 # Topics are found among the samples, unless there are fewer than this many for each component.
 _MIN_SLICES_PER_TOPIC = 2
 # A multiplicative update is slow to raise an entry from near zero, so each gets this share of its row's mean.
-_BLUR = 0.05
+_NOISE = 0.05
 _POISSON_STEPS = 2
 # The sketch is fitted at this multiple of the rank. A multiple of 2 gives no lower loss, and makes the
 # results of different seeds agree less.
@@ -48,8 +48,7 @@ def make_start(
     if not isinstance(init, str):
         weights, (samples, *others) = given_start(init, tensor, rank)
         return CPModel(weights, [place(samples), *others])
-    # These factors have no columns. They only say how many rows each factor will have, and where those are
-    # kept.
+    # These factors have no columns. They only give each factor's number of rows, and its partitioning.
     blanks = [place(np.empty((len(tensor), 0))), *(np.empty((size, 0)) for size in tensor.shape[1:])]
     if init == "auto":
         return _automatic_start(tensor, blanks, rank, runner, rng)
@@ -69,8 +68,11 @@ def _automatic_start(
     if len(drawn.values):
         rows = _sketch_model(drawn.as_tensor(tensor.exposure), anchor, rank, runner, rng).weighted_factors()
     parts = zip(blanks, drawn.indices, rows, strict=True)
-    model, loss = CPModel.from_factors([_blurred(*part, rng) for part in parts]), PoissonLoss(tensor, runner)
-    # The sketch is fitted without the prior, under which it finds worse optima. These updates bring it in.
+    model, loss = (
+        CPModel.from_factors([_with_noise(*part, rng) for part in parts]),
+        PoissonLoss(tensor, runner),
+    )
+    # The sketch is fitted without the prior, under which it finds worse optima. These updates apply it.
     exposure = charged_exposure(tensor.exposure, RATE_PRIOR)
     for _ in range(_POISSON_STEPS):
         model, _ = MultiplicativeUpdate()(model, loss.evaluate(floored(model), 0).sums, exposure)
@@ -86,22 +88,22 @@ def _sketch_model(
     mends that, whereas with components to spare every pattern gets one.
     """
     topics = marginal_topics(sketch, anchor, math.ceil(_SKETCH_RANK_RATIO * rank), rng)
-    factors = [_blurred(rows, np.arange(len(rows), dtype=np.int32), rows, rng) for rows in topics]
+    factors = [_with_noise(rows, np.arange(len(rows), dtype=np.int32), rows, rng) for rows in topics]
     step = MultiplicativeStep(PoissonLoss(sketch, runner))
     weights, factors = step.rough_fit(CPModel.from_factors(factors)).model
     # Components are compared in the observed cells, because the loss leaves them arbitrary in the others.
     masses = [weights * f * denominator(sketch.exposure, factors, mode) for mode, f in enumerate(factors)]
     groups = _merged(masses, rank)
-    return CPModel.from_factors(
-        [(f * weights) @ groups for f in factors], (weights @ groups) ** (1.0 - sketch.ndim)
-    )
+    merged = [(f * weights) @ groups for f in factors]
+    return CPModel.from_factors(merged, (weights @ groups) ** (1.0 - sketch.ndim))
 
 
 def _merged(masses: Sequence[Floats], rank: int) -> Floats:
     """Return which of `rank` groups each component joins, given its mass at the labels of every mode.
 
-    Two components that differ in one mode only are one component, so merging them loses nothing. Otherwise
-    it loses about the information in the choice between them, for each further mode that tells them apart.
+    Two components that differ in one mode only are one component, so merging them loses nothing. Otherwise it
+    loses about their mass times the entropy of the choice between them, for each further mode in which they
+    differ.
     """
     masses, groups = [mass.T.copy() for mass in masses], np.eye(masses[0].shape[1])
     roots = [np.sqrt(mass / mass.sum(axis=1, keepdims=True)) for mass in masses]
@@ -121,20 +123,20 @@ def _merged(masses: Sequence[Floats], rank: int) -> Floats:
     return groups[is_left].T
 
 
-def _blurred(blank: Floats, seen: Indices, rows: Floats, rng: np.random.Generator) -> Floats:
+def _with_noise(blank: Floats, seen: Indices, rows: Floats, rng: np.random.Generator) -> Floats:
     """Return a factor with these rows and zeros elsewhere, and a little of each row's mean added to it.
 
     The addition varies at random, so that components which start empty do not stay identical.
     """
     rank = rows.shape[1]
-    least = _BLUR * (rows.sum() / (len(blank) * rank) or 1)
-    return map_rows(_blurred_part, span_of(blank), _uniform(blank, rank, rng), seen, rows, least)
+    least = _NOISE * (rows.sum() / (len(blank) * rank) or 1)
+    return map_rows(_part_with_noise, span_of(blank), _uniform(blank, rank, rng), seen, rows, least)
 
 
-def _blurred_part(span: slice, noise: Floats, seen: Indices, rows: Floats, least: float) -> Floats:
+def _part_with_noise(span: slice, noise: Floats, seen: Indices, rows: Floats, least: float) -> Floats:
     factor, own = np.zeros(noise.shape), slice(*np.searchsorted(seen, [span.start, span.stop]))
     factor[seen[own] - span.start] = rows[own]
-    factor += (factor.mean(axis=1, keepdims=True) + least) * _BLUR * (0.5 + noise)
+    factor += (factor.mean(axis=1, keepdims=True) + least) * _NOISE * (0.5 + noise)
     return factor
 
 

@@ -30,8 +30,8 @@ def find_topics(counts: Sparse, rank: int, rng: np.random.Generator) -> tuple[Fl
     Square roots and TF-IDF keep large counts, common columns and long rows from taking the topics over. A
     matrix has no more topics than rows or columns, so the last topics may be empty.
     """
-    holders = np.bincount(counts.indices, minlength=counts.shape[1])
-    weights = tfidf(counts.sqrt(), holders, counts.shape[0])
+    document_counts = np.bincount(counts.indices, minlength=counts.shape[1])
+    weights = tfidf(counts.sqrt(), document_counts, counts.shape[0])
     topics = np.zeros((rank, counts.shape[1]))
     found = min(rank, *counts.shape)
     topics[:found] = _rotated_axes(weights, found, rng)
@@ -43,11 +43,11 @@ def find_topics(counts: Sparse, rank: int, rng: np.random.Generator) -> tuple[Fl
 
 
 def _rotated_axes(weights: Sparse, rank: int, rng: np.random.Generator) -> Floats:
-    """Return the positive parts of the leading singular vectors, turned so that each is concentrated.
+    """Return the positive parts of the leading singular vectors, rotated to be sparse.
 
-    Topics of like weight have like singular values, which leaves the vectors themselves arbitrary mixtures.
-    A rotation that raises the sum of the cubes unmixes them. It starts at random, so that
-    seeds differ where the data allow it.
+    Topics of similar weight have similar singular values, which leaves the vectors themselves arbitrary
+    mixtures. A rotation that raises the sum of the cubes unmixes them. It starts at random, so that seeds
+    give different topics where the data leave them undetermined.
     """
     axes = randomized_svd(weights, rank, n_iter=3, random_state=rng.integers(2**32))[2]
     rotation = np.linalg.qr(rng.standard_normal((rank, rank)))[0]

@@ -6,7 +6,8 @@ reproduces those sums is the EM form of the multiplicative update. It changes al
 never raises the objective.
 
 Only observed cells can reproduce the sums, so with an exposure each factor's sums have a denominator. It
-depends on the other factors, and the modes therefore take turns.
+depends on the other factors, so the modes are updated in turn. An entry's *price* is that denominator plus
+the gradient of any penalty.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -20,6 +21,7 @@ from swiftdask.cp.observed import denominator, observed_parts
 from swiftdask.native.arrays import Floats
 from swiftdask.runners.partitioned import map_rows, sum_rows
 from swiftdask.tensor.exposure import Exposure
+from swiftdask.tensor.parts import STACKED_MODE
 
 # A denominator below this share of its column's mean is rounding error, and its entry keeps its value.
 _UNOBSERVED = 1e-12
@@ -36,7 +38,7 @@ class MultiplicativeUpdate:
     Attributes
     ----------
     fixed_modes
-        The factors that stay as they are. A span keeps its columns' shapes, but not its share of them.
+        The factors that stay as they are. A fixed span's rows may only be scaled, by one ratio a column.
     sparsity
         The strengths of penalties on each component's weight times its column's entropy. That of a span is
         Σ u log(U / u), where U is the sum of its entries u. `in_unit_of` converts a user's strengths.
@@ -49,7 +51,8 @@ class MultiplicativeUpdate:
         """Return this update with `sparsity` in the exposure's unit, so that days or years give one fit."""
         if exposure is None:
             return self
-        return replace(self, sparsity={key: _unit(exposure, key) * s for key, s in self.sparsity.items()})
+        sparsity = {key: _mean_exposure(exposure, key) * strength for key, strength in self.sparsity.items()}
+        return replace(self, sparsity=sparsity)
 
     def penalty(self, model: CPModel) -> float:
         """Return the sparsity penalty, in units of the model's observed mass."""
@@ -113,9 +116,9 @@ def _rows(key: int | Span) -> slice:
     return slice(key[1].start, key[1].stop) if isinstance(key, tuple) else slice(None)
 
 
-def _unit(exposure: Exposure, key: int | Span) -> float:
-    """Return the mean exposure of a part that has its own, and otherwise that of the whole tensor."""
-    return next((table for span, table in exposure.tables if key == (1, span)), exposure).mean()
+def _mean_exposure(exposure: Exposure, key: int | Span) -> float:
+    """Return a part's mean exposure if it has its own table, and otherwise the whole tensor's."""
+    return next((table for span, table in exposure.tables if key == (STACKED_MODE, span)), exposure).mean()
 
 
 def _tied(rows: slice, factor: Floats, sums: Floats, prices: Floats) -> tuple[Floats, Floats]:

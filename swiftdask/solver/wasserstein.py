@@ -20,8 +20,8 @@ from swiftdask.transport.relaxation import Relaxation
 
 # The reported objective is promised to a relative 1e-6, of which the remainder is left for rounding.
 _REPORTED_ERROR = 5e-7
-# A sweep for it aims at this share of the error allowed, so that a slightly lower result needs no second one.
-_AIM = 0.8
+# The final sweep aims at this share of that error, so that it need not be repeated if the objective falls.
+_SAFETY_FACTOR = 0.8
 
 
 class WassersteinLoss:
@@ -59,15 +59,13 @@ class WassersteinLoss:
         device: str = "cpu",
         passes: dict[int, Pass] | None = None,
     ) -> Self:
-        """Return the loss under which each slice of `mode` stands alone, as a projection needs.
+        """Return a loss that is separable over the slices of `mode`, as a projection needs.
 
         Transport along `mode` would tie its rows together, so only the other modes' costs count. If they have
         none, no mass moves.
         """
-        costs, relaxations = (
-            [None if other == mode else cost for other, cost in enumerate(costs)],
-            [*relaxations],
-        )
+        costs = [None if other == mode else cost for other, cost in enumerate(costs)]
+        relaxations = [*relaxations]
         if all(cost is None for cost in costs):
             costs[mode - 1] = identity(tensor.shape[mode - 1])
             relaxations[mode - 1] = next(filter(None, relaxations))
@@ -94,7 +92,7 @@ class WassersteinLoss:
         objective, error = current.objective, current.error
         # The error allowed is relative to the objective, which may turn out far smaller than it first seemed.
         while error > _REPORTED_ERROR * abs(objective):
-            error = _AIM * _REPORTED_ERROR * abs(objective)
+            error = _SAFETY_FACTOR * _REPORTED_ERROR * abs(objective)
             settings = TransportSettings(min(error / current.scale, _REPORTED_ERROR), only=NO_MODE)
             objective = self._evaluation(current.model, settings).objective
         return objective

@@ -16,11 +16,11 @@ from swiftdask.native.arrays import Floats, Indices
 from swiftdask.tensor.blocks import FibreBlock
 
 # This share of each distribution is spread evenly, which bounds the weight of any cell.
-_FLAT_SHARE = 0.1
+_UNIFORM_SHARE = 0.1
 
 
 def draw_cells(model: CPModel, saturation: float, size: int, rng: np.random.Generator) -> FibreBlock:
-    """Draw about `size` cells, in proportion to a positive model's values until those near `saturation`.
+    """Draw about `size` cells, in proportion to a positive model's values, softly capped at `saturation`.
 
     Returns
     -------
@@ -32,13 +32,13 @@ def draw_cells(model: CPModel, saturation: float, size: int, rng: np.random.Gene
         return _as_block(shape, list(np.indices(shape, np.int32)))
     proposal = _proposal(model, saturation)
     each = -(-size // len(model.weights))
-    first, *others = (_draw_evenly(factor, each, rng) for factor in proposal)
+    first, *others = (_systematic_sample(factor, each, rng) for factor in proposal)
     cells = _as_block(shape, [first, *(rng.permuted(indices, axis=1) for indices in others)])
     return replace(cells, values=1 / (each * Products(cells, proposal).model_values()))
 
 
 def typical_entries(factor: Floats) -> Floats:
-    """Return the mean entry of each column, when the column is itself the distribution over them."""
+    """Return each column's expected entry, if entries are drawn with their own values as probabilities."""
     return np.square(factor).sum(axis=0)
 
 
@@ -55,11 +55,13 @@ def _proposal(model: CPModel, saturation: float) -> list[Floats]:
     proposal = []
     for factor, entries in zip(model.factors, typical, strict=True):
         saturated = factor / (1 + factor * (heights / entries))
-        proposal.append(saturated * ((1 - _FLAT_SHARE) / saturated.sum(axis=0)) + _FLAT_SHARE / len(factor))
+        proposal.append(
+            saturated * ((1 - _UNIFORM_SHARE) / saturated.sum(axis=0)) + _UNIFORM_SHARE / len(factor)
+        )
     return proposal
 
 
-def _draw_evenly(factor: Floats, size: int, rng: np.random.Generator) -> Indices:
+def _systematic_sample(factor: Floats, size: int, rng: np.random.Generator) -> Indices:
     """Return (rank, size) indices, among which each occurs as often as its column expects, to within one."""
     length, rank = factor.shape
     ends = np.minimum((size * factor.T.cumsum(axis=1) + rng.random((rank, 1))).astype(np.int64), size)

@@ -34,7 +34,7 @@ _BETA_1, _BETA_2 = 0.8, 0.95
 # The cells drawn for a gradient, and how many times as many are drawn for an estimate of the loss.
 _MIN_CELLS, _CELLS_PER_ROW = 2**14, 2
 _HISTORY_DRAWS, _FINAL_DRAWS = 4, 32
-# The gamma loss gains from every power of ten by which the model falls at a zero, down to ε.
+# The floor is this low because the gamma loss keeps falling until the model's value at an empty cell is ε.
 _FLOOR = 1e-30
 
 _MAX_UPDATES = 300
@@ -128,7 +128,7 @@ class GeneralisedStep:
         return current
 
     def final_objective(self, current: Iterate[AdamMemory]) -> float:
-        # The history's cells chose among the iterates, so they are biased towards this one. New ones are not.
+        # Iterates were accepted on the history's sample, which biases its estimate low. So draw a new one.
         rng = np.random.default_rng([current.memory.seed, 0, 1])
         draws = self._cell_terms(current.model, _FINAL_DRAWS, rng)
         error = draws.std(ddof=1) / math.sqrt(len(draws))
@@ -136,16 +136,15 @@ class GeneralisedStep:
         return self._exact_terms(current.model) + float(draws.mean())
 
     def _iterate(self, model: CPModel, memory: AdamMemory) -> Iterate[AdamMemory]:
-        # Every iterate uses the same random numbers, so that the estimates of two near models err alike.
+        # Common random numbers make the difference between two iterates' estimates precise.
         rng = np.random.default_rng(memory.seed)
         estimate = float(self._cell_terms(model, _HISTORY_DRAWS, rng).mean())
-        # Beyond one for each cell, the estimate only counts how far the model is above ε.
+        # The scale is capped at one for each cell. The excess only measures how far the model is above ε.
         return Iterate(model, self._exact_terms(model) + estimate, min(estimate, self._all_cells), memory)
 
     def _exact_terms(self, model: CPModel) -> float:
-        return float(self._sweep(model.weighted_factors(), 0).totals[0]) + self._all_cells * math.log(
-            self._loss.offset
-        )
+        at_nonzeros = float(self._sweep(model.weighted_factors(), 0).totals[0])
+        return at_nonzeros + self._all_cells * math.log(self._loss.offset)
 
     def _cell_terms(self, model: CPModel, draws: int, rng: np.random.Generator) -> Floats:
         """Return independent estimates of Σ log(1 + m / offset) over all cells."""
@@ -166,13 +165,12 @@ class GeneralisedStep:
             square += (1 - _BETA_2) * (np.square(descent) - square)
             rate = memory.rate * math.sqrt(1 - _BETA_2**step) / (1 - _BETA_1**step)
             growth = np.split(np.exp(rate * mean / np.sqrt(square + np.finfo(np.float64).tiny)), cuts)
-            model = _positive(
-                [factor * part for factor, part in zip(model.factors, growth, strict=True)], model.weights
-            )
+            factors = [factor * part for factor, part in zip(model.factors, growth, strict=True)]
+            model = _positive(factors, model.weights)
         return model, replace(memory, moments=moments, steps=taken + _STEPS)
 
     def _negative_gradient(self, model: CPModel, rng: np.random.Generator) -> Floats:
-        """Estimate the negated gradient in the logarithms of the factors, one mode below another."""
+        """Estimate the negated gradient in the logarithms of the factors, with the modes' rows stacked."""
         factors, cells = model.weighted_factors(), draw_cells(model, self._loss.offset, self._cells, rng)
         products = Products(cells, factors)
         of_cells = products.mttkrp(cells.values / (products.model_values() + self._loss.offset))
@@ -192,7 +190,7 @@ def project_generalised(model: CPModel, tensor: Tensor, mode: int, runner: Runne
     """Return the rows of `mode` that minimise an estimate of `loss`, with the other factors fixed.
 
     `model` is that of a typical slice: its factor along `mode` is one row of ones.
-    These losses give a row's scale no closed form, so whole rows move, and each stops by itself.
+    These losses give a row's scale no closed form, so it is iterated too. Each row converges separately.
     """
     sweep, cells = bind(loss, tensor, runner), _SliceCells(model, loss.offset)
     factors = list(model.factors)
@@ -215,9 +213,8 @@ class _SliceCells:
 
     def __init__(self, model: CPModel, offset: float) -> None:
         cells = draw_cells(model, offset, _SLICE_CELLS, np.random.default_rng(0))
-        self._components = np.prod(
-            [factor[cells.column(m)] for m, factor in enumerate(model.factors)], axis=0
-        )
+        loadings = [factor[cells.column(m)] for m, factor in enumerate(model.factors)]
+        self._components = np.prod(loadings, axis=0)
         self._weights, self._offset = cells.values, offset
 
     def gradient(self, rows: Floats) -> Floats:

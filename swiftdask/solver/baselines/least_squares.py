@@ -49,7 +49,7 @@ class NormalEquations(NamedTuple):
         return self.gram + np.diag(_RIDGE * self.gram.diagonal() + _TINY)
 
     def cholesky(self) -> tuple[Floats, Floats]:
-        """Return the lower factor of `gram` and its inverse, as products with that beat triangular solves."""
+        """Return the Cholesky factor of `gram` and its inverse, which is faster than triangular solves."""
         lower = np.asarray(np.linalg.cholesky(self.definite_gram()), np.float64)
         return lower, scipy.linalg.lapack.dtrtri(lower, lower=True)[0]
 
@@ -155,9 +155,8 @@ class ExtrapolatedStep(AlternatingStep):
         run, following = current.memory.run, None
         if run > 1:
             pairs = zip(others, current.memory.moves, strict=True)
-            following = self._update_each(
-                [first, *(factor + (run - 1) / run * move for factor, move in pairs)]
-            )
+            extrapolated = [factor + (run - 1) / run * move for factor, move in pairs]
+            following = self._update_each([first, *extrapolated])
         if following is None or following.objective > current.objective:
             following, run = self._update_each([first, *others]), min(run, 1)
         moves = [new - old for new, old in zip(following.model.factors[1:], others, strict=True)]

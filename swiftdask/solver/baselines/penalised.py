@@ -143,10 +143,8 @@ class PenalisedStep:
     def begin(self, model: CPModel) -> Iterate[PenalisedMemory]:
         # A normalised similarity's largest eigenvalue is one, so columns of length one suit it.
         lengths = np.array([np.linalg.norm(factor, axis=0) for factor in model.factors[1:]])
-        scales = [
-            np.maximum(model.weights, _FLOOR * model.weights.max()) * lengths.prod(axis=0),
-            *1 / lengths,
-        ]
+        weights = np.maximum(model.weights, _FLOOR * model.weights.max())
+        scales = [weights * lengths.prod(axis=0), *1 / lengths]
         factors = [factor * scale for factor, scale in zip(model.factors, scales, strict=True)]
         parameters = {mode: penalty.refit(factors[mode], None) for mode, penalty in self._penalties.items()}
         return self._iterate(factors, parameters, self._error.along(len(factors) - 1, factors))
@@ -188,7 +186,7 @@ def _descend(gram: Floats, target: Floats, factor: Floats) -> Floats:
 def _descend_penalised(
     equations: NormalEquations, factor: Floats, penalty: Penalty, parameters: Floats
 ) -> Floats:
-    """Descend with a quadratic in the penalty's place, made steeper until it bounds the penalty."""
+    """Take a proximal gradient step on the penalty, raising the curvature until the quadratic bounds it."""
     value, gradient = penalty.evaluate(factor, parameters)
     gram, curvature = equations.definite_gram(), 0.0
     for _ in range(_MAX_TRIALS):
@@ -199,6 +197,6 @@ def _descend_penalised(
         squared_move = float(np.vdot(move, move))
         if excess <= curvature * squared_move or squared_move == 0:
             return trial
-        # A quartic penalty makes a far trial look much steeper than a near one would.
+        # After a long move a quartic penalty overstates the curvature needed, so that grows at most fourfold.
         curvature = min(2 * excess / squared_move, 4 * max(curvature, gram.diagonal().min()))
     return factor
