@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 SERVERS := $(CURDIR)/.venv/servers
 
-.PHONY: setup demo benchmark lint test test-lowest test-stores lock
+.PHONY: setup demo docs benchmark lint test test-lowest test-stores lock
 
 setup: .venv/installed
 
@@ -16,6 +16,9 @@ $(BIN)/uv:
 
 demo: setup
 	$(BIN)/python examples/flights.py
+
+docs: setup
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
 
 benchmark: setup
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint requirements.lock --group benchmarks

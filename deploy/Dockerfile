@@ -1,5 +1,5 @@
 # One image for the scheduler, the workers and Jupyter. From the root of the repository:
-#   docker build --file deploy/Dockerfile --tag swiftdask:0.3.0 .
+#   docker build --file deploy/Dockerfile --tag swiftdask:0.4.0 .
 FROM python:3.11-slim
 
 RUN --mount=type=bind,target=/source \

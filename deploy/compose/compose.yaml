@@ -3,7 +3,7 @@
 name: swiftdask
 
 x-image: &image
-  image: swiftdask:0.3.0
+  image: swiftdask:0.4.0
   init: true
   restart: always # Workers exit with status 0 when they lose their scheduler.
   cap_drop: [ALL]

@@ -23,7 +23,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: scheduler
-          image: swiftdask:0.3.0
+          image: swiftdask:0.4.0
           # The dashboard asks for no password, so it stays on the pod's loopback, for kubectl port-forward.
           args: [dask, scheduler, --preload, swiftdask.service, --protocol, tls, --host, 0.0.0.0,
                  --port, "8786", --dashboard-address, "127.0.0.1:8787"]
@@ -68,7 +68,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: worker
-          image: swiftdask:0.3.0
+          image: swiftdask:0.4.0
           args: [dask, worker, --name, $(DASK_WORKER_NAME), --no-dashboard, --dashboard-address,
                  "127.0.0.1:0", --nthreads, "4"]
           env:

@@ -1,23 +1,28 @@
-"""The tutorial's commands, on the data that it makes up."""
+"""The guide's commands, in their order, on the tutorial's made-up export."""
 
-import re
 from pathlib import Path
 
-import pandas as pd
-
 import swiftdask as sd
+from tests.fixtures.manual import GUIDE, blocks, write_export
 
-PAGE = (Path(__file__).parents[2] / "docs/tutorial.md").read_text().partition("## The same in Python")[0]
+
+def follow(page, run):
+    """Run a page's commands, and return what each printed, by its name."""
+    lines = blocks(page, "sh").replace("\\\n", "").replace("swiftdask ", "").splitlines()
+    return {line.split()[0]: run(line).stdout for line in lines if line}
 
 
-def test_the_commands_go_from_files_to_a_report_and_through_an_update(run):
-    exec(re.search(r"```python\n(.*?)```", PAGE, re.DOTALL)[1], {})
-    lines = re.findall(r"^swiftdask (\w+ \w+\.(?:csv|zarr) .*)", PAGE, re.MULTILINE)
-    said = {line.split()[0]: run(line).stdout for line in lines}
+def test_the_commands_go_from_raw_tables_to_a_report_and_through_an_update(run, tmp_path):
+    write_export(tmp_path)
+    said = follow(GUIDE[0], run)
+    assert "Recommended: rank 4" in said["select"]
+    assert "furosemide" in said["fit"].partition("Component 1")[0]  # A later page names component 0 for it.
+    assert "4 of 4 components are stable" in said["bootstrap"]
+    report = Path("report.html").read_text()
+    assert "Sepsis, unspecified" in report
+    assert "S0001" not in report
 
-    assert "Recommended: rank 3" in said["select"]
-    assert "3 of 3 components are stable" in said["bootstrap"]
-    assert "ibuprofen" in said["fit"].partition("Component 1")[0]  # The page names component 0 for it.
-    assert pd.read_csv("december-loadings.csv", index_col=0).sum(axis=1).min() > 0
-    before, after = sd.load_model("model.zarr"), sd.load_model("updated.zarr")
-    assert (before.shape_[-1], after.shape_[-1], after.names_) == (11, 12, {0: "Injury"})
+    for page in GUIDE[1:]:
+        follow(page, run)
+    updated = sd.load_model("updated.zarr")
+    assert (updated.shape_[0], updated.names_) == (640, {0: "Heart failure"})
