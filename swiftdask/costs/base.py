@@ -1,4 +1,4 @@
-"""The interface of a ground cost: the prices that solvers read, and apart from them its knowledge of labels.
+"""The interface of a ground cost: the entries that solvers read, and separately what it knows of its labels.
 
 ``C[i, j]`` is the cost of a move between model index i and data index j. The matrix need not be square: the
 data may hold labels that the model has not seen. A solver reads a cost only by its structure and by its
@@ -75,7 +75,7 @@ class Cost(ABC):
         """Return ``C[model][:, data]``, in time that does not grow with the length of the mode."""
 
     def nearest(self, k: int, runner: Runner) -> "NeighbourCost":
-        """Return the graph of each index's `k` cheapest moves, staying in place among them, if square."""
+        """Return the graph of each index's `k` cheapest moves, counting its stay. The cost must be square."""
         found = []
         for indices in in_batches(self, 0, self.size):
             # Each column is read from its own index on, so that ties favour no index.
@@ -114,7 +114,7 @@ class Categories(NamedTuple):
 class Knowledge:
     """What `cost` knows of its labels. This class knows only their order, and a subclass may know more.
 
-    A cost that wraps another passes its knowledge on by `through`, and needs to know none of its members.
+    A cost that wraps another forwards the inner knowledge with `through`, whatever its subclass.
 
     Attributes
     ----------
@@ -145,7 +145,7 @@ class Knowledge:
 
     @property
     def prices_labels(self) -> bool:
-        """Whether it has any means to price a label that the model has not seen."""
+        """Whether the cost can price a label that the model has not seen."""
         return type(self)._priced is not Knowledge._priced
 
     def priced(self, unseen: pd.Index) -> tuple[Cost, Floats]:
@@ -171,7 +171,7 @@ class Knowledge:
         return self._wrapped(self._without(labels))
 
     def through(self, wrapper: Callable[[Cost], Cost]) -> Self:
-        """Return this knowledge as a wrapping cost has it. Each cost that it makes is put in `wrapper`."""
+        """Return this knowledge for a wrapping cost: `wrapper` is applied to every cost that it returns."""
         return replace(self, _wrappers=(*self._wrappers, wrapper))
 
     def _priced(self, unseen: pd.Index) -> tuple[Cost, Floats]:
@@ -227,9 +227,8 @@ class _SpareColumns(Knowledge):
     def _priced(self, unseen: pd.Index) -> tuple[Cost, Floats]:
         found = locate(unseen, self.spare.columns)
         columns = self.spare.to_numpy()[:, found[found >= 0]]
-        return DenseCost(np.hstack([self.cost.matrix, columns]), self.cost.description), (found >= 0).astype(
-            float
-        )
+        cost = DenseCost(np.hstack([self.cost.matrix, columns]), self.cost.description)
+        return cost, (found >= 0).astype(float)
 
     def _without(self, labels: pd.Index) -> Cost:
         return replace(self.cost, spare=without_people(self.spare.T, labels).T)
@@ -259,7 +258,7 @@ class NeighbourCost(Cost):
     def of(
         cls, others: Array, costs: Floats, description: str, stays: Floats | None = None
     ) -> "NeighbourCost":
-        """Put each index before its other neighbours, and in the slots that infinite costs leave unused."""
+        """Make each index its own first neighbour. It also fills the slots whose cost is infinite."""
         own = np.arange(len(others))
         neighbours = np.column_stack([own, np.where(np.isinf(costs), own[:, None], others)]).astype(np.int32)
         costs = np.column_stack([np.zeros(len(own)) if stays is None else stays, costs])
@@ -287,9 +286,8 @@ class NeighbourCost(Cost):
 
     def columns(self, indices: Indices) -> Floats:
         columns = np.full((len(indices), self.size), np.inf)
-        np.minimum.at(
-            columns, (np.arange(len(indices))[:, None], self.neighbours[indices]), self.costs[indices]
-        )
+        cells = np.arange(len(indices))[:, None], self.neighbours[indices]
+        np.minimum.at(columns, cells, self.costs[indices])
         return columns
 
     def between(self, model: Indices, data: Indices) -> Floats:
@@ -332,10 +330,11 @@ def spare_rows(table: pd.DataFrame, is_kept: Array) -> pd.DataFrame:
 
 
 def without_people(table: pd.DataFrame, samples: pd.Index) -> pd.DataFrame:
-    """Return a table's `spare_rows`, without those of `samples`, and none if it is a table of people.
+    """Return a table's `spare_rows` without those of `samples`, or no rows if it is a table of people.
 
     A table that lists the samples may list other people too. Numbered labels share their numbers with some
-    samples by chance, so a table that is keyed by numbers counts as one of people only if it has most.
+    samples by chance, so a table that is keyed by numbers counts as one of people only if it lists over half
+    of the samples.
     """
     is_sample = locate(table.index, samples) >= 0
     is_numbered = as_numbers(table.index[is_sample]).notna().all()
@@ -352,6 +351,5 @@ def cheapest(costs: Floats, k: int) -> Array:
 
 def identity(size: int) -> NeighbourCost:
     """Return the cost that allows no move."""
-    return NeighbourCost(
-        np.arange(size, dtype=np.int32)[:, None], np.zeros((size, 1)), "identity: no mass moves"
-    )
+    neighbours = np.arange(size, dtype=np.int32)[:, None]
+    return NeighbourCost(neighbours, np.zeros((size, 1)), "identity: no mass moves")

@@ -63,9 +63,9 @@ class Neighbours(Recipe):
 
     def form(self, mode: TensorMode) -> Form:
         whole = as_recipe(self.of).form(mode)
-        return (
-            Form("graph", min(int(self.k), mode.size), whole.is_searched) if mode.size > self.above else whole
-        )
+        if mode.size <= self.above:
+            return whole
+        return Form("graph", min(int(self.k), mode.size), whole.is_searched)
 
     def build(self, mode: TensorMode) -> Cost:
         recipe = as_recipe(self.of)
@@ -109,9 +109,8 @@ class Scaled(Recipe):
         if self.strength == 0:
             return identity(mode.size)
         cost = as_recipe(self.of).build(mode)
-        return ScaledCost(
-            cost, f"{cost.description}, at a strength of {self.strength:g}", float(self.strength)
-        )
+        description = f"{cost.description}, at a strength of {self.strength:g}"
+        return ScaledCost(cost, description, float(self.strength))
 
 
 @dataclass(frozen=True, eq=False)
@@ -182,14 +181,15 @@ _COSTS: tuple[type, ...] = (
 )
 
 NAMED = {name: make for names in _RECIPES.values() for name, make in names.items()}
-"""What makes a recipe, by the name that stands for it in ``costs`` and on the command line."""
+"""The constructor of each recipe, by the name that stands for it in ``costs`` and on the command line."""
 
 STORED: dict[str, type] = {
     kind.__name__ + "/4" * issubclass(kind, LabelRecipe | BeyondChance): kind for kind in (*_RECIPES, *_COSTS)
 }
 """The only classes that a file may name. Their names and fields are the format: add, but never change.
 
-A name stands for a rule. So a recipe whose rule has changed is stored with the version that changed it.
+If the way in which a recipe builds its cost changes, its name gains the format version of the change, as in
+``Names/4``, so that older files keep the earlier way.
 """
 
 

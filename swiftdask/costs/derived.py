@@ -14,7 +14,7 @@ from swiftdask.runners.base import Runner
 
 @dataclass(frozen=True, eq=False, repr=False)
 class DerivedCost(Cost):
-    """A cost that answers as `inner` does, wherever a subclass does not say otherwise."""
+    """A cost that delegates to `inner`, except where a subclass overrides it."""
 
     inner: Cost
     description: str
@@ -54,7 +54,7 @@ class DerivedCost(Cost):
 
 
 class RepricedCost(DerivedCost):
-    """A rising function of another cost. It may differ between data indices, but not within a group."""
+    """A nondecreasing function of another cost. It may vary by data index, but not within a group."""
 
     @abstractmethod
     def _repriced(self, costs: Floats, data: Array) -> Floats:
@@ -91,7 +91,7 @@ class ScaledCost(RepricedCost):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class PrunedCost(DerivedCost):
-    """The `moves` that are left of another cost, which still finds the neighbours of unseen labels."""
+    """Another cost cut down to a graph of `moves`. The full cost still finds unseen labels' neighbours."""
 
     moves: NeighbourCost
 
@@ -171,8 +171,8 @@ class _WithUnknown(DerivedCost):
 def with_unknown(cost: Cost, far: float) -> Cost:
     """Return `cost` with a last data index for labels of which nothing is known, equally `far` from all.
 
-    A graph cannot reach every label from there. It gets a model index of its own instead, which is to hold
-    the sum of the others.
+    A graph cannot reach every label from there. That index gets a model index of its own instead, whose row
+    of the factor must be the sum of the other rows.
     """
     if isinstance(graph := cost.structure, NeighbourGraph):
         return NeighbourCost.on(graph.with_unknown(far), cost.description)

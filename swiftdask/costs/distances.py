@@ -67,9 +67,8 @@ class UniformCost(_Distance):
 
     @property
     def structure(self) -> Groups:
-        return Groups.square(
-            np.zeros(self.length, np.int32), 1, lambda groups: np.full((len(groups), 1), self.cost)
-        )
+        of = np.zeros(self.length, np.int32)
+        return Groups.square(of, 1, lambda groups: np.full((len(groups), 1), self.cost))
 
     def nearest(self, k: int, runner: Runner) -> NeighbourCost:
         raise ValueError("under a uniform cost no index is nearer than another, so there are no neighbours.")
@@ -146,7 +145,7 @@ class PointCost(_Distance):
         return chords
 
     def _moves(self, first: Indices, second: Indices | slice) -> Floats:
-        costs = self._of_chords(_straight_distances(self.points[first], self.points[second]))
+        costs = self._of_chords(_euclidean_distances(self.points[first], self.points[second]))
         return np.where(np.isnan(costs), self.far, costs) if self.far else costs
 
 
@@ -171,7 +170,7 @@ class ArcCost(PointCost):
 class CosineCost(PointCost):
     """The cosine distance between points of length one. A point at zero costs 1 to reach from any other.
 
-    `centre` is the mean that was taken from the vectors, if one was.
+    `centre` is the mean that was subtracted from the vectors, or None.
     """
 
     centre: Floats | None = None
@@ -194,11 +193,11 @@ class CosineCost(PointCost):
 
     def _of_chords(self, chords: Floats) -> Floats:
         distances = chords * chords / 2
-        # An index of no similarity is no neighbour.
+        # Points whose cosine is zero or negative are not neighbours.
         return np.where(distances > 1 - 1e-12, np.inf, distances)
 
     def _moves(self, first: Indices, second: Indices | slice) -> Floats:
-        return _of_cosines(self.points[first] @ self.points[second].T)
+        return _cosines_to_distances(self.points[first] @ self.points[second].T)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -206,7 +205,7 @@ class SetCost(_Distance):
     """The cosine distance between sets, 1 − |A ∩ B| / √(|A| |B|). An empty set costs 1 to reach.
 
     Index i has the distinct members ``members[offsets[i]:offsets[i + 1]]``, numbered below `n_members`. They
-    count alike, unless `weights` gives each its entry in a vector of length at most one.
+    have equal weights, unless `weights` gives each its entry in a vector of length at most one.
     """
 
     offsets: Offsets
@@ -241,7 +240,7 @@ class SetCost(_Distance):
         return Groups.square(
             of.astype(np.int32),
             rows.shape[0],
-            lambda groups: _of_cosines(dense_product(rows[groups], by_member)),
+            lambda groups: _cosines_to_distances(dense_product(rows[groups], by_member)),
         )
 
     def nearest(self, k: int, runner: Runner) -> NeighbourCost:
@@ -252,9 +251,8 @@ class SetCost(_Distance):
         """Each index's members, as a row of length at most one."""
         counts = np.diff(self.offsets)
         weights = np.repeat(counts, counts) ** -0.5 if self.weights is None else self.weights
-        return scipy.sparse.csr_array(
-            (weights, self.members, self.offsets), shape=(self.size, self.n_members)
-        )
+        shape = self.size, self.n_members
+        return scipy.sparse.csr_array((weights, self.members, self.offsets), shape=shape)
 
     @cached_property
     def _by_member(self) -> Sparse:
@@ -264,12 +262,12 @@ class SetCost(_Distance):
 
     def _moves(self, first: Indices, second: Indices | slice) -> Floats:
         others = self._by_member if isinstance(second, slice) else self.vectors[second].T.tocsr()
-        return _of_cosines(dense_product(self.vectors[first], others))
+        return _cosines_to_distances(dense_product(self.vectors[first], others))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class TreeCost(_Distance):
-    """The height of the lowest node above two indices, which hang under `nodes`. See `Groups`."""
+    """The height of two indices' lowest common ancestor. `nodes` holds each index's parent. See `Groups`."""
 
     nodes: Indices
     parents: Indices
@@ -295,17 +293,17 @@ class TreeCost(_Distance):
         return Groups.square(
             self.nodes,
             len(every),
-            lambda nodes: self._meeting_heights(nodes[:, None], every),
+            lambda nodes: self._common_ancestor_heights(nodes[:, None], every),
             self.parents,
             self.heights,
         )
 
     def nearest(self, k: int, runner: Runner) -> NeighbourCost:
-        # In the order of a walk round the tree, the nearest indices are among the next few on either side.
+        # In depth-first order, the nearest indices are among the next few on either side.
         order = np.lexsort(self._paths[::-1, self.nodes])
         ranks = np.argsort(order)[:, None] + np.outer(np.arange(1, k), [1, -1]).ravel()
         others = order[ranks % self.size]
-        costs = self._meeting_heights(self.nodes[:, None], self.nodes[others])
+        costs = self._common_ancestor_heights(self.nodes[:, None], self.nodes[others])
         costs[(ranks < 0) | (ranks >= self.size) | (costs >= self.ceiling)] = np.inf
         best = np.arange(self.size)[:, None], np.argsort(costs, axis=1, kind="stable")[:, : k - 1]
         return NeighbourCost.of(others[best], costs[best], self.description)
@@ -319,15 +317,15 @@ class TreeCost(_Distance):
         steps = np.count_nonzero(upward, axis=0) - np.arange(1, len(upward) + 1)[:, None]
         return np.take_along_axis(np.array(upward), np.maximum(steps, 0), axis=0)
 
-    def _meeting_heights(self, first: Array, second: Array) -> Floats:
-        """Return the height at which nodes meet, given two arrays that broadcast."""
+    def _common_ancestor_heights(self, first: Array, second: Array) -> Floats:
+        """Return the height of the lowest common ancestor, for two arrays of nodes that broadcast."""
         costs = np.full(np.broadcast_shapes(first.shape, second.shape), self.ceiling)
         for ancestors in self._paths:
             np.copyto(costs, self.heights[ancestors[first]], where=ancestors[first] == ancestors[second])
         return costs
 
     def _moves(self, first: Indices, second: Indices | slice) -> Floats:
-        return self._meeting_heights(self.nodes[first][:, None], self.nodes[second])
+        return self._common_ancestor_heights(self.nodes[first][:, None], self.nodes[second])
 
 
 def with_free_stays(costs: Floats, model: Indices, data: Indices) -> Floats:
@@ -336,7 +334,7 @@ def with_free_stays(costs: Floats, model: Indices, data: Indices) -> Floats:
     return costs
 
 
-def _straight_distances(first: Floats, second: Floats) -> Floats:
+def _euclidean_distances(first: Floats, second: Floats) -> Floats:
     from scipy.spatial.distance import cdist
 
     if first.shape[1] <= _MOST_DIRECT_DIMENSIONS:
@@ -345,7 +343,7 @@ def _straight_distances(first: Floats, second: Floats) -> Floats:
     squares = (-2 * first) @ second.T
     squares += lengths[0][:, None]
     squares += lengths[1]
-    # Cancellation leaves only rounding errors between points in one place.
+    # Between coincident points, what is left after cancellation is rounding error.
     squares[squares < 1e-13 * lengths[0][:, None]] = 0
     return np.sqrt(squares, out=squares)
 
@@ -365,12 +363,12 @@ def incidence(rows: Array, columns: Array, shape: tuple[int, int]) -> Sparse:
 
 
 def row_kinds(rows: Sparse) -> Array:
-    """Return one number for all the rows of a CSR array that have entries in the same columns."""
+    """Return a number for each row of a CSR array, which rows with the same sparsity pattern share."""
     members = rows.sorted_indices().indices
     content, bounds = members.tobytes(), (rows.indptr.astype(np.int64) * members.itemsize).tolist()
     return pd.factorize(pd.Series([content[start:stop] for start, stop in pairwise(bounds)]))[0]
 
 
-def _of_cosines(cosines: Floats) -> Floats:
+def _cosines_to_distances(cosines: Floats) -> Floats:
     np.subtract(1, cosines, out=cosines)
     return np.maximum(cosines, 0, out=cosines)

@@ -26,7 +26,7 @@ _MAP_WORDS = ({"y"}, {"x"})
 
 
 class _Surroundings(LabelRecipe):
-    """A recipe whose labels are points, each of which borrows from those around it."""
+    """A recipe whose labels are points, each of which exchanges mass with those around it."""
 
     scale: float | None
 
@@ -91,7 +91,7 @@ class Features(_Surroundings):
         return extended_cosine_cost(fitted.inner, new, total)
 
     def retained(self, features: pd.DataFrame) -> pd.DataFrame:
-        # A cosine cost holds all that is needed of the vectors, which may be most of a model's memory.
+        # A cosine cost already holds the vectors, and a second copy could be most of a model's memory.
         return features if self.metric == "euclidean" else pd.DataFrame()
 
     def _distances(self, points: Floats, size: int) -> tuple[PointCost, str]:
@@ -203,6 +203,6 @@ def coordinates(table: Any, labels: pd.Index) -> Floats:
 
 
 def _centred(points: Floats, centre: Floats) -> Floats:
-    """Take `centre` from the points that are not zero, and give them length one again, in place."""
+    """Subtract `centre` from the points that are not zero, and give them length one again, in place."""
     np.subtract(points, centre, out=points, where=points.any(axis=1, keepdims=True))
     return to_unit_length(points)

@@ -26,7 +26,7 @@ class Matrix(Recipe):
     matrix: Any
 
     def form(self, mode: TensorMode) -> Form:
-        # A matrix that is far too small must fail on its shape, so it must not fail the memory plan first.
+        # A matrix that is far too small gets a cheap form, so that its shape is refused and not its memory.
         shape = getattr(self.matrix, "shape", None)
         if not shape:
             shape = [len(self.matrix) if isinstance(self.matrix, Sized) else 1]
@@ -69,9 +69,8 @@ class Graph(Recipe):
     edges: Any
 
     def form(self, mode: TensorMode) -> Form:
-        moves = (
-            self.edges.nnz if scipy.sparse.issparse(self.edges) else 2 * np.size(in_pandas(self.edges)) // 3
-        )
+        is_sparse = scipy.sparse.issparse(self.edges)
+        moves = self.edges.nnz if is_sparse else 2 * np.size(in_pandas(self.edges)) // 3
         return Form("graph", min(1 + int(moves) // mode.size, mode.size))
 
     def build(self, mode: TensorMode) -> Cost:
@@ -175,9 +174,8 @@ def _labelled_matrix(frame: pd.DataFrame, labels: pd.Index) -> tuple[Floats, pd.
         return matrix, None
     spare = frame.iloc[rows, is_spare].apply(pd.to_numeric, errors="coerce").astype(float)
     spare = spare.loc[:, ((spare >= 0) & (spare < np.inf)).all()].set_axis(np.flatnonzero(is_listed))
-    return matrix, spare.reindex(range(len(labels)), fill_value=listed.max()).set_axis(
-        plain(spare.columns), axis=1
-    )
+    spare = spare.reindex(range(len(labels)), fill_value=listed.max())
+    return matrix, spare.set_axis(plain(spare.columns), axis=1)
 
 
 def _bad_move(labels: pd.Index, source: int, target: int, cost: float) -> ValueError:

@@ -24,7 +24,7 @@ from swiftdask.tensor.labels import as_text, listing, locate_exactly, plain
 
 
 class _Level(NamedTuple):
-    """The nodes of one level: each one's code, its last step alone, and which labels lie under it."""
+    """The nodes of one level: each one's code, the last step of its path, and which labels lie under it."""
 
     codes: pd.Index
     steps: pd.Index
@@ -124,9 +124,8 @@ class Hierarchy(CategoryRecipe):
         if self.shaped:
             nodes, parents, counts, _ = _tree(paths, size)
             description += ", shaped for categories"
-            return TreeCost(
-                nodes, parents, shaping.cost_within_group(counts), description, shaping.CATEGORY_RHO
-            )
+            heights = shaping.cost_within_group(counts)
+            return TreeCost(nodes, parents, heights, description, shaping.CATEGORY_RHO)
         if self.table is not None:
             paths = np.column_stack([paths, paths.max() + 1 + np.arange(total)])
         if paths.all():  # With all labels at one depth, this is a tree's distance, which is solved faster.
@@ -142,9 +141,8 @@ class Hierarchy(CategoryRecipe):
             shown = steps if self.separator is not None else codes
             if self.names is not None:
                 shown = pd.Index(self.names.reindex(codes).fillna(dict(zip(codes, shown, strict=True))))
-            found.append(
-                Categories(columns[number] if columns[number:] else f"level {number + 1}", shown, members)
-            )
+            title = columns[number] if number < len(columns) else f"level {number + 1}"
+            found.append(Categories(title, shown, members))
         return found
 
     def _levels(self, features: pd.DataFrame, size: int) -> Iterator[_Level]:
@@ -164,7 +162,8 @@ class Hierarchy(CategoryRecipe):
         texts, keys = names.to_numpy(), as_text(plain(names.index))
         found: dict[str, str] = {}
         for codes, steps, members in self._levels(features, len(labels)):
-            # Numbered groups may share their numbers with unrelated labels, whose names are not theirs.
+            # A group's code may equal that of a label outside it, as numbers do by chance. The names are then
+            # for the labels, so this level gets none.
             twins = locate_exactly(codes, labels)
             if members[twins[twins >= 0], np.flatnonzero(twins >= 0)].sum() < np.count_nonzero(twins >= 0):
                 continue
@@ -200,9 +199,9 @@ def _node_paths(features: pd.DataFrame, total: int) -> Array:
 
 
 def _tree(paths: Array, size: int) -> tuple[Array, Array, Array, Array]:
-    """Return the tree of the nodes at which a label can meet one of the model's.
+    """Return the tree of the nodes that hold two or more labels, at least one of them the model's.
 
-    That is each label's lowest node, and each node's parent, count of the model's labels, and depth.
+    The result is each label's lowest node, and each node's parent, count of the model's labels, and depth.
     """
     paths = np.pad(paths, [(0, 0), (1, 0)])
     held, in_model = (np.bincount(part.ravel(), minlength=paths.max() + 1) for part in (paths, paths[:size]))

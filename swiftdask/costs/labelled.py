@@ -16,7 +16,7 @@ from swiftdask.runners.progress import with_progress
 from swiftdask.tensor.keying import NULL_WORDS, by_position, keyed, one_each, without_words
 from swiftdask.tensor.labels import listing, locate, require_all
 
-# Where distances change smoothly, the nearest of this many labels stands for the nearest of all.
+# On a long mode, an unseen label's least cost is estimated from this many of the model's labels.
 _MOST_CANDIDATES = 2**13
 _UNSEEN_PER_BATCH = 256
 
@@ -41,7 +41,7 @@ class LabelRecipe(Recipe):
 
     @abstractmethod
     def features(self, rows: pd.DataFrame, known: pd.DataFrame | None) -> pd.DataFrame:
-        """Return what the rows say, under the same index, without the rows that say nothing.
+        """Return the rows' features under the same index, leaving out the rows that have none.
 
         For the model's own labels `known` is None, and a bad row is refused. For unseen labels it holds the
         features that the model has `retained`, and a bad row is left out.
@@ -71,7 +71,7 @@ class LabelRecipe(Recipe):
     def quality(self, least: Floats, cost: Cost) -> Floats:
         """Return how well labels are priced, given their `least` costs of a move.
 
-        That is the weight of the move in the kernel, on a scale from an unrelated label's to a label's own.
+        That is the move's weight in the kernel, rescaled so that the costliest move has 0 and a free one 1.
         """
         width = 1 + 1 / cost.proposed_rho
         return 1 - np.expm1(-least / width) / np.expm1(-cost.ceiling / width)
@@ -138,7 +138,7 @@ class CategoryRecipe(LabelRecipe):
         return examples[examples >= 0]
 
     def quality(self, least: Floats, cost: Cost) -> Floats:
-        """Return the share of the doubt among all the labels that a label's smallest group removes."""
+        """Return the share of the entropy over all labels that knowing a label's smallest group removes."""
         return 1 - least / cost.ceiling
 
 

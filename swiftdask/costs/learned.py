@@ -30,7 +30,7 @@ _VECTORS = {"presence": "presence vectors", "tfidf": "TF-IDF vectors", "fibres":
 MOST_GATHERED = 20_000_000
 # At this cost a move has a ten-thousandth of the weight of staying in place.
 _CHANCE_COST = 10.0
-# A move at half of that cost has 1% of the weight of staying in place. Costlier ones carry next to nothing.
+# Moves may cost at most this share of that. They then weigh at least 1% as much as staying in place.
 _MOST_RATIO = 0.5
 _STANDARD_ERRORS = 3
 
@@ -45,9 +45,9 @@ class _Learned(Recipe):
         """Return the cost of every move."""
 
     def form(self, mode: TensorMode) -> Form:
-        return (
-            Form("graph", NEIGHBOURS, True) if mode.size > LONGEST_DENSE else Form("matrix", mode.size, True)
-        )
+        if mode.size > LONGEST_DENSE:
+            return Form("graph", NEIGHBOURS, is_searched=True)
+        return Form("matrix", mode.size, is_searched=True)
 
     def build(self, mode: TensorMode) -> Cost:
         return self.graph(mode, NEIGHBOURS) if mode.size > LONGEST_DENSE else self._whole(mode)
@@ -75,9 +75,8 @@ class Cosine(_Learned):
         return DenseCost(_cosine_distances(self._gram(mode)), self._description)
 
     def graph(self, mode: TensorMode, k: int) -> NeighbourCost:
-        return NeighbourCost.of(
-            *nearest_rows(_index_vectors(mode, self.vectors), k - 1, mode.runner), self._description
-        )
+        vectors = _index_vectors(mode, self.vectors)
+        return NeighbourCost.of(*nearest_rows(vectors, k - 1, mode.runner), self._description)
 
     @property
     def _description(self) -> str:
@@ -97,8 +96,8 @@ class Cosine(_Learned):
 class Embedding(_Learned):
     """Cosine distances in a latent semantic embedding: the leading singular vectors of the TF-IDF marginal.
 
-    Indices that never meet in a sample are near if they keep the same company. Above 4,096 indices the cost
-    is a graph of 16 neighbours. For an embedding of your own, use `Features`.
+    Indices that never meet in a sample are near if they occur with the same others. Above 4,096 indices the
+    cost is a graph of 16 neighbours. For an embedding of your own, use `Features`.
 
     Parameters
     ----------
@@ -128,11 +127,11 @@ class Embedding(_Learned):
 
 @dataclass(frozen=True)
 class BeyondChance(Recipe):
-    """The automatic cost: moves only between indices that clearly the same samples hold.
+    """The automatic cost: moves only between indices that occur together far more often than by chance.
 
-    Indices that shares p and q of the samples hold are at a cosine distance of 1 − √(pq) if they are
-    independent. A move costs ten times the ratio of its own distance to that one. It is allowed if the ratio
-    is at most a half, if more samples hold both than chance would have by three standard errors, and if it is
+    Two independent indices, held by shares p and q of the samples, are at a cosine distance of 1 − √(pq). A
+    move costs ten times the ratio of its own distance to that one. It is allowed if the ratio is at most a
+    half, if the samples that hold both exceed their expected number by three standard errors, and if it is
     among an index's 15 nearest. So neither two common indices nor two rare ones exchange mass by accident.
     """
 
@@ -152,54 +151,51 @@ class BeyondChance(Recipe):
         errors = np.sqrt(shared * np.maximum(1 - shared / n_samples, 0))
         # With one sample's worth added to both distances, indices that every sample holds are unrelated.
         ratios = (1 - cosines + 1 / n_samples) / (1 - lengths / n_samples + 1 / n_samples)
-        is_clear = (ratios <= _MOST_RATIO) & (shared - expected > _STANDARD_ERRORS * errors)
-        costs = np.where(is_clear, _CHANCE_COST * ratios, np.inf)
-        best = cheapest(costs, int(is_clear.sum(axis=1).max(initial=0)))
+        is_significant = (ratios <= _MOST_RATIO) & (shared - expected > _STANDARD_ERRORS * errors)
+        costs = np.where(is_significant, _CHANCE_COST * ratios, np.inf)
+        best = cheapest(costs, int(is_significant.sum(axis=1).max(initial=0)))
         neighbours = np.zeros((mode.size, best.shape[1]), np.int32)
         prices = np.full(neighbours.shape, np.inf)
         neighbours[indices] = indices[np.take_along_axis(others, best, axis=1)]
         prices[indices] = np.take_along_axis(costs, best, axis=1)
-        moves = int(is_clear.sum())
-        found = (
-            f"{moves:,} moves clearly nearer than chance"
-            if moves
-            else "no move is clearly nearer than chance"
-        )
-        return replace(NeighbourCost.of(neighbours, prices, ""), description=f"shared samples: {found}")
+        moves = int(is_significant.sum())
+        found = f"{moves:,} moves" if moves else "no move is"
+        description = f"shared samples: {found} clearly nearer than chance"
+        return replace(NeighbourCost.of(neighbours, prices, ""), description=description)
 
 
 def _nearest_by_presence(mode: TensorMode, k: int) -> tuple[Array, Floats, float, Array, Floats]:
-    """Search among the indices that enough samples hold for any of their moves to be clear.
+    """Find neighbours among the indices that are common enough for any move of theirs to be significant.
 
     Returns
     -------
     indices, holders, n_samples
-        Those indices, and how many samples hold each, of how many. Large data may give only a share of them.
+        Those indices, how many samples hold each, and the number of samples. Large data are subsampled.
     others, cosines
         (indices, up to k). Each one's nearest, as positions among `indices`, and its cosines to them.
     """
     tensor = _nonempty_tensor(mode)
-    # A sample that holds nothing of this mode, as one that a table lacks, says nothing of chance.
+    # Samples with no entry in this mode, such as those that a part's table lacks, are not counted.
     totals = marginals.fold_samples(tensor, mode.number, mode.runner, _holders_and_samples, operator.iadd)
     counts, n_samples = totals[:-1], float(totals[-1])
-    # Unless enough samples hold an index and enough lack it, even a move to an exact twin is not clear.
+    # Unless enough samples hold an index and enough lack it, even an exact twin is not significant.
     indices = np.flatnonzero(counts * (1 - counts / n_samples) > _STANDARD_ERRORS**2)
     select = partial(_presence_at, indices)
     if len(indices) > LONGEST_DENSE:
         share = _kept_share(mode, int(counts[indices].sum()))
-        gather = partial(_sampled_samples, select, share)
+        gather = partial(_subsample_rows, select, share)
         parts = marginals.fold_samples(tensor, mode.number, mode.runner, gather, operator.iadd)
         vectors = scipy.sparse.vstack(parts, format="csr").T.tocsr()
         others, distances = nearest_rows(vectors, k, mode.runner)
         holders = np.maximum(np.diff(vectors.indptr), 1.0)
         return indices, holders, n_samples * min(share, 1), others, np.maximum(1 - distances, 0)
     # The Gram matrix is summed where the blocks are, so nothing as large as the data is gathered.
-    gram = (
-        marginals.sample_gram(tensor, mode.number, mode.runner, select) if len(indices) else np.empty((0, 0))
-    )
+    gram = np.empty((0, 0))
+    if len(indices):
+        gram = marginals.sample_gram(tensor, mode.number, mode.runner, select)
     holders = counts[indices].astype(np.float64)
     distances = _cosine_distances(gram)
-    # Chance puts no two indices more than 1 apart, so only these can have a clear move.
+    # Chance puts no two indices more than 1 apart, so only these can have an allowed move.
     kept = np.flatnonzero((distances <= _MOST_RATIO).sum(axis=1) > 1)
     if len(kept) < 2:
         return kept[:0], holders[:0], n_samples, np.empty((0, 0), np.int32), np.empty((0, 0))
@@ -243,7 +239,7 @@ def _index_vectors(mode: TensorMode, vectors: str) -> Sparse:
     """Return a vector for each index of the mode, as the rows of a matrix of bounded size."""
     tensor, runner = _nonempty_tensor(mode), mode.runner
     if vectors == "fibres":
-        function = partial(_sampled_fibres, mode.size, _kept_share(mode, tensor.nnz))
+        function = partial(_subsample_fibres, mode.size, _kept_share(mode, tensor.nnz))
         parts = runner.fold(function, tensor.blocks(mode.number), operator.iadd)
         return scipy.sparse.vstack(parts, format="csr").T.tocsr()
 
@@ -253,12 +249,12 @@ def _index_vectors(mode: TensorMode, vectors: str) -> Sparse:
         entries = sum(int(marginals.holder_counts(tensor, source, runner).sum()) for source in sources)
     share = _kept_share(mode, entries)
     if mode.number:
-        function = partial(_sampled_samples, _weighing(mode, mode.number, vectors), share)
+        function = partial(_subsample_rows, _weighing(mode, mode.number, vectors), share)
         parts = marginals.fold_samples(tensor, mode.number, runner, function, operator.iadd)
         return scipy.sparse.vstack(parts, format="csr").T.tocsr()
     parts = []
     for source in sources:
-        select = partial(_sampled_labels, _weighing(mode, source, vectors), share)
+        select = partial(_subsample_columns, _weighing(mode, source, vectors), share)
         parts.append(marginals.sample_marginal(tensor, source, runner, select))
     return scipy.sparse.hstack(parts, format="csr")
 
@@ -271,17 +267,17 @@ def _kept_share(mode: TensorMode, entries: int) -> float:
 
 
 def _is_drawn(indices: Indices, share: float) -> Array:
-    """Draw a share of any indices, the same in every process, without a table of them."""
+    """Select a share of the indices by their hash, so that every process selects the same ones."""
     return pd.util.hash_array(indices) < share * 2.0**64
 
 
-def _sampled_samples(
+def _subsample_rows(
     weigh: Callable[[Sparse], Sparse], share: float, samples: Indices, rows: Sparse
 ) -> list[Sparse]:
     return [weigh(rows[_is_drawn(samples, share)])]
 
 
-def _sampled_labels(
+def _subsample_columns(
     weigh: Callable[[Sparse], Sparse], share: float, samples: Indices, rows: Sparse
 ) -> Sparse:
     rows = weigh(rows).copy()
@@ -294,6 +290,6 @@ def _fibre_gram(size: int, unit: float, block: FibreBlock) -> Floats | Sparse:
     return marginals.gram(marginals.fibre_rows(block, size) / unit)
 
 
-def _sampled_fibres(size: int, share: float, block: FibreBlock) -> list[Sparse]:
+def _subsample_fibres(size: int, share: float, block: FibreBlock) -> list[Sparse]:
     kept = np.random.default_rng(block.nnz).random(block.n_fibres) < share
     return [marginals.fibre_rows(block, size)[kept]]

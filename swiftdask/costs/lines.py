@@ -154,11 +154,10 @@ class Cycle(_Positions):
         found = super().features(rows, known)
         if known is None or self.period is not None:
             return found
-        # A label outside the one turn that was assumed shows that the cycle is longer, by an unknown amount.
+        # The period was assumed. A label outside it shows that the cycle is longer, by an unknown amount.
         distinct, positions = np.unique(known), found.iloc[:, 0]
-        return found[
-            positions.between(distinct[0], distinct[0] + _assumed_period(distinct), inclusive="left")
-        ]
+        end = distinct[0] + _assumed_period(distinct)
+        return found[positions.between(distinct[0], end, inclusive="left")]
 
     def _distances(self, positions: Floats, distinct: Floats, unit: str) -> PointCost:
         period = _assumed_period(distinct) if self.period is None else self.period

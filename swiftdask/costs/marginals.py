@@ -134,7 +134,7 @@ def fibre_rows(block: FibreBlock, size: int) -> Sparse:
 
 @dataclass
 class _Folded(Generic[Result]):
-    """A result over whole samples, and the rows of each block's first and last, which may go on in others."""
+    """A result over whole samples, and each block's first and last rows, which other blocks may continue."""
 
     result: Result
     edge_samples: list[Indices]

@@ -17,7 +17,8 @@ from swiftdask.runners.progress import with_progress
 from swiftdask.tensor.labels import as_text
 
 _TEXTS_PER_BATCH = 1024
-# A model keeps this many of its texts with their vectors, by which it knows its sentence model again.
+# A model keeps this many of its texts with their vectors, to check later that the sentence model is
+# unchanged.
 _PROBES = 8
 # Another device or a lower precision moves a vector by less than this share of its length.
 _SAME_VECTOR = 0.03
@@ -85,7 +86,7 @@ class Names(LabelRecipe):
         spread = super().candidates(square, size, unseen)
         if self.model is not None or len(spread) == size:
             return spread
-        # A name may resemble only one of the model's, which its search has found if it has bridges.
+        # Evenly spread candidates may miss the one name that is near, but the bridges hold the nearest.
         nearest = _spellings(square).bridges[unseen]
         return np.union1d(spread[::64], nearest) if nearest.size else np.arange(size, dtype=np.int32)
 

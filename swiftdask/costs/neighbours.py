@@ -18,9 +18,9 @@ from swiftdask.runners.base import Result, Runner
 from swiftdask.runners.progress import with_progress
 
 # The search of sparse rows may take this many steps in all, or this many for each entry if that is more.
-_FREE_STEPS = 2**26
+_BASE_STEPS = 2**26
 _STEPS_PER_ENTRY = 512
-# Where it must skip some, it scores this many candidates exactly beyond the neighbours that it keeps.
+# An approximate search rescores this many candidates exactly, beyond the neighbours that it keeps.
 _SPARE_CANDIDATES = 45
 _STEPS_PER_TASK = 2**24
 
@@ -41,8 +41,8 @@ def nearest_rows(vectors: Sparse, k: int, runner: Runner) -> tuple[Array, Floats
 class RowSearch:
     """Finds the largest inner products with some sparse nonnegative rows, in time linear in their entries.
 
-    Rows meet through the columns that they share, which takes as many steps as the squares of the columns'
-    lengths add up to. Where that is too many, a row meets only part of each long column: the rows with the
+    An inverted index compares the rows that share a column, at a cost of the sum of the columns' squared
+    lengths. Where that is too much, a row is compared with only part of each long column: the rows with the
     fewest entries, for which one shared column counts most, and those with about as many entries as itself.
     """
 
@@ -71,9 +71,8 @@ class RowSearch:
 
     def _search_span(self, k: int, span: Sequence[int]) -> tuple[Indices, Floats]:
         offsets, indices, values = self._rows
-        return self._search(
-            (offsets[span[0] : span[1] + 1], indices, values), np.arange(*span), k, are_rows=True
-        )
+        queries = offsets[span[0] : span[1] + 1], indices, values
+        return self._search(queries, np.arange(*span), k, are_rows=True)
 
     def _search(
         self, queries: Sequence[Array], positions: Array, k: int, *, are_rows: bool
@@ -81,18 +80,15 @@ class RowSearch:
         from swiftdask.costs.neighbour_kernels import search_rows
 
         candidates = k + (0 if self._is_exact else _SPARE_CANDIDATES)
-        found, products = (
-            np.zeros((len(positions), candidates), np.int32),
-            np.zeros((len(positions), candidates)),
-        )
+        found = np.zeros((len(positions), candidates), np.int32)
+        products = np.zeros(found.shape)
         size, width = len(self._order), len(self._columns[0]) - 1
         scratch = np.zeros(size, np.float32), np.empty(size + 1, np.int32), np.zeros(width, np.float32)
         rows, columns, queries = (tuple(map(frozen, each)) for each in (self._rows, self._columns, queries))
         search_rows(rows, columns, self._window, queries, positions, are_rows, scratch, found, products)
         best = np.argsort(-products, axis=1, kind="stable")[:, :k]
-        return self._order[np.take_along_axis(found, best, axis=1)], np.take_along_axis(
-            products, best, axis=1
-        )
+        found, products = np.take_along_axis(found, best, axis=1), np.take_along_axis(products, best, axis=1)
+        return self._order[found], products
 
 
 def dense_product(left: Sparse, right: Sparse) -> Floats:
@@ -115,8 +111,8 @@ def _search_order(vectors: Sparse, lengths: Array) -> Array:
 
 
 def _window(lengths: Array, steps_per_entry: int) -> int:
-    """Return how many rows a row may meet in each column, for the search to stay within its steps."""
-    steps = max(_FREE_STEPS, steps_per_entry * int(lengths.sum()))
+    """Return how many rows of each column a row may be compared with, within the budget of steps."""
+    steps = max(_BASE_STEPS, steps_per_entry * int(lengths.sum()))
     window = int(lengths.max(initial=0))
     while np.minimum(lengths, window) @ lengths > steps:
         window = window * 7 // 8
@@ -134,33 +130,32 @@ def nearest_points(points: Floats, k: int, runner: Runner) -> tuple[Array, Float
     """
     from scipy.spatial import KDTree
 
-    apart = _set_apart(points)
+    jittered = _jittered(points)
     if points.shape[1] <= _MOST_TREE_DIMENSIONS:
-        found = KDTree(apart).query(apart, k + 1)[1]
+        found = KDTree(jittered).query(jittered, k + 1)[1]
         itself_last = np.argsort(found == np.arange(len(points))[:, None], axis=1, kind="stable")
         found = np.take_along_axis(found, itself_last[:, :k], axis=1)
     else:
-        cells = _split(apart, np.arange(len(points)))
-        centres = np.array([apart[cell].mean(axis=0) for cell in cells])
-        tasks = np.array_split(
-            np.arange(len(cells)), 1 + len(points) * _COMPARED_POINTS // (4 * _STEPS_PER_TASK)
-        )
-        parts = _in_rounds(partial(_search_cells, apart, cells, centres, k), tasks, runner)
+        cells = _split(jittered, np.arange(len(points)))
+        centres = np.array([jittered[cell].mean(axis=0) for cell in cells])
+        n_tasks = 1 + len(points) * _COMPARED_POINTS // (4 * _STEPS_PER_TASK)
+        tasks = np.array_split(np.arange(len(cells)), n_tasks)
+        parts = _in_rounds(partial(_search_cells, jittered, cells, centres, k), tasks, runner)
         found = np.concatenate(parts)[np.argsort(np.concatenate(cells))]
     distances = np.column_stack([np.linalg.norm(points[others] - points, axis=1) for others in found.T])
     order = np.argsort(distances, axis=1, kind="stable")
     return np.take_along_axis(found, order, axis=1), np.take_along_axis(distances, order, axis=1)
 
 
-def _set_apart(points: Floats) -> Floats:
+def _jittered(points: Floats) -> Floats:
     """Centre the points, and shift those that repeat another a little, at random."""
-    apart = points - np.median(points, axis=0)
-    repeats = pd.DataFrame(apart).duplicated().to_numpy()
-    # A shift must survive rounding, also in the squares that cells are searched by.
-    sizes = np.abs(apart).max(axis=1)
+    jittered = points - np.median(points, axis=0)
+    repeats = pd.DataFrame(jittered).duplicated().to_numpy()
+    # A shift must survive rounding, also in the squared distances of `_search_cells`.
+    sizes = np.abs(jittered).max(axis=1)
     sizes = np.maximum(sizes[repeats], sizes.min(where=sizes > 0, initial=sizes.max() or 1.0))
-    apart[repeats] += 1e-7 * sizes[:, None] * np.random.default_rng(0).normal(size=apart[repeats].shape)
-    return apart
+    jittered[repeats] += 1e-7 * sizes[:, None] * np.random.default_rng(0).normal(size=jittered[repeats].shape)
+    return jittered
 
 
 def _split(points: Floats, members: Array) -> list[Array]:
@@ -171,7 +166,7 @@ def _split(points: Floats, members: Array) -> list[Array]:
     along = centred @ centred[np.einsum("ij,ij->i", centred, centred).argmax()]
     for _ in range(4):
         along = centred @ (np.sign(along) @ centred)
-    # The sign follows a gap between clusters, and the bounds keep the depth logarithmic.
+    # Cutting at the mean tends to separate clusters, and the bounds keep the depth logarithmic.
     cut = np.clip(np.count_nonzero(along < 0), len(members) // 8, len(members) * 7 // 8)
     ordered = members[np.argsort(along, kind="stable")]
     del centred
@@ -183,7 +178,7 @@ def _search_cells(points: Floats, cells: list[Array], centres: Floats, k: int, c
     found = []
     for number in chosen:
         own = points[cells[number]]
-        # A cell ranks by the best place that any of this cell's points gives it. This cell comes first.
+        # Other cells are ranked by how nearly each is the closest to some point of this one, which is first.
         gaps = _shifted_squared_distances(own, centres)
         gaps = (gaps - gaps.min(axis=1, keepdims=True)).min(axis=0)
         gaps[number] = -1
@@ -204,7 +199,7 @@ def _shifted_squared_distances(points: Floats, others: Floats) -> Floats:
 
 
 def _in_rounds(search: Callable[[Any], Result], tasks: Sequence[Any], runner: Runner | None) -> list[Result]:
-    """Run a search, and show the progress of a long one. Each round sends it anew, so there are few."""
+    """Run a search, and show the progress of a long one. Rounds are few, as each resends its arrays."""
     step = 1 if runner is None else max(8, -(-len(tasks) // 10))
     rounds = [tasks[start : start + step] for start in range(0, len(tasks), step)]
     run = map if runner is None else runner.map

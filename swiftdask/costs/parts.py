@@ -59,10 +59,10 @@ class Parts(Structure):
         return replace(self, costs=tuple(costs))
 
     def with_unknown(self, far: float) -> "Parts":
-        """Add a part, whose last model index is to hold the sum of the model's others, as a graph's is.
+        """Add a part for the unknown index, as `NeighbourGraph.with_unknown` adds a model index for it.
 
-        Its earlier model indices are the rows of the factor that stand for unseen labels, and nothing reaches
-        them.
+        The part's last row of the factor must be the sum of the model's rows. Its earlier rows stand for
+        unseen labels, and no move reaches them.
         """
         unseen = max(len(self.part_of) - int(self.model_starts[-1]), 0)
         graph = NeighbourGraph(np.full((1, 1), unseen, np.int32), np.zeros((1, 1)), unseen + 1)

@@ -1,4 +1,4 @@
-"""What the recipes share whose labels are points: a table's numbers, and a plain distance's scale."""
+"""Helpers of the recipes whose labels are points: a table's numbers, and a plain distance's scale."""
 
 from dataclasses import replace
 
@@ -17,9 +17,8 @@ _GAP = r"(?i)\s*(?:\\N|null|none|nan|#?n/?a|[-.?]|)\s*"
 def without_gaps(rows: pd.DataFrame) -> pd.DataFrame:
     """Leave out the rows that have an empty cell, however their file spelt that."""
     text = rows.select_dtypes(exclude="number").astype(str)
-    gaps = np.any(
-        [rows.isna().any(axis=1), *(cells.str.fullmatch(_GAP) for _, cells in text.items())], axis=0
-    )
+    spelt_gaps = (cells.str.fullmatch(_GAP) for _, cells in text.items())
+    gaps = np.any([rows.isna().any(axis=1), *spelt_gaps], axis=0)
     return rows[~gaps] if gaps.any() else rows
 
 

@@ -13,7 +13,7 @@ from swiftdask.costs.parts import PartsCost
 from swiftdask.costs.structure import Groups, Structure, Whole
 from swiftdask.native.arrays import Array, Floats, Indices
 
-# The pools together are represented by up to this many labels for each. Small pools leave theirs to the rest.
+# Pools are represented by this many members each, on average. Large pools use what small ones leave unused.
 _MEMBERS_PER_POOL = 8
 
 
@@ -77,9 +77,8 @@ class MeanKernelCost(DerivedCost):
     @cached_property
     def _averaging(self) -> scipy.sparse.csr_array:
         sizes = np.diff(self.offsets)
-        return scipy.sparse.csr_array(
-            (np.repeat(1 / sizes, sizes), np.arange(len(self.members)), self.offsets)
-        )
+        weights = np.repeat(1 / sizes, sizes)
+        return scipy.sparse.csr_array((weights, np.arange(len(self.members)), self.offsets))
 
     @cached_property
     def _ceiling(self) -> float:
@@ -90,7 +89,7 @@ class MeanKernelCost(DerivedCost):
 class PooledGroupsCost(DerivedCost):
     """The cost between pools of a tree or of sets, in which a label stays for free in its own pool.
 
-    Such a pool's labels are alike to all other pools, so its first label stands for it in every move.
+    Such a pool's labels are equally far from any other pool, so its first label stands for it in every move.
     """
 
     of: Indices

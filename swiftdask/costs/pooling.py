@@ -74,8 +74,8 @@ def _nearest_of(cost: Cost, centres: Array, labels: Array) -> Array:
 def _under_heavy_nodes(parents: Indices, nodes: Indices, masses: Floats, most: int) -> Array:
     """Give a pool to as many of a tree's heaviest nodes as `most` allows, and return each label's lowest.
 
-    The labels hang under `nodes`, and count as further nodes. A heavy one so gets a pool to itself, and light
-    siblings stay together in their parent's.
+    Each label is a leaf under its entry in `nodes`. So a heavy label gets a pool to itself, and light
+    siblings share their parent's.
     """
     parents = np.concatenate([[0], parents[1:], nodes])
     lineage: list[Array] = [np.arange(len(parents) - len(nodes), len(parents))]
@@ -105,7 +105,7 @@ def _around_medoids(cost: Cost, masses: Floats, most: int, width: float) -> Arra
         return np.zeros(cost.size, np.int32)
     rng = np.random.default_rng(0)
     candidates, weights = _priority_sample(np.sqrt(masses), max(_CANDIDATES, 2 * most), rng)
-    # Row i holds one less the kernel from candidate i, which is half a squared distance in its feature space.
+    # Row i holds 1 − kernel from candidate i, which is half a squared distance in the kernel's feature space.
     gaps = np.empty((len(candidates), len(candidates)), np.float32)
     for batch in np.array_split(np.arange(len(gaps)), 1 + gaps.size // _ENTRIES_PER_BATCH):
         gaps[:, batch] = -np.expm1(cost.between(candidates, candidates[batch]) / -width)

@@ -73,7 +73,7 @@ class Recipe(ABC):
 
     @property
     def is_automatic(self) -> bool:
-        """Whether this is what ``"auto"`` stands for, which some modes go without."""
+        """Whether this is the recipe of ``"auto"``, which `recipes_by_name` drops from some modes."""
         return False
 
     @property

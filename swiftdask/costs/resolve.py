@@ -35,14 +35,11 @@ def resolve_costs(costs: Any, tensor: Tensor, runner: Runner, *, shaped: bool = 
     """
     resolved = []
     for number, recipe in enumerate(recipes_by_mode(costs, tensor.modes, tensor.parts, shaped=shaped)):
-        with (
-            naming_errors(tensor.modes[number]),
-            showing_progress(f"Making the cost of {tensor.modes[number]}"),
-        ):
+        mode = tensor.modes[number]
+        with naming_errors(mode), showing_progress(f"Making the cost of {mode}"):
             cost = recipe.build(TensorMode(tensor, number, runner, shaped)) if recipe else None
-        for name, each in (
-            cost.parts.items() if isinstance(cost, PartsCost) else [(tensor.modes[number], cost)]
-        ):
+        named = cost.parts.items() if isinstance(cost, PartsCost) else [(mode, cost)]
+        for name, each in named:
             logger.info("Cost of %s: %s", name, each.description if each else "none")
         resolved.append(cost)
     if not any(resolved):
@@ -100,9 +97,10 @@ def recipes_by_name(
 ) -> dict[str, Recipe | None]:
     """Return the recipe of each mode or part, or None, by name.
 
-    The samples get no automatic cost. Nor does a mode beside a cost from outside the data: the fibres of a
-    second mode would hold each entry to its own label in the first, and so undo what that cost allows. The
-    parts of one mode share no entry, so a cost from outside in one of them leaves the others automatic.
+    The samples get no automatic cost. Nor does any mode if another has a cost from outside the data:
+    transport along a second mode keeps each entry's label in the first, and so would penalise the very moves
+    that the outside cost allows. Parts of one mode share no entry, so an outside cost in one leaves the rest
+    automatic.
     """
     recipes: dict[str, Recipe | None] = {}
     for name, entry in entries_by_name(costs, modes, parts).items():

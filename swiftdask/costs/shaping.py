@@ -1,8 +1,8 @@
 """From the distances between labels to a cost and a ρ, by the labels' geometry alone.
 
-A fibre with one nonzero, at j, draws on the model's a in proportion to aᵢ^Φ exp(−Cᵢⱼ / (λ₁ + ε)), where
-Φ = λ₁ / (λ₁ + ε). The cost sets that kernel. ρ sets Φ: near 0 the fit sees blurred data, and near 1 it
-undoes a blur. Each function here chooses both for one meaning of nearness, at λ₁ = 1.
+A fibre with one nonzero, at j, takes mass from the model's fibre a in proportion to aᵢ^Φ exp(−Cᵢⱼ / (λ₁ +
+ε)), where Φ = λ₁ / (λ₁ + ε). The cost sets that kernel. ρ sets Φ: near 0 the fit sees blurred data, and near
+1 it undoes a blur. Each function here chooses both for one meaning of nearness, at λ₁ = 1.
 
 Each takes the square matrix of distances among the model's `size` labels and any unseen labels after them. A
 label's column depends only on that label and the model's labels, so unseen labels do not affect each other.
@@ -95,8 +95,8 @@ def as_spellings(cosines: Cost) -> Cost:
 def as_meanings(cosines: Cost, size: int, known: Floats = _NO_REACHES) -> Cost:
     """Let labels with near vectors stand in for each other, with Φ = 0.4.
 
-    A label with many close neighbours gets a shorter reach, so that it does not absorb the mass of them all.
-    The reaches of the first labels may be `known` from a fit.
+    A label with many close neighbours gets a shorter reach (the distance at which the cost is capped), so
+    that it does not absorb the mass of them all. The reaches of the first labels may be `known` from a fit.
     """
     reaches = np.minimum(_near_distances(cosines, size, len(known)) / 0.75, 1)
     return _as_synonyms(cosines, reaches=np.append(known, reaches), rho=2 / 3)
@@ -113,7 +113,7 @@ def _as_synonyms(distances: Cost, reaches: Floats | float, rho: float) -> Cost:
 
 
 def as_surroundings(distances: Cost, size: int, known: Floats = _NO_REACHES) -> Cost:
-    """Let a label borrow from those around it, as places do. The few nearest cost up to 1.5 anywhere."""
+    """Let a place exchange mass with those around it. Its few nearest cost up to 1.5, however far."""
     height = 8.0
     reaches = np.append(known, height / 1.5 * _near_distances(distances, size, len(known)))
     return _shaped(distances, "surroundings", reaches=reaches, height=height, power=1, rho=3.5)
@@ -136,11 +136,10 @@ def as_shifts(distances: Cost, step: float, n_steps: int, shift: float | None) -
 
 
 def as_categories(cosines: Cost, twins: Array, size: int) -> Cost:
-    """Let a label borrow a little from those of its kind. `twins` counts the labels with its very set."""
+    """Let labels of one kind exchange a little mass. `twins` counts the labels with each one's exact set."""
     floors, height = cost_within_group(np.maximum(twins, 2)), float(cost_within_group(max(size, 2)))
-    return _shaped(
-        cosines, "categories", reaches=1.0, height=height, power=1, rho=CATEGORY_RHO, floors=floors
-    )
+    rho = CATEGORY_RHO
+    return _shaped(cosines, "categories", reaches=1.0, height=height, power=1, rho=rho, floors=floors)
 
 
 def cost_within_group(count: Array | int) -> Floats:
@@ -171,7 +170,7 @@ def _shaped(
 def _near_distances(distances: Cost, size: int, start: int) -> Floats:
     """Return, for each label from `start` on, its distance to its eighth nearest in the model.
 
-    The distance to the nearest 2% counts instead if it is farther. Labels in its own place do not count.
+    The distance to the nearest 2% counts instead if it is farther. Labels at distance zero do not count.
     """
     anchors = np.sort(np.random.default_rng(0).permutation(size)[:_ANCHORS]).astype(np.int32)
     rank = max(min(8, (size - 1) // 2), len(anchors) // 50, 1) - 1

@@ -1,8 +1,8 @@
 """The distance between spellings, in time and memory that grow only with the number of names.
 
-Three things make it. Names are vectors of their character n-grams, compared by cosine. Two names are at least
-as alike as the product of their cosines to a third, which is called a bridge: "Ondansetron (Zofran)" joins a
-brand to its generic name. And names that are numbered differently, as CD4 and CD8 are, are set apart.
+Names are vectors of their character n-grams, compared by cosine. Two names are at least as alike as the
+product of their cosines to a third, which is called a bridge: "Ondansetron (Zofran)" joins a brand to its
+generic name. And names that are numbered differently, as CD4 and CD8 are, are set apart.
 """
 
 import re
@@ -26,7 +26,7 @@ from swiftdask.runners.base import Runner
 from swiftdask.runners.progress import with_progress
 
 _BRIDGES = 31
-# A name has dozens of n-grams, and each word's lead to the same other names, so a short search finds them.
+# The n-grams of one word mostly lead to the same other names, so a short search finds the nearest.
 _SEARCH_STEPS_PER_ENTRY = 64
 _TEXTS_PER_BATCH = 2**14
 
@@ -78,10 +78,9 @@ class SpellingCost(DerivedCost):
         inner = SetCost.of(_tfidf(counts, holders, len(texts)), description, is_weighted=True)
         del counts
         count = min(_BRIDGES, len(texts) - 1) if is_bridged else 0
-        found = np.empty((len(texts), 0), np.int32), np.empty((len(texts), 0))
-        bridges, cosines = (
-            RowSearch(inner.vectors, _SEARCH_STEPS_PER_ENTRY).among_rows(count) if count else found
-        )
+        bridges, cosines = np.empty((len(texts), 0), np.int32), np.empty((len(texts), 0))
+        if count:
+            bridges, cosines = RowSearch(inner.vectors, _SEARCH_STEPS_PER_ENTRY).among_rows(count)
         return cls(inner, description, ngrams, numberings, bridges, np.minimum(cosines, 1).astype(np.float32))
 
     def with_unseen(self, texts: Sequence[str]) -> Self:
@@ -89,9 +88,8 @@ class SpellingCost(DerivedCost):
         counts, ngrams, numberings = _read(texts)
         columns = np.searchsorted(self.ngrams, ngrams)
         is_known = np.append(self.ngrams, np.uint64(0))[columns] == ngrams
-        holders = np.where(
-            is_known, np.bincount(self.inner.members, minlength=len(self.ngrams) + 1)[columns], 0
-        )
+        in_model = np.bincount(self.inner.members, minlength=len(self.ngrams) + 1)
+        holders = np.where(is_known, in_model[columns], 0)
         # An n-gram that the model lacks adds to a name's length, and to none of its cosines.
         kept = _tfidf(counts, holders, self.size)[:, is_known]
         cells = kept.data, columns[is_known][kept.indices], kept.indptr
@@ -135,9 +133,8 @@ class SpellingCost(DerivedCost):
             columns[model] = np.arange(len(model))
             rows = frozen(np.asarray(data, np.int32))
             shorten_by_bridges(frozen(self.bridges), frozen(self.cosines), rows, columns, distances)
-            if (
-                columns[model] != np.arange(len(model))
-            ).any():  # Of an index that repeats, one column was done.
+            # If an index is repeated in `model`, the kernel has shortened only its last column.
+            if (columns[model] != np.arange(len(model))).any():
                 distances = distances.take(columns[model], axis=1)
         set_apart(frozen(self.numberings[data]), frozen(self.numberings[model][None]), distances)
         return distances
@@ -149,8 +146,8 @@ def _read(texts: Sequence[str]) -> tuple[Sparse, Array, Array]:
     starts = range(0, len(texts), _TEXTS_PER_BATCH)
     for start in with_progress(starts, len(starts), "batches of names"):
         read = [_words_and_numbering(text) for text in texts[start : start + _TEXTS_PER_BATCH]]
-        held, words = _holdings([words for words, _ in read])
-        in_words, ngrams = _holdings([_ngrams(word) for word in words])
+        held, words = _incidence_of([words for words, _ in read])
+        in_words, ngrams = _incidence_of([_ngrams(word) for word in words])
         # Short words are mostly units and forms, such as "mg" and "tab", and long ones say what the thing is.
         weights = scipy.sparse.diags_array(np.sqrt([len(word) for word in words]), shape=(len(words),) * 2)
         counts.append(scipy.sparse.csr_array(held @ weights @ in_words))
@@ -170,7 +167,7 @@ def _tfidf(counts: Sparse, holders: Array, n_names: int) -> Sparse:
     return unit_rows(counts)
 
 
-def _holdings(lists: list[list[str]]) -> tuple[Sparse, Array]:
+def _incidence_of(lists: list[list[str]]) -> tuple[Sparse, Array]:
     """Return which of the distinct items each list holds, and those items."""
     numbers, items = pd.factorize(np.array([item for each in lists for item in each], dtype=object))
     offsets = np.cumsum([0, *map(len, lists)], dtype=np.int32)
@@ -183,7 +180,7 @@ def _hashed(texts: Array) -> Array:
     return pd.util.hash_array(texts, categorize=False)
 
 
-class _Kept(dict[int, int]):
+class _CategoryFilter(dict[int, int]):
     """A table for `str.translate`, which turns every character outside some Unicode categories to a space."""
 
     def __init__(self, categories: str) -> None:
@@ -194,7 +191,7 @@ class _Kept(dict[int, int]):
 
 
 # The marks that are left once accents are gone are parts of letters, such as the vowels of Indic scripts.
-_LETTERS, _DIGITS = _Kept("LM"), _Kept("N")
+_LETTERS, _DIGITS = _CategoryFilter("LM"), _CategoryFilter("N")
 
 
 def _words_and_numbering(text: str) -> tuple[list[str], str]:

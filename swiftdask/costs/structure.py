@@ -18,7 +18,7 @@ Repricing: TypeAlias = Callable[[Floats, Array], Floats]
 
 
 class Form(NamedTuple):
-    """The outline of a structure, which a recipe can give before it builds its cost. The plan reads it.
+    """The outline of a structure, which a recipe gives before it builds its cost, for planning a fit.
 
     Attributes
     ----------
@@ -28,7 +28,7 @@ class Form(NamedTuple):
     reach
         The number of model indices that a data index can exchange mass with.
     is_searched
-        Whether its graph is, or would be, searched for among vectors gathered from the data.
+        Whether finding the cost's neighbour graph takes a search among vectors gathered from the data.
     n_groups
         For groups, how many there are. A tree counts as one.
     parts
@@ -68,7 +68,7 @@ class Structure(ABC):
 
     @abstractmethod
     def repriced(self, price: Repricing) -> "Structure":
-        """Return the structure after a rising function of the costs, which is one function for all alike."""
+        """Return the structure after a nondecreasing map of the costs, which must not vary within a group."""
 
     def cut(self, size: int, data: Indices) -> "Structure":
         """Return the structure of the first `size` rows of the matrix, and of its `data` columns."""
@@ -99,7 +99,7 @@ class Whole(Structure):
 
 @dataclass(frozen=True, eq=False)
 class Groups(Structure):
-    """Indices that a cost treats alike. Staying in place is free, and a move costs what its two groups say.
+    """Indices that a cost treats alike. Staying in place is free, and a move's cost depends on the groups.
 
     Attributes
     ----------
@@ -210,9 +210,10 @@ class NeighbourGraph(Structure):
         return replace(self, costs=np.where(np.isinf(self.costs), np.inf, costs))
 
     def with_unknown(self, far: float) -> "NeighbourGraph":
-        """Give every data index a model index, as no few moves can reach all the labels.
+        """Add a data index for unknown labels, and a model index that only it reaches.
 
-        The last one is to hold the sum of the model's others.
+        A few moves cannot reach all the labels, so that index's row of the factor must be the sum of the
+        model's rows. Unseen labels get model indices before it, which no move reaches.
         """
         count, width = self.neighbours.shape
         neighbours = np.vstack([self.neighbours, np.full(width, count, np.int32)])

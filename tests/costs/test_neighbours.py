@@ -53,7 +53,7 @@ def test_a_search_on_a_tenth_of_the_steps_finds_most_neighbours(monkeypatch):
     draws = [[rng.choice(rng.permutation(size), 15_000, p=law / law.sum()) for _ in "ij"] for _ in range(4)]
     rows = scipy.sparse.csr_array((np.ones(60_000), np.hstack(draws)), shape=(size, size)).sign()
     lengths = rows.sum(axis=0)
-    monkeypatch.setattr(neighbours, "_FREE_STEPS", lengths @ lengths // 10)
+    monkeypatch.setattr(neighbours, "_BASE_STEPS", lengths @ lengths // 10)
     monkeypatch.setattr(neighbours, "_STEPS_PER_ENTRY", 1)
     monkeypatch.setattr(neighbours, "_STEPS_PER_TASK", 2**15)
     graphs = []
