@@ -1,7 +1,9 @@
 site_name: swiftdask
 strict: true
-use_directory_urls: false # The site then opens from a folder, with no server.
-exclude_docs: "*.py"
+use_directory_urls: false # The pages then open from a folder. Only the search needs a server.
+exclude_docs: |
+  *.py
+  __pycache__/
 
 theme:
   name: material
@@ -23,7 +25,6 @@ markdown_extensions:
 
 plugins:
   - search
-  - offline
   - mkdocstrings:
       handlers:
         python:
@@ -32,15 +33,18 @@ plugins:
             docstring_style: numpy
             docstring_options: {warn_missing_types: false, warn_unknown_params: false}
             docstring_section_style: list
+            extensions: [docs/reference/grouping.py]
             members_order: source
             merge_init_into_class: true
+            separate_signature: true
             show_bases: false
+            show_labels: false
             show_root_full_path: false
             show_root_heading: true
             show_source: false
 
 nav:
-  - index.md
+  - Home: index.md
   - Guide:
       - guide/tutorial.md
       - guide/tables.md
