@@ -1,4 +1,4 @@
-"""Matches new data to a fitted model by label, and finds a use for the labels that the model has not seen.
+"""Matches new data to a fitted model by label, including the labels that the model has not seen.
 
 In each mode the data's indices become the model's labels, then the unseen ones that the mode's cost can
 price, and last one index for all the others. A new index gets a column of the cost and a factor row.
@@ -40,6 +40,7 @@ from swiftdask.transport.relaxation import Relaxation
 logger = logging.getLogger(__name__)
 
 _UNKNOWN = "(unknown labels)"
+_LIBRARIES = ("swiftdask.", "sklearn.", "contextlib")
 
 
 class UnseenLabelsWarning(UserWarning):
@@ -86,12 +87,14 @@ class _Extension:
                 logger.info("The cost of %s prices %s unseen labels", model.modes_[mode], f"{len(priced):,}")
                 positions[priced], labels = len(labels) + np.arange(len(priced)), labels.append(given[priced])
                 quality = np.append(quality, of_unseen[of_unseen > 0])
-        return cls(positions, labels, quality, given[positions < 0], cost, *_terms(model, mode))
+        return cls(
+            positions, labels, quality, given[positions < 0], cost, *_pools_and_relaxation(model, mode)
+        )
 
     def with_unknown(self, multiple: float) -> Self:
         """Give the unpriced labels their one index."""
         positions = np.where(self.positions < 0, len(self.labels), self.positions)
-        # Where no label could have been priced, an entry is judged by its other labels alone.
+        # If the cost can price no label at all, an entry's coverage depends on its other labels alone.
         has_failed = self.cost is not None and self.cost.knowledge.prices_labels
         labels, quality = self.labels.append(pd.Index([_UNKNOWN])), np.append(self.quality, not has_failed)
         return replace(self, positions=positions, labels=labels, quality=quality, unknown=multiple)
@@ -143,10 +146,10 @@ class Matched:
     passes: dict[int, Pass] = field(default_factory=dict)
 
     def extend(self, factors: Sequence[Floats]) -> list[Floats]:
-        """Give other factors of the model their further rows.
+        """Append the rows for unseen labels to other factors of this model, such as its calibrated ones.
 
-        A priced label gets the kernel's mean of the known rows. The unknown ones get the column sums, which
-        sums their mode out.
+        A priced label gets the kernel-weighted mean of the known rows. The unknown ones get the column sums,
+        which sums their mode out.
         """
         return [self._extensions.get(mode, np.asarray)(factor) for mode, factor in enumerate(factors)]
 
@@ -234,7 +237,7 @@ def match(
     extended, pools = [np.empty((0, len(weights)))] * tensor.ndim, {}
     for other in matching:
         extended[other] = extensions.get(other, np.asarray)(factors[other])
-        own, relaxation = _terms(model, other)
+        own, relaxation = _pools_and_relaxation(model, other)
         if own is not None and relaxation is not None and (cost := costs[other]) is not None:
             costs[other], pools[other] = _from_pools(cost, own, relaxation), own.padded(tensor.shape[other])
     for other in over:
@@ -244,7 +247,7 @@ def match(
     return Matched(tensor, costs, pools, matched, tuple(sizes), unknown, given, mode, extensions)
 
 
-def _terms(model: FittedCP, mode: int) -> tuple[Pools | None, Relaxation | None]:
+def _pools_and_relaxation(model: FittedCP, mode: int) -> tuple[Pools | None, Relaxation | None]:
     """Return a mode's pools and its relaxation. Only SWIFT has either, and only along a mode with a cost."""
     fitted = model.fitted_
     of = fitted.others[mode - 1].pools if mode else None
@@ -260,9 +263,8 @@ def _in_new_indices(tensor: Tensor, extensions: Mapping[int, _Extension], runner
     if not extensions:
         return tensor
     labels = {tensor.modes[mode]: found.labels for mode, found in extensions.items()}
-    result = renumbered(
-        tensor, {mode: found.positions for mode, found in extensions.items()}, labels, runner.fold
-    )
+    positions = {mode: found.positions for mode, found in extensions.items()}
+    result = renumbered(tensor, positions, labels, runner.fold)
     if STACKED_MODE in extensions:
         # Unseen labels come after those of all the parts, which are then no longer ranges of the mode.
         result.attrs = {name: value for name, value in result.attrs.items() if name != "parts"}
@@ -293,7 +295,7 @@ def _date_bins(attrs: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _with_modes_in_order(tensor: Tensor, modes: tuple[str, ...]) -> Tensor:
-    """Match modes by name, or by position if they share no name that is out of place."""
+    """Match modes by name, or by position if no shared name is at a different position."""
     misplaced = any(name in modes and modes.index(name) != mode for mode, name in enumerate(tensor.modes))
     if tensor.ndim == len(modes) and not misplaced:
         return tensor
@@ -313,7 +315,7 @@ def _with_modes_in_order(tensor: Tensor, modes: tuple[str, ...]) -> Tensor:
 
 
 def _positions(tensor: Tensor, model: FittedCP, mode: int) -> Indices | None:
-    """Return the model's index for each of the data's, -1 for an unseen label, or None if all are alike."""
+    """Return the model's index for each of the data's, -1 for an unseen label, or None if they agree."""
     given, target = tensor.labels[tensor.modes[mode]], model.labels_[model.modes_[mode]]
     if mode == STACKED_MODE and tensor.parts and model.fitted_.parts and not given.equals(target):
         return np.concatenate(list(map(_part_positions, tensor.parts.values(), model.fitted_.parts.values())))
@@ -331,7 +333,7 @@ def _positions(tensor: Tensor, model: FittedCP, mode: int) -> Indices | None:
 
 
 def _part_positions(given: Part, fitted: Part) -> Indices:
-    """Match a part's labels in their own type, in which 7 and 7.0 are one."""
+    """Match a part's labels in their own type, in which 7 equals 7.0."""
     found = locate(given.labels, fitted.labels)
     return np.where(found < 0, -1, fitted.span.start + found).astype(np.int32)
 
@@ -365,10 +367,5 @@ def _warn_of_unpriced(given: Tensor, kept: Tensor, unpriced: Mapping[str, pd.Ind
 
 def _caller_level() -> int:
     """Return the ``stacklevel`` of the user's own line, above ours, scikit-learn's and `contextlib`'s."""
-    frames = takewhile(
-        lambda frame: frame.f_globals.get("__name__", "").startswith(
-            ("swiftdask.", "sklearn.", "contextlib")
-        ),
-        (frame for frame, _ in traceback.walk_stack(inspect.currentframe())),
-    )
-    return sum(1 for _ in frames)
+    names = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    return sum(1 for _ in takewhile(lambda name: name.startswith(_LIBRARIES), names))

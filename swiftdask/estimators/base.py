@@ -38,8 +38,8 @@ logger = logging.getLogger(__name__)
 Seed: TypeAlias = int | np.random.RandomState | np.random.Generator | None
 _WarmStart: TypeAlias = Callable[[Tensor, Runner, bool], CPModel]
 
-# An update starts near an optimum, and what is left to gain after a small step is not worth a fit's time.
-_WARM_TOLERANCE = 10
+# An update starts near an optimum, so it stops at the first gain below this multiple of `tol`.
+_WARM_TOL_FACTOR = 10
 # A resumed fit may change these: they say when to stop and where to run, not what an iteration does.
 _FREE_ON_RESUMING = ("max_iter", "tol", "n_jobs", "device")
 
@@ -93,7 +93,7 @@ class CPEstimator(CPTransformer):
 
     @abstractmethod
     def _settle(self, arguments: FitArguments, tensor: Tensor, runner: Runner) -> Method:
-        """Return what the parameters come to on `tensor`, leaving the estimator as it is."""
+        """Resolve the parameters that depend on `tensor`, without changing the estimator."""
 
     def check_params(self) -> None:
         """Raise ValueError if a parameter is wrong whatever the data."""
@@ -143,9 +143,8 @@ class CPEstimator(CPTransformer):
         tensor = self._to_fit(X, destination)
         logger.info("Fitting %s of rank %d to %s", type(self).__name__, self.rank, tensor)
         checkpoints = self._checkpoints(checkpoint, resume, tensor, y=y)
-        return self._run(
-            tensor, self._settings(y, destination, checkpoints), client, destination, checkpoints, observers
-        )
+        settings = self._settings(y, destination, checkpoints)
+        return self._run(tensor, settings, client, destination, checkpoints, observers)
 
     def update(
         self,
@@ -183,15 +182,11 @@ class CPEstimator(CPTransformer):
         check_refit(self, tensor)
         positions = earlier_positions(self, tensor)
         logger.info("Updating %s of rank %d with %s", type(self).__name__, rank, tensor)
-        # An unfinished update leaves the estimator with other factors than its checkpoint knows it by.
+        # A checkpoint identifies an update by its starting factors, which an unfinished one has replaced.
         origin = self.fitted_.update_start or self.factors_[1:]
         checkpoints = self._checkpoints(checkpoint, resume, tensor, y=y, init=origin)
-        settings = self._settings(
-            y,
-            destination,
-            checkpoints,
-            partial(carried_over, self.fitted_, positions, fixed_rows(self, tensor)),
-        )
+        warm = partial(carried_over, self.fitted_, positions, fixed_rows(self, tensor))
+        settings = self._settings(y, destination, checkpoints, warm)
         return self._run(tensor, settings, client, destination, checkpoints, observers, origin)
 
     def with_factors(self, factors: Sequence[Floats], X: Any, y: Any = None, *, client: Any = None) -> Self:
@@ -204,10 +199,8 @@ class CPEstimator(CPTransformer):
         check_refit(self, tensor)
         given = CPModel(self.weights_, [no_rows, *CPModel.from_factors(factors).factors])
         rows = self._holding(self.fitted_.for_projection(given)).embed(tensor, client=client)
-        other, start = (
-            self._holding(self.fitted_),
-            CPModel.from_factors([np.asarray(rows), *given.factors[1:]]),
-        )
+        other = self._holding(self.fitted_)
+        start = CPModel.from_factors([np.asarray(rows), *given.factors[1:]])
 
         def place(tensor: Tensor, runner: Runner, partitioned: bool) -> CPModel:
             rows = runner.partition(tensor, start.factors[0]) if partitioned else start.factors[0]
@@ -252,7 +245,7 @@ class CPEstimator(CPTransformer):
         return self
 
     def _to_fit(self, X: Any, output: _Output) -> Tensor:
-        """Return the data as a tensor, having refused whatever would fail only after the work."""
+        """Return the data as a tensor, and refuse now what would otherwise fail after the fit."""
         self.check_params()
         if output.url is not None:
             check_output(output.url, "model", overwrite=output.overwrite)
@@ -276,9 +269,8 @@ class CPEstimator(CPTransformer):
         if checkpoints is not None:
             arguments = arguments._replace(pools=checkpoints.pools)
             if checkpoints.is_released:
-                estimator = type(self)(
-                    **with_released_defaults(self.get_params(deep=False), checkpoints.modes)
-                )
+                parameters = with_released_defaults(self.get_params(deep=False), checkpoints.modes)
+                estimator = type(self)(**parameters)
                 arguments = arguments._replace(rate_prior=0.0)
 
         def start(tensor: Tensor, runner: Runner, partitioned: bool, rng: np.random.Generator) -> CPModel:
@@ -295,7 +287,7 @@ class CPEstimator(CPTransformer):
             n_init=1 if warm else int(self.n_init),
             seed=seed,
             max_iter=int(self.max_iter),
-            tol=float(self.tol) * (_WARM_TOLERANCE if warm else 1),
+            tol=float(self.tol) * (_WARM_TOL_FACTOR if warm else 1),
             patience=1 if warm else PATIENCE,
             cap=None if self.cap is None else float(self.cap),
             smoothing=float(self.smoothing),
@@ -304,7 +296,7 @@ class CPEstimator(CPTransformer):
     def _checkpoints(
         self, url: Url | None, resume: bool, tensor: Tensor, *, y: Any, **changes: Any
     ) -> Checkpoints | None:
-        """Open the checkpoint, which is told all that decides the iterates."""
+        """Open the checkpoint, with every setting that affects the iterates."""
         if url is None:
             if resume:
                 raise ValueError("resume=True needs checkpoint=, the path or URL to go on from.")
@@ -318,13 +310,12 @@ class CPEstimator(CPTransformer):
     def _write_partitioned(
         self, fitted: FittedModel, names: dict[int, str], url: Url, output: _Output
     ) -> None:
-        """Save a model whose rows are with the workers, and hold it as the store then has it."""
+        """Save a model whose rows are on the workers, and keep a version that reads them from the store."""
         model = self._holding(fitted)
         model.names_ = names
         try:
-            written = write_model(
-                url, model if output.samples else model.without_samples(), overwrite=output.overwrite
-            )
+            model = model if output.samples else model.without_samples()
+            written = write_model(url, model, overwrite=output.overwrite)
         except BaseException as error:
             # The rows last only as long as the runner. If they cannot be fetched either, the rest is kept.
             self.fitted_, self.names_ = fitted.without_samples(), names

@@ -108,9 +108,8 @@ class CPAPR(CPEstimator):
 
     def _fit_rows(self, matched: Matched, mode: int, runner: Runner, prior: Prior | None) -> Floats:
         loss = PoissonLoss(matched.tensor, runner)
-        return project(
-            loss, matched.model, mode, sizes=matched.sizes, prior=prior, **self.fitted_.projection_settings
-        )
+        settings = self.fitted_.projection_settings
+        return project(loss, matched.model, mode, sizes=matched.sizes, prior=prior, **settings)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -160,7 +159,7 @@ class GCP(CPEstimator):
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class SupervisedCP(_NonnegativeLeastSquares):
-    """Nonnegative CP under the squared error, with sample rows that are drawn to predict a class.
+    """Nonnegative CP under the squared error, with a penalty that makes the samples' rows predict a class.
 
     `objective_` is ‖X − X̂‖² plus `omega` times the mean loss of a softmax regression of y on the rows.
     `fit` needs y: an array in the samples' order, or a Series indexed by their labels. A sample whose
@@ -194,7 +193,7 @@ class SupervisedCP(_NonnegativeLeastSquares):
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class SimilarityCP(_NonnegativeLeastSquares):
-    """Nonnegative CP under the squared error, with factors that are drawn to group similar indices.
+    """Nonnegative CP under the squared error, with a penalty that gives similar indices similar rows.
 
     `objective_` is ‖X − X̂‖² plus `mu` times ‖S − BBᵀ‖² for each factor B whose mode has a cost. S holds
     each index's ⌊log₂ size⌋ + 2 largest similarities, symmetrised and normalised by their sums. The columns

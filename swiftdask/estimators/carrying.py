@@ -3,9 +3,9 @@
 The entries that have a new label are taken in by incremental EM under the Poisson loss (Neal and Hinton,
 1998). The earlier entries' sums are those that the model expects, so only the new entries are swept.
 
-A component that has lost most of its labels is emptied, unless it still explains the data better than chance
-would. An empty component is offered the new entries on the same terms. So it never splits another component,
-and it is still free when its labels return.
+A component that has lost most of its labels is emptied, unless Akaike's criterion says that it still helps.
+An empty component is restarted on the new entries, and kept under the same criterion. So it never splits
+another component, and it is still free when its labels return.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -29,11 +29,12 @@ from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.shards import Sharded, stored
 from swiftdask.tensor.views import TensorView, revalued
 
-# New rows need only come near their values, as the fit goes on from there. A whole component takes longer.
+# New rows need few sweeps, as the fit goes on from there. Restarting an empty component needs more.
 _SWEEPS, _REVIVAL_SWEEPS = 8, 24
 # No entry starts below this share of its row's mean, as the new data could hardly raise one from near zero.
-_BLUR = 0.05
-# A component must prove its use if it keeps less of a mode than this, relative to the one that keeps most.
+_MIN_SHARE = 0.05
+# A component may be emptied if, in some mode, the share of it whose labels remain is below this fraction of
+# the largest such share.
 _KEPT_SHARE = 0.5
 
 
@@ -64,16 +65,15 @@ def carried_over(
         rows = carried_rows(fitted.factors[mode], found, 0)
         return runner.partition(tensor, rows) if partitioned and mode == 0 else rows
 
-    # A label that had no data is as good as new.
+    # A label that had no data counts as new.
     is_new = [np.append(total, 0)[found] == 0 for total, found in zip(fitted.totals, positions, strict=True)]
     old = [carried(mode, np.where(is_new[mode], -1, found)) for mode, found in enumerate(positions)]
-    if fitted.is_signed:  # Least squares of any sign finds each row in one step, wherever it starts.
+    if fitted.is_signed:  # Unconstrained least squares finds each row in one step from any start.
         return CPModel.from_factors(list(map(partial(_filled, 0), old, is_new)), fitted.weights)
-    given = {
-        mode: carried(mode, positions[mode]) for mode in {k if isinstance(k, int) else k[0] for k in fixed}
-    }
+    fixed_modes = {key if isinstance(key, int) else key[0] for key in fixed}
+    given = {mode: carried(mode, positions[mode]) for mode in fixed_modes}
     with_fixed = partial(_with_fixed, given, fixed)
-    factors = with_fixed(list(map(partial(_filled, _BLUR), old, is_new)))
+    factors = with_fixed(list(map(partial(_filled, _MIN_SHARE), old, is_new)))
     entries = _new_entries(tensor, is_new, runner, in_same_blocks=isinstance(old[0], Partitioned))
     earlier = CPModel.from_factors(old, fitted.weights)
     start = CPModel.from_factors(factors if entries.nnz else with_fixed(old), fitted.weights)
@@ -86,7 +86,7 @@ def carried_over(
 
     def without(is_empty: Array) -> CPModel:
         known, first = (CPModel(scale * each.weights * ~is_empty, each.factors) for each in (earlier, start))
-        weights, factors = _taken_in(known, entries, fixed, runner, first, _SWEEPS)
+        weights, factors = _incremental_em(known, entries, fixed, runner, first, _SWEEPS)
         return CPModel(weights * ~is_empty, factors)
 
     is_empty = fitted.is_empty
@@ -102,13 +102,13 @@ def carried_over(
         masses = entries.sum() / fitted.rank / observed_parts(tensor.exposure, seeded)
         known = CPModel(scale * earlier.weights * ~is_empty, earlier.factors)
         first = CPModel(np.where(is_empty, masses, scale * start.weights), seeded)
-        revived = _taken_in(known, entries, fixed, runner, first, _REVIVAL_SWEEPS)
+        revived = _incremental_em(known, entries, fixed, runner, first, _REVIVAL_SWEEPS)
         model = revived if _is_worth_keeping(revived, model, is_empty, tensor, runner) else model
     return floored(CPModel(model.weights / scale, model.factors))
 
 
 def _has_lost_labels(fitted: FittedModel, positions: Sequence[Array]) -> Array:
-    """Mark the components of which the data lack much more than they lack of some other."""
+    """Mark the components that have lost far more of their loadings, with dropped labels, than another."""
     pairs = zip(fitted.calibration.model.factors[1:], positions[1:], strict=True)
     kept = np.array([factor[found[found >= 0]].sum(axis=0) for factor, found in pairs])
     return np.asarray((kept < _KEPT_SHARE * kept.max(axis=1, keepdims=True)).any(axis=0))
@@ -122,7 +122,7 @@ def _new_entries(tensor: Tensor, is_new: list[Array], runner: Runner, *, in_same
     return revalued(tensor, kept, runner.fold)
 
 
-def _taken_in(
+def _incremental_em(
     earlier: CPModel,
     entries: Tensor,
     fixed: Collection[int | Span],
@@ -157,10 +157,10 @@ def _with_fixed(
 
 
 def _reseeded(factors: Sequence[Floats], is_empty: Array, is_new: Sequence[Array]) -> list[Floats]:
-    """Start the empty components on the new labels, a little unevenly so that several can come apart."""
+    """Start the empty components on the new labels, a little unevenly so that they can diverge."""
     seeded, rng = [map_rows(np.where, is_empty, 1.0, factors[0])], np.random.default_rng(0)
     for factor, new in zip(factors[1:], is_new[1:], strict=True):
-        seeds = (new[:, None] + _BLUR) * rng.uniform(0.5, 1.5, factor.shape)
+        seeds = (new[:, None] + _MIN_SHARE) * rng.uniform(0.5, 1.5, factor.shape)
         seeded.append(np.where(is_empty, seeds / seeds.sum(axis=0), factor))
     return seeded
 
@@ -175,15 +175,15 @@ def _is_worth_keeping(
     return bool(gain > entries * tensor.sum() / tensor.nnz)
 
 
-def _filled(blur: float, factor: Floats, is_new: Array) -> Floats:
-    """Give the new labels, whose rows are zero, the others' mean row. Add `blur` times each row's mean."""
+def _filled(min_share: float, factor: Floats, is_new: Array) -> Floats:
+    """Give new labels, whose rows are zero, the others' mean row. Add `min_share` of each row's mean."""
     n_old = np.count_nonzero(~is_new)
-    return map_rows(_filled_rows, factor, factor.sum(axis=0) / n_old if n_old else 1 / len(factor), blur)
+    return map_rows(_filled_rows, factor, factor.sum(axis=0) / n_old if n_old else 1 / len(factor), min_share)
 
 
-def _filled_rows(rows: Floats, typical: Floats | float, blur: float) -> Floats:
+def _filled_rows(rows: Floats, typical: Floats | float, min_share: float) -> Floats:
     rows = np.where(rows.any(axis=1, keepdims=True), rows, typical)
-    return rows + blur * rows.mean(axis=1, keepdims=True)
+    return rows + min_share * rows.mean(axis=1, keepdims=True)
 
 
 def _if_new(is_new: list[Array], columns: Indices, values: Floats) -> Floats:

@@ -85,10 +85,8 @@ class Checkpoints:
         if archive:
             by_mode = archive.contents.get("pools", {})
             self.pools = {int(mode): archive.decode(pools) for mode, pools in by_mode.items()}
-        self._is_from_another_release = archive is not None and (
-            archive.contents.get("release"),
-            archive.version,
-        ) != (_RELEASE, FORMAT_VERSION)
+        written_by = archive and (archive.contents.get("release"), archive.version)
+        self._is_from_another_release = written_by not in (None, (_RELEASE, FORMAT_VERSION))
         if archive:
             if not resume:
                 raise OutputExistsError(
@@ -122,7 +120,7 @@ class Checkpoints:
             self.write(progress)
 
     def write(self, progress: Progress) -> None:
-        """Write `progress` now. If the disk is full or the store is down, the fit and its checkpoint live."""
+        """Write `progress` now. A failure is logged, and harms neither the fit nor the last checkpoint."""
         if progress.seconds == self._written:
             return
         began = time.monotonic()
@@ -160,7 +158,7 @@ class Checkpoints:
                 raise StoreError(f"{refusal} other data, with different {part}. {remedy}")
         for name, then in contents["settings"].items():
             now = self._settings.get(name)
-            # No checkpoint holds what "auto" came to, so the fit compares the objective at its model instead.
+            # "auto" may have resolved differently then, so `under_present_loss` compares objectives instead.
             is_open = self._is_from_another_release and (name == "costs" or "auto" in (then, now))
             if not (is_open or _matches(then, now)):
                 is_plain = not isinstance(then, dict) and not isinstance(now, dict)
@@ -228,14 +226,12 @@ def _read_state(archive: Archive, state: Json, memory_type: type[Memory]) -> Pro
     if start_number:
         objectives, seconds = map(tuple, arrays["best_history"].tolist())
         best_model = CPModel(arrays["best_weights"], [arrays[f"best_factor{mode}"] for mode in modes])
-        best = Progress(
-            Iterate(best_model, objectives[-1], float(arrays["best_scale"]), Memory()), objectives, seconds
-        )
+        best_iterate = Iterate(best_model, objectives[-1], float(arrays["best_scale"]), Memory())
+        best = Progress(best_iterate, objectives, seconds)
     memory = memory_type.from_arrays(implied_memory(model) | arrays, len(modes))
     objectives, seconds = map(tuple, parts["history"].tolist())
-    return Progress(
-        Iterate(model, parts["objective"], parts["scale"], memory), objectives, seconds, start_number, best
-    )
+    iterate = Iterate(model, parts["objective"], parts["scale"], memory)
+    return Progress(iterate, objectives, seconds, start_number, best)
 
 
 def _summary(value: Any, name: str) -> Json:

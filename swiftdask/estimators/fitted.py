@@ -150,7 +150,7 @@ class FittedCP(BaseEstimator):  # type: ignore[misc]
         return as_read(fitted, samples=samples)
 
     def overall_shares(self) -> list[Floats]:
-        """Return each label's share of the data, by mode after the first, had all been observed alike."""
+        """Return each label's share of the data, adjusted for exposure, in each mode after the first."""
         return self.fitted_.calibration.overall
 
     def summary(self, *, samples: bool = False, level: LevelChoice | None = None) -> Summary:
@@ -222,9 +222,8 @@ class FittedCP(BaseEstimator):  # type: ignore[misc]
         """
         # A signed model is one of least squares, which is in the data's units as it is.
         fitted = self.fitted_
-        return reconstruct(
-            fitted.cp if fitted.is_signed else fitted.calibrated, fitted.labels, fitted.parts, at
-        )
+        model = fitted.cp if fitted.is_signed else fitted.calibrated
+        return reconstruct(model, fitted.labels, fitted.parts, at)
 
     def rename(self, names: Mapping[int | str, str | None] | Sequence[str | None]) -> Self:
         """Name components. The names are saved with the model, and head its tables, plots and reports.

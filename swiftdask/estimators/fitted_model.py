@@ -184,7 +184,7 @@ class FittedModel:
 
     @cached_property
     def is_signed(self) -> bool:
-        """Whether any loading is negative. Only least squares gives such, and it keeps its rows in memory."""
+        """Whether any loading is negative. Only `CPALS` allows that, and its rows are in memory."""
         held = [mode.factor for mode in self._every_mode if isinstance(mode.factor, np.ndarray)]
         return is_signed(CPModel(self.weights, held))
 
@@ -259,10 +259,8 @@ class FittedModel:
         """Return the model with its samples in this process, and no longer with workers or in a store."""
         if self.samples is None:
             return self
-        labels, factor, totals = (
-            self.labels[self.modes[0]],
-            *map(np.asarray, (self.factors[0], self.totals[0])),
-        )
+        labels = self.labels[self.modes[0]]
+        factor, totals = np.asarray(self.factors[0]), np.asarray(self.totals[0])
         return replace(self, samples=replace(self.samples, labels=labels, factor=factor, totals=totals))
 
     def without_samples(self) -> Self:
@@ -277,7 +275,7 @@ class FittedModel:
         return replace(self, samples=None, others=others, attrs=public_attrs(self.attrs))
 
     def for_projection(self, model: CPModel | None = None) -> Self:
-        """Return just what fits rows for new samples: on these components, or on those of another `model`."""
+        """Return only what projecting new samples needs, with the components of `model` if one is given."""
         weights, factors = model or self.cp
         pairs = zip(self.others, factors[1:], strict=True)
         others = tuple(replace(mode, factor=factor) for mode, factor in pairs)

@@ -65,7 +65,7 @@ class FitArguments(NamedTuple):
 
 @dataclass(frozen=True)
 class Method:
-    """What an estimator's own parameters come to on one tensor.
+    """An estimator's own parameters, resolved for one tensor.
 
     Attributes
     ----------
@@ -82,7 +82,7 @@ class Method:
     credited_modes
         The modes after the first whose cost came from outside, so that their factors are blurred.
     pools
-        The pools of the modes that have any. The step is given the data summed by pool, and such factors.
+        The pools of the modes that have any. The step gets the data and the factors summed by pool.
     """
 
     make_step: Callable[[Tensor, Runner], Step]
@@ -135,7 +135,7 @@ def fit_tensor(
     checkpoints: Checkpoints | None = None,
     observers: Sequence[Observer] = (),
 ) -> tuple[FittedModel, KeyboardInterrupt | None]:
-    """Settle the choices, make the starts and the step, and drive.
+    """Resolve the method, iterate from each start, and calibrate the best result.
 
     Returns
     -------
@@ -207,8 +207,8 @@ def _drive(
     checkpoints: Checkpoints | None,
     observers: Sequence[Observer],
 ) -> tuple[Progress, KeyboardInterrupt | None]:
-    """Run every start, from the checkpoint if there is one, and write that however the run ends."""
-    # The deque holds the only reference to a resumed state, which a long mode makes worth freeing.
+    """Run every start, resuming from any checkpoint, and write the checkpoint however the run ends."""
+    # The deque holds the only reference to a resumed state, so that the next iterate frees its memory.
     latest: deque[Progress] = deque(maxlen=1)
     watchers: list[Observer] = [latest.append]
     if checkpoints is not None:
@@ -233,9 +233,8 @@ def _convergence(progress: Progress, settings: FitSettings, *, was_interrupted: 
     stopped_early = not was_interrupted and progress.iteration < settings.max_iter
     converged = stopped_early or progress.has_converged(settings.tol, settings.patience)
     history = pd.DataFrame({"objective": progress.objectives, "seconds": progress.seconds})
-    return Convergence(
-        progress.iterate.objective, progress.iteration, converged, history.rename_axis("iteration")
-    )
+    history = history.rename_axis("iteration")
+    return Convergence(progress.iterate.objective, progress.iteration, converged, history)
 
 
 def _sample_labels(tensor: Tensor, *, in_shards: bool) -> Any:
@@ -255,7 +254,7 @@ def _calibrated(
 ) -> tuple[Calibration, Floats]:
     """Return the calibration to `tensor`, and the components' sizes in `data`, which is `tensor` capped.
 
-    An entry that the cap held down decides neither a label's credit nor the order of the components.
+    Crediting and the sizes use the capped data, so that an outlier decides neither loadings nor their order.
     """
     own_totals = totals if data is tensor else label_totals(data, runner, partitioned=partitioned)
     if credited_modes:

@@ -27,7 +27,7 @@ WITHHELD = "it was left out with the model's samples. Give it again with set_par
 
 @dataclass(frozen=True)
 class Withheld(Recipe):
-    """Stands for a cost that was left out with a model's samples, so that no refit does without it."""
+    """Stands for a cost that was left out with a model's samples, so that a refit fails until it is given."""
 
     def build(self, mode: TensorMode) -> Cost:
         raise ValueError(WITHHELD)
@@ -52,7 +52,7 @@ def public_labels(labels: pd.Index) -> pd.Index:
 
 
 def public_parameters(estimator: Any, names: set[str]) -> dict[str, Any]:
-    """Return the parameters that are settings, perhaps by the modes' `names`, and defaults for the rest."""
+    """Return the parameters that are scalars, or scalars by the modes' `names`, and defaults for the rest."""
     defaults = inspect.signature(type(estimator)).parameters
 
     def is_setting(value: Any) -> bool:
@@ -73,7 +73,7 @@ def public_cost(entry: Any, fitted: Cost | None, size: int) -> Any:
 
 
 def tables_in(entry: Any, size: int) -> list[Any]:
-    """Return all that an entry of ``costs`` holds beside settings, for a mode of `size` labels."""
+    """Return the tables, arrays and built costs in an entry of ``costs``, for a mode of `size` labels."""
     if isinstance(entry, Recipe) and dataclasses.is_dataclass(entry):
         parts = [getattr(entry, field.name) for field in dataclasses.fields(entry)]
         return [table for part in parts for table in tables_in(part, size)]

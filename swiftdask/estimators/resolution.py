@@ -41,8 +41,8 @@ def resolutions_by_name(
 ) -> dict[str, int | pd.Series]:
     """Return the most pools, or else the pools to keep, of each mode or part that may have any.
 
-    The samples and the `fixed` factors keep every label. An `earlier` model's pools stay, if they are not
-    more than are allowed.
+    The samples and the `fixed` factors keep every label. An `earlier` model's pools are kept, unless they are
+    too many.
     """
     entries = settings_by_name(resolution, tensor.modes, tensor.parts, RESOLUTION, "resolution")
     chosen: dict[str, Any] = {}

@@ -110,7 +110,7 @@ class SWIFT(CPEstimator):
     Attributes
     ----------
     rho_, lam_
-        What those parameters came to. `rho_` is a dict by mode if the modes' values differ.
+        Those parameters, with ``"auto"`` resolved. `rho_` is a dict by mode if the modes' values differ.
     entropy_unit_
         The mass against which entropy is measured: 1 if the modes share a ρ, and else the mean nonzero.
         `FittedCP` lists the other attributes.
@@ -249,9 +249,8 @@ class SWIFT(CPEstimator):
             return PaperStep(tensor, costs, relaxations, runner, int(self.sinkhorn_steps), device=self.device)
         loss = WassersteinLoss(tensor, costs, relaxations, runner, self.device)
         guide = PoissonLoss(tensor, runner)
-        return MultiplicativeStep(
-            loss, update, guide, is_warm=arguments.is_warm, rate_prior=arguments.rate_prior
-        )
+        is_warm, rate_prior = arguments.is_warm, arguments.rate_prior
+        return MultiplicativeStep(loss, update, guide, is_warm=is_warm, rate_prior=rate_prior)
 
     def _constraints(self, tensor: Tensor, pools: Mapping[int, Pools]) -> MultiplicativeUpdate:
         def rows(key: str | int) -> int | Span:
@@ -283,17 +282,18 @@ def _with_rhos(
         name: float(cost.proposed_rho if _is_auto(given[name]) else given[name])
         for name, cost in costs_by_name(costs, modes).items()
     }
-    return [
+    with_rhos = [
         replace(cost, rhos=tuple(rhos[name] for name in cost.parts)) if isinstance(cost, PartsCost) else cost
         for cost in costs
-    ], rhos
+    ]
+    return with_rhos, rhos
 
 
 def _relaxations(modes: Sequence[str], rho: Any, lam: Any, unit: float) -> list[Relaxation]:
-    """Return one for every mode.
+    """Return a relaxation for every mode.
 
-    A mode without a cost borrows a ρ, for a projection that has no other. So does a stacked one, whose parts
-    hold their own.
+    A mode without a cost gets the largest ρ, which a projection uses if no other mode has a cost. A stacked
+    mode gets it too, as a placeholder for its parts' own.
     """
     rhos = rho if isinstance(rho, dict) else dict.fromkeys(modes, rho)
     return [Relaxation.of(rhos.get(mode, max(rhos.values())), lam)._replace(unit=unit) for mode in modes]

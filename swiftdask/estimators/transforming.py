@@ -41,7 +41,7 @@ _MOST_ROWS_AT_ONCE = 2**17
 
 
 class _InChosenContainer(TransformerMixin):  # type: ignore[misc]
-    """Scikit-learn wraps this `transform`, which so puts rows in the container that `set_output` chose.
+    """Scikit-learn wraps this `transform`, so that it puts rows in the container that `set_output` chose.
 
     Wrapping the public one would also put the None of ``output=`` in a container.
     """
@@ -140,7 +140,7 @@ class CPTransformer(_InChosenContainer, FittedCP, ABC, auto_wrap_output_keys=Non
         stacked = CPModel(np.append(weights, 1), [np.empty((0, rank + 1)), *map(np.column_stack, pairs)])
         both = self._holding(self.fitted_.for_projection(stacked))
         with open_runner(client, self.n_jobs) as runner:
-            matched = alignment.match(self._as_tensor(X), both, runner, over=self._numbers(over))
+            matched = alignment.match(self._as_tensor(X), both, runner, over=self._mode_numbers(over))
             if matched.tensor.nnz == 0:
                 raise ValueError("Nothing can be scored, as the model can use none of these data's entries.")
             model = CPModel(weights, [factor[:, :rank] for factor in matched.model.factors])
@@ -152,7 +152,7 @@ class CPTransformer(_InChosenContainer, FittedCP, ABC, auto_wrap_output_keys=Non
     ) -> Matched:
         """Return new data in the model's indices but for `mode`, under `cap_` if it is to be `capped`."""
         check_is_fitted(self)
-        tensor, unmatched = self._as_tensor(X), self._numbers(over)
+        tensor, unmatched = self._as_tensor(X), self._mode_numbers(over)
         if mode in unmatched:
             raise ValueError(f"over (--over) names {self.modes_[mode]}, whose rows are wanted. Name another.")
         tensor = views.capped(tensor, self.cap_ if capped else None, runner.fold)
@@ -170,9 +170,8 @@ class CPTransformer(_InChosenContainer, FittedCP, ABC, auto_wrap_output_keys=Non
         if self.smoothing_ and mode == 0:
             shares = self.fitted_.prior_rows(tensor, runner)[:, live]
             prior = prior_towards(shares, self.smoothing_, tensor, runner)
-        rows[:, live] = self._fit_rows(
-            replace(matched, model=matched.model.reordered(live)), mode, runner, prior
-        )
+        matched = replace(matched, model=matched.model.reordered(live))
+        rows[:, live] = self._fit_rows(matched, mode, runner, prior)
         return rows
 
     def __sklearn_tags__(self) -> Tags:
@@ -206,7 +205,7 @@ class CPTransformer(_InChosenContainer, FittedCP, ABC, auto_wrap_output_keys=Non
         number, _ = mode_range(mode, fitted.modes, fitted.shape, fitted.parts)
         return tensor.part(mode) if isinstance(mode, str) and mode in tensor.parts else tensor, number
 
-    def _numbers(self, modes: Modes) -> set[int]:
+    def _mode_numbers(self, modes: Modes) -> set[int]:
         listed = [] if modes is None else [modes] if isinstance(modes, str | int | np.integer) else modes
         if parts := [mode for mode in listed if mode in self.fitted_.parts]:
             raise ValueError(
@@ -216,10 +215,10 @@ class CPTransformer(_InChosenContainer, FittedCP, ABC, auto_wrap_output_keys=Non
         return {mode_range(mode, self.modes_, self.shape_, {})[0] for mode in listed}
 
     def _blind_to(self, over: Modes, matched: Matched) -> Self:
-        """Return a copy that is light to send, and whose prior reads nothing into the labels of `over`."""
+        """Return a copy that is small enough to send to workers, and whose prior ignores the modes `over`."""
         light = self.fitted_.for_projection()
         factors, encoder = list(light.factors), light.encoder
-        for mode in self._numbers(over) - {0}:
+        for mode in self._mode_numbers(over) - {0}:
             factors[mode] = matched.model.factors[mode]
             encoder = encoder and blind_to(encoder, mode, matched.sizes[mode])
         return self._holding(replace(light.for_projection(CPModel(light.weights, factors)), encoder=encoder))

@@ -84,7 +84,7 @@ def _check_cost(name: str, entry: Any, given: pd.Index, fitted: pd.Index) -> Non
     unkeyed = [table for table in tables_in(entry, len(fitted)) if not isinstance(table, _KEYED)]
     if isinstance(entry, Chosen) or not unkeyed:
         return
-    # An array for another number of labels cannot be the one that was fitted, and is checked as in any fit.
+    # If the number of labels has changed, a fit's own check of shapes refuses the earlier array.
     may_be_earlier = len(given) == len(fitted) or any(isinstance(table, Cost) for table in unkeyed)
     if may_be_earlier and not np.array_equal(_positions(given, fitted), np.arange(len(fitted))):
         raise ValueError(

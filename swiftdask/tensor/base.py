@@ -93,7 +93,7 @@ class Tensor(ABC):
         """Return the tensor whose `mode` has the given positions of this one's, under these labels."""
 
     @abstractmethod
-    def _alone(self, part: Part, labels: Mapping[str, Any]) -> "Tensor":
+    def _part_tensor(self, part: Part, labels: Mapping[str, Any]) -> "Tensor":
         """Return the tensor of one part, given the labels of all its modes."""
 
     def part(self, name: str) -> "Tensor":
@@ -107,7 +107,7 @@ class Tensor(ABC):
         if name not in self._part_views:
             labels = [(mode, stored(self.labels, mode)) for mode in self.modes]
             labels[STACKED_MODE] = name, self.parts[name].labels
-            self._part_views[name] = self._alone(self.parts[name], LazyDict(dict(labels)))
+            self._part_views[name] = self._part_tensor(self.parts[name], LazyDict(dict(labels)))
         return self._part_views[name]
 
     @cached_property

@@ -19,7 +19,7 @@ from swiftdask.tensor.ordering import lexical_order, renumber, run_starts
 _NONZEROS_PER_FIBRE = 24
 # A longer mode is solved on pools or on a neighbour graph, so its work grows no further with its length.
 _LONGEST_SOLVED = 4096
-# A block is worth about a millisecond or more, so that Python's share of it stays small.
+# A block takes about a millisecond or more, so that Python's overhead stays small.
 _LEAST_BLOCK_WORK = 2**24
 _LEAST_PARTITION_NONZEROS = 2**15
 BLOCKS_A_MODE = 32
@@ -127,7 +127,7 @@ class Partition:
 
 
 def group_blocks(blocks: Mapping[int, Sequence[BlockSource]], n_samples: int) -> list[Partition]:
-    """Divide the samples wherever no block, of some modes other than the first, lies on both sides."""
+    """Cut the samples into ranges at every point that no block straddles. No block may be of mode 0."""
     starts, reached = [0], 0
     for start, stop in sorted((b.span.start, b.span.stop) for some in blocks.values() for b in some):
         if 0 < reached <= start:
@@ -210,9 +210,8 @@ def _block(fibres: _Fibres, mode: int, first: int, last: int) -> FibreBlock:
     rows, keys = zip(*(renumber(column[offsets[:-1]]) for column in fibres.key_columns), strict=True)
     own_rows, positions = renumber(fibres.indices[entries])
     all_rows = (*rows[:mode], own_rows, *rows[mode:])
-    return FibreBlock(
-        mode, all_rows, np.column_stack(keys), offsets - offsets[0], positions, fibres.values[entries]
-    )
+    values = fibres.values[entries]
+    return FibreBlock(mode, all_rows, np.column_stack(keys), offsets - offsets[0], positions, values)
 
 
 def _divisions(samples: Indices, most_blocks: int) -> Indices:
@@ -226,7 +225,7 @@ def _cuts(offsets: Offsets, size: int, most_blocks: int, bounds: Offsets) -> Off
     """Return the fibres at which blocks start, and the number of fibres. They include `bounds`."""
     work = np.asarray(fibre_work(size, np.arange(len(offsets)), offsets))
     block_work = work[-1] / np.clip(work[-1] // _LEAST_BLOCK_WORK, 1, most_blocks)
-    # A fibre fills a block by its work or by its nonzeros, whichever is the larger share of one.
+    # A fibre's share of a block is the larger of its shares of a block's work and of a block's nonzeros.
     shares = np.maximum(np.diff(work) / block_work, np.diff(offsets) / MOST_BLOCK_NONZEROS)
     filled = np.append(0, np.cumsum(shares))
     ends = [np.linspace(a, b, max(round(b - a), 1) + 1)[1:-1] for a, b in pairwise(filled[bounds])]

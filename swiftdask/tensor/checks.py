@@ -1,4 +1,4 @@
-"""Checks on a tensor's parts. Kernels do not check bounds, so nothing unchecked may reach one."""
+"""Checks on a tensor's arguments. Kernels do not check bounds, so nothing unchecked may reach one."""
 
 import operator
 from collections.abc import Mapping, Sequence

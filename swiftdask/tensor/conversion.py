@@ -61,7 +61,7 @@ def _from_array(data: Any, **names: Any) -> SparseTensor:
         return SparseTensor(coo.coords.T, coo.data, coo.shape, **names)
     dense, exposure = np.asarray(np.ma.filled(data, 0)), None
     if np.ma.is_masked(data):
-        fill = 2 * data.mask.sum() < data.size  # The shorter of the two lists is kept.
+        fill = 2 * data.mask.sum() < data.size  # List whichever are fewer: masked cells or the others.
         cells = np.nonzero(data.mask == fill)
         exposure = Exposure.of(data.shape, range(data.ndim), cells, weights=not fill, fill=fill)
     return SparseTensor(np.argwhere(dense != 0), dense[dense != 0], dense.shape, exposure=exposure, **names)

@@ -1,7 +1,7 @@
 """How much each cell of a tensor was observed.
 
-Spans of time, weights for labels, tables over some modes and lists of cells are all one thing here: a table
-over some of the modes, stored as runs of equal weight along the last of them. It is never made dense.
+Spans of time, weights for labels, tables over some modes and lists of cells all have one representation: a
+table over some of the modes, stored as runs of equal weight along the last of them. It is never made dense.
 """
 
 import math
@@ -177,26 +177,26 @@ class ExposureTable(Exposure):
         if len(self.weights) == 0:
             return np.full(len(along), self.fill)
         rows = np.zeros(len(along), np.int64)
-        for column, (level, indices) in enumerate(zip(self._levels, keys, strict=False)):
-            places = self._place(rows, indices, column)
+        for column, (level, indices) in enumerate(zip(self._trie_levels, keys, strict=False)):
+            places = self._trie_key(rows, indices, column)
             found = np.searchsorted(level, places)
             rows = np.where(level.take(found, mode="clip") == places, found, -1)
-        places = self._place(rows, along, -1)
-        runs = np.searchsorted(self._levels[-1], places, side="right") - 1
-        is_inside = (runs >= 0) & (places < self._levels[-1][runs] + self.lengths[runs])
+        places = self._trie_key(rows, along, -1)
+        runs = np.searchsorted(self._trie_levels[-1], places, side="right") - 1
+        is_inside = (runs >= 0) & (places < self._trie_levels[-1][runs] + self.lengths[runs])
         return np.where(is_inside, self.weights[runs], self.fill)
 
     def along(self, mode: int) -> "ExposureTable":
         """Return the same weights, with their runs along another of `modes`."""
         if mode == self.modes[-1]:
             return self
-        if mode not in self._turned:
+        if mode not in self._along_cache:
             runs, indices = expand_ranges(self.starts[-1], self.stops)
             cells = dict(zip(self.modes, [*self.starts[:-1, runs], indices], strict=True))
             modes = [*(other for other in self.modes if other != mode), mode]
             starts = [cells[other] for other in modes]
-            self._turned[mode] = self.of(self.shape, modes, starts, 1, self.weights[runs], self.fill)
-        return self._turned[mode]
+            self._along_cache[mode] = self.of(self.shape, modes, starts, 1, self.weights[runs], self.fill)
+        return self._along_cache[mode]
 
     def take(self, mode: int, indices: Array) -> "ExposureTable":
         shape = (*self.shape[:mode], len(indices), *self.shape[mode + 1 :])
@@ -209,9 +209,8 @@ class ExposureTable(Exposure):
         # A run stays whole where its new indices follow each other, and so is not cut into cells.
         pieces = np.flatnonzero((np.diff(new, prepend=-2) != 1) | (not is_along))
         first_piece = np.searchsorted(pieces, first, side="right") - 1
-        runs, piece = expand_ranges(
-            first_piece, np.where(first < last, np.searchsorted(pieces, last), first_piece)
-        )
+        stop_piece = np.where(first < last, np.searchsorted(pieces, last), first_piece)
+        runs, piece = expand_ranges(first_piece, stop_piece)
         first = np.maximum(first[runs], pieces[piece])
         last = np.minimum(last[runs], np.append(pieces, len(new))[piece + 1])
         starts = self.starts[:, runs]
@@ -252,7 +251,7 @@ class ExposureTable(Exposure):
         if len(self.weights) == 0:
             return self.of(self.shape, [mode], new, 1, 0.0, self.fill)
         modes, starts, lengths, weights = self.modes, self.starts, self.lengths, self.weights
-        if mode not in modes:  # Each run held for all the indices, and now does for the old ones only.
+        if mode not in modes:  # Runs spanned all of this mode, and must now span only its old indices.
             old = np.delete(np.arange(self.shape[mode]), new)
             _check_runs(len(old) * len(weights))
             modes, starts = (mode, *modes), np.vstack([old.repeat(len(weights)), np.tile(starts, len(old))])
@@ -270,24 +269,25 @@ class ExposureTable(Exposure):
         return ExposureTable, (self.shape, self.modes, self.starts, self.lengths, self.weights, self.fill)
 
     @cached_property
-    def _turned(self) -> dict[int, "ExposureTable"]:
+    def _along_cache(self) -> dict[int, "ExposureTable"]:
         return {}
 
     @cached_property
-    def _levels(self) -> list[Offsets]:
-        """The runs' keys as a trie, since the cells may be too many to number.
+    def _trie_levels(self) -> list[Offsets]:
+        """The runs' starts as a trie, since a linear cell index could overflow.
 
-        Each level lists the distinct places of the starts in one more mode. The last has every run's.
+        Level k holds the sorted distinct keys of the starts' first k + 1 indices. A key combines the index
+        with its parent's position in the level before. The last level has one key for each run.
         """
         levels, rows = [], np.zeros(len(self.weights), np.int64)
         for column, indices in enumerate(self.starts):
-            places = self._place(rows, indices, column)
+            places = self._trie_key(rows, indices, column)
             is_new = np.diff(places, prepend=-1) > 0
             levels.append(places[is_new])
             rows = np.cumsum(is_new) - 1
         return levels
 
-    def _place(self, rows: Offsets, indices: Array, column: int) -> Offsets:
+    def _trie_key(self, rows: Offsets, indices: Array, column: int) -> Offsets:
         return rows * self.shape[self.modes[column]] + indices
 
     def _averaged(

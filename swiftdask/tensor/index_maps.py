@@ -10,7 +10,7 @@ from swiftdask.native.arrays import Array, Indices
 
 
 class IndexMap(NamedTuple):
-    """Some old indices of a mode, in rising order, and their new ones. A slice's are ranges, of no size."""
+    """Some old indices of a mode, in rising order, and their new ones. Ranges take no memory."""
 
     old: range | Array
     new: range | Array

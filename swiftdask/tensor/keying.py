@@ -13,7 +13,7 @@ from swiftdask.tensor.labels import listing, locate
 Rows = TypeVar("Rows", pd.DataFrame, pd.Series)
 
 NULL_WORDS = ("N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "\\N")
-"""What spreadsheets and databases write for an empty cell, and nobody for a name."""
+"""What spreadsheets and databases write for an empty cell, and what is never a real name."""
 
 GAPS = ("", ".", "NA", *NULL_WORDS)
 """Every way to write a missing number, date or outcome. Among names, ``NA`` may be North America."""
@@ -54,8 +54,8 @@ def in_pandas(table: Any) -> Any:
 def keyed(table: Any, labels: pd.Index, column: str | None = None) -> pd.DataFrame:
     """Return a table indexed by its labels: the column that is named as the mode, or else its index.
 
-    Row numbers give way to a first column of identifiers, as they would match numbered labels by chance.
-    A dict is keyed by its keys, and an array has a row for each label, in order. For a part of a stacked
+    A first column of identifiers is preferred to row numbers, which would match numbered labels by chance. A
+    dict is keyed by its keys, and an array has a row for each label, in order. For a part of a stacked
     tensor, the key may also be named as its `column` was.
 
     Examples
@@ -101,7 +101,7 @@ def by_position(table: Rows, labels: pd.Index) -> Rows:
 def one_each(rows: Rows, labels: pd.Index, where: str | None) -> Rows:
     """Keep one row for each position of `by_position`, where a label's rows are copies of each other.
 
-    Rows that disagree are refused as those of `where`, or left out if that is None.
+    Rows that disagree raise an error that names `where`, or are left out if that is None.
     """
     if rows.index.is_unique:
         return rows
@@ -126,5 +126,5 @@ def matching(values: pd.Series, labels: pd.Index, where: str) -> pd.Series:
 
 
 def without_words(cells: Any, words: tuple[str, ...] = GAPS) -> Any:
-    """Empty those cells of a Series or an Index that spell out a gap."""
+    """Return a Series or an Index with NaN in place of any of the `words`."""
     return cells.where(~cells.astype(str).isin(words)) if cells.dtype.kind in "OU" else cells

@@ -15,7 +15,7 @@ from swiftdask.tensor.shards import Sharded
 
 _NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal"}
 _DATES = {"datetime64", "datetime", "date", "period"}
-_TRUTHS = {"true": 1, "t": 1, "1": 1, "false": 0, "f": 0, "0": 0}
+_BOOLEANS = {"true": 1, "t": 1, "1": 1, "false": 0, "f": 0, "0": 0}
 _ZONE = re.compile(r"(?:Z|[+-]\d\d:?\d\d)$")
 
 
@@ -59,12 +59,11 @@ def locate(given: pd.Index, labels: pd.Index) -> Array:
     if (found >= 0).all() or not kinds & {*_NUMBERS, *_DATES, "boolean"}:
         return found
 
-    read: Callable[[pd.Index], pd.Index] = _truths if "boolean" in kinds else _exact_numbers
+    read: Callable[[pd.Index], pd.Index] = _as_booleans if "boolean" in kinds else _exact_numbers
     if kinds & _DATES:
         # Unless both sides name their time zones, times are compared as the clock shows them.
-        read = partial(
-            as_times, zoned=all(side.astype(str).str.contains(_ZONE).any() for side in (given, labels))
-        )
+        zoned = all(side.astype(str).str.contains(_ZONE).any() for side in (given, labels))
+        read = partial(as_times, zoned=zoned)
     values, wanted = read(labels), read(given).where(found < 0)
     clashes = values.duplicated(keep=False) & values.notna()
     if (ambiguous := clashes & values.isin(wanted)).any():
@@ -166,14 +165,14 @@ def as_times(labels: pd.Index, *, zoned: bool = True) -> pd.DatetimeIndex:
 
 
 def _exact_numbers(labels: pd.Index) -> pd.Index:
-    """Read labels as numbers, with NaN for long identifiers, of which several would be one float."""
+    """Read labels as numbers, with NaN for long identifiers, which a float cannot tell apart."""
     numbers = as_numbers(labels)
     return numbers.where(np.abs(numbers) < 2**53)
 
 
-def _truths(labels: pd.Index) -> pd.Index:
+def _as_booleans(labels: pd.Index) -> pd.Index:
     """Read booleans as spreadsheets and databases spell them, with NaN for other labels."""
-    return pd.Index(as_text(labels).str.lower().map(_TRUTHS).to_numpy(np.float64))
+    return pd.Index(as_text(labels).str.lower().map(_BOOLEANS).to_numpy(np.float64))
 
 
 def plain(labels: pd.Index) -> pd.Index:

@@ -140,7 +140,7 @@ class SparseTensor(Tensor):
         subset.most_blocks = self.most_blocks
         return subset
 
-    def _alone(self, part: Part, labels: Mapping[str, Any]) -> "SparseTensor":
+    def _part_tensor(self, part: Part, labels: Mapping[str, Any]) -> "SparseTensor":
         along = self._columns[STACKED_MODE]
         is_inside = (part.span.start <= along) & (along < part.span.stop)
         columns = self._columns[:, is_inside]

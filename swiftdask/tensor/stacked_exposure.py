@@ -110,15 +110,14 @@ class StackedExposure(Exposure):
     def _regrouped(
         self, owners: Array, make: Callable[[ExposureTable, range, range], ExposureTable]
     ) -> "StackedExposure":
-        """Give each run of new indices with one owner a table, made from the owner's and both their spans.
+        """Make a table for each run of new indices that come from one old table, their owner.
 
-        An index without an owner joins the one before it.
+        `make` takes that table, its old span and the run. An index without an owner joins the run before it.
         """
         owners = np.array(pd.Series(owners).where(owners >= 0).ffill().bfill().fillna(0), np.int32)
         bounds = [*run_starts([owners]).tolist(), len(owners)]
-        runs = [(int(owners[start]), range(start, stop)) for start, stop in pairwise(bounds)] or [
-            (0, range(0))
-        ]
+        runs = [(int(owners[start]), range(start, stop)) for start, stop in pairwise(bounds)]
+        runs = runs or [(0, range(0))]
         spans = self._spans()
         tables = tuple(make(self.by_part[owner], spans[owner], new) for owner, new in runs)
         return StackedExposure(tuple(self.names[owner] for owner, _ in runs), tables)

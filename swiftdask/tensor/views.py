@@ -43,7 +43,7 @@ def revalued(tensor: Tensor, new_values: NewValues, fold: Fold) -> Tensor:
 
 def capped(tensor: Tensor, cap: float | None, fold: Fold) -> Tensor:
     """Return min(tensor, cap), or the tensor itself if there is no cap."""
-    return tensor if cap is None else revalued(tensor, partial(_lowered, cap), fold)
+    return tensor if cap is None else revalued(tensor, partial(_capped_values, cap), fold)
 
 
 def renumbered(
@@ -91,9 +91,8 @@ class _EditedBlock:
         if len(self.sources) > 1:
             return self._of_entries([_kept_entries(block) for block in blocks])
         block = next(blocks)
-        is_canonical = block.values.all() and all(
-            (np.diff(rows, prepend=-1) > 0).all() for rows in block.rows
-        )
+        is_sorted = all((np.diff(rows, prepend=-1) > 0).all() for rows in block.rows)
+        is_canonical = is_sorted and block.values.all()
         return block if is_canonical else self._of_entries([_kept_entries(block)])
 
     def _edited(self, block: FibreBlock) -> FibreBlock:
@@ -161,16 +160,15 @@ class SampleBatch:
 def batches(tensor: Tensor) -> list[SampleBatch]:
     """Divide all of a tensor's samples into batches, in order, of about a block each."""
     blocks = tensor.blocks(tensor.ndim - 1)
-    # A block in memory travels whole, so a batch that took part of one would carry all its entries.
+    # A block in memory is pickled whole, so a batch that took part of one would carry all its entries.
     recut = blocks if isinstance(tensor, SparseTensor) else _whole_samples(blocks)
     name, every = tensor.modes[0], stored(tensor.labels, tensor.modes[0])
     divided = []
     for partition in group_blocks({-1: recut}, len(tensor)):
         samples = partition.samples
         own = every[samples.start : samples.stop] if is_labelled(every) else pd.RangeIndex(len(samples))
-        exposure = tensor.exposure and tensor.exposure.renumbered(
-            0, IndexMap.from_zero(samples), len(samples)
-        )
+        from_zero = IndexMap.from_zero(samples)
+        exposure = tensor.exposure and tensor.exposure.renumbered(0, from_zero, len(samples))
         labels = LazyDict(tensor.labels) | {name: own}
         divided.append(SampleBatch(samples, partition.blocks[-1], labels, tensor.attrs, exposure))
     return divided
@@ -192,7 +190,7 @@ class LazyTensor(Tensor):
         return self._whole.values
 
     def blocks(self, mode: int) -> Sequence[BlockSource]:
-        """Return the blocks along `mode`. Fibres along the samples cross every block, so they read all."""
+        """Return the blocks along `mode`. Those along the samples need the whole tensor to be read."""
         return self._unread_blocks(mode) if mode else self._whole.blocks(0)
 
     @abstractmethod
@@ -219,11 +217,10 @@ class LazyTensor(Tensor):
         if len(distinct) == len(positions):
             return TensorView(self, {mode: IndexMap(distinct, first)}, {name: labels})
         # A view cannot give one old index two new ones, so the selected indices are read into memory.
-        return in_memory(self.subset(mode, distinct, pd.RangeIndex(len(distinct)))).subset(
-            mode, places, labels
-        )
+        once_each = in_memory(self.subset(mode, distinct, pd.RangeIndex(len(distinct))))
+        return once_each.subset(mode, places, labels)
 
-    def _alone(self, part: Part, labels: Mapping[str, Any]) -> Tensor:
+    def _part_tensor(self, part: Part, labels: Mapping[str, Any]) -> Tensor:
         return _PartView(self, part, labels)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -325,5 +322,5 @@ def _joined_entries(entries: Sequence[tuple[Indices, Floats]]) -> tuple[Indices,
     return canonical_entries(*map(np.hstack, zip(*entries, strict=True)))
 
 
-def _lowered(cap: float, columns: Indices, values: Floats) -> Floats:
+def _capped_values(cap: float, columns: Indices, values: Floats) -> Floats:
     return np.minimum(values, cap)

@@ -38,7 +38,7 @@ _CHANCE_COST, _LONGEST_WHOLE, _BRIDGES = 10.0, 512, 32
 
 @dataclass(frozen=True, eq=False)
 class Chosen(Recipe):
-    """The cost that a name came to for some labels. For any others, the name has its meaning in format 3."""
+    """The cost that a name resolved to for some labels. For other labels it resolves as in format 3."""
 
     name: str
     cost: Cost = field(repr=False)
@@ -174,8 +174,8 @@ class ReleasedNames(_Released, Names):
 class BridgedCost(DerivedCost):
     """A cosine distance in which two labels are at least as alike as the product of their cosines to a third.
 
-    "Ondansetron (Zofran)" so joins two names that are spelt apart. A label goes by way of its `count` nearest
-    among the first `length`, and on to theirs. A neighbour graph keeps the direct distances.
+    In this way "Ondansetron (Zofran)" joins two names that are spelt differently. A label goes by way of its
+    `count` nearest among the first `length`, and on to theirs. A neighbour graph keeps the direct distances.
     """
 
     length: int

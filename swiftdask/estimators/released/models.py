@@ -52,7 +52,7 @@ class ReleasedModel(FittedModel):
 
     @property
     def projection_settings(self) -> dict[str, Any]:
-        return {"first_sweeps": 16}  # With the count that those releases had, the rows are the very same.
+        return {"first_sweeps": 16}  # Their own count reproduces those releases' rows exactly.
 
     def reported_rows(self, rows: Floats, model: CPModel, mode: int, exposure: Exposure | None) -> Floats:
         return bounded(rows, model.factors, mode, exposure)
@@ -83,7 +83,7 @@ def with_released_defaults(parameters: Mapping[str, Any], modes: Sequence[str]) 
 
 
 def _chosen_parameters(parameters: Mapping[str, Any], fitted: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the parameters with what each ``"auto"`` came to, as formats 1 and 2 had other rules for it."""
+    """Return the parameters with each ``"auto"`` as it was resolved, as formats 1 and 2 had other rules."""
     chosen = {
         name: fitted[f"{name}_"]
         for name in ("cap", "smoothing", "lam")
@@ -120,7 +120,7 @@ def _calibration(record: Mapping[str, Any]) -> dict[str, Any]:
         return {"sample_weights_": unknown, "concentrations_": unknown}
     (rows, *factors), totals, exposure = record["factors_"], record["totals_"], record["exposure_"]
     if not (has_samples := len(rows) > 0):
-        # Formats 1 and 2 kept just each component's size, to which one stand-in sample holds it.
+        # Formats 1 and 2 kept only each component's size, so each gets one stand-in sample of that size.
         rows, totals = np.eye(len(unknown)), [record["counts_"], *totals[1:]]
     model = shrunk(nonnegative_part(CPModel(record["weights_"], [rows, *factors])), exposure)
     calibration = Calibration.of(model, totals, exposure)

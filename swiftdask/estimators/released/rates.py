@@ -2,8 +2,8 @@
 
 With an exposure, a loading of least loss is the events that a component explains over the part of it that was
 observed. For a member who was enrolled only out of a component's season, that part is next to zero, and one
-stray event makes the loading millions. So such a label's exposure is first made up to a least one, in which
-it is taken to have had its usual share.
+stray event makes the loading millions. So such a label's exposure is topped up to a minimum, and the added
+exposure is taken to have had the overall mixture's rate.
 """
 
 from collections.abc import Sequence
@@ -16,8 +16,8 @@ from swiftdask.native.arrays import Floats
 from swiftdask.runners.partitioned import map_rows, sum_rows
 from swiftdask.tensor.exposure import Exposure
 
-# A loading stands as it is if its label saw this much of the component, relative to the average component.
-_ENOUGH = 0.2
+# A loading is not shrunk if its label's exposure to the component is this share of that to the average one.
+_MIN_EXPOSURE = 0.2
 
 
 def bounded(rows: Floats, factors: Sequence[Floats], mode: int, exposure: Exposure | None) -> Floats:
@@ -28,7 +28,7 @@ def bounded(rows: Floats, factors: Sequence[Floats], mode: int, exposure: Exposu
     if exposure is None:
         return rows
     observed = denominator(exposure, factors, mode)
-    masses, least = np.vecdot(rows, observed), _ENOUGH * observed.mean(axis=1)
+    masses, least = np.vecdot(rows, observed), _MIN_EXPOSURE * observed.mean(axis=1)
     limits = np.divide(masses, least, out=np.full(len(rows), np.inf), where=least > 0)
     return np.minimum(rows, limits[:, None])
 
@@ -55,7 +55,7 @@ def _shrunk_rows(factor: Floats, observed: Floats, weights: Floats, parts: Float
     average = (seen @ shares)[:, None]
     is_observed = average > 0
     average[~is_observed] = 1
-    doubts = np.maximum(is_observed - seen / (_ENOUGH * average), 0)
+    shrinkage = np.maximum(is_observed - seen / (_MIN_EXPOSURE * average), 0)
     # The events that a row no longer explains go to the overall mixture, or calibration would restore them.
-    masses = doubts * np.vecdot(rows, observed)[:, None] + np.vecdot(doubts * rows, observed)[:, None]
-    return (1 - doubts) * rows + masses * shares / (usual * average)
+    masses = shrinkage * np.vecdot(rows, observed)[:, None] + np.vecdot(shrinkage * rows, observed)[:, None]
+    return (1 - shrinkage) * rows + masses * shares / (usual * average)
