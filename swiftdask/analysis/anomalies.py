@@ -45,11 +45,12 @@ def anomalies(
 
     Returns
     -------
-    A row for each sample. The ``score`` is high if its data lie where no mixture of the components puts any,
-    are piled on a few cells, or are missing where they should be. ``volume`` is high or low if its sum is.
-    Both are in robust standard deviations, and NaN for a sample that matches no label or was not observed. A
-    sample that was observed and is empty has a volume, but no score. ``mode``, ``label``, ``observed`` and
-    ``expected`` are the first row of `explain`.
+    DataFrame
+        A row for each sample. The ``score`` is high if its data lie where no mixture of the components puts
+        any, are piled on a few cells, or are missing where they should be. ``volume`` is high or low if its
+        sum is. Both are in robust standard deviations, and NaN for a sample that matches no label or was not
+        observed. A sample that was observed and is empty has a volume, but no score. ``mode``, ``label``,
+        ``observed`` and ``expected`` are the first row of `explain`.
     """
     with open_runner(client, model.n_jobs) as runner:
         samples, peers = _with_peers(model, X, mode, reference, runner)
@@ -59,9 +60,8 @@ def anomalies(
                 f"there are {count}. Give reference (--reference), such as the tensor that was fitted."
             )
         norms = [PeerNorms(peers, margin) for margin in peers.margins]
-        measure = partial(
-            Misfits.of, norms, math.prod(model.shape_[other] for other in peers.other_modes), runner
-        )
+        cells = math.prod(model.shape_[other] for other in peers.other_modes)
+        measure = partial(Misfits.of, norms, cells, runner)
         ours = measure(samples)
         theirs = ours if peers is samples else measure(peers)
 
@@ -103,11 +103,12 @@ def explain(
 
     Returns
     -------
-    A row for each ``mode`` and ``label``, with the ``observed`` and ``expected`` sums. The ``surprise`` is in
-    robust standard deviations, and negative for a shortfall. ``component`` is the one that supplies most of
-    the label. Each further column is one of the sample's components, largest first, and holds its part of
-    ``observed``. ``attrs["shares"]`` gives the sample's share in each, by number. If any label has a display
-    name, a last column ``description`` holds them.
+    DataFrame
+        A row for each ``mode`` and ``label``, with the ``observed`` and ``expected`` sums. The ``surprise``
+        is in robust standard deviations, and negative for a shortfall. ``component`` is the one that supplies
+        most of the label. Each further column is one of the sample's components, largest first, and holds its
+        part of ``observed``. ``attrs["shares"]`` gives the sample's share in each, by number. If any label
+        has a display name, a last column ``description`` holds them.
     """
     by_label, places = presented(model, names, (), show_samples=False)
     summary, _ = at_level(by_label, places, level)

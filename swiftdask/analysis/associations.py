@@ -27,7 +27,7 @@ class Estimate(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Regression:
-    """One outcome of some samples, and what its regressions allow for.
+    """One outcome of some samples, with the covariates and the clusters of its regressions.
 
     Attributes
     ----------

@@ -66,21 +66,17 @@ class Comparison:
 
     def __repr__(self) -> str:
         table = self.table
-        differences = table["difference"].map("{:+.3f} ± ".format) + table["difference_margin"].map(
-            "{:.3f}".format
-        )
+        first, margins = table["model"].iloc[0], table["difference_margin"].map("{:.3f}".format)
+        differences = table["difference"].map("{:+.3f} ± ".format) + margins
         shown = {
             "model": table["model"],
             "rank": table["rank"].astype("str").fillna(""),
             "noise": table["noise"].map("{:g}".format),
             self.metric: table["score"].map("{:.3f} ± ".format) + table["margin"].map("{:.3f}".format),
-            f"against {table['model'].iloc[0]}": differences.where(
-                table["model"] != table["model"].iloc[0], ""
-            ),
+            f"against {first}": differences.where(table["model"] != first, ""),
         }
-        return (
-            pd.DataFrame(shown).drop(columns=[] if table["noise"].any() else "noise").to_string(index=False)
-        )
+        hidden = [] if table["noise"].any() else ["noise"]
+        return pd.DataFrame(shown).drop(columns=hidden).to_string(index=False)
 
 
 def compare(
@@ -173,19 +169,18 @@ def tabulated(scores: pd.DataFrame) -> pd.DataFrame:
     partners = []
     for rank, noise in zip(settings["rank"], settings["noise"], strict=True):
         ranks = first.loc[first["noise"] == noise, "rank"]
-        partners.append(
-            ranks.index[ranks.isin([rank])].min() if ranks.isin([rank]).any() else ranks.index[-1]
-        )
+        is_same = ranks.isin([rank])
+        partners.append(ranks.index[is_same].min() if is_same.any() else ranks.index[-1])
     differences = by_fold - by_fold[partners]
     return settings.assign(
         score=by_fold.mean(axis=1),
-        margin=_margins(by_fold),
+        margin=_half_widths(by_fold),
         difference=differences.mean(axis=1),
-        difference_margin=_margins(differences),
+        difference_margin=_half_widths(differences),
     )
 
 
-def _margins(by_fold: Array) -> Any:
+def _half_widths(by_fold: Array) -> Any:
     """Return the half-widths of t intervals, widened as the folds share training data (Nadeau and Bengio)."""
     folds = by_fold.shape[1]
     errors = by_fold.std(axis=1, ddof=1) * np.sqrt(1 / folds + 1 / (folds - 2))

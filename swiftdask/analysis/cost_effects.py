@@ -41,11 +41,10 @@ def cost_effects(model: SWIFT, summary: Summary, withheld: Sequence[int]) -> Ite
     """
     for mode in summary.modes:
         cost = model.fitted_.named_modes[mode.mode].cost
-        yield (
-            _effect(model, cost, mode, withheld)
-            if cost and mode.axis
-            else CostEffect(mode.mode, cost.description if cost else None)
-        )
+        if cost and mode.axis:
+            yield _effect(model, cost, mode, withheld)
+        else:
+            yield CostEffect(mode.mode, cost.description if cost else None)
 
 
 def relaxation_of(model: SWIFT, name: str) -> Relaxation:
@@ -72,14 +71,11 @@ def _effect(model: SWIFT, cost: Cost, mode: ModeSummary, withheld: Sequence[int]
     credited = softmax(logits / (relaxation.lam_model + 1 / relaxation.rho), axis=1)
     credited[np.arange(len(common)), pools[common]] = 0
     largest, weights = credited.max(axis=1), mode.overall[common] + np.finfo(float).tiny
-    receivers, amounts = (
-        heaviest_labels(model.fitted_, mode.mode)[credited.argmax(axis=1)],
-        mode.loadings * mode.nonzeros,
-    )
+    receivers = heaviest_labels(model.fitted_, mode.mode)[credited.argmax(axis=1)]
+    amounts = mode.loadings * mode.nonzeros
     is_public = 2 * amounts[:, withheld].sum(axis=1) <= amounts.sum(axis=1)
     is_example = (largest >= _LEAST_EXAMPLE_SHARE) & is_public[common] & is_public[receivers]
     chosen = [place for place in np.argsort(-largest * weights) if is_example[place]][:_EXAMPLES]
     examples = zip(mode.text(common[chosen]), mode.text(receivers[chosen]), largest[chosen], strict=True)
-    return CostEffect(
-        mode.mode, cost.description, np.average(credited.sum(axis=1), weights=weights), tuple(examples)
-    )
+    share = np.average(credited.sum(axis=1), weights=weights)
+    return CostEffect(mode.mode, cost.description, share, tuple(examples))

@@ -20,7 +20,7 @@ AMOUNT_COLUMNS = ("mean", "mean_low", "mean_high", "overall_mean", "difference",
 FEWEST_MEMBERS = 10
 """The fewest samples, or groups of them, of which a report gives any figure."""
 FEWEST_CASES = 5
-"""The fewest of those that may have a class, or lack it, unless none do."""
+"""A class's figure is shown only if those with it, and those without, each number zero or at least this."""
 
 NOT_ESTIMABLE, WITHHELD = "not estimable", "too few to show"
 
@@ -53,7 +53,7 @@ class ShownOutcome(NamedTuple):
     """One class or amount, with its findings by component, the largest effect first.
 
     `variable` is the name that the classes of one outcome share, and `heading` adds the class unless that is
-    a mere yes.
+    just "yes" or "1".
     """
 
     variable: str
@@ -106,11 +106,10 @@ def shown_outcomes(table: pd.DataFrame) -> Iterator[ShownOutcome]:
             logger.warning("Too few samples have %s = %s for the report to show it.", variable, name)
             continue
         findings = {int(row["component"]): _finding(row, is_class, least) for _, row in rows.iterrows()}
+        names_class = is_class and not (is_alone and str(name).lower() in _YES)
         yield ShownOutcome(
             str(variable),
-            f"{variable} = {name}"
-            if is_class and not (is_alone and str(name).lower() in _YES)
-            else str(variable),
+            f"{variable} = {name}" if names_class else str(variable),
             is_class,
             level_text([first["overall_rate"]], is_class),
             text_of(rows, "adjusted_for"),
@@ -126,7 +125,7 @@ def text_of(table: pd.DataFrame, column: str) -> str:
 
 
 def of_component(outcomes: Sequence[ShownOutcome], component: int) -> Iterator[ShownOutcome]:
-    """Yield what describes one component: every outcome, but of many classes only its members' commonest."""
+    """Yield each outcome of one component. Of many classes, only the commonest among its members count."""
     for variable in dict.fromkeys(outcome.variable for outcome in outcomes):
         classes = [each for each in outcomes if each.variable == variable and component in each.findings]
         classes.sort(key=lambda each: -each.findings[component].rate)

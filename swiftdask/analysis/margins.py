@@ -84,9 +84,8 @@ class Margin:
         sums = np.zeros(len(samples))
         for span, table in exposure.tables:
             rows = slice(span.start, span.stop)
-            inside = (
-                (samples >= span.start) & (samples < span.stop) if scored == STACKED_MODE else slice(None)
-            )
+            is_in_span = (samples >= span.start) & (samples < span.stop)
+            inside = is_in_span if scored == STACKED_MODE else slice(None)
             sums[inside] += _observed_sums(
                 table,
                 [factors[0], factors[1][rows], *factors[2:]],
@@ -169,9 +168,8 @@ def _sums_over_runs(table: ExposureTable, factors: list[Floats], cells: dict[int
 
     ones = np.ones(factors[0].shape[1])
     everywhere = table.fill * values_at(CPModel(ones, factors), cells)
-    in_runs = {m: start[runs] for m, start in starts.items()} | {
-        m: index[pairs] for m, index in cells.items()
-    }
+    in_runs = {m: start[runs] for m, start in starts.items()}
+    in_runs |= {m: index[pairs] for m, index in cells.items()}
     if inner != along:
         # A run's sum along its own mode is a difference of running sums, and takes the place of a row.
         running = np.vstack([0 * ones, np.cumsum(factors[along], axis=0)])

@@ -28,8 +28,9 @@ from swiftdask.tensor.exposure import Exposure
 _UNIFORM_SHARE = 1e-3
 # Peers are divided by size into strata, each with a median and a spread of its own.
 _PEERS_PER_STRATUM, _MOST_STRATA = 40, 32
-# A kind of sample has norms of its own if it holds this share of the peers. A rarer one may be a batch of
-# anomalies, which must not vouch for each other.
+# A sample's kind is the component that it holds most in excess of the peers' mean. A kind is a peer group of
+# its own if it has this share of the peers. A rarer one may be a batch of anomalies, which would then make
+# each other look ordinary.
 _LEAST_KIND_SHARE = 0.05
 # Logarithms of sizes that differ by less than this are ties, since the data's values have single precision.
 _TIE = 1e-6
@@ -52,9 +53,8 @@ def volumes(samples: FittedSlices, peers: FittedSlices) -> Floats:
     event = min(margin.sums.data.min(initial=np.inf) for margin in peers.margins)
     above = np.log(np.where(is_empty, event / 2, samples.given_sums) / exposures) - usual
     # The rate of a sample that was observed less than its peers has more Poisson noise than theirs.
-    noise = (
-        event / np.exp(usual) * np.maximum(1 / exposures - 1 / np.median(peers.exposures[peers.has_data]), 0)
-    )
+    usual_exposure = np.median(peers.exposures[peers.has_data])
+    noise = event / np.exp(usual) * np.maximum(1 / exposures - 1 / usual_exposure, 0)
     spread = np.sqrt(_robust_deviation(np.abs(logs - usual)) ** 2 + noise)
     return np.where(is_empty, np.minimum(above, 0), above) / spread
 
@@ -124,9 +124,8 @@ def scores_among(ours: Misfits, theirs: Misfits) -> Floats:
     kinds, peer_kinds = (
         np.argmax(each.mixtures - theirs.mixtures.mean(axis=0), axis=1) for each in (ours, theirs)
     )
-    for kind in np.flatnonzero(
-        np.bincount(peer_kinds) >= max(FEWEST_PEERS, _LEAST_KIND_SHARE * len(peer_kinds))
-    ):
+    fewest = max(FEWEST_PEERS, _LEAST_KIND_SHARE * len(peer_kinds))
+    for kind in np.flatnonzero(np.bincount(peer_kinds) >= fewest):
         within = _pattern_scores(ours.of_some(kinds == kind), theirs.of_some(peer_kinds == kind))
         scores[kinds == kind] = np.minimum(scores[kinds == kind], within)
     # A shortfall is already divided by the sampling noise of the sample's size. Widening its spread for small
@@ -139,16 +138,15 @@ def scores_among(ours: Misfits, theirs: Misfits) -> Floats:
         least=_LEAST_SHORTFALL_SPREAD,
         growth=0,
     )
-    # Small samples have no shortfall. If one of under a standard deviation counted, scores would rise with
-    # size.
+    # A small sample is expected to hold too little at any label to fall short. So shortfalls of under one
+    # standard deviation are ignored, or scores would rise with size.
     return np.maximum(scores, np.where(shortfalls > 1, shortfalls, -np.inf))
 
 
 def _pattern_scores(ours: Misfits, theirs: Misfits) -> Floats:
     among_peers = partial(_among_peers, ours.log_sizes, theirs.log_sizes)
-    return np.maximum(
-        among_peers(ours.excess, theirs.excess), among_peers(ours.deviance, theirs.deviance, slope=1)
-    )
+    excess = among_peers(ours.excess, theirs.excess)
+    return np.maximum(excess, among_peers(ours.deviance, theirs.deviance, slope=1))
 
 
 def _most_surprising(table: pd.DataFrame) -> pd.DataFrame:

@@ -64,7 +64,8 @@ class Outcomes(NamedTuple):
     def splits_in_time(self, count: int, times: Array) -> list[Split]:
         """Cut time into periods of about equal size. Test on each but the first two, and train on the past.
 
-        The period before the test set validates. A sample is left out of both if its group came earlier.
+        The period before the test set validates. A sample is in neither set if its group occurs in an earlier
+        period.
         """
         earlier = np.searchsorted(np.sort(times), times)
         periods = earlier * (count + 2) // len(times)

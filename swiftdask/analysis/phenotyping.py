@@ -130,9 +130,8 @@ def phenotypes(
     tables = []
     for name, outcome in described:
         regression = Regression(outcome, design, numbers)
-        table = overview.join(
-            pd.DataFrame(_figures(regression, largest == n, columns) for n in overview.index)
-        )
+        figures = [_figures(regression, largest == n, columns) for n in overview.index]
+        table = overview.join(pd.DataFrame(figures))
         table.insert(0, "variable", variable)
         table.insert(1, "outcome", name)
         table.insert(2, "adjusted_for", ", ".join(map(str, covariates.columns)))
@@ -148,7 +147,7 @@ def phenotypes(
 def _concentrations(
     model: CPEstimator, tensor: Tensor, rows: Floats, samples: Array, groups: Array
 ) -> Floats:
-    """Return each component's concentration in the `groups` of some samples. The others stand alone."""
+    """Return each component's concentration in the `groups` of some samples. Any other is its own group."""
     if (tensor.modes, tensor.shape, tensor.nnz) != (model.modes_, model.shape_, model.nnz_):
         return np.full(rows.shape[1], np.nan)
     numbers = len(rows) + np.arange(len(rows))
@@ -157,7 +156,7 @@ def _concentrations(
 
 
 def _ranked(table: pd.DataFrame, columns: tuple[str, ...]) -> pd.DataFrame:
-    """Sort by falling effect. One that is not estimable goes to the end that its members' rate points to."""
+    """Sort by falling effect. One that is not estimable is first if the members' rate is high, else last."""
     own, _, _, overall, effect, *_ = columns
     ends = np.where(table[own] > table[overall], np.inf, -np.inf)
     return table.iloc[np.argsort(-np.where(table[effect].isna(), ends, table[effect]), kind="stable")]

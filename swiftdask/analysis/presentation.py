@@ -1,4 +1,4 @@
-"""What a reader is shown of a model's summary: which modes, under which names, with what beside them."""
+"""What a reader is shown of a model's summary: which modes, their display names, and their levels."""
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
@@ -96,21 +96,16 @@ def levels_of(mode: ModeSummary) -> list[Level]:
     is_text = mode.labels.inferred_type == "string"
     if not levels and is_text and mode.labels.str.contains("|", regex=False).all():
         codes, tops = mode.labels.str.split("|").str[0].factorize()
-        levels = (
-            Level(
-                "level 1", pd.Index(tops), csr_array((np.ones(len(codes)), (np.arange(len(codes)), codes)))
-            ),
-        )
+        members = csr_array((np.ones(len(codes)), (np.arange(len(codes)), codes)))
+        levels = (Level("level 1", pd.Index(tops), members),)
     return [level for level in levels if 1 < len(level.nodes) < len(mode.labels)]
 
 
 def example_of(mode: ModeSummary, level: Level, node: int, component: int) -> str | None:
     """Return the display name of a node's largest label, if the node has no name of its own to go by."""
-    if (
-        mode.names is None
-        or node >= len(level.nodes)
-        or (level.names is not None and pd.notna(level.names.iloc[node]))
-    ):
+    if mode.names is None or node >= len(level.nodes):
+        return None
+    if level.names is not None and pd.notna(level.names.iloc[node]):
         return None
     members = level.members[:, [node]].nonzero()[0]
     return mode.text([members[mode.loadings[members, component].argmax()]])[0]
@@ -128,9 +123,8 @@ def _with_named_nodes(mode: ModeSummary, title: str, table: Any) -> ModeSummary:
     def named(level: Level) -> Level:
         return level._replace(names=_display_names(table, level.nodes.rename(title), title))
 
-    return replace(
-        mode, levels=tuple(named(level) if level.title == title else level for level in mode.levels)
-    )
+    levels = tuple(named(level) if level.title == title else level for level in mode.levels)
+    return replace(mode, levels=levels)
 
 
 def _display_names(table: Any, labels: pd.Index, column: str) -> pd.Series:

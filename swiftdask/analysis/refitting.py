@@ -28,8 +28,7 @@ def side_by_side(
 ) -> list[Result]:
     """Run whole fits in parallel, and return their results in order.
 
-    The fits give much the same warnings, so of those that agree up to their first colon only one is passed
-    on.
+    The fits repeat each other's warnings, so those that agree up to their first colon are passed on once.
     """
     with warnings.catch_warnings(record=True, action="always") as caught:
         warnings.simplefilter("ignore", ConvergenceWarning)

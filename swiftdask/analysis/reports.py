@@ -271,11 +271,8 @@ def _unit_of_data(model: CPEstimator) -> str:
     def unit(read: dict[str, Any] | None) -> str:
         if not read or read.get("aggregate") not in (None, "sum", "count"):
             return "entries" if read and read["aggregate"] == "binary" else "units"
-        return (
-            f"units of {read['value']}"
-            if read.get("value") and read.get("aggregate") != "count"
-            else "events"
-        )
+        is_summed = read.get("value") and read.get("aggregate") != "count"
+        return f"units of {read['value']}" if is_summed else "events"
 
     every = [part.attrs for part in model.fitted_.parts.values()] or [model.attrs_]
     first, *others = {unit(attrs.get("read")) for attrs in every}
@@ -374,11 +371,9 @@ def _parameter_rows(model: CPEstimator) -> Iterator[tuple[str, str, str]]:
         parameters["init"] = "given factors"
     if "fixed_modes" in parameters:
         parameters["fixed_modes"] = ", ".join(map(str, parameters["fixed_modes"])) or "none"
-    yield from (
-        (name, _as_text(parameters[name]), why)
-        for name, why in _PARAMETER_MEANINGS.items()
-        if name in parameters
-    )
+    for name, meaning in _PARAMETER_MEANINGS.items():
+        if name in parameters:
+            yield name, _as_text(parameters[name]), meaning
 
 
 def _as_text(value: Any) -> str:
@@ -398,13 +393,9 @@ def _amount(number: float) -> str:
 
 
 def _percent(share: float) -> str:
-    return (
-        f"{share:.1%}"
-        if abs(share) >= 0.01
-        else f"{share:.2%}"
-        if share >= 0.001
-        else f"{round(100 * share, 4):.2g}%"
-    )
+    if abs(share) >= 0.01:
+        return f"{share:.1%}"
+    return f"{share:.2%}" if share >= 0.001 else f"{round(100 * share, 4):.2g}%"
 
 
 def _times(lift: float) -> str:

@@ -70,12 +70,9 @@ class Bootstrap:
     @property
     def table(self) -> pd.DataFrame:
         """A table to save for `report`: the `intervals`, with labels as text, and the other figures."""
-        labels = self.intervals.groupby("mode")["label"].transform(
-            lambda part: part.infer_objects().astype("str")
-        )
-        table = self.intervals.assign(
-            label=labels.astype("str"), level=self.level, grouped_by=self.grouped_by
-        )
+        by_mode = self.intervals.groupby("mode")["label"]
+        labels = by_mode.transform(lambda part: part.infer_objects().astype("str")).astype("str")
+        table = self.intervals.assign(label=labels, level=self.level, grouped_by=self.grouped_by)
         return table.join(self.stability, on="component").join(self.concentration, on="component")
 
     def __repr__(self) -> str:
@@ -83,10 +80,8 @@ class Bootstrap:
         for component, (stability, title) in enumerate(zip(self.stability, self.titles, strict=True)):
             verdict = "" if stability >= STABLE else "unstable"
             lines.append(f"{component:>3}  {np.floor(100 * stability) / 100:.2f} {verdict:<8}  {title}")
-            if self.concentration[component] > MOSTLY:
-                lines[-1] += (
-                    f" ({self.concentration[component]:.0%} of it is one {self.grouped_by or 'sample'})"
-                )
+            if (share := self.concentration[component]) > MOSTLY:
+                lines[-1] += f" ({share:.0%} of it is one {self.grouped_by or 'sample'})"
         count = ((self.stability >= STABLE) & (self.concentration <= MOSTLY)).sum()
         lines += ["", f"{count} of {len(self.titles)} components are stable, at {STABLE} or more."]
         return "\n".join(lines)
@@ -200,7 +195,7 @@ def _template(model: CPEstimator) -> CPEstimator:
 
 
 def _resample(model: CPEstimator, tensor: SparseTensor, draws: Array) -> tuple[Tensor, Array, Floats]:
-    """Return a tensor that holds each sample so many times, its slices' samples, and those slices' weights.
+    """Return a tensor with each sample `draws` times, and each slice's original sample and weight.
 
     A cost between the samples has one row for each, so under it a sample is multiplied instead of repeated.
     The cap is then applied here, and taken off the `model`.
@@ -239,9 +234,8 @@ def _refit(
     model.fit(resample, None if outcomes is None else outcomes[drawn])
 
     summary, rows = model.summary(), with_observed_rows(model.calibrated().factors, resample.exposure)[0]
-    order, agreed = agreements(
-        [original[0][drawn] * weights[:, None], *original[1:]], [rows, *whole_loadings(summary)]
-    )
+    resampled = [original[0][drawn] * weights[:, None], *original[1:]]
+    order, agreed = agreements(resampled, [rows, *whole_loadings(summary)])
     reordered = [factor[:, order] for factor in model.factors_[1:]]
     for ours, theirs in zip(reordered, factors, strict=True):
         ours[:, (ours * theirs).sum(axis=0) < 0] *= -1  # Least squares leaves the signs open.

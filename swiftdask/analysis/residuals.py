@@ -29,7 +29,7 @@ from swiftdask.tensor.exposure import expand_ranges
 FEWEST_PEERS = 10
 """The fewest peers whose medians and spreads can be trusted."""
 
-# The peers' fences are found from about this many of them.
+# The lower fences of `PeerNorms` are estimated from about this many peers.
 _PEERS_PER_FENCE = 200
 
 
@@ -71,10 +71,8 @@ class FittedSlices:
         for other, index in matched.unknown.items():
             factors[other][index] = 0
         given_sums = label_totals(given, runner)[given.modes.index(tensor.modes[mode])]
-        sizes, margins = (
-            label_totals(tensor, runner)[mode],
-            margins_of(tensor, model.fitted_, factors, mode, runner),
-        )
+        sizes = label_totals(tensor, runner)[mode]
+        margins = margins_of(tensor, model.fitted_, factors, mode, runner)
         return cls(tensor, mode, weights, factors, matched.sizes, sizes, given_sums, margins)
 
     @property
@@ -112,8 +110,7 @@ class FittedSlices:
     def exposures(self) -> Floats:
         """How much of an average sample would lie in each sample's observed cells.
 
-        A sample's own row would not do here: it says nothing of a component that lies in its unobserved
-        cells.
+        A sample's own row would not do, as it says nothing of a component that the sample did not observe.
         """
         return self.observed_parts @ self.weights / self.weights.sum()
 
@@ -165,8 +162,8 @@ class PeerNorms:
     def __init__(self, peers: FittedSlices, margin: Margin) -> None:
         self.mean_nonzero = peers.tensor.sum() / max(peers.tensor.nnz, 1)
         self._fences = _lower_fences(peers, margin)
-        # A sample that has more of one component than its peers have lacks none of the others. So beyond the
-        # rate of a large peer, the fences stop growing with the sample.
+        # Fences scale with a sample's rate only up to the peers' 90th percentile. Otherwise a great excess of
+        # one component would look like a shortfall of all the others.
         self._largest_rate = np.quantile(peers.rates[peers.has_data], 0.9) if self._fences.any() else 0
         self._usual, self._dispersion = self._usual_residuals(peers, margin)
 
@@ -184,7 +181,7 @@ class PeerNorms:
         return table.assign(surprise=(table.pop("residual") - centre) / np.sqrt(spread**2 + noise))
 
     def _residuals(self, samples: FittedSlices, margin: Margin, only: int | None = None) -> pd.DataFrame:
-        """Subtract the square roots of expected shares from those of observed ones, to stabilise variance."""
+        """Return √observed − √expected for shares of a sample. The roots stabilise the variance."""
         size, rates = len(margin.labels), np.minimum(samples.rates, self._largest_rate)
         fences = np.pad(self._fences, (0, size - margin.known))
         if only is None:

@@ -24,7 +24,7 @@ def congruences(first: Sequence[Floats], second: Sequence[Floats]) -> Floats:
 
 
 def paired(first: Sequence[Floats], second: Sequence[Floats]) -> tuple[Array, Array, Floats]:
-    """Pair components one to one, for the largest sum of congruences. Return their numbers and those."""
+    """Pair components one to one, for the largest sum of congruences. Return numbers and congruences."""
     scores = congruences(first, second)
     ours, theirs = linear_sum_assignment(scores, maximize=True)
     return ours, theirs, np.minimum(scores[ours, theirs], 1)

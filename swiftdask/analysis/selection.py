@@ -121,11 +121,8 @@ def select(
     grid, scaled = _grid(template, choices, strengths, tensor)
     if not isinstance(restarts, Integral) or restarts < 2:
         raise ValueError(f"restarts must be at least 2, as stability compares them, not {restarts!r}.")
-    seeds = (
-        np.random.default_rng(draw_seed(template.random_state))
-        .choice(2**31, restarts, replace=False)
-        .tolist()
-    )
+    rng = np.random.default_rng(draw_seed(template.random_state))
+    seeds = rng.choice(2**31, restarts, replace=False).tolist()
     # The largest ranks go first, so that the threads finish together.
     jobs = [(number, seed) for number in reversed(range(len(grid))) for seed in seeds]
     logger.info("Fitting %d settings, %d times each", len(grid), restarts)
@@ -162,9 +159,8 @@ def recommend(grid: Sequence[dict[str, Any]], gains: Floats, stabilities: Floats
     is_stable = stabilities >= min(STABLE, stabilities.max())
     best = np.where(is_stable, means, -np.inf).argmax()
     # All settings share the held-out entries, so their differences are far steadier than their gains.
-    tolerance = np.maximum(
-        _standard_errors(gains - gains[best]), max(_LEAST_RELATIVE_GAIN * means[best], _LEAST_GAIN)
-    )
+    negligible = max(_LEAST_RELATIVE_GAIN * means[best], _LEAST_GAIN)
+    tolerance = np.maximum(_standard_errors(gains - gains[best]), negligible)
     as_good = np.flatnonzero(is_stable & (means >= means[best] - tolerance))
     chosen = int(min(as_good, key=lambda number: (ranks[number], -means[number])))
 
@@ -240,9 +236,8 @@ def _with_built_costs(template: CPEstimator, tensor: Tensor, client: Any) -> CPE
         built = dict(zip(tensor.modes, resolve_costs(template.costs, tensor, runner), strict=True))
     if isinstance(stacked := built[tensor.modes[STACKED_MODE]], PartsCost):
         built |= stacked.parts
-    return clone(template).set_params(
-        costs={name: recipe and built[name] for name, recipe in recipes.items()}
-    )
+    costs = {name: recipe and built[name] for name, recipe in recipes.items()}
+    return clone(template).set_params(costs=costs)
 
 
 def _grid(
@@ -274,9 +269,8 @@ def _strengths(
     """Yield, for each list of strengths, its column in the table, its modes or parts, and its values."""
     if not isinstance(template, SWIFT):
         raise ValueError(f"{type(template).__name__} moves no mass. Leave out strengths (--strength).")
-    with_cost = [
-        name for name, recipe in recipes_by_name(template.costs, tensor.modes, tensor.parts).items() if recipe
-    ]
+    recipes = recipes_by_name(template.costs, tensor.modes, tensor.parts)
+    with_cost = [name for name, recipe in recipes.items() if recipe]
     ranges = mode_ranges(tensor.modes, tensor.shape, tensor.parts)
     for key, values in strengths.items() if isinstance(strengths, Mapping) else [(None, strengths)]:
         column, names = "strength", with_cost
@@ -284,10 +278,8 @@ def _strengths(
             column, names = f"{key} strength", [name for name in with_cost if name == key]
         elif key is not None:
             axis, _ = mode_range(key, tensor.modes, tensor.shape, tensor.parts)
-            column, names = (
-                f"{tensor.modes[axis]} strength",
-                [name for name in with_cost if ranges[name][0] == axis],
-            )
+            column = f"{tensor.modes[axis]} strength"
+            names = [name for name in with_cost if ranges[name][0] == axis]
         listed = _distinct_values(values, "strength")
         if not (all(isinstance(each, int | float) and 0 <= each < np.inf for each in listed) and any(listed)):
             raise ValueError(f"strengths must be nonnegative numbers, and not all zero, unlike {listed}.")

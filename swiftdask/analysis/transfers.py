@@ -37,8 +37,8 @@ _MOVES_AT_ONCE = 2**19
 # An entropic plan moves some mass between every two labels, so a long mode would list I² moves. Those that
 # carry less than this share of their target's mass are left out.
 _LEAST_SHARE = 1e-4
-# Pools serve modes so long that even those would fill the memory. Beyond so many, only larger moves are
-# listed.
+# On a very long pooled mode even those would fill the memory. So if there are more pairs of a pool and a
+# target than this, the larger share applies.
 _MOST_FINE_MOVES, _LEAST_COARSE_SHARE = 2**23, 1e-2
 
 
@@ -75,9 +75,9 @@ def transfers(
     -------
     DataFrame
         ``source`` is the model's label and ``target`` the data's, which may be an unseen one.
-        ``mass`` is in the data's units, ``share``
-        is its part of the target's mass, and ``cost`` is that of the move. Mass that stayed on its label is
-        not listed, and a move of under a ten-thousandth of a target's mass may be left out.
+        ``mass`` is in the data's units, ``share`` is its part of the target's mass, and ``cost`` is that of
+        the move. Mass that stayed on its label is not listed, and a move of under a ten-thousandth of a
+        target's mass may be left out.
 
         Along a mode with pools, mass leaves a pool and not a label. ``source`` is then the pool's heaviest
         label, a further column ``pool`` has its number, and mass within a target's own pool has not moved. If
@@ -130,10 +130,8 @@ def _problem(model: SWIFT, matched: Matched, name: str, rows: Floats) -> tuple[T
         factors[axis], exposure = pools.summed(factors[axis]), pools.exposure(exposure, axis)
     if isinstance(parts := cost.structure, Parts):
         number = list(fitted.parts).index(name)
-        sources, targets = (
-            np.arange(*parts.model_starts[number : number + 2]),
-            np.flatnonzero(parts.part_of == number),
-        )
+        sources = np.arange(*parts.model_starts[number : number + 2])
+        targets = np.flatnonzero(parts.part_of == number)
         labels = labels_in_part(fitted.parts[name], tensor.labels[tensor.modes[axis]][targets])
         tensor, cost = tensor.subset(axis, targets, labels), parts.costs[number]
         factors[axis], exposure = factors[axis][sources], exposure and exposure.take(axis, sources)
@@ -185,7 +183,7 @@ class _PlanSums:
     Attributes
     ----------
     cost, exposure, factors
-        Along the mode they are by source, which is a pool if the mode has pools.
+        Along the mode these are indexed by source, which is a pool if the mode has pools.
     homes
         For each target, the source from which mass has not moved.
     least_share
@@ -229,9 +227,8 @@ class _PlanSums:
             masses = csr_array((block.values[entries], (columns, np.arange(len(columns))))) @ shares
             totals = masses.sum(axis=1)
             received[targets] += totals
-            listed = np.nonzero(
-                (masses > self.least_share * totals[:, None]) & (sources != self.homes[targets, None])
-            )
+            is_move = sources != self.homes[targets, None]
+            listed = np.nonzero(is_move & (masses > self.least_share * totals[:, None]))
             moved += csr_array((masses[listed], (places[listed[0]], listed[1])), moved.shape)
         found = moved.tocoo()
         return csr_array((found.data, (held[found.row], found.col)), (len(received), reach)), received
@@ -256,9 +253,8 @@ class _PlanSums:
         supply = np.maximum(supply, np.finfo(float).tiny)
         log_a = np.log(supply)
         if self.exposure is not None:
-            where = {mode: key[cells // len(own)] for mode, key in keys.items()} | {
-                block.mode: cells % len(own)
-            }
+            where = {mode: key[cells // len(own)] for mode, key in keys.items()}
+            where[block.mode] = cells % len(own)
             with np.errstate(divide="ignore"):
                 log_a += np.log(self.exposure.at(np.array([where[mode] for mode in sorted(where)])))
 

@@ -44,7 +44,7 @@ class Neighbours(Recipe):
     of
         A recipe, its name, or a matrix.
     k
-        The most neighbours that an index has, itself included.
+        The most neighbours that an index has, itself included. By default, 16.
     above
         A mode of up to this many indices keeps the full cost.
     """

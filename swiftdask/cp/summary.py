@@ -23,13 +23,15 @@ MOSTLY = 0.501
 """The concentration above which a component is mostly one sample or group. Two equal ones stay below it."""
 
 # A label has support in a component if it holds this many nonzeros' worth of it, and this share of what
-# the largest label holds. Rarer labels are lifted by chance, or only through a neighbour under the cost.
+# the largest label holds. A rarer label's high lift may be chance, or come only from a neighbour under the
+# cost.
 _MIN_NONZEROS, _MIN_SHARE = 10, 0.02
 _TELLING_LIFT = 1.2
 _MAX_POINTS = 400
 # A label with this many nonzeros for each sample is one that most samples hold, as most baskets hold milk.
 _STAPLE_NONZEROS = 0.5
-# A title chooses among this many labels of each level. One counts this much less for each title that has it.
+# A title chooses among this many labels of each level. A label's score is multiplied by this discount for
+# each earlier title that has it.
 _CANDIDATES, _REPEAT_DISCOUNT = 8, 0.25
 # A title leaves out a part in which the component has less than this share of the usual amount of data.
 _MIN_PRESENCE = 0.1
@@ -208,9 +210,8 @@ class ModeSummary:
         positions, heights = self.curve(self.loadings[:, component])
         place = heights.argmax()
         [leader] = self._described(positions[[place]].astype(int), component)
-        return leader._replace(
-            loading=heights[place], lift=heights[place] / self.curve(self.overall)[1][place]
-        )
+        _, overall = self.curve(self.overall)
+        return leader._replace(loading=heights[place], lift=heights[place] / overall[place])
 
     def text(self, positions: Sequence[int] | Array) -> list[str]:
         """Return the display names of some labels."""
@@ -341,36 +342,33 @@ class Summary:
 
         Notebooks get passed around, so it names no sample, and no label of a component that is mostly one.
         """
-        rows = [
-            [f"{component} {self.names.get(component, '')}".strip(), f"{share:.1%}"]
-            + [
-                f"mostly one {self.modes[0].mode}"
-                if self.concentrations[component] > MOSTLY
-                else ", ".join(
-                    f"{leader.name} ({leader.loading:.1%})" for leader in mode.leaders(component, 3)
-                )
-                for mode in self.modes[1:]
-            ]
-            for component, share in enumerate(self.shares[:most])
-        ]
+        rows = []
+        for component, share in enumerate(self.shares[:most]):
+            row = [f"{component} {self.names.get(component, '')}".strip(), f"{share:.1%}"]
+            for mode in self.modes[1:]:
+                if self.concentrations[component] > MOSTLY:
+                    row.append(f"mostly one {self.modes[0].mode}")
+                else:
+                    leaders = mode.leaders(component, 3)
+                    row.append(", ".join(f"{leader.name} ({leader.loading:.1%})" for leader in leaders))
+            rows.append(row)
         caption += f": the first {most} components" if len(self.sizes) > most else ""
         return html_table(caption, ["component", "share", *(mode.mode for mode in self.modes[1:])], rows)
 
     @cached_property
     def _descriptions(self) -> list[str]:
         """Describe the components from the largest on, each avoiding the words of those before it."""
-        listed = {mode.mode: _views(mode) for mode in self.modes[1:] if not mode.is_ordered}
+        listed = {mode.mode: _at_each_level(mode) for mode in self.modes[1:] if not mode.is_ordered}
         curves = [mode for mode in self.modes[1:] if mode.is_ordered]
-        # Each of up to three parts gets a name.
+        # A title has two labels, or three if the stacked mode has that many parts.
         least = 3 if sum(mode.axis == STACKED_MODE for mode in self.modes) > 2 else 2
         descriptions: dict[int, str] = {}
         uses: Counter[tuple[str, str]] = Counter()
         for component in np.argsort(-self.sizes, kind="stable").tolist():
             ranked = _most_telling(listed, component, self.shares, uses)
             for count in range(least, least + 3):
-                if (
-                    text := _worded(ranked[:count], list(listed), curves, component)
-                ) not in descriptions.values():
+                text = _worded(ranked[:count], list(listed), curves, component)
+                if text not in descriptions.values():
                     break
             else:
                 text = f"{text} (component {component})"
@@ -404,7 +402,7 @@ def shortened(text: str, length: int) -> str:
     return "…" + (text[-length:].partition("|")[2] or shortened(text.rpartition("|")[2], length - 1))
 
 
-def _views(mode: ModeSummary) -> list[ModeSummary]:
+def _at_each_level(mode: ModeSummary) -> list[ModeSummary]:
     """Return the mode at each level that a title may use, finest first."""
     views = [mode]
     for view in map(mode.rolled_up, reversed(mode.levels)):
@@ -419,7 +417,7 @@ def _views(mode: ModeSummary) -> list[ModeSummary]:
 def _most_telling(
     views: Mapping[str, Sequence[ModeSummary]], component: int, shares: Floats, uses: Counter[tuple[str, str]]
 ) -> list[tuple[str, str]]:
-    """Return modes and names: each mode's most telling name before any second one, or else the largest."""
+    """Return (mode, name) pairs, with each mode's best before any second. If none tells, the largest."""
     candidates = []
     for name, (mode, *levels) in views.items():
         # A part in which the component has little of its data says little of it.

@@ -52,10 +52,10 @@ class _Output(NamedTuple):
 
 @dataclass(eq=False, repr=False)
 class CPEstimator(CPTransformer):
-    """A CP factorization. A subclass gives its parameters, its method, and its projection of new slices.
+    """A CP factorization, with the methods that `SWIFT` and every baseline share.
 
-    Each parameter is a field, from which `dataclass` writes the constructor. A subclass may add fields, or
-    write a constructor of its own. `FittedCP` lists the attributes of a fitted model.
+    `FittedCP` lists the attributes of a fitted model. A subclass gives its parameters, as dataclass fields or
+    by a constructor of its own, its method, and its projection of new slices.
     """
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {

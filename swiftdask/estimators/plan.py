@@ -101,7 +101,7 @@ def make_plan(
     terms = list_terms(tensor, runner, costs, resolutions or {})
     modes, machines = work_by_mode(terms, rank, device), _machines(runner)
     is_partitioned = 0 not in modes and not sinkhorn_steps and partition_spans(tensor) is not None
-    is_in_memory = isinstance(tensor, SparseTensor) or 0 in modes  # Its fibres need the whole store.
+    is_in_memory = isinstance(tensor, SparseTensor) or 0 in modes  # Fibres of mode 0 load a whole store.
     fit = CostModel(
         tensor.shape, rank, modes, machines, is_partitioned, returns_samples, sinkhorn_steps, is_in_memory
     )
@@ -120,8 +120,7 @@ def make_plan(
 def _machines(runner: Any) -> Machines:
     if isinstance(runner, ThreadRunner):
         return Machines(runner.threads, slowness=core_slowness())
-    machines: Machines = runner.machines()
-    return machines
+    return runner.machines()
 
 
 class _Shortage(NamedTuple):
@@ -162,15 +161,9 @@ def _alternatives(fit: CostModel, terms: Sequence[Term], device: str) -> Iterato
     if fit.machines.workers and fit.is_partitioned and fit.returns_samples:
         yield "output= (the workers then write the samples' rows)", replace(fit, returns_samples=False)
     for term in terms:
-        for advice, cheaper in _cheaper_terms(
-            term, is_alone=len(terms) == 1, can_pool=not fit.sinkhorn_steps
-        ):
-            changed = replace(
-                fit,
-                modes=work_by_mode(
-                    [*(each for each in terms if each is not term), *cheaper], fit.rank, device
-                ),
-            )
+        others = [each for each in terms if each is not term]
+        for advice, cheaper in _cheaper_terms(term, is_alone=not others, can_pool=not fit.sinkhorn_steps):
+            changed = replace(fit, modes=work_by_mode([*others, *cheaper], fit.rank, device))
             if not _shortage(changed):
                 yield advice, changed
                 break

@@ -1,7 +1,8 @@
 """A fitted model as it is read. Tables, titles, plots, reports and exports all start here.
 
-That is the calibrated model, but along a line or a cycle. There the factor is sharper than the data, which is
-the purpose of such a cost, and calibration would put the smear back. So those modes keep the factor's shape.
+That is the calibrated model, except along a line or a cycle. There the factor is sharper than the data, which
+is the purpose of such a cost, and calibration would put the smear back. So those modes keep the factor's
+shape.
 """
 
 from collections.abc import Mapping

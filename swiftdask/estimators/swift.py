@@ -75,8 +75,9 @@ class SWIFT(CPEstimator):
     resolution
         The most pools along a mode whose cost is from names, vectors, places, a hierarchy or sets. A longer
         mode's labels are gathered into that many, and those of one pool share a row while the model is
-        fitted. One number, None for a row for every label, or a dict by mode, in which an entry may also be
-        another model's `pools`. The first mode, `fixed_modes` and ``method="paper"`` have no pools.
+        fitted. One number, 1,024 by default, None for a row for every label, or a dict by mode, in which an
+        entry may also be another model's `pools`. The first mode, `fixed_modes` and ``method="paper"`` have
+        no pools.
     init
         ``"auto"`` for the topics of the tensor's marginals, ``"random"``, a list of factor matrices, or
         (weights, factors).

@@ -99,7 +99,8 @@ class CPTransformer(_InChosenContainer, FittedCP, ABC, auto_wrap_output_keys=Non
 
         Returns
         -------
-        A (slices, rank) array, or a DataFrame indexed by label if `mode` has labels. None with `output`.
+        ndarray, DataFrame or None
+            A (slices, rank) array, or a DataFrame indexed by label if `mode` has labels. None with `output`.
         """
         with self._embedding(X, mode, over, client) as (tables, is_named):
             if output is not None:

@@ -33,9 +33,9 @@ class PaperStep:
     ) -> None:
         self._loss = WassersteinLoss(tensor, costs, relaxations, runner, device)
         work = SinkhornWork(costs, relaxations)
-        blocks = [block for mode in work.kernels for block in tensor.blocks(mode)]
+        blocks = [block for mode in work.costs_by_mode for block in tensor.blocks(mode)]
         self._sweep, self._steps = runner.sweep(work, blocks), steps
-        self._block_modes, self._terms = [block.mode for block in blocks], len(work.kernels)
+        self._block_modes, self._terms = [block.mode for block in blocks], len(work.costs_by_mode)
 
     def begin(self, model: CPModel) -> Iterate[Memory]:
         model = floored(model)

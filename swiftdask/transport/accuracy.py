@@ -8,7 +8,7 @@ from swiftdask.transport.relaxation import Relaxation
 
 
 def duality_gap(divergence: float, relaxation: Relaxation) -> float:
-    """Return how far the loss can lie above its dual, for each unit of a plan that has this divergence left.
+    """Return a bound on the duality gap per unit of a plan's mass, given the divergence that remains.
 
     The divergence is the gradient's squared length, and the dual's curvature is at least q + κ.
     """
@@ -27,14 +27,15 @@ class Accuracy(NamedTuple):
     ) -> Self:
         """Return the cheapest accuracy at which the loss errs by at most `tolerance` times λ₁ΣΔ.
 
-        Δ errs by about the square root of that, so the loss's rounding counts only if it is `for_loss`.
+        Δ errs by about the square root of that. So float32's rounding of the loss matters only if the result
+        is `for_loss`, and not just for Δ.
         """
         max_divergence = tolerance * relaxation.lam_model / duality_gap(1.0, relaxation)
         if precision is None:
             is_loss_too_coarse = for_loss and _rounding_of_loss(relaxation) > tolerance
-            is_gradient_too_coarse = _least_divergence(relaxation, np.float32) > max_divergence
+            is_gradient_too_coarse = _divergence_floor(relaxation, np.float32) > max_divergence
             precision = np.float64 if is_loss_too_coarse or is_gradient_too_coarse else np.float32
-        return cls(float(max(max_divergence, _least_divergence(relaxation, precision))), precision)
+        return cls(float(max(max_divergence, _divergence_floor(relaxation, precision))), precision)
 
 
 def _rounding_of_loss(relaxation: Relaxation) -> float:
@@ -46,7 +47,7 @@ def _rounding_of_loss(relaxation: Relaxation) -> float:
     return float(np.finfo(np.float32).eps) * (0.5 + 3 * relaxation.q) / (1 - relaxation.q)
 
 
-def _least_divergence(relaxation: Relaxation, precision: Any) -> float:
-    """Return the divergence that rounding can hide: log v has a magnitude of up to a few λρ."""
+def _divergence_floor(relaxation: Relaxation, precision: Any) -> float:
+    """Return the least divergence that rounding allows: log v has a magnitude of up to a few λρ."""
     rounding = float(np.finfo(precision).eps) * (30 + 3 / (relaxation.q + relaxation.kappa))
     return (rounding * max(relaxation.kappa, 1)) ** 2

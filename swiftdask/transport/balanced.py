@@ -5,9 +5,9 @@ import scipy.linalg
 
 from swiftdask.native.arrays import Floats
 
-# The shares of the mass that may miss a marginal, and that rounding may leave on forbidden moves.
+# The share of the mass that may miss a marginal, and the share that rounding may leave on forbidden moves.
 _TOLERANCE = 1e-9
-_STRANDED = 1e-12
+_FORBIDDEN_TOLERANCE = 1e-12
 _MOST_STEPS = 500
 _MOST_PIVOTS = 2**40
 _SHORTEST_STEP = 1e-9
@@ -31,24 +31,24 @@ def balanced_loss(model: Floats, data: Floats, costs: Floats, rho: float | None)
     mass = model.sum()
     model, data = model / mass, data / data.sum()
     allowed = np.isfinite(costs)
-    # The network simplex has absolute tolerances, so it is given costs of at most 1. No detour by allowed
-    # moves costs as much as a forbidden one then does.
+    # The network simplex has absolute tolerances, so it is given costs of at most 1. A forbidden move gets a
+    # cost above that of any path of allowed ones.
     unit = costs.max(where=allowed, initial=0) or 1.0
     bounded = np.where(allowed, costs / unit, sum(costs.shape))
     plan, exact = ot.emd(model, data, bounded, numItermax=_MOST_PIVOTS, log=True)
-    if plan.sum(where=~allowed) > _STRANDED:
+    if plan.sum(where=~allowed) > _FORBIDDEN_TOLERANCE:
         return np.inf
     if rho is None:
         return float(mass * (plan[allowed] @ costs[allowed]))
-    # Whatever is too small to have counted against feasibility must not leave a row or a column empty.
+    # Drop the rows and columns without an allowed move. Their mass is within the tolerance just checked.
     rows, columns = allowed.any(axis=1), allowed.any(axis=0)
     exponents = rho * (unit * exact["v"] - costs)[np.ix_(rows, columns)]
     model, data, potentials = model[rows], data[columns], unit * exact["v"][columns]
-    entropy = _largest_dual(model, data, exponents) + model @ np.log(model) + np.log(mass)
+    entropy = _maximise_dual(model, data, exponents) + model @ np.log(model) + np.log(mass)
     return float(mass * (data @ potentials + entropy / rho))
 
 
-def _largest_dual(model: Floats, data: Floats, exponents: Floats) -> float:
+def _maximise_dual(model: Floats, data: Floats, exponents: Floats) -> float:
     """Maximise <data, y> − Σᵢ modelᵢ log Σⱼ exp(exponentsᵢⱼ + yⱼ) over y, by damped Newton steps.
 
     Sinkhorn's iteration is still 1e-3 from its marginals after thousands of steps at ρ = 1000. From the exact

@@ -41,10 +41,8 @@ class BandPass(TiledPass):
     @staticmethod
     def demand(form: Form, workload: Workload) -> Demand:
         applying = _NANOSECONDS_PER_ENTRY * workload.entries + _NANOSECONDS_PER_CELL * workload.size
-        tiled, moves = (
-            tiled_demand(workload, count_evaluations(form, workload), applying),
-            form.reach * workload.n_columns,
-        )
+        tiled = tiled_demand(workload, count_evaluations(form, workload), applying)
+        moves = form.reach * workload.n_columns
         return tiled._replace(cost_bytes=8 * moves, table_bytes=_TABLE_BYTES_PER_MOVE * moves)
 
     def _run(self, task: FibreTask, tile: Tile, operands: Operands) -> None:
@@ -52,11 +50,10 @@ class BandPass(TiledPass):
         if precision not in self._tables:
             self._tables[precision] = _segments(self._band, self.relaxation.rho, precision)
         table, first_cells = self._tables[precision]
-        # The lower the bias, the more segments are dropped. At this one, they are just below rounding.
+        # A lower bias drops more segments as negligible. At this one, what is dropped is just below rounding.
         most_bias = -math.log(np.finfo(precision).eps) / 0.9
-        problem = biased_problem(self.relaxation, math.inf, precision, most_bias)._replace(
-            max_divergence=max_divergence
-        )
+        problem = biased_problem(self.relaxation, math.inf, precision, most_bias)
+        problem = problem._replace(max_divergence=max_divergence)
         most_kept = entries * table.shape[1] + 1
         segments = Segments(
             table=table,
@@ -75,10 +72,10 @@ class BandPass(TiledPass):
 
 
 def _segments(band: Band, rho: float, precision: Any) -> tuple[Array, Indices]:
-    """Return the logarithms of K less its constant, in aligned segments, and each segment's first cell."""
+    """Return log(K − its constant) in aligned segments, and each segment's first cell."""
     count, width = band.costs.shape
     vectors, lanes = np.divmod((band.starts[:, None] + np.arange(width)) % len(band.order), LANES)
-    # A band that wraps round a cycle goes on in a new segment, even if that is of the same cells.
+    # A band that wraps round a cycle continues in a new segment, even if that covers the same cells.
     is_first = np.diff(lanes, prepend=LANES) != 1
     where = np.arange(count)[:, None], np.cumsum(is_first, axis=1) - 1
     table = aligned_zeros((count, int(where[1].max()) + 1, LANES), precision)

@@ -68,7 +68,7 @@ class TransportWork:
     is log v for each nonzero. The data's indices need not be the model's, as a cost may be rectangular.
 
     With an `exposure` E, a fibre's model values are multiplied by E. A mapping gives one for the fibres of
-    each mode. Works under the same costs may share one dict of `passes`, which is filled as needed.
+    each mode. Instances with the same costs may share one dict of `passes`, which is filled as needed.
     """
 
     def __init__(
@@ -112,15 +112,14 @@ class TransportWork:
         state: Array | None,
     ) -> Contribution:
         tolerance, only, precision = settings
+        for_loss = only in (None, NO_MODE)
         task = BlockTask(
             block=block,
             exposure=self._exposures[block.mode],
             reached=rows[block.mode],
             factors=factors,
             contracted=[mode for mode in range(len(factors)) if only in (None, mode)],
-            accuracy=partial(
-                Accuracy.within, tolerance, precision=precision, for_loss=only in (None, NO_MODE)
-            ),
+            accuracy=partial(Accuracy.within, tolerance, precision=precision, for_loss=for_loss),
             log_v=np.zeros(block.nnz, np.float32) if state is None else state.copy(),
         )
         sums, totals = self.passes[block.mode](task)

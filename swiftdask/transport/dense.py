@@ -1,4 +1,4 @@
-"""The pass in which every entry reaches every cell, and what it shares with others that make whole fibres."""
+"""The pass in which every entry reaches every cell, and the base of all passes that form whole fibres."""
 
 import math
 import sys
@@ -45,7 +45,7 @@ class _Prepared(NamedTuple):
 
 
 class TiledPass(CompiledPass):
-    """A pass that makes the model values of whole fibres by matrix products. Those cost a fibre I R.
+    """A pass that makes the model values of whole fibres by matrix products. Each takes I R steps.
 
     Parameters
     ----------
@@ -72,7 +72,7 @@ class TiledPass(CompiledPass):
         return accuracy.precision
 
     def _prepare(self, own: Floats, precision: Any) -> _Prepared:
-        """Make the operands. A sweep gives every block the same factor, so each thread keeps its last."""
+        """Make the operands. A sweep gives every block the same factor, so each thread caches them."""
         last: _Prepared | None = getattr(self._thread, "prepared", None)
         if last is None or last.operands.factor.dtype != precision or not np.array_equal(last.own, own):
             scaled = np.zeros((own.shape[1], padded(len(own))))
@@ -144,16 +144,13 @@ class DensePass(TiledPass):
         cost, tabled = self.cost, self._tabled
         shape = len(tabled), cost.size
         precision, is_held = storage(shape, precision)
+
+        def columns(chosen: Indices) -> Floats:
+            return cost.columns(tabled[chosen])
+
         if precision not in self._tables:
             ceiling = math.inf if cost.structure.forbids_moves else cost.ceiling
-            table = GibbsTable(
-                lambda chosen: cost.columns(tabled[chosen]),
-                shape,
-                ceiling,
-                self.relaxation,
-                precision,
-                is_held,
-            )
+            table = GibbsTable(columns, shape, ceiling, self.relaxation, precision, is_held)
             self._tables.setdefault(precision, table)  # Another thread may have been first.
         return self._tables[precision]
 

@@ -93,7 +93,7 @@ def wasserstein_distance(
                     _check_masses(keys, a.sum(axis=1), b.sum(axis=1), None if is_vector else (mode, along))
                     total += _balanced_losses(a, b, own_cost, rho)
                 else:
-                    # Balanced transport moves its mass at any price, so only this kind has a scale to judge.
+                    # Only relaxed transport is sensitive to the costs' scale: balanced moves at any price.
                     warn_of_scale(own_cost, name, relaxation.rho, relaxation.lam_model)
                     total += relaxed_losses(a, b, own_cost, relaxation, runner).sum()
     return float(total)
@@ -104,9 +104,8 @@ def _pieces(mode: str, cost: Cost, model: Sparse, data: Sparse) -> Iterator[tupl
     if not isinstance(cost, PartsCost):
         yield mode, cost, model, data
         return
-    for (name, part), (start, stop) in zip(
-        cost.parts.items(), pairwise(cost.structure.model_starts), strict=True
-    ):
+    spans = pairwise(cost.structure.model_starts)
+    for (name, part), (start, stop) in zip(cost.parts.items(), spans, strict=True):
         yield name, part, model[:, start:stop], data[:, start:stop]
 
 

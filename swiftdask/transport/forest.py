@@ -20,7 +20,7 @@ from swiftdask.transport.relaxation import Relaxation
 from swiftdask.transport.tile_kernels import Operands, Tile, TiledWork
 
 # A forest's sums of squares span 1.6 times the range of ρC, and must fit in float64.
-_MOST_SPAN = 400
+_MAX_LOG_RANGE = 400
 # These are for each evaluation of a fibre's dual.
 _NANOSECONDS_PER_COVER, _NANOSECONDS_PER_ENTRY = 110.0, 40.0
 _NANOSECONDS_PER_ROOT, _NANOSECONDS_PER_ROOT_AND_ENTRY = 3.0, 0.2
@@ -50,7 +50,7 @@ class ForestPass(TiledPass):
 
     @classmethod
     def can_solve(cls, cost: Cost, relaxation: Relaxation) -> bool:
-        return super().can_solve(cost, relaxation) and relaxation.rho * cost.ceiling <= _MOST_SPAN
+        return super().can_solve(cost, relaxation) and relaxation.rho * cost.ceiling <= _MAX_LOG_RANGE
 
     @staticmethod
     def demand(form: Form, workload: Workload) -> Demand:
@@ -97,7 +97,8 @@ class _Nodes:
     order
         The model's indices, in the order of their leaves.
     homes
-        For each data index, the lowest node that sets it apart.
+        For each data index, its own leaf. It is its group's node if it has no leaf, or moves within that for
+        free.
     """
 
     def __init__(self, groups: Groups, root_costs: Floats) -> None:

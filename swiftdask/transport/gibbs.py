@@ -30,7 +30,7 @@ _MOST_LOCKS = 256
 
 
 def storage(shape: tuple[int, int], precision: Any) -> tuple[Any, bool]:
-    """Return the precision of the table of (data, model) indices for work in `precision`, and if it is held.
+    """Return the precision in which a (data, model) table is stored, and whether it is kept in memory.
 
     The columns of one that is not held are made again for each batch of fibres.
     """
@@ -65,7 +65,7 @@ class GibbsTable:
     shape
         The number of data indices, and the length of a row.
     ceiling
-        No cost is higher. An infinite one asks for logarithms.
+        No cost is higher. If it is infinite, the table holds logarithms.
     is_held
         If not, columns are made again for each of the `batches`.
     """

@@ -62,6 +62,7 @@ class GraphPass(CompiledPass):
 
     @cached_property
     def _sole_cells(self) -> Indices:
+        """For each data index, its one model index if the move is free and no other reaches it, or -1."""
         (single,) = np.nonzero(np.diff(self._offsets) == 1)
         targets, costs = self._neighbours[self._offsets[single]], self._costs[self._offsets[single]]
         cells = np.full(self.cost.n_columns, -1, np.int32)
@@ -92,7 +93,7 @@ class GraphPass(CompiledPass):
         reach.row_of[rows] = np.arange(len(rows))
         tile = new_tile(_FIBRES_PER_BATCH, np.ones(rank))
         tile.scales.fill(1)
-        # Entries that share few cells drift apart without bound, so a graph needs logarithms at any costs.
+        # The y of weakly coupled entries can differ without bound, so a graph always needs logarithms.
         problem = biased_problem(self.relaxation, math.inf, precision)._replace(max_divergence=max_divergence)
         coupled = _new_coupled(entries, moves, len(rows), precision)
         graph_pass(problem, fibres, runs, tile, reach, _new_batch(BATCH_CELLS + moves, rank), coupled)

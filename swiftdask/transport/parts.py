@@ -60,7 +60,7 @@ class PartsPass(Pass):
         return result
 
     def _split(self, indices: Indices) -> Iterator[tuple[int, Array, Indices]]:
-        """Yield each part that has some of the data `indices`, their positions, and its own for them."""
+        """Yield each part that has some of the data `indices`, their positions, and its columns for them."""
         owners = self._parts.part_of[indices]
         for part in range(len(self.passes)):
             if len(positions := np.flatnonzero(owners == part)):

@@ -1,4 +1,4 @@
-"""What a pass is: the solver of a block's fibres under one cost."""
+"""The interface of a pass, which is the solver of a block's fibres under one cost."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
@@ -42,7 +42,7 @@ class BlockTask(NamedTuple):
     log_v: Array
 
     def only(self, nonzeros: Array) -> Self:
-        """Return the task of some rising nonzeros, without the fibres that are left empty.
+        """Return the task for the nonzeros at some sorted positions, without the fibres that are left empty.
 
         Its warm starts are a copy.
         """
@@ -79,14 +79,14 @@ class BlockResult(NamedTuple):
 
 
 class Pass(ABC):
-    """Solves fibres under one cost. Its tables are made where they are used, and do not travel."""
+    """Solves fibres under one cost. Its tables are not pickled, but made where they are used."""
 
     def __init__(self, cost: Cost, relaxation: Relaxation) -> None:
         self.cost, self.relaxation = cost, relaxation
 
     @property
     def model_power(self) -> float:
-        """The power at which the plans grow with the model, or the mean of those that differ."""
+        """`Relaxation.model_power`, or its mean if the cost's parts have several."""
         return self.relaxation.model_power
 
     def reach(self, indices: Indices) -> Indices:

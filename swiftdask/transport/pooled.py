@@ -46,7 +46,7 @@ def bind_transport(
 
 @dataclass(frozen=True)
 class _ShiftedWork:
-    """Work that finds its fibres' labels so many rows down in some factors, below the pools."""
+    """Work on factors whose labels' rows follow the pools'. `shifts` has each mode's number of pools."""
 
     work: TransportWork
     shifts: Mapping[int, int]

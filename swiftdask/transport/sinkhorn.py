@@ -15,7 +15,7 @@ from swiftdask.transport.relaxation import Relaxation
 # Fibres are stepped in batches of about this many kernel entries, which stay in cache.
 _BATCH_ENTRIES = 2**18
 # The range of log K up to which K and its scalings fit in float64.
-_MOST_SPAN = 280
+_MAX_LOG_RANGE = 280
 
 
 def key_products(keys: Indices, mode: int, factors: Sequence[Floats]) -> Floats:
@@ -33,20 +33,19 @@ class SinkhornWork:
                 "The published iteration has one ρ for a whole mode, so it cannot fit a stacked tensor, "
                 "whose parts each have their own. Use method='newton'."
             )
-        self.kernels = {mode: cost for mode, cost in enumerate(costs) if cost is not None}
+        self.costs_by_mode = {mode: cost for mode, cost in enumerate(costs) if cost is not None}
         self._relaxations = {mode: given for mode, given in enumerate(relaxations) if given is not None}
 
     def rows(self, block: FibreBlock) -> Rows:
-        return block.rows_with(np.arange(self.kernels[block.mode].size, dtype=np.int32))
+        return block.rows_with(np.arange(self.costs_by_mode[block.mode].size, dtype=np.int32))
 
     def __call__(
         self, block: FibreBlock, rows: Rows, factors: Sequence[Floats], settings: int, state: Array | None
     ) -> Contribution:
-        cost, indices = self.kernels[block.mode], block.column(block.mode)
+        cost, indices = self.costs_by_mode[block.mode], block.column(block.mode)
         model = key_products(block.keys, block.mode, factors) @ factors[block.mode].T
-        whole = np.empty(
-            block.n_fibres, [("keys", np.int32, block.keys.shape[1:]), ("delta", float, (cost.size,))]
-        )
+        dtype = [("keys", np.int32, block.keys.shape[1:]), ("delta", float, (cost.size,))]
+        whole = np.empty(block.n_fibres, dtype)
         for column, mode in enumerate(block.other_modes):
             whole["keys"][:, column] = block.rows[mode][block.keys[:, column]]
 
@@ -54,9 +53,8 @@ class SinkhornWork:
         counts = np.diff(block.offsets)
         for count in np.unique(counts):
             alike = np.flatnonzero(counts == count)
-            for fibres in np.array_split(
-                alike, min(len(alike), 1 + len(alike) * count * cost.size // _BATCH_ENTRIES)
-            ):
+            n_batches = min(len(alike), 1 + len(alike) * count * cost.size // _BATCH_ENTRIES)
+            for fibres in np.array_split(alike, n_batches):
                 entries = block.offsets[fibres, None] + np.arange(count)
                 costs = cost.columns(indices[entries].ravel()).reshape(*entries.shape, cost.size)
                 whole["delta"][fibres] = _sinkhorn(
@@ -68,7 +66,7 @@ class SinkhornWork:
 def _sinkhorn(model: Floats, data: Floats, costs: Floats, relaxation: Relaxation, steps: int) -> Floats:
     """Return Δ after `steps` steps from u = 1/I, given (fibres, entries, cells) costs."""
     log_kernel = np.maximum(-relaxation.rho * costs - 1, -1e100)
-    kernel = np.exp(log_kernel) if -log_kernel.min() < _MOST_SPAN else None
+    kernel = np.exp(log_kernel) if -log_kernel.min() < _MAX_LOG_RANGE else None
 
     def log_product(log_scalings: Floats, axis: int) -> Floats:
         """Return log(Kv) if `axis` is that of the entries, and log(Kᵀu) if it is that of the cells."""
