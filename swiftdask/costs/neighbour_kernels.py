@@ -39,7 +39,7 @@ def search_rows(
     rows, columns
         One matrix of positive entries in both forms. Each column lists its rows in order.
     window
-        How many rows a query meets in each of its columns.
+        How many rows of each of its columns a query is compared with.
     queries, positions
         The vectors whose nearest rows are sought, and where each stands in the order of the rows.
     are_rows
@@ -102,7 +102,7 @@ def _position(holders: Indices, low: int, high: int, row: int) -> int:
 @routine
 def _keep_best(row: int, scores: Array, met: Indices, count: int, best: Indices, best_scores: Floats) -> None:
     """Move the highest scores to a sorted list, and leave `scores` at zero."""
-    # Far below the scores' precision, so that it only breaks ties, in favour of the rows beside this one.
+    # This is far below the scores' precision, so it only breaks ties, in favour of nearby rows.
     handicap = 1e-8 / len(scores)
     last = len(best) - 1
     for number in range(count):

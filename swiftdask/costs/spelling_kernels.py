@@ -12,7 +12,7 @@ _SHARE_IF_NUMBERS_DIFFER = 0.3
 def shorten_by_bridges(
     bridges: Indices, cosines: Array, data: Indices, columns: Indices, distances: Floats
 ) -> None:
-    """Lower cosine distances, in place, to one less the product of the cosines along a path of two bridges.
+    """Lower cosine distances, in place, to 1 − the product of the two cosines by way of a bridge.
 
     Parameters
     ----------

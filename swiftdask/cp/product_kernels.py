@@ -66,9 +66,8 @@ def contract(
             for key in range(len(starts)):
                 if wanted[key + 1]:
                     at = (starts[key] + keys[fibre, key]) * width + lane
-                    store(
-                        out, at, load(out, at) + along * _multiply_rows(keys, fibre, starts, key, stack, lane)
-                    )
+                    product = _multiply_rows(keys, fibre, starts, key, stack, lane)
+                    store(out, at, load(out, at) + along * product)
 
 
 @routine

@@ -17,7 +17,7 @@ _SECANTS = 5
 _LONGEST_STEP, _FIRST_CURVATURE, _MIN_CURVATURE = 0.5, 0.4, 0.02
 # One step leaves at least this share of a root, as a root near zero takes many steps to grow again.
 _MIN_SHARE_KEPT, _MIN_ROOT = 0.05, 1e-6
-# A share below this takes at least the plain update, as the secants know next to nothing of it.
+# A share below this takes at least the plain update, as the secants say little about its curvature.
 _SMALL_SHARE = 1e-3
 
 
@@ -53,10 +53,11 @@ class Search(NamedTuple):
 
 @kernel
 def step_rows(search: Search, sums: Floats, tolerances: Floats, count: int) -> None:
-    """Take the step after `count` others, given each component's share of the target at the present rows.
+    """Take step number `count`, from zero, given each component's share of the target at the present rows.
 
     A row's problem is convex in its shares, so the most that the plain update would raise one of them bounds
-    how far its loss is from the least. Within its tolerance of that, a row takes one last step and stops.
+    how far its loss is from the least. Once that bound is within its tolerance, a row takes one last step and
+    stops.
     """
     rank = sums.shape[1]
     growth, gradient, step, alphas = np.empty(rank), np.empty(rank), np.empty(rank), np.empty(_SECANTS)
@@ -94,7 +95,7 @@ def _dot(left: Array, right: Array) -> float:
 
 @routine
 def _adapt(search: Search, row: int, newest: int, gradient: Floats, growth: Floats) -> None:
-    """Take the curvature and the radius from the last step, and drop its secant unless that is convex."""
+    """Update the curvature and the trust radius, and drop the last secant if it has no curvature."""
     step, change = search.steps[row, newest], search.changes[row, newest]
     secant_product, square = _dot(step, change), _dot(step, step)
     # A sweep gives no loss by row, but the mean of the slopes at the step's two ends says whether it rose.

@@ -28,7 +28,7 @@ class Segments(NamedTuple):
     At a large ρ, most of an absorbed band is negligible, and only the other segments are kept.
     """
 
-    table: Array  # (data indices, segments, lanes): the logarithm of K less the constant.
+    table: Array  # (data indices, segments, lanes): log(K − the constant).
     first_cells: Indices  # (data indices, segments)
     log_far: float  # The logarithm of the constant.
     inverse_bias: float  # exp(−bias)
@@ -61,10 +61,8 @@ class Segments(NamedTuple):
         for j in range(entries):
             linear = quadratic = like(sums, 0)
             for segment in range(item(self.offsets, j), item(self.offsets, j + 1)):
-                i, term = (
-                    item(self.absorbed_cells, segment),
-                    load(self.absorbed, segment * LANES) * item(v, j),
-                )
+                i = item(self.absorbed_cells, segment)
+                term = load(self.absorbed, segment * LANES) * item(v, j)
                 part = term * load(u, i)
                 linear += part
                 quadratic += part * (term * load(inverse, i))

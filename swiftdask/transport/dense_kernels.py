@@ -38,7 +38,7 @@ class Columns(NamedTuple):
 
     def solve_fibre(self, work: TiledWork, slot: int, model: Array, ratios: Array) -> None:
         entries = list_columns(work, slot, self.table.shape[1], self.starts)
-        for j in range(entries, entries + GROUP):  # The spare columns are then in the cache.
+        for j in range(entries, entries + GROUP):  # Padding repeats a column that is in the cache.
             self.starts[j] = self.starts[0]
         solve_slot(work, slot, self, Cells(len(model), model, model, ratios))
 

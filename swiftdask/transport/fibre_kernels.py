@@ -38,7 +38,7 @@ from swiftdask.native.simd import (
 )
 
 _MOST_EVALUATIONS = 5000
-# Entries that trade mass with each other all move at once, and would overshoot together.
+# All entries step at once on the Hessian's diagonal, so those that share cells would overshoot undamped.
 _DAMPING = 0.85
 _FIRST_RADIUS, _LEAST_RADIUS = 4.0, 2.0
 _SHRINKING, _GROWTH = 0.3, 1.5
@@ -86,8 +86,8 @@ class Problem(NamedTuple):
     is_log
         Whether K spans too wide a range for floats, so that its table holds −ρC and y must be absorbed.
     bias
-        K is scaled to at most exp(bias), and v to at most exp(2 bias). They then use the floats above one as
-        well as those below, which triples the range of ρC that needs no logarithms.
+        K is scaled to at most exp(bias), and v to at most exp(2 bias). They then use positive exponents as
+        well as negative ones, which triples the range of ρC that needs no logarithms.
     log_scale
         The logarithm of K / exp(bias − ρC).
     q, kappa
@@ -111,19 +111,19 @@ class Scratch(NamedTuple):
     u: Array  # Δ / Kv, times the largest v.
     inverse: Array  # 1 / Kv
     levels: Array  # The logarithm of what the absorbed K was divided by.
-    # One value for each entry:
+    # One value for each entry. The shares are as in this module's docstring.
     y: Array
     v: Array
     absorbed: Array  # The y that K has absorbed.
     received: Array  # Its share of the plan.
     wanted: Array  # Its share of t.
     log_residual: Array  # log(wanted / received)
-    dominance: Array  # Its mean share of the cells that supply it: Σ Δ P² / Σ Δ P, where P is that share.
+    dominance: Array  # Σ Δ P² / Σ Δ P over its cells, where P is its share of a cell's Δ.
     gradient: Array  # At the start of the last step.
     step: Array
     radius: Array  # How far its y can be trusted to move in one step.
-    inverse_curvature: Array  # The step for a unit of gradient, were it to move alone.
-    trial: Array
+    inverse_curvature: Array  # The inverse of its diagonal entry in the Hessian, damped.
+    trial: Array  # The proposed step. It also receives the plan's `squares`.
     b: Floats  # In float64, as an error in Σt counts λ₂ / λ₁ times.
 
 
@@ -223,7 +223,7 @@ def _extremes(y: Array, absorbed: Array, entries: int) -> tuple[float, float, fl
 
 @routine
 def _absorb(problem: Problem, scratch: Scratch, gibbs: GibbsKernel, entries: int, cells: Cells) -> float:
-    """Absorb y into K. Measure the `levels` from the highest at a cell with mass, and return that."""
+    """Absorb y into K. Subtract from `levels` their highest at a cell with mass, and return that value."""
     for j in range(0, entries, LANES):
         store(scratch.absorbed, j, load(scratch.y, j))
     levels = scratch.levels
@@ -241,7 +241,7 @@ def _absorb(problem: Problem, scratch: Scratch, gibbs: GibbsKernel, entries: int
 def _set_scalings(
     scratch: Scratch, entries: int, kappa: float, top: float, bottom: float, log_largest: float
 ) -> float:
-    """Set `v`, up to exp(`log_largest`). Put t in `wanted`, with y measured from its least, and sum it."""
+    """Set `v`, at most exp(`log_largest`). Set `wanted` to t at y − `bottom`, and return its sum."""
     if entries == 1:  # This is the commonest fibre, and its y is zero.
         store(scratch.v, 0, first(1, exp(like(scratch.v, log_largest)), 0))
         return np.float64(scratch.b[0])
@@ -259,7 +259,7 @@ def _set_scalings(
 def _set_marginal(q: float, scratch: Scratch, cells: Cells, largest_v: float) -> float:
     """Turn the Kv in `inverse` into its reciprocal, set the cells' `ratios` and `u`, and return ΣΔ."""
     length, weights, divisors, ratios = cells
-    # There are two short loops, because the processor overlaps more rounds of each than of one long one.
+    # There are two short loops, because the processor pipelines them better than one long one.
     for i in range(0, length, LANES):
         inverse = reciprocal(load(scratch.inverse, i))
         store(scratch.inverse, i, inverse)
@@ -278,7 +278,7 @@ def _set_marginal(q: float, scratch: Scratch, cells: Cells, largest_v: float) ->
 def _compare_shares(
     scratch: Scratch, entries: int, all_received: float, all_wanted: float, has_squares: bool
 ) -> tuple[float, float]:
-    """Make `received` and `wanted` shares. Return their symmetric divergence, and the last step's slope."""
+    """Normalise `received` and `wanted`. Return their symmetric KL divergence, and the last step's slope."""
     divergence = slope = like(scratch.y, 0)
     for j in range(0, entries, LANES):
         mass = first(entries - j, load(scratch.received, j), 0)
@@ -337,9 +337,8 @@ def _size_steps(scratch: Scratch, entries: int, q: float, kappa: float) -> None:
         residual, last = magnitude(load(scratch.log_residual, j)), load(scratch.step, j)
         gradient = load(scratch.received, j) - load(scratch.wanted, j)
         shrunk = maximum(magnitude(last) * _SHRINKING, _LEAST_RADIUS)
-        radius = if_positive(
-            gradient * last, shrunk, maximum(load(scratch.radius, j), magnitude(last) * _GROWTH)
-        )
+        grown = maximum(load(scratch.radius, j), magnitude(last) * _GROWTH)
+        radius = if_positive(gradient * last, shrunk, grown)
         # Sinkhorn's own step never overshoots, however long it is.
         radius = maximum(radius, residual * (1 / (1 + kappa)))
         # This is how fast the residual falls as y rises: slowly for an entry that has its cells to itself.

@@ -61,7 +61,7 @@ class Cover(NamedTuple):
     weights: Array  # Σ a^(1 − q)
     ones: Array
     ratios: Array
-    # For each piece, which is a range of indices in one cell:
+    # For each piece, which is a range of consecutive indices that belong to one cell:
     piece_cells: Indices
     piece_stops: Indices
 
@@ -94,7 +94,7 @@ class Cover(NamedTuple):
         store(out, cells, 1)
 
     def sum_plan(self, entries: int, cells: int, with_squares: bool, arrays: PlanArrays) -> None:
-        """Add u and u / Kv up the trees, and then their products with K and K² down."""
+        """Sum u and u / Kv towards the roots, and then accumulate their products with K and K² downwards."""
         v, u, inverse, sums, squares = arrays
         forest, roots, linear, quadratic = self.forest, self.roots, self.linear, self.quadratic
         for cell in range(0, cells, LANES):

@@ -57,11 +57,9 @@ class Reach(NamedTuple):
     offsets: Offsets  # Where each data index's moves start.
     neighbours: Indices  # The model index of each move.
     log_kernel: Floats  # Its −ρC.
-    sole_cells: (
-        Indices  # For each data index, the only one that it reaches, if that is free and unshared, or -1.
-    )
+    sole_cells: Indices  # For each data index, its one model index if that is free and unshared, or -1.
     rows: Indices  # The model indices that the block reaches.
-    row_of: Array  # Their inverse.
+    row_of: Array  # For each model index, its position in `rows`.
     own: Floats
     own_sums: Floats  # With the rank padded. It has no rows if it is not wanted.
     claimant: Offsets  # For each row, the last nonzero that reached it.
@@ -74,7 +72,7 @@ class Batch(NamedTuple):
 
     stops: Offsets  # Where each slot's cells start, and then where the last one's end.
     spans: Offsets  # (start, stop) of the cells of each isolated entry that has several.
-    fibre_sums: Floats  # For each component.
+    fibre_sums: Floats  # One fibre's ratios @ own, by component.
     # For each cell:
     rows: Array
     slots: Array
@@ -284,7 +282,7 @@ def _expose(runs: Runs, keys: Indices, tile: Tile, slot: int, reach: Reach, batc
 
 @routine
 def _set_model(own: Floats, products: Floats, batch: Batch, cells: int) -> None:
-    """Find the model's value at each cell, four at a time. Those past the last have stale but valid rows."""
+    """Find the model's value at each cell, four at a time. Spare cells have stale but valid rows."""
     for cell in range(0, cells, 4):
         sum0 = sum1 = sum2 = sum3 = like(own, 0)
         for r in range(0, own.shape[1], LANES):
@@ -306,12 +304,8 @@ def _terms(own: Floats, products: Floats, batch: Batch, cell: int, r: int) -> An
 def _solve_isolated(problem: Problem, batch: Batch, cells: int, spans: int) -> float:
     """Set the ratios of the first `cells` by the closed form, and return their plans' mass."""
     q, kappa, log_unit = problem.q, problem.kappa, problem.log_scale + problem.bias
-    model, log_weights, log_supplies, ratios = (
-        batch.model,
-        batch.log_weights,
-        batch.log_supplies,
-        batch.ratios,
-    )
+    model, ratios = batch.model, batch.ratios
+    log_weights, log_supplies = batch.log_weights, batch.log_supplies
     for i in range(0, cells, LANES):
         log_model = log(load(model, i))
         log_weight = log_model * (1 - q) + (load(log_weights, i) + log_unit) * q
@@ -349,7 +343,7 @@ def _log_sum_exp(values: Floats, start: int, stop: int, out: Floats) -> None:
 def _solve_coupled(
     problem: Problem, fibres: Fibres, batch: Batch, start: int, cells: int, entries: int, coupled: Coupled
 ) -> None:
-    """Set the ratios of so many `cells` from `start` on, by the solver."""
+    """Run the solver, and set the ratios of the `cells` that begin at `start`."""
     tile, highest = coupled.tile, like(batch.model, np.finfo(np.float64).tiny)
     for i in range(0, cells, LANES):
         highest = maximum(highest, first(cells - i, load(batch.model, start + i), 0))
@@ -358,9 +352,8 @@ def _solve_coupled(
         store(coupled.model, i, first(cells - i, load(batch.model, start + i) * (1 / scale), 0))
     listed = Entries(coupled.values, coupled.log_v, int64(0), entries)
     reached = Cells(cells, coupled.model, coupled.model, coupled.ratios)
-    fibres.totals[2] += solve_entries(
-        problem, coupled.scratch, coupled.moves, listed, reached, tile, int64(0)
-    )
+    evaluations = solve_entries(problem, coupled.scratch, coupled.moves, listed, reached, tile, int64(0))
+    fibres.totals[2] += evaluations
     scale = find_masses(problem, fibres, tile, int64(1)) / scale
     for i in range(0, cells, LANES):
         store(batch.ratios, start + i, like(batch.ratios, load(coupled.ratios, i)) * scale)

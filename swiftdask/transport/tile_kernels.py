@@ -81,8 +81,8 @@ class Tile(NamedTuple):
     """Fibres in progress. Each has a slot in every array but `peaks`."""
 
     peaks: Floats  # What each column of the fibres' own factor was divided by.
-    members: Offsets
-    products: Floats  # Of the peaks and its rows in the other factors, divided by the largest.
+    members: Offsets  # The fibre in each slot.
+    products: Floats  # By component, the peak times its rows in the other factors, divided by the largest.
     scales: Floats  # That largest product. After `find_masses`, what turns ``model * ratios`` into its Δ.
     # The parts of its `Dual`, and the divergence left:
     plans: Floats
@@ -108,7 +108,7 @@ class Operands(NamedTuple):
     factor: Array  # (cells, padded rank): the fibres' own, with no entry above one.
     transposed: Array
     weights: Array  # (slots, padded rank): the tile's products.
-    rows: Array  # (slots, cells): each fibre's model values start one row below where its ratios end.
+    rows: Array  # (slots, cells): slot s has its model values in row s + 1, and writes its ratios to row s.
     fibre_sums: Array  # (slots, padded rank): ratios @ factor
     chunk: Array  # (rank, the cells of one product)
     own_sums: Floats  # (rank, cells), or no rows if it is not wanted: products.T @ ratios, over all tiles.
@@ -213,7 +213,7 @@ def _close_tile(problem: Problem, fibres: Fibres, tile: Tile, count: int, operan
 
 @routine
 def multiply_keys(fibres: Fibres, fibre: int, tile: Tile, slot: int) -> float:
-    """Put a fibre's products in a slot, and return the largest. A projection zeroes its finished rows."""
+    """Put a fibre's products in a slot, and return the largest. A projection's finished row gives 0."""
     width, highest = tile.products.shape[1], like(tile.products, 0)
     for r in range(0, width, LANES):
         product = load(tile.peaks, r)
@@ -321,7 +321,7 @@ def multiply(values: Array, by: Array, count: int) -> None:
 
 @routine
 def _is_projection(fibres: Fibres, operands: Operands) -> bool:
-    """Say whether another mode's sums alone are wanted. Its rows must not affect each other's rounding."""
+    """Say whether only other modes' sums are wanted. A row's rounding must then not depend on its tile."""
     return len(operands.own_sums) == 0 and len(fibres.contracted) > 0
 
 
