@@ -102,7 +102,7 @@ def test_smoothed_shares_do_not_depend_on_the_unit(smoothed):
 
 def test_an_encoder_from_a_sketch_names_the_profile(monkeypatch):
     monkeypatch.setattr(sketch, "_TOPIC_NONZEROS", (5000, 5000))
-    monkeypatch.setattr(sketch, "_LEAST_SLICES", 100)
+    monkeypatch.setattr(sketch, "_MIN_SLICES", 100)
     tensor, kinds = paired_labels(1000)
     model = sd.SWIFT(4, smoothing=200).fit(tensor)
     profiles = (TRUTH[1].T @ model.factors_[1]).argmax(axis=0)
@@ -134,7 +134,7 @@ def test_a_sample_of_labels_that_the_encoder_never_saw_gets_no_prior():
 
 def test_a_sketch_that_misses_every_sample_leaves_rows_unsmoothed(monkeypatch):
     monkeypatch.setattr(sketch, "_TOPIC_NONZEROS", (1e-9, 1e-9))
-    monkeypatch.setattr(sketch, "_LEAST_SLICES", 1e-9)
+    monkeypatch.setattr(sketch, "_MIN_SLICES", 1e-9)
     tensor, _ = paired_labels(20)
     rows, plain = (sd.SWIFT(4, smoothing=strength).fit_transform(tensor) for strength in (50, 0))
     np.testing.assert_allclose(rows, plain)

@@ -24,7 +24,7 @@ def sketched(tensor):
 @pytest.fixture
 def small_sketches(monkeypatch):
     monkeypatch.setattr(sketch, "_TOPIC_NONZEROS", (8000, 8000))
-    monkeypatch.setattr(sketch, "_LEAST_SLICES", 100)
+    monkeypatch.setattr(sketch, "_MIN_SLICES", 100)
 
 
 @pytest.mark.parametrize("seed", range(10))
