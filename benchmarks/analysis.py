@@ -1,22 +1,15 @@
-"""How well, and how fast, the analyses do what docs/analysis.md says."""
-
-import argparse
-import time
-import tracemalloc
-import warnings
-from pathlib import Path
+"""How well `select`, `bootstrap` and `anomalies` find what was planted, or is known."""
 
 import numpy as np
 import pandas as pd
 from scipy.stats import spearmanr
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import roc_auc_score
 
 import swiftdask as sd
 from swiftdask.analysis.scores import paired
 
 SEEDS = range(8)
-ANOMALIES = ["shuffled", "piled", "blended"]
+ANOMALIES = ["Cells shuffled", "70% piled on one cell", "40% from two crossed components"]
 
 
 def profiles(size, rank, rng):
@@ -32,14 +25,15 @@ def planted(kind, rank, rng):
     return counts * rng.lognormal(0, 0.7, shape) if kind.endswith("real") else counts
 
 
-def rank_recovery():
+def rank_recovery(_):
+    """Plant ranks 3 to 6, and try the rank below each and the two above."""
     for kind in ["sparse counts", "binary", "sparse real", "dense counts", "dense real"]:
-        misses = []
+        hits = 0
         for seed in SEEDS:
             rank = 3 + seed % 4
             found = sd.select(planted(kind, rank, np.random.default_rng(seed)), range(rank - 1, rank + 3))
-            misses.append(found.best_params["rank"] - rank)
-        print(f"{kind:<14} right in {misses.count(0)} of {len(misses)}; errors {misses}", flush=True)
+            hits += found.best_params["rank"] == rank
+        yield "The planted rank is recommended", kind.capitalize(), f"{hits} of {len(SEEDS)}"
 
 
 def with_anomalies(rng):
@@ -54,8 +48,8 @@ def with_anomalies(rng):
     return rng.multinomial(sizes, chances).reshape(600, 40, 30), kinds
 
 
-def anomaly_detection():
-    results = {"anomaly_scores": [], "squared error": []}
+def anomaly_detection(_):
+    results = {"`anomalies`": [], "Squared error": []}
     for seed in SEEDS:
         counts, kinds = with_anomalies(np.random.default_rng(seed))
         model = sd.SWIFT(4).fit(counts)
@@ -65,16 +59,16 @@ def anomaly_detection():
             groups = [np.isin(kinds, [kind, -1]) for kind in range(len(ANOMALIES))]
             areas = [roc_auc_score(kinds[group] >= 0, scores[group]) for group in groups]
             results[name].append([*areas, spearmanr(scores, counts.sum(axis=(1, 2))).statistic])
-    print("AUC for", ", ".join(ANOMALIES), "and the rank correlation with size:")
     for name, rows in results.items():
-        print(f"{name:<14}", np.mean(rows, axis=0).round(2))
+        for column, mean in zip([*ANOMALIES, "Rank correlation with size"], np.mean(rows, 0), strict=True):
+            yield name, column, mean
 
 
-def resampling():
+def resampling(_):
     """Bootstrap four planted components at the right rank, and with two to spare."""
     for events in 15, 150:
         covered, right, spare = [], [], []
-        for seed in SEEDS[:5]:
+        for seed in SEEDS:
             rng = np.random.default_rng(seed)
             truth = [profiles(40, 4, rng), profiles(30, 4, rng)]
             counts = rng.poisson(
@@ -87,72 +81,28 @@ def resampling():
             covered.append([is_inside.mean(), is_inside[true > 0.02].mean()])
             right.append(found.stability.min())
             spare.append(np.sort(sd.bootstrap(sd.SWIFT(6).fit(counts), counts, 5).stability)[:2])
-        every, large = np.mean(covered, axis=0)
-        print(
-            f"{events} events a sample: 95% intervals cover {every:.1%} of the loadings, and {large:.1%} of "
-            f"those over 2%. Stability is at least {min(right):.2f}; that of the two weakest of six is "
-            f"{np.min(spare):.2f} to {np.max(spare):.2f}.",
-            flush=True,
-        )
+        row, (every, large) = f"{events} events a sample", np.mean(covered, axis=0)
+        yield row, "Loadings covered", f"{every:.0%}"
+        yield row, "Of those over 2%", f"{large:.0%}"
+        yield row, "Least stability at rank 4", min(right)
+        yield row, "Greatest of the two weakest at rank 6", np.max(spare)
 
 
-def storms(data):
-    """Score the days of flights, of which one ordinary day has lost its flights from 10:00 on."""
-    flights = pd.read_parquet(data / "flights_us/flights.parquet")
-    cut = flights[(flights["date"].astype(str) != "2001-05-16") | (flights["hour"] < 10)]
-    for modes, table in (["origin", "destination", "date"], flights), (["date", "origin", "hour"], cut):
-        model = sd.SWIFT(10).fit(sd.read(flights, modes, value="count"))
-        found = sd.anomalies(model, sd.read(table, modes, value="count"), mode="date").query("score > 4")
-        print(f"{' x '.join(modes)}: {len(found)} of 182 days score over 4")
-        print(found.sort_values("score", ascending=False).round(1).to_string(), flush=True)
+def storms(folder):
+    """Score the days of flights, and show the label that deviates most on each of the worst."""
+    tensor = sd.read(folder / "flights_us/flights.parquet", ["origin", "destination", "date"], value="count")
+    found = sd.anomalies(sd.SWIFT(10).fit(tensor), tensor, mode="date").query("score > 4")
+    for day, row in found.nlargest(3, "score").iterrows():
+        name = str(pd.Timestamp(day).date())
+        yield name, "Score", f"{row.score:.1f}"
+        yield name, "Most out of line", f"{row.label} as {row['mode']}"
+        yield name, "Flights", f"{row.observed:.0f}, where {row.expected:.0f} are expected"
+    yield "Days that score over 4", "Score", f"{len(found)} of {tensor.shape[2]}"
 
 
-def waits(data):
-    """Time each analysis on eICU, and measure the memory of transfers."""
-
-    def timed(name, function, *args, **options):
-        start = time.perf_counter()
-        result = function(*args, **options)
-        print(f"{name:<32} {time.perf_counter() - start:6.2f} s", flush=True)
-        return result
-
-    X = sd.read(data / "eicu/events.csv.gz", ["patient", "diagnosis", "medication"])
-    sd.SWIFT(2, max_iter=2).fit(X).transform(X)
-    model = timed("fit at rank 10", sd.SWIFT(10).fit, X)
-    timed("select, ranks 5 and 10", sd.select, X, [5, 10])
-    found = timed("bootstrap, 20 refits", sd.bootstrap, model, X)
-    timed("anomalies", sd.anomalies, model, X)
-    timed("report", sd.report, model, bootstrap=found)
-    for nonzeros in 10_000, 100_000:
-        shape = nonzeros // 20, 2000
-        X = sd.SparseTensor(
-            np.random.default_rng(0).integers(shape, size=(nonzeros, 2)), np.ones(nonzeros), shape
-        )
-        model = sd.SWIFT(5, costs={1: "cosine"}, max_iter=2).fit(X)
-        tracemalloc.start()
-        moves = timed(f"transfers, {nonzeros:,} nonzeros", sd.transfers, model, X, 1)
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        print(
-            f"    {len(moves):,} moves in {moves.memory_usage().sum() / 1e6:.0f} MB; peak {peak / 1e6:.0f} MB"
-        )
-
-
-if __name__ == "__main__":
-    planted_parts = {"select": rank_recovery, "anomalies": anomaly_detection, "bootstrap": resampling}
-    real_parts = {"storms": storms, "waits": waits}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "part", nargs="?", choices=[*planted_parts, *real_parts], help="by default, all that can run"
-    )
-    parser.add_argument("--data", type=Path, help="the folder of eicu/ and flights_us/, for storms and waits")
-    options = parser.parse_args()
-    if options.part in real_parts and options.data is None:
-        parser.error(f"{options.part} needs --data")
-    warnings.simplefilter("ignore", ConvergenceWarning)
-    for name, part in planted_parts.items():
-        if options.part in (None, name):
-            part()
-    for name, part in real_parts.items():
-        if options.data and options.part in (None, name):
-            part(options.data)
+SECTIONS = {
+    "select": rank_recovery,
+    "bootstrap": resampling,
+    "anomalies": anomaly_detection,
+    "storms": storms,
+}

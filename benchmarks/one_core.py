@@ -1,7 +1,7 @@
-"""The rows of `benchmarks.release` that run on one core.
+"""The rows of `benchmarks.release` that run in one process. Fits use one core.
 
 Each takes the data folder, and yields what it measured and the figure. A row also runs on other releases, so
-it uses only the public interface.
+it keeps to the interface that they share.
 """
 
 import resource
@@ -10,9 +10,11 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 import swiftdask as sd
 from benchmarks.goals import GOALS, fit_to_goal, paper_setting
+from benchmarks.longitudinal import panel
 from benchmarks.synthetic import RANK, embeddings, product_names, purchases, uniform_tensor, write_claims
 from benchmarks.timing import best_time, fit_time, iteration_time
 from benchmarks.workloads import load
@@ -72,6 +74,53 @@ def line(points, folder):
     yield "iteration, s", iteration_time(sd.SWIFT(5, costs={1: "line"}, n_jobs=1), spectra, 5)
 
 
+def stacked(_):
+    """Time an iteration on two tables, each with its own kind of cost, alone and stacked."""
+    parts = {"product": purchases(22_000, 5_600), "service": purchases(600, 5_600)}
+    costs = {"product": sd.costs.Hierarchy(separator="|"), "service": sd.costs.Features(embeddings(600))}
+
+    def seconds(tensor, costs):
+        return iteration_time(sd.SWIFT(10, costs={2: None} | costs, n_jobs=1), tensor, 8)
+
+    yield "the sum of the parts' iterations, s", sum(seconds(parts[name], {1: costs[name]}) for name in parts)
+    yield "iteration, s", seconds(sd.stack(parts), costs)
+
+
+def spans(_):
+    tensor, _ = panel(20_000)
+    for name, each in {"with spans": tensor, "without": tensor.with_exposure(None)}.items():
+        yield f"iteration {name}, s", iteration_time(sd.SWIFT(10, n_jobs=1), each, 8)
+
+
+def unseen_names(_):
+    """Time the `transform` of one sample whose twenty names are all new, and later ones like it."""
+    names = product_names(5_400)
+    model = sd.SWIFT(10, costs={1: "names"}, max_iter=2, n_jobs=1).fit(purchases(5_000, 1_000, names[:5_000]))
+    times = []
+    for new in np.reshape(names[5_000:], (-1, 20)):
+        tensor = sd.read(pd.DataFrame({"mode0": 0, "mode1": new, "mode2": 0}), modes=model.modes_)
+        began = time.perf_counter()
+        model.transform(tensor)
+        times.append(time.perf_counter() - began)
+    yield "the first transform, s", times[0]
+    yield "a later one, s", np.median(times[1:])
+
+
+def reading(_, patients=50_000, files=1_000):
+    """Time `read` and `ingest` on a million rows in one file, and in many."""
+    write_claims(Path(), patients)
+    table, modes = pd.read_parquet("part-000.parquet"), ["patient", "diagnosis", "drug"]
+    for count in 1, files:
+        for number, rows in enumerate(np.array_split(table.index, count)):
+            table.loc[rows].to_csv(f"{count}-{number}.csv", index=False)
+            table.loc[rows].to_parquet(f"{count}-{number}.parquet", index=False)
+        for suffix in "csv", "parquet":
+            source, what = f"{count}-*.{suffix}", f"{count:,} x {suffix}, s"
+            yield f"read {what}", best_time(partial(sd.read, source, modes=modes))[0]
+            ingest = partial(sd.ingest, source, "tensor.zarr", modes=modes, overwrite=True)
+            yield f"ingest {what}", best_time(ingest)[0]
+
+
 def tiny(_):
     tensor = uniform_tensor((20, 15, 10), 300)
     yield "iteration, ms", 1e3 * min(iteration_time(paper_setting(tensor, 20), tensor) for _ in range(10))
@@ -95,6 +144,10 @@ ROWS = {
     "features-1m": partial(vocabulary, "features", 1_000_000),
     "line-2000": partial(line, 2000),
     "line-8712": partial(line, 8712),
+    "stacked": stacked,
+    "spans": spans,
+    "unseen-names": unseen_names,
+    "reading": reading,
     "tiny": tiny,
     "goals": goals,
 }

@@ -19,8 +19,9 @@ from benchmarks.timing import markdown_lines
 
 ROWS = one_core.ROWS | scaling.ROWS
 LONGEST = {"names-1m", "features-1m", "claims-500k", "claims-5m", "planted"}
-# Release 0.3.0 would take hours over these, so they run on this checkout alone.
-UNCOMPARED = {"names-200k", "features-200k", "names-1m", "features-1m", "line-8712"}
+# Release 0.3.0 cannot stack tables, and would take hours over the others, so these run on this checkout
+# alone.
+UNCOMPARED = {"stacked", "names-200k", "features-200k", "names-1m", "features-1m", "line-8712"}
 HERE = Path(__file__).parents[1]
 
 # What the process of a row runs. It is given the row's name and the data folder.

@@ -1,4 +1,4 @@
-"""The figures of docs/performance.md, with every peer measured in the same run.
+"""Times beside the published algorithm and other libraries, each measured in the same run.
 
 python -m benchmarks.speed DATA_FOLDER [--only headline poisson cores cliffs growth waits]
 """

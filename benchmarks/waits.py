@@ -45,7 +45,7 @@ def waits(folder):
     path = Path(folder, "flights_us/flights.parquet")
     table = [path, "--modes", ",".join(MODES), "--value", "count"]
     tensor = sd.read(path, modes=MODES, value="count")
-    model = sd.SWIFT(20, max_iter=15, tol=0).fit(tensor)
+    model = sd.SWIFT(20).fit(tensor)
     others = tensor.with_values(tensor.values[::-1])
 
     def blocks():
@@ -65,6 +65,8 @@ def waits(folder):
             "`wasserstein_distance`, relaxed": partial(
                 sd.wasserstein_distance, others, tensor, model.costs_, lam=1
             ),
+            "`anomalies`, by date": partial(sd.anomalies, model, tensor, mode="date"),
+            "`report`": partial(sd.report, model),
             "`save`": partial(model.save, saved, overwrite=True),
             "`load_model`": partial(sd.load_model, saved),
             "`swiftdask --help`": command("--help"),

@@ -1,4 +1,4 @@
-"""The named benchmark tensors. docs/performance.md says where their data comes from."""
+"""The named benchmark tensors. docs/results.md says where their data comes from."""
 
 from pathlib import Path
 
