@@ -25,8 +25,8 @@ def table(cells):
     """Return a Markdown table, with its rows and columns in the order of their first cells."""
     rows = {}
     for row, column, value in cells:
-        text = value if isinstance(value, str) else f"{value:.3f}".replace("0.", ".", abs(value) < 1)
-        rows.setdefault(row, {})[column] = text.replace("-.", "−.")
+        text = value if isinstance(value, str) else f"{value:.3f}".replace("-0", "−").removeprefix("0")
+        rows.setdefault(row, {})[column] = text
         print(f"{row}: {column}: {text}", flush=True)
     columns = list(dict.fromkeys(column for found in rows.values() for column in found))
     body = [[row, *(found.get(column, "") for column in columns)] for row, found in rows.items()]
