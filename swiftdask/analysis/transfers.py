@@ -27,7 +27,7 @@ from swiftdask.tensor.conversion import as_tensor
 from swiftdask.tensor.exposure import Exposure
 from swiftdask.tensor.ordering import renumber
 from swiftdask.tensor.parts import mode_range
-from swiftdask.transport.contraction import TransportSettings, TransportWork
+from swiftdask.transport.contraction import NO_MODE, TransportSettings, TransportWork
 from swiftdask.transport.relaxation import Relaxation
 
 logger = logging.getLogger(__name__)
@@ -210,7 +210,7 @@ class _PlanSums:
         """Return the (targets, reach) masses that moved, and all that each target received."""
         if block.nnz == 0:
             return self.no_moves()
-        rows, settings = self.transport.rows(block), TransportSettings(_PLAN_TOLERANCE)
+        rows, settings = self.transport.rows(block), TransportSettings(_PLAN_TOLERANCE, NO_MODE)
         log_v = self.transport(block, rows, take_rows(self.factors, rows), settings, None).state
         assert log_v is not None
         # Sums are kept by the block's own targets, so that no step below takes time for every label.

@@ -91,11 +91,11 @@ class _Extension:
             positions, labels, quality, given[positions < 0], cost, *_pools_and_relaxation(model, mode)
         )
 
-    def with_unknown(self, multiple: float) -> Self:
-        """Give the unpriced labels their one index."""
+    def with_unknown(self, multiple: float, fitted: Cost | None) -> Self:
+        """Give the unpriced labels their one index, along a mode with this `fitted` cost."""
         positions = np.where(self.positions < 0, len(self.labels), self.positions)
         # If the cost can price no label at all, an entry's coverage depends on its other labels alone.
-        has_failed = self.cost is not None and self.cost.knowledge.prices_labels
+        has_failed = fitted is not None and fitted.knowledge.prices_labels
         labels, quality = self.labels.append(pd.Index([_UNKNOWN])), np.append(self.quality, not has_failed)
         return replace(self, positions=positions, labels=labels, quality=quality, unknown=multiple)
 
@@ -221,7 +221,9 @@ def match(
         # One index cannot stand for the unknown labels of parts whose exposures differ.
         can_merge = not (is_exposed and other == STACKED_MODE and fitted.parts)
         if len(found.unpriced) and len(matching) > 1 and can_merge and not drops_unpriced:
-            found = found.with_unknown(len(found.unpriced) / known if is_exposed else 1.0)
+            found = found.with_unknown(
+                len(found.unpriced) / known if is_exposed else 1.0, fitted.costs[other]
+            )
             if found.cost is not None and (of_fit := fitted.costs[other]) is not None:
                 costs[other] = with_unknown(found.cost, of_fit.ceiling)
         extensions[other], sizes[other] = found, len(found.labels) if is_exposed else known

@@ -1,9 +1,10 @@
 """Where a fit starts."""
 
 import math
-from collections.abc import Iterable, Sequence
+import operator
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -22,6 +23,7 @@ from swiftdask.solver.topics import marginal_topics
 from swiftdask.solver.updates import MultiplicativeUpdate
 from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.labels import is_labelled, positions_in
+from swiftdask.tensor.pools import PooledTensor, summed_factors
 from swiftdask.tensor.sparse_tensor import SparseTensor
 
 # Topics are found among the samples, unless there are fewer than this many for each component.
@@ -32,6 +34,8 @@ _POISSON_STEPS = 2
 # The sketch is fitted at this multiple of the rank. A multiple of 2 gives no lower loss, and makes the
 # results of different seeds agree less.
 _SKETCH_RANK_RATIO = 1.5
+
+_Placing: TypeAlias = Callable[[Floats], Floats]
 
 
 def make_start(
@@ -48,18 +52,40 @@ def make_start(
     if not isinstance(init, str):
         weights, (samples, *others) = given_start(init, tensor, rank)
         return CPModel(weights, [place(samples), *others])
-    # These factors have no columns. They only give each factor's number of rows, and its partitioning.
-    blanks = [place(np.empty((len(tensor), 0))), *(np.empty((size, 0)) for size in tensor.shape[1:])]
     if init == "auto":
-        return _automatic_start(tensor, blanks, rank, runner, rng)
+        make = _better_start if isinstance(tensor, PooledTensor) else _automatic_start
+        return make(tensor, place, rank, runner, rng)
     if init == "random":
-        factors = CPModel.from_factors([0.1 + _uniform(blank, rank, rng) for blank in blanks]).factors
+        factors = CPModel.from_factors(
+            [0.1 + _uniform(blank, rank, rng) for blank in _blanks(tensor, place)]
+        ).factors
         return CPModel(np.full(rank, tensor.sum() / rank), factors)
     raise ValueError(f"init must be 'auto', 'random', factor matrices or (weights, factors), not {init!r}.")
 
 
+def _blanks(tensor: Tensor, place: _Placing) -> list[Floats]:
+    """Return factors without columns, which only give each one's number of rows, and its partitioning."""
+    return [place(np.empty((len(tensor), 0))), *(np.empty((size, 0)) for size in tensor.shape[1:])]
+
+
+def _better_start(
+    tensor: Any, place: _Placing, rank: int, runner: Runner, rng: np.random.Generator
+) -> CPModel:
+    """Start from the pools' sums and from the labels' own data, and keep what fits the pools better.
+
+    Thin data show their patterns only when they are summed. But pools that cut across the patterns lower the
+    contrast between them, and a start from the sums alone may then leave two of them merged.
+    """
+    step, best = MultiplicativeStep(PoissonLoss(tensor, runner), rate_prior=RATE_PRIOR), []
+    for data, pools in (tensor, {}), (tensor.source, tensor.pools):
+        weights, factors = _automatic_start(data, place, rank, runner, rng)
+        start = CPModel(weights, summed_factors(factors, pools))
+        best.append((step.rough_fit(start).objective, start))
+    return min(best, key=operator.itemgetter(0))[1]
+
+
 def _automatic_start(
-    tensor: Tensor, blanks: Sequence[Floats], rank: int, runner: Runner, rng: np.random.Generator
+    tensor: Tensor, place: _Placing, rank: int, runner: Runner, rng: np.random.Generator
 ) -> CPModel:
     """Return the model of a sketch, after a few Poisson updates on the whole tensor."""
     anchor = 0 if tensor.shape[0] >= _MIN_SLICES_PER_TOPIC * rank else int(np.argmax(tensor.shape))
@@ -67,11 +93,9 @@ def _automatic_start(
     rows = [np.zeros((0, rank))] * tensor.ndim
     if len(drawn.values):
         rows = _sketch_model(drawn.as_tensor(tensor.exposure), anchor, rank, runner, rng).weighted_factors()
-    parts = zip(blanks, drawn.indices, rows, strict=True)
-    model, loss = (
-        CPModel.from_factors([_with_noise(*part, rng) for part in parts]),
-        PoissonLoss(tensor, runner),
-    )
+    parts = zip(_blanks(tensor, place), drawn.indices, rows, strict=True)
+    model = CPModel.from_factors([_with_noise(*part, rng) for part in parts])
+    loss = PoissonLoss(tensor, runner)
     # The sketch is fitted without the prior, under which it finds worse optima. These updates apply it.
     exposure = charged_exposure(tensor.exposure, RATE_PRIOR)
     for _ in range(_POISSON_STEPS):
@@ -149,7 +173,10 @@ def _uniform(blank: Floats, rank: int, rng: np.random.Generator) -> Floats:
 def given_start(init: Any, tensor: Tensor, rank: int) -> CPModel:
     """Check a list of factor matrices, or a pair of weights and such a list."""
     if not isinstance(init, Iterable):
-        raise ValueError(f"init cannot be a {type(init).__name__}. Convert it with swiftdask.from_pyttb.")
+        raise ValueError(
+            f"init must be factor matrices or (weights, factors), not a {type(init).__name__}. For a pyttb "
+            "ktensor, use swiftdask.from_pyttb."
+        )
     parts = list(init)
     has_weights = len(parts) == 2 and (parts[0] is None or np.ndim(parts[0]) == 1)
     given_weights, given_factors = parts if has_weights else (None, parts)

@@ -161,7 +161,7 @@ class ExposureTable(Exposure):
     def tables(self) -> list[tuple[range, "ExposureTable"]]:
         return [(range(self.shape[1]), self)]
 
-    @property
+    @cached_property
     def peak(self) -> float:
         return float(self.weights.max(initial=self.fill))
 

@@ -21,7 +21,7 @@ class PartsPass(Pass):
     def __init__(self, cost: Cost, relaxation: Relaxation, passes: Sequence[Pass]) -> None:
         super().__init__(cost, relaxation)
         self.passes, self._parts = passes, cast(Parts, cost.structure)
-        self._exposures: dict[Exposure, list[Exposure]] = {}
+        self._last_split: tuple[Exposure | None, list[Exposure]] = None, []
 
     def __reduce__(self) -> tuple[Any, ...]:
         return PartsPass, (self.cost, self.relaxation, self.passes)
@@ -67,7 +67,9 @@ class PartsPass(Pass):
                 yield part, positions, self._parts.index_in_part[indices[positions]].astype(np.int32)
 
     def _exposures_by_part(self, exposure: Exposure, mode: int) -> list[Exposure]:
-        if exposure not in self._exposures:
-            spans = pairwise(self._parts.model_starts)
-            self._exposures[exposure] = [exposure.take(mode, np.arange(*span)) for span in spans]
-        return self._exposures[exposure]
+        # Only the last is kept, as each batch of a projection brings another.
+        whole, by_part = self._last_split
+        if whole is not exposure:
+            by_part = [exposure.take(mode, np.arange(*span)) for span in pairwise(self._parts.model_starts)]
+            self._last_split = exposure, by_part
+        return by_part

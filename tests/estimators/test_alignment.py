@@ -52,7 +52,11 @@ def test_an_entry_counts_through_whatever_is_known_of_it(model):
     shares = rows[heart] / rows.sum(axis=1)
     assert (shares[["sibling", "half"]] > 0.8).all()
     assert (shares[["sibling and unknown drug", "unknown diagnosis"]] < 0.2).all()
-    assert model.coverage(tensor(NEW)).to_dict() == dict.fromkeys(rows.index, 1) | {"half": 0.5, "nothing": 0}
+    # A sibling's group holds two of the four diagnoses, and so removes half of the doubt about it.
+    covered = model.coverage(tensor(NEW))
+    assert covered[["sibling", "half", "unknown diagnosis", "nothing"]].tolist() == pytest.approx(
+        [0.5, 0.5, 0, 0]
+    )
 
 
 def test_a_row_with_unseen_labels_depends_on_no_other_row(model):

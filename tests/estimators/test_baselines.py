@@ -63,7 +63,7 @@ def test_attributes_and_history(name, fitted):
     assert len(fitted.history_) == fitted.n_iter_ + 1 == 13
     assert fitted.history_["objective"].iloc[-1] == fitted.objective_ < fitted.history_["objective"].iloc[0]
     assert np.diff(fitted.history_["objective"].iloc[:-1]).max() <= 1e-9
-    assert (np.diff(fitted.weights_) <= 0).all()
+    assert (np.diff(fitted.weights_ if name == "als" else fitted.summary().sizes) <= 0).all()
     for factor in fitted.factors_:
         np.testing.assert_allclose(np.abs(factor).sum(axis=0), 1)
         assert name == "als" or factor.min() >= 0

@@ -164,3 +164,12 @@ def test_rows_that_stay_on_the_workers_give_the_same_model(client, tmp_path, few
     remote = pooled(costs=costs, max_iter=3, tol=0).fit(cut, client=client, output=tmp_path)
     assert remote.objective_ == pytest.approx(local.objective_, rel=1e-3)
     assert sd.factor_match_score(remote.factors_[1:], local.factors_[1:]) > 0.99
+
+
+def test_patterns_that_the_tree_cuts_across_are_still_told_apart():
+    rng = np.random.default_rng(0)
+    truth = [rng.dirichlet(np.full(size, 0.2), 6).T for size in (400, 900)]
+    tree = rng.integers(40, size=900)
+    cost = sd.costs.Hierarchy(np.column_stack([tree // 8, tree]))
+    model = sd.SWIFT(6, costs={1: cost}, resolution=200).fit(rng.poisson(15_000 * truth[0] @ truth[1].T))
+    assert sd.factor_match_score(model.calibrated().factors, truth) > 0.9
