@@ -109,6 +109,11 @@ def explain(
         most of the label. Each further column is one of the sample's components, largest first, and holds its
         part of ``observed``. ``attrs["shares"]`` gives the sample's share in each, by number. If any label
         has a display name, a last column ``description`` holds them.
+
+    Notes
+    -----
+    The shares are the mixture under which the sample's own data are likeliest. ``transform`` also uses the
+    costs and a prior, so for a sample between two components it may put the other one first.
     """
     by_label, places = presented(model, names, (), show_samples=False)
     summary, _ = at_level(by_label, places, level)

@@ -26,7 +26,8 @@ NOT_ESTIMABLE, WITHHELD = "not estimable", "too few to show"
 
 _MOST_CLASSES = 3
 _YES = ("1", "1.0", "true", "yes")
-_COUNTS = ("component", "samples", "groups", "support", "other_support", "overall_support")
+_COUNTS = ("component", "samples", "groups", "overall_samples", "left_out")
+_SUPPORTS = ("support", "other_support", "overall_support")
 
 
 class Finding(NamedTuple):
@@ -60,6 +61,8 @@ class ShownOutcome(NamedTuple):
     heading: str
     is_class: bool
     overall: str
+    samples: int
+    left_out: int
     adjusted_for: str
     grouped_by: str
     findings: dict[int, Finding]
@@ -76,6 +79,7 @@ def checked_tables(outcomes: Any, shares: Floats) -> list[pd.DataFrame]:
         present = set(table.columns) if isinstance(table, pd.DataFrame) else set()
         numeric = [
             *_COUNTS,
+            *_SUPPORTS,
             "share",
             "concentration",
             *(CLASS_COLUMNS if "rate" in present else AMOUNT_COLUMNS),
@@ -112,6 +116,8 @@ def shown_outcomes(table: pd.DataFrame) -> Iterator[ShownOutcome]:
             f"{variable} = {name}" if names_class else str(variable),
             is_class,
             level_text([first["overall_rate"]], is_class),
+            int(first["overall_samples"]),
+            int(first["left_out"]),
             text_of(rows, "adjusted_for"),
             text_of(rows, "grouped_by"),
             # Withheld rows go last and by number, as their places would otherwise give their effects away.

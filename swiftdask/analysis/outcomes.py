@@ -11,7 +11,7 @@ from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
 from swiftdask.native.arrays import Array, Floats
 from swiftdask.tensor.keying import in_pandas, keyed, matching, one_each, without_words
-from swiftdask.tensor.labels import as_numbers, as_times, is_labelled, listing
+from swiftdask.tensor.labels import as_numbers, as_times, is_labelled, listing, locate
 
 logger = logging.getLogger(__name__)
 
@@ -155,15 +155,25 @@ def covariates_by_sample(table: Any, labels: pd.Index) -> pd.DataFrame:
     return pd.DataFrame({name: without_words(column) for name, column in found.items()}, range(len(labels)))
 
 
-def design_matrix(covariates: pd.DataFrame) -> Floats:
-    """Return independent columns that span the constant, the numeric covariates and the others' classes."""
-    columns = [np.ones((len(covariates), 1))]
+def numbers_if_written(cells: pd.Series) -> pd.Series:
+    """Return a file's column as numbers, unless a cell holds a word or a code such as 007."""
+    cells = without_words(cells)
+    numbers = pd.to_numeric(cells, errors="coerce")
+    return numbers if numbers.count() == cells.count() and not _has_codes(pd.Index(cells)) else cells
+
+
+def design_matrix(covariates: pd.DataFrame) -> tuple[Floats, list[str]]:
+    """Return independent columns that span the constant and the covariates, and how each one was taken."""
+    columns, taken = [np.ones((len(covariates), 1))], []
     for name, values in covariates.items():
-        if values.dtype != "category" and (numbers := _numbers(values, f"values of {name}")) is not None:
-            columns.append((numbers - numbers.mean())[:, None] / (numbers.std() or 1))
-        else:
+        numbers = None if values.dtype == "category" else _numbers(values, f"values of {name}")
+        if numbers is None or (pd.api.types.infer_dtype(values) == "string" and _may_be_classes(values)):
             columns.append(pd.get_dummies(values).to_numpy(float))
-    return orth(np.hstack(columns)) * np.sqrt(len(covariates))
+            taken.append(f"{name} (as classes)")
+        else:
+            columns.append((numbers - numbers.mean())[:, None] / (numbers.std() or 1))
+            taken.append(f"{name} (as a number)")
+    return orth(np.hstack(columns)) * np.sqrt(len(covariates)), taken
 
 
 def _numbers(values: pd.Series, what: str, *, required: bool = False) -> Floats | None:
@@ -171,21 +181,30 @@ def _numbers(values: pd.Series, what: str, *, required: bool = False) -> Floats 
     codes, found = values.factorize()
     distinct = pd.Index(found)
     numbers = as_numbers(distinct).to_numpy()
-    is_number = np.isfinite(numbers)
+    is_number = np.isfinite(numbers) & (required or not _has_codes(distinct))
     if is_number.all():
         return numbers[codes]
     # One value such as ">89" among ages must not turn every age into a class.
     if required or is_number.sum() > max(_MOST_CODES, (~is_number).sum()):
         raise ValueError(
             f"The {what} hold {listing(distinct[~is_number])} where finite numbers are expected. Replace or "
-            "empty those cells."
+            "empty those cells, or make them categorical if they are classes (--kind, --adjust-classes)."
         )
-    if len(distinct) > max(_MOST_CODES, len(values) / 2):
+    if not _may_be_classes(values):
         raise ValueError(
             f"The {what} are neither numbers nor classes: {len(values):,} samples have {len(distinct):,} "
             f"different ones, such as {listing(distinct)}. Give numbers, or merge them into a few classes."
         )
     return None
+
+
+def _has_codes(values: pd.Index) -> bool:
+    """Say whether any value has a leading zero, as a ZIP code may and an amount does not."""
+    return bool(values.astype(str).str.match(r"0\d").any())
+
+
+def _may_be_classes(values: pd.Series) -> bool:
+    return values.nunique() <= max(_MOST_CODES, len(values) / 2)
 
 
 def group_numbers(groups: Any, labels: pd.Index, samples: Array | slice = slice(None)) -> Array:
@@ -224,9 +243,17 @@ def _only_column(table: pd.DataFrame, what: str) -> pd.Series:
     return table.iloc[:, 0]
 
 
+def _are_row_numbers(index: pd.Index, labels: pd.Index) -> bool:
+    """Say whether an index is pandas' default one, and would match numbered samples only by chance."""
+    if is_labelled(index) or index.name is not None or not index.equals(pd.RangeIndex(len(index))):
+        return False
+    # Samples that are numbered from zero, and that all have a row, are taken to be numbered by row.
+    return bool(locate(labels, index).min() != 0)
+
+
 def by_sample(values: Any, labels: pd.Index, what: str) -> pd.Series:
     """Return values by the samples' positions: by label if both sides have labels, and otherwise in order."""
-    values = in_pandas(values)
+    is_dict, values = isinstance(values, Mapping), in_pandas(values)
     if isinstance(values, pd.DataFrame):
         values = _only_column(keyed(values, labels), what)
     if not (isinstance(values, pd.Series) and is_labelled(labels)):
@@ -236,5 +263,11 @@ def by_sample(values: Any, labels: pd.Index, what: str) -> pd.Series:
             )
         return pd.Series(values).reset_index(drop=True)
     found = one_each(matching(values, labels, f"The {what}"), labels, f"The {what}")
+    if not is_dict and _are_row_numbers(values.index, labels):
+        raise ValueError(
+            f"The {what} are indexed by row number, but the samples are {listing(labels)}. Index them by "
+            f"sample, as with set_index({labels.name!r}), or give an array in the samples' order. If the row "
+            f"numbers are the samples' labels, say so with rename_axis({labels.name!r})."
+        )
     # Reindexing would turn whole numbers into floats.
     return (found if found.dtype == "category" else found.astype(object)).reindex(range(len(labels)))

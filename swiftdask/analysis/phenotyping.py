@@ -53,17 +53,19 @@ def phenotypes(
         A fitted estimator, and the samples to describe.
     y
         Each sample's class or amount. A Series is joined by the samples' labels, and anything else is taken
-        in order. Samples without an outcome are left out.
+        in order. Samples without an outcome are left out. A Series with pandas' default row numbers is
+        refused, unless the samples have no labels or those very numbers.
     adjust
         Covariates to adjust for: a table with a row for each sample, which is named in the index or in a
-        column called as the first mode. Numbers enter linearly, and text and categories as classes. Samples
-        with a gap are left out.
+        column called as the first mode. Numbers enter linearly, and text and categories as classes, even
+        if the text is digits. Only numbers in text that differ for most samples enter linearly. Samples with
+        a gap are left out.
     groups
         Each sample's group, such as the person of a hospital stay, given as `y` is. The intervals then allow
         for samples of one group being alike.
     kind
         Whether `y` holds ``"classes"`` or ``"amounts"``. By default numbers are amounts, unless they take two
-        values, or at most ten whole ones, or are categorical.
+        values, or at most ten whole ones, or are categorical, or have leading zeros.
     top, names
         The number of labels to list from each mode but the samples', and display names as for `report`.
     client
@@ -77,12 +79,14 @@ def phenotypes(
         NaN. Intervals are of 95%.
 
         ``variable``, ``outcome``, ``adjusted_for``, ``grouped_by``
-            The name of `y`, the class or else that name again, and the names of the covariates and the
-            groups.
+            The name of `y`, the class or else that name again, the covariates with how each was taken, and
+            the name of the groups.
         ``component``, ``title``, ``share``
             As in the model's overview.
         ``samples``, ``groups``
             The number of members, and of their groups.
+        ``overall_samples``, ``left_out``
+            The number of samples on which the table rests, and of those that lack the outcome or a covariate.
         ``rate``, ``rate_low``, ``rate_high``, ``overall_rate``
             The share of the members that are of the class, its interval, and that share among all samples.
             For amounts they are ``mean``, ``mean_low``, ``mean_high`` and ``overall_mean``. None is adjusted.
@@ -124,7 +128,10 @@ def phenotypes(
     logger.info("Taking %s as %s", variable, "classes" if amounts is None else "amounts")
     columns = CLASS_COLUMNS if amounts is None else AMOUNT_COLUMNS
 
-    design, roots = design_matrix(covariates.loc[samples]), root_shares(rows)[samples]
+    design, taken = design_matrix(covariates.loc[samples])
+    if taken:
+        logger.info("Adjusting for %s", ", ".join(taken))
+    roots = root_shares(rows)[samples]
     largest, standardised = np.where(roots.any(axis=1), roots.argmax(axis=1), -1), scale(roots)
     concentration = _concentrations(model, tensor, rows.to_numpy(), samples, numbers)
     tables = []
@@ -134,8 +141,9 @@ def phenotypes(
         table = overview.join(pd.DataFrame(figures))
         table.insert(0, "variable", variable)
         table.insert(1, "outcome", name)
-        table.insert(2, "adjusted_for", ", ".join(map(str, covariates.columns)))
+        table.insert(2, "adjusted_for", ", ".join(taken))
         table.insert(3, "grouped_by", group_name(groups))
+        table["overall_samples"], table["left_out"] = len(samples), len(rows) - len(samples)
         table["concentration"] = concentration
         table["coefficient"] = [regression.slope(column) for column in standardised.T]
         for mode, listed in leading.items():

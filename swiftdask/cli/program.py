@@ -2,10 +2,11 @@
 
 import atexit
 import gc
+from collections import Counter
 from typing import Any
 
 import click
-from click.types import FuncParamType
+from click.types import BoolParamType, FloatParamType, FuncParamType, IntParamType
 
 from swiftdask.cli.commands import data, fitting, jobs, reading, validation
 from swiftdask.cli.console import messages_on_stderr, printable
@@ -36,6 +37,12 @@ class _Program(click.Group):
             with formatter.section(title):
                 formatter.write_dl([(f"{each.name:<10}", each.get_short_help_str(96)) for each in commands])
 
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        name, command, rest = super().resolve_command(ctx, args)
+        if command is not None:
+            _refuse_repeats(command, rest)
+        return name, command, rest
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             with interrupt_on_termination():
@@ -56,6 +63,21 @@ class _Program(click.Group):
         except KeyboardInterrupt:
             click.echo("Interrupted.", err=True)
             ctx.exit(130)
+
+
+def _refuse_repeats(command: click.Command, args: list[str]) -> None:
+    """Refuse a second name or list for one option, of which click would silently keep only the last.
+
+    A later number, choice or flag still overrides an earlier one, as nobody can mean both.
+    """
+    *_, given = command.make_parser(click.Context(command, resilient_parsing=True)).parse_args(list(args))
+    for option, count in Counter(given).items():
+        overrides = isinstance(option.type, IntParamType | FloatParamType | BoolParamType | click.Choice)
+        if count > 1 and not (option.multiple or overrides):
+            name = option.opts[0]
+            raise Mistake(
+                f"{name} is given {count} times. Give it once, as {name} {option.metavar or 'NAME'}."
+            )
 
 
 @click.group(

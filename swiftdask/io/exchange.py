@@ -31,7 +31,9 @@ TABLE_SUFFIXES = tuple(writing.TABLE_WRITERS)
 MODEL_SUFFIXES = (*TABLE_SUFFIXES, ".nc", ".tns", "")
 
 
-def export(source: Any, path: Url, *, overwrite: bool = False, raw: bool = False) -> list[str]:
+def export(
+    source: Any, path: Url, *, overwrite: bool = False, raw: bool = False, samples: bool = True
+) -> list[str]:
     """Write a fitted model, a tensor or a table in the format that the path's suffix names.
 
     Parameters
@@ -49,14 +51,18 @@ def export(source: Any, path: Url, *, overwrite: bool = False, raw: bool = False
         Whether to replace files that exist.
     raw
         Whether to write a model's ``weights_`` and ``factors_``, which solve the fit's own problem. By
-        default it is written as ``components`` and the report show it, with weights in the data's units.
+        default it has the loadings of ``components`` and the report, and weights in the data's units.
+        The parts of a stacked mode differ in scale, so that the factors multiply out to the model: a part's
+        rows sum to its share of the component, and dividing by that sum gives the report's loadings.
+    samples
+        Whether to write a model's first mode, which has every sample's label and loadings.
 
     Returns
     -------
     list of str
         The files written.
     """
-    files = _files(source, locate(path), raw=raw)
+    files = _files(source if samples else _without_samples(source), locate(path), raw=raw)
     for file in files:
         if not overwrite and file.is_file():
             raise ValueError(
@@ -84,22 +90,24 @@ def checked_suffix(path: Url, allowed: tuple[str, ...]) -> str:
     return suffix
 
 
-def to_frame(model: Any, *, raw: bool = False) -> pd.DataFrame:
+def to_frame(model: Any, *, raw: bool = False, samples: bool = True) -> pd.DataFrame:
     """Return a whole model as one table: mode, label, and a column for each component.
 
     The first row holds the weights, under an empty mode and the label ``weight``. Each part of a
-    stacked mode is listed as a mode. `raw` is as for `export`.
+    stacked mode is listed as a mode. `raw` and `samples` are as for `export`.
     """
+    model = model if samples else _without_samples(model)
     return pd.concat(_model_rows(model, as_cp_model(model, raw=raw)), ignore_index=True)
 
 
-def to_xarray(model: Any, *, raw: bool = False) -> Any:
+def to_xarray(model: Any, *, raw: bool = False, samples: bool = True) -> Any:
     """Return a model as an ``xarray.Dataset``: ``weights``, and ``MODE_factor`` for each mode or part.
 
-    `raw` is as for `export`.
+    `raw` and `samples` are as for `export`.
     """
     import xarray
 
+    model = model if samples else _without_samples(model)
     weights, factors = as_cp_model(model, raw=raw)
     modes = model.fitted_.named_modes
     taken = set(modes)
@@ -191,6 +199,12 @@ def as_cp_model(model: Any, *, raw: bool) -> CPModel:
     if not hasattr(model, "factors_"):
         raise ValueError(f"Expected a fitted model, not {type(model).__name__}. Call fit first.")
     return model.cp_ if raw else model.as_read()
+
+
+def _without_samples(model: Any) -> Any:
+    if not hasattr(model, "factors_"):
+        raise ValueError("Only a fitted model can be written without its samples (--no-samples).")
+    return model.without_samples()
 
 
 def _normalised(weights: Floats, factors: Sequence[Floats]) -> CPModel:

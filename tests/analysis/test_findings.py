@@ -94,3 +94,14 @@ def test_a_component_that_is_mostly_one_group_is_found_from_any_source_of_groups
         page = sd.report(model, **{name: source})
         assert "Mostly one person" in page
         assert "seldom" not in page
+
+
+def test_the_page_says_on_how_many_samples_an_outcome_rests(stays):
+    model, X, table = stays
+    outcomes = {
+        "All": sd.phenotypes(model, X, table["died"]),
+        "Some": sd.phenotypes(model, X, table["died"][:100]),
+    }
+    text = text_of(sd.report(model, outcomes=outcomes))
+    assert "The rate over all 157 samples is 31%. Odds" in text
+    assert "The rate over 100 samples is 40%. Left out for lack of this outcome: 57 more." in text

@@ -108,7 +108,10 @@ def test_adjusting_removes_a_confounder_in_any_form_of_table(confounded):
         assert found["coefficient"].tolist() == pytest.approx([0, 0], abs=1e-3)
         # The wards' inverse variances add: each is n p (1 − p) times the variance of membership.
         assert found["high"][0] == pytest.approx(np.exp(1.96 / np.sqrt(16 * 0.09 + 16 * 0.25)), rel=1e-3)
-    assert found.loc[0, ["variable", "adjusted_for"]].tolist() == ["died", "ward, is_b"]
+    assert found.loc[0, ["variable", "adjusted_for"]].tolist() == [
+        "died",
+        "ward (as classes), is_b (as a number)",
+    ]
 
 
 def test_a_class_of_a_covariate_without_cases_only_drops_out(confounded):
@@ -178,3 +181,39 @@ def test_the_output_that_scikit_learn_is_set_to_changes_nothing(confounded, outp
     with sklearn.config_context(transform_output=output):
         pd.testing.assert_frame_equal(sd.phenotypes(model, X, table["died"]), expected)
         sd.compare(X, table["died"], [2], folds=3, models=["cp-apr", "marginals"], n_jobs=1)
+
+
+def test_text_is_classes_even_in_digits_unless_most_samples_differ(two_kinds):
+    model, counts, _ = two_kinds
+    store = np.r_[[1] * 5, [2] * 20, [3] * 5, [1] * 8, [2] * 4, [3] * 8]
+    y = 10.5 * (store == 2) + counts[:, 0]
+
+    def difference(y, adjust):
+        return sd.phenotypes(model, counts, y, adjust=adjust, kind="amounts")["difference"][0]
+
+    assert difference(y, store) == pytest.approx(1 + 10.5 * (20 / 30 - 4 / 20))
+    for text in store.astype(str), np.char.zfill(store.astype(str), 6):
+        assert difference(y, text) == pytest.approx(1)
+    spend = np.arange(50) ** 2 / 4
+    assert difference(spend + counts[:, 0], spend.astype(str)) == pytest.approx(1)
+    with pytest.raises(ValueError, match="'>89' where finite numbers"):
+        difference(y, [*map(str, np.arange(49) % 20), ">89"])
+    assert "rate" in sd.phenotypes(model, counts, [f"{n % 12:03}" for n in range(50)])
+
+
+def test_row_numbers_are_taken_for_labels_only_if_the_samples_have_those(two_kinds):
+    _, counts, y = two_kinds
+
+    def odds_ratio(ids, y, **options):
+        X = labelled(counts, household=list(ids), code=["a", "b"])
+        model = sd.CPAPR(2, init=[counts, np.eye(2)], max_iter=0).fit(X)
+        return sd.phenotypes(model, X, y, **options)["odds_ratio"][0]
+
+    for options in {"y": pd.Series(y)}, {"groups": pd.Series(range(50))}, {"adjust": pd.DataFrame({"a": y})}:
+        with pytest.raises(ValueError, match=r"by row number.*set_index\('household'\)"):
+            odds_ratio(range(1, 51), **({"y": y} | options))
+    padded = pd.Series([False, *y])
+    for by_label in padded.rename_axis("household"), padded.to_dict(), pd.Series(y, range(1, 51)):
+        assert odds_ratio(range(1, 51), by_label) == pytest.approx(6)
+    assert odds_ratio(map(str, reversed(range(50))), pd.Series(y[::-1])) == pytest.approx(6)
+    assert sd.phenotypes(*two_kinds[:2], pd.Series(y))["odds_ratio"][0] == pytest.approx(6)

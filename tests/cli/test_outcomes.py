@@ -34,6 +34,8 @@ def test_the_command_gives_the_librarys_table(run, cohort, tmp_path):
     ("options", "message"),
     [
         ("", "with --outcome"),
+        ("--outcome kind --outcome=ward", "--outcome is given 2 times. Give it once, as --outcome COLUMN."),
+        ("--rho drug=1 --rho diagnosis=2", "--rho is given 2 times"),
         ("--outcome knid", "no column 'knid'"),
         ("--outcome kind --models swfit", "not 'swfit'"),
         ("--outcome kind -o labels.csv --force", "also an input"),
@@ -62,9 +64,11 @@ def test_phenotypes_are_listed_for_a_saved_model(run):
     ).stdout.splitlines()
     table = pd.read_csv("t.csv")
     assert len(table) == 9
-    assert "odds ratio not estimable for kind = cardiac" in lines[0]
-    assert lines[1].startswith(f"  The rate is {table['rate'][0]:.0%} ({table['rate_low'][0]:.0%} to ")
-    assert lines[2].startswith(f"  diagnosis  {table['outcome'][0]} diagnosis")
+    assert len(lines) == 3 * (1 + 3 + 2)
+    assert lines[0].startswith(f"Component {table['component'][0]}: {table['samples'][0]} of 89 samples.")
+    assert lines[1].startswith("  kind = cardiac: odds ratio not estimable.")
+    assert f"The rate is {table['rate'][0]:.0%} ({table['rate_low'][0]:.0%} to " in lines[1]
+    assert lines[4].startswith(f"  diagnosis  {table['outcome'][0]} diagnosis")
 
 
 def test_adjusted_outcomes_and_amounts_reach_the_report(run, cohort):
@@ -72,11 +76,15 @@ def test_adjusted_outcomes_and_amounts_reach_the_report(run, cohort):
     table = pd.DataFrame(
         {"died": rng.random(90) < 0.4, "days": rng.gamma(3, 2, 90), "type": rng.choice(["a", "b"], 90)},
         cohort.kinds.index,
-    ).assign(person=np.arange(90) // 2)
+    ).assign(
+        person=np.arange(90) // 2, zip=["01", "02", "10"] * 30, age=["NA", *range(89)], store=[1, 2] * 45
+    )
     table.to_csv("stays.csv")
     run("fit events.csv --modes patient,diagnosis,drug --rank 3 -o model.zarr")
     command = "phenotypes model.zarr events.csv --labels stays.csv --group person --outcome"
-    assert "adjusted for type, days." in run(f"{command} died --adjust type,days -o died.csv").stdout
+    run(f"{command} died --adjust type,days -o died.csv")
+    adjusted = run(f"{command} died --adjust zip --adjust age,store --adjust-classes store").stdout
+    assert "adjusted for zip (as classes), age (as a number), store (as classes)." in adjusted
     assert "The mean is" in run(f"{command} days -o days.csv").stdout
     model = sd.load_model("model.zarr")
     expected = sd.phenotypes(

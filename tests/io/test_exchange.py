@@ -320,3 +320,14 @@ def test_a_model_without_samples_reads_back_and_leaves_none_in_a_folder(model, t
     for version in (model, private):
         sd.export(version, tmp_path / "folder", overwrite=True)
     assert pd.read_csv(tmp_path / "folder/patient.csv").empty
+
+
+@pytest.mark.parametrize("raw", [False, True])
+def test_leaving_out_the_samples_changes_no_other_row(model, tensor, tmp_path, raw):
+    expected = sd.to_frame(model, raw=raw).query("mode != 'patient'").reset_index(drop=True)
+    sd.export(model, tmp_path / "model.parquet", raw=raw, samples=False)
+    pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "model.parquet"), expected)
+    pd.testing.assert_frame_equal(sd.to_frame(model, raw=raw, samples=False), expected)
+    assert sd.to_xarray(model, raw=raw, samples=False).sizes["patient"] == 0
+    with pytest.raises(ValueError, match="Only a fitted model"):
+        sd.export(tensor, tmp_path / "data.tns", samples=False)

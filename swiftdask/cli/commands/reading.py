@@ -3,6 +3,7 @@
 import logging
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import click
@@ -277,7 +278,11 @@ def anomalies(inputs: ModelAndData, top: int, results: Results, **options: Any) 
 @result_options()
 @model_and_data_options
 def explain(inputs: ModelAndData, sample: str, top: int, results: Results, **options: Any) -> None:
-    """Show one sample's components, and its observed and expected amounts by label."""
+    """Show one sample's components, and its observed and expected amounts by label.
+
+    The shares are the mixture under which the sample's own data are likeliest. transform also uses the costs
+    and a prior, so for a sample between two components it may put the other one first.
+    """
     options["names"] = _tables_by_mode(inputs.source, inputs.model, options["names"])
     table = inputs.analyse(sd.explain, sample, **_with_reference(inputs, options))
     summary = inputs.model.summary()
@@ -316,7 +321,16 @@ def _with_reference(inputs: ModelAndData, options: dict[str, Any]) -> dict[str, 
     "--adjust",
     metavar="COLUMN,...",
     type=list_of(),
-    help="Columns of that table to adjust for. Numbers enter linearly, and text as classes.",
+    multiple=True,
+    help="Columns of that table to adjust for. Numbers enter linearly. Words, and codes with leading zeros, "
+    "enter as classes. Repeatable.",
+)
+@click.option(
+    "--adjust-classes",
+    metavar="COLUMN,...",
+    type=list_of(),
+    multiple=True,
+    help="Columns to adjust for as classes even if they hold numbers, such as a store's. Repeatable.",
 )
 @click.option(
     "--kind",
@@ -330,7 +344,8 @@ def _with_reference(inputs: ModelAndData, options: dict[str, Any]) -> dict[str, 
 def phenotypes(
     inputs: ModelAndData,
     outcomes: OutcomeOptions,
-    adjust: list[str] | None,
+    adjust: tuple[list[str], ...],
+    adjust_classes: tuple[list[str], ...],
     names: _ModeTables,
     results: Results,
     **options: Any,
@@ -339,11 +354,15 @@ def phenotypes(
 
     A table is read as the model's own was, so it needs no --modes or --value.
     """
-    column = partial(outcomes.column, source=inputs.source, tensor=inputs.tensor)
+    from swiftdask.analysis.outcomes import numbers_if_written
+
+    column: Any = partial(outcomes.column, source=inputs.source, tensor=inputs.tensor)
+    covariates = {name: numbers_if_written(column(name)) for name in chain(*adjust)}
+    covariates |= {name: column(name).astype("category") for name in chain(*adjust_classes)}
     table = inputs.analyse(
         sd.phenotypes,
         outcomes.y(inputs.source, inputs.tensor),
-        adjust=adjust and {name: column(name) for name in adjust},
+        adjust=covariates,
         groups=column(outcomes.group),
         names=_tables_by_mode(inputs.source, inputs.model, names),
         **options,
@@ -359,13 +378,16 @@ def _show_phenotypes(table: "pd.DataFrame", modes: list[str]) -> None:
     effect_name, level_name = ("odds ratio", "rate") if is_class else ("difference", "mean")
     if adjusted_for := table["adjusted_for"].iloc[0]:
         show(f"Each {effect_name} is adjusted for {adjusted_for}.")
-    for _, row in table.iterrows():
-        figures = row[list(CLASS_COLUMNS if is_class else AMOUNT_COLUMNS)].tolist()
-        outcome = f"{row['variable']} = {row['outcome']}" if is_class else row["variable"]
-        show(
-            f"Component {row['component']}: {effect_name} {effect_text(figures[4:], is_class)} for "
-            f"{outcome}. {row['title']}\n  The {level_name} is {level_text(figures[:3], is_class)} in its "
-            f"{row['samples']:,} samples, and {level_text(figures[3:4], is_class)} in all."
-        )
-        for mode, text in zip(modes, row.iloc[-len(modes) :], strict=True):
+    for component, rows in table.groupby("component", sort=False):
+        first = rows.iloc[0]
+        members = f"{first['samples']:,} of {first['overall_samples']:,} samples"
+        show(f"Component {component}: {members}. {first['title']}")
+        for _, row in rows.iterrows():
+            figures = row[list(CLASS_COLUMNS if is_class else AMOUNT_COLUMNS)].tolist()
+            outcome = f"{row['variable']} = {row['outcome']}" if is_class else row["variable"]
+            show(
+                f"  {outcome}: {effect_name} {effect_text(figures[4:], is_class)}. The {level_name} is "
+                f"{level_text(figures[:3], is_class)}, against {level_text(figures[3:4], is_class)} overall."
+            )
+        for mode, text in zip(modes, first.iloc[-len(modes) :], strict=True):
             show(f"  {mode:<{max(map(len, modes))}}  {text}")

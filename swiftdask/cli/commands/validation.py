@@ -190,7 +190,12 @@ def align(paths: tuple[str, str], modes: list[str] | None, results: Results) -> 
     "--noise", metavar="P,P,...", default="0", type=list_of(float), help="Chances of injected noise."
 )
 @click.option("--folds", type=click.IntRange(3), default=5, help="The number of folds.")
-@click.option("--metric", type=click.Choice(["auto", "accuracy", "pr-auc", "roc-auc"]), default="auto")
+@click.option(
+    "--metric",
+    type=click.Choice(["auto", "accuracy", "pr-auc", "roc-auc"]),
+    default="auto",
+    help="The score. auto is pr-auc of the rarer of two classes, and accuracy for more.",
+)
 @result_options(plot=True)
 @estimator_options(without=("rank", "model", "fixed_modes"))
 @input_options
