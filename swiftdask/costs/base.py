@@ -193,6 +193,11 @@ class DenseCost(Cost):
     matrix: Floats
     description: str = "given matrix"
     spare: pd.DataFrame | None = None
+    rho: float = PLAIN_RHO
+
+    @property
+    def proposed_rho(self) -> float:
+        return self.rho
 
     @property
     def shape(self) -> tuple[int, int]:

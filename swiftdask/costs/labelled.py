@@ -7,18 +7,24 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from swiftdask.costs.base import Categories, Cost, Knowledge, spare_rows, without_people
+from swiftdask.costs.base import Categories, Cost, DenseCost, Knowledge, spare_rows, without_people
 from swiftdask.costs.derived import DerivedCost, RectangularCost
-from swiftdask.costs.recipe import Recipe, TensorMode, warn_of_missing
+from swiftdask.costs.recipe import LONGEST_DENSE, Recipe, TensorMode, warn_of_missing
 from swiftdask.costs.structure import Form, Groups
 from swiftdask.native.arrays import Array, Floats, Indices
 from swiftdask.runners.progress import with_progress
 from swiftdask.tensor.keying import NULL_WORDS, by_position, keyed, one_each, without_words
-from swiftdask.tensor.labels import listing, locate, require_all
+from swiftdask.tensor.labels import as_numbers, listing, locate, require_all
 
 # On a long mode, an unseen label's least cost is estimated from this many of the model's labels.
 _MOST_CANDIDATES = 2**13
 _UNSEEN_PER_BATCH = 256
+
+DESCRIBED_BY_SAMPLES = (
+    "A cost describes its labels by the samples, so a model without samples can keep it only as a matrix, "
+    f"for up to {LONGEST_DENSE:,} labels and without pools of sets. Fit with the cost 'cosine', which names "
+    "no sample."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -196,17 +202,35 @@ class _LabelKnowledge(Knowledge):
         return quality
 
     def _without(self, labels: pd.Index) -> Cost:
-        if (spare := self._spare_rows) is None:
-            return self.cost
-        rows, recipe = without_people(spare, labels), self.cost.recipe
-        if (locate(rows.columns.astype(str), labels) >= 0).any():  # The features may be one for each sample.
-            rows = rows.set_axis(range(rows.shape[1]), axis=1)
-        kept: dict[str, Any] = {recipe.table_field: rows}
-        return replace(self.cost, recipe=replace(recipe, **kept))
+        cost, spare = self.cost, self._spare_rows
+        if spare is None:
+            return cost
+        if not any(_are_samples(names, labels) for names in (spare.columns, *_texts(cost.features))):
+            kept: dict[str, Any] = {cost.recipe.table_field: without_people(spare, labels)}
+            return replace(cost, recipe=replace(cost.recipe, **kept))
+        # The labels are described by the samples that hold them, so only the prices between them may stay.
+        if cost.size > LONGEST_DENSE:
+            raise ValueError(DESCRIBED_BY_SAMPLES)
+        return DenseCost(cost.to_dense(), cost.description, rho=cost.proposed_rho)
 
     @property
     def _spare_rows(self) -> pd.DataFrame | None:
         return getattr(self.cost.recipe, self.cost.recipe.table_field)
+
+
+def _texts(features: pd.DataFrame) -> list[pd.Index]:
+    """Return the distinct cells of each column of text, such as the members of sets."""
+    return [
+        pd.Index(cells.dropna().unique()) for _, cells in features.select_dtypes(exclude="number").items()
+    ]
+
+
+def _are_samples(names: pd.Index, samples: pd.Index) -> bool:
+    """Say whether a table's columns or cells name samples. Numbers must nearly coincide with theirs."""
+    if names.equals(pd.RangeIndex(len(names))):
+        return False
+    found = names[locate(names, samples) >= 0]
+    return bool(as_numbers(found).isna().any() or len(found) > 0.9 * max(len(names), len(samples)))
 
 
 def _check_missing(missing: pd.Index, labels: pd.Index) -> None:

@@ -318,7 +318,7 @@ class CPEstimator(CPTransformer):
             written = write_model(url, model, overwrite=output.overwrite)
         except BaseException as error:
             # The rows last only as long as the runner. If they cannot be fetched either, the rest is kept.
-            self.fitted_, self.names_ = fitted.without_samples(), names
+            self.fitted_, self.names_ = replace(fitted, samples=None), names
             self.fitted_ = fitted.gathered()
             error.add_note("The estimator is fitted all the same, and can be saved elsewhere.")
             raise

@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from swiftdask.costs.base import Cost
-from swiftdask.costs.parts import PartsCost
+from swiftdask.costs.labelled import DESCRIBED_BY_SAMPLES
+from swiftdask.costs.parts import PartsCost, costs_by_name
 from swiftdask.cp.calibration import Calibration, is_signed, nonnegative_part
 from swiftdask.cp.model import CPModel
 from swiftdask.estimators.privacy import public_attrs, public_labels
@@ -272,6 +273,9 @@ class FittedModel:
                 others = tuple(
                     replace(mode, cost=mode.cost and mode.cost.knowledge.without(labels)) for mode in others
                 )
+        for before, after in zip(self.others, others, strict=True):
+            if before.pools is not None and _structures(before.cost) != _structures(after.cost):
+                raise ValueError(DESCRIBED_BY_SAMPLES)
         return replace(self, samples=None, others=others, attrs=public_attrs(self.attrs))
 
     def for_projection(self, model: CPModel | None = None) -> Self:
@@ -285,6 +289,11 @@ class FittedModel:
     def _every_mode(self) -> tuple[FittedMode | FittedSamples, ...]:
         empty = FittedSamples(pd.Index([], name=self.modes[0]), np.empty((0, self.rank)), np.empty(0))
         return self.samples or empty, *self.others
+
+
+def _structures(cost: Cost | None) -> list[type]:
+    """Return the types of structure in a cost, which decide how its pools are priced."""
+    return [type(each.structure) for each in costs_by_name([cost], [""]).values()]
 
 
 @dataclass(frozen=True, eq=False)

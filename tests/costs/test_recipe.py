@@ -241,3 +241,24 @@ def test_numbered_samples_do_not_cost_a_model_the_rows_of_its_unseen_labels():
     model = sd.SWIFT(2, costs={"film": sd.costs.Features(films)}).fit(sd.read(seen, modes=["user", "film"]))
     quality = model.without_samples().costs_[1].knowledge.priced(pd.Index([1, 2, 55, 60]))[1]
     assert (quality > 0).tolist() == [False, False, True, True]
+
+
+@pytest.mark.parametrize("kind", ["sets", "features"])
+def test_a_cost_that_describes_labels_by_their_samples_stays_only_as_its_matrix(kind, tmp_path):
+    rng = np.random.default_rng(0)
+    events = pd.DataFrame(
+        {"who": [f"SECRET{n}" for n in rng.integers(13, size=90)], "shop": rng.integers(7, size=90)}
+    )
+    buyers, counts = events.groupby("shop")["who"].agg("|".join), pd.crosstab(events["shop"], events["who"])
+    recipe = sd.costs.Sets(buyers) if kind == "sets" else sd.costs.Features(counts)
+    tensor = sd.read(events, modes=["who", "shop"])
+    model = sd.SWIFT(2, costs={"shop": recipe}).fit(tensor)
+    model.save(tmp_path, samples=False)
+    assert not any(b"SECRET" in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+    shared = sd.load_model(tmp_path)
+    assert vars(shared.costs_[1])["matrix"].shape == (7, 7)
+    np.testing.assert_allclose(shared.transform(tensor), model.transform(tensor), atol=0.05)
+    assert shared.update(tensor).rho_ == model.rho_
+    if kind == "sets":
+        with pytest.raises(ValueError, match="by the samples"):
+            model.set_params(resolution=3).fit(tensor).without_samples()
