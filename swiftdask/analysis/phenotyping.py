@@ -21,6 +21,8 @@ from swiftdask.analysis.outcomes import (
 )
 from swiftdask.analysis.presentation import Tables, presented
 from swiftdask.analysis.refitting import concentrations, with_observed_rows
+from swiftdask.analysis.residuals import without_unseen
+from swiftdask.cluster.choice import open_runner
 from swiftdask.estimators.base import CPEstimator
 from swiftdask.native.arrays import Array, Floats
 from swiftdask.tensor.base import Tensor
@@ -43,9 +45,10 @@ def phenotypes(
 ) -> pd.DataFrame:
     """List the components by how strongly they go with an outcome, with their leading labels.
 
-    A sample is a member of its largest component. Each component's members are compared with all the other
-    samples, by logistic regression for a class and by least squares for an amount. This describes the samples
-    given, and is no evidence of cause. `compare` measures how well the components predict for new samples.
+    A sample is a member of the component that holds most of its observed data. Each component's members are
+    compared with all the other samples, by logistic regression for a class and by least squares for an
+    amount. This describes the samples given, and is no evidence of cause. `compare` measures how well the
+    components predict for new samples.
 
     Parameters
     ----------
@@ -131,9 +134,10 @@ def phenotypes(
     design, taken = design_matrix(covariates.loc[samples])
     if taken:
         logger.info("Adjusting for %s", ", ".join(taken))
-    roots = root_shares(rows)[samples]
+    observed = _observed_amounts(model, tensor, rows.to_numpy(), client)
+    roots = root_shares(observed)[samples]
     largest, standardised = np.where(roots.any(axis=1), roots.argmax(axis=1), -1), scale(roots)
-    concentration = _concentrations(model, tensor, rows.to_numpy(), samples, numbers)
+    concentration = _concentrations(model, tensor, observed, samples, numbers)
     tables = []
     for name, outcome in described:
         regression = Regression(outcome, design, numbers)
@@ -152,15 +156,29 @@ def phenotypes(
     return pd.concat(tables, ignore_index=True)
 
 
+def _observed_amounts(model: CPEstimator, tensor: Tensor, rows: Floats, client: Any) -> Floats:
+    """Return how much of each component lies in each sample's observed cells.
+
+    Under an exposure the `rows` are rates, and that of a component which a sample hardly saw may be huge. A
+    part that the data lack is unobserved too.
+    """
+    if tensor.exposure is None and tensor.parts.keys() == model.fitted_.parts.keys():
+        return rows
+    with open_runner(client, model.n_jobs) as runner:
+        matched = model.match(tensor, runner, capped=False)
+    factors = without_unseen(matched.model.factors, matched.sizes)
+    return with_observed_rows([rows, *factors[1:]], matched.tensor.exposure)[0]
+
+
 def _concentrations(
-    model: CPEstimator, tensor: Tensor, rows: Floats, samples: Array, groups: Array
+    model: CPEstimator, tensor: Tensor, amounts: Floats, samples: Array, groups: Array
 ) -> Floats:
     """Return each component's concentration in the `groups` of some samples. Any other is its own group."""
     if (tensor.modes, tensor.shape, tensor.nnz) != (model.modes_, model.shape_, model.nnz_):
-        return np.full(rows.shape[1], np.nan)
-    numbers = len(rows) + np.arange(len(rows))
+        return np.full(amounts.shape[1], np.nan)
+    numbers = len(amounts) + np.arange(len(amounts))
     numbers[samples] = groups
-    return concentrations(with_observed_rows([rows, *model.factors_[1:]], tensor.exposure)[0], numbers)
+    return concentrations(amounts, numbers)
 
 
 def _ranked(table: pd.DataFrame, columns: tuple[str, ...]) -> pd.DataFrame:

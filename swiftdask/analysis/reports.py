@@ -34,7 +34,7 @@ from swiftdask.estimators.base import CPEstimator
 from swiftdask.estimators.swift import SWIFT
 from swiftdask.io.locations import Url, locate
 from swiftdask.io.tables.ledger import Ledger
-from swiftdask.native.arrays import Floats
+from swiftdask.native.arrays import Array, Floats
 from swiftdask.tensor import labels
 from swiftdask.tensor.keying import keyed
 from swiftdask.tensor.parts import mode_ranges
@@ -166,7 +166,9 @@ def report(
         least_part=_LEAST_PART,
         top=top,
         by=by,
-        components=list(_cards(summary, alike, resampled, mostly_one, withheld)),
+        components=list(
+            _cards(summary, _member_counts(model, summary), alike, resampled, mostly_one, withheld)
+        ),
         has_groups=any(name for name, _ in by_group),
         outcomes=[outcome for table in tables for outcome in findings.shown_outcomes(table)],
         fewest_members=findings.FEWEST_MEMBERS,
@@ -303,6 +305,15 @@ def _concentrations(model: CPEstimator, groups: Any) -> Floats:
     return concentrations(amounts, group_numbers(groups, model.labels_[model.modes_[0]]))
 
 
+def _member_counts(model: CPEstimator, summary: Summary) -> Array:
+    """Return the number of samples in whose observed data each component is the largest, if they are read."""
+    rows = summary.modes[0].loadings * summary.sizes
+    if len(rows) and model.exposure_ is not None:
+        weights, factors = model.calibrated()
+        rows = with_observed_rows(factors, model.exposure_)[0] * weights
+    return np.bincount(rows.argmax(axis=1)[rows.any(axis=1)], minlength=len(summary.sizes))
+
+
 class _Card(NamedTuple):
     """What the page says of one component, apart from its labels.
 
@@ -330,14 +341,13 @@ class _Card(NamedTuple):
 
 def _cards(
     summary: Summary,
+    members: Array,
     alike: Floats,
     resampled: pd.DataFrame | None,
     mostly_one: dict[int, str],
     withheld: Collection[int],
 ) -> Iterator[_Card]:
-    rows, rank = summary.modes[0].loadings * summary.sizes, len(summary.sizes)
-    members = np.bincount(rows.argmax(axis=1)[rows.any(axis=1)], minlength=rank)
-    stabilities = _by_component(resampled, "stability", rank)
+    stabilities = _by_component(resampled, "stability", len(summary.sizes))
     for number, nearest in enumerate(alike.argmax(axis=1)):
         is_withheld, name = number in withheld, summary.names.get(number)
         description = f"Mostly one {mostly_one[number]}" if is_withheld else summary.description(number)

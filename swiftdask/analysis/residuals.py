@@ -138,11 +138,15 @@ class FittedSlices:
 
     @cached_property
     def _own_factors(self) -> list[Floats]:
-        """The factors without the rows of unseen labels, which repeat the model's mass and add none."""
-        return [
-            factor * (np.arange(len(factor)) < length)[:, None]
-            for factor, length in zip(self.factors, self.rows_with_mass, strict=True)
-        ]
+        return without_unseen(self.factors, self.rows_with_mass)
+
+
+def without_unseen(factors: Sequence[Floats], rows_with_mass: Sequence[int]) -> list[Floats]:
+    """Return factors with zeros in the rows of unseen labels, which repeat the model's mass and add none."""
+    return [
+        factor * (np.arange(len(factor)) < length)[:, None]
+        for factor, length in zip(factors, rows_with_mass, strict=True)
+    ]
 
 
 class PeerNorms:

@@ -5,6 +5,7 @@ import sklearn
 from scipy.stats import binomtest, ttest_1samp, ttest_ind
 
 import swiftdask as sd
+from swiftdask.tensor.exposure import Exposure
 from tests.fixtures.clinic import labelled
 
 
@@ -217,3 +218,19 @@ def test_row_numbers_are_taken_for_labels_only_if_the_samples_have_those(two_kin
         assert odds_ratio(range(1, 51), by_label) == pytest.approx(6)
     assert odds_ratio(map(str, reversed(range(50))), pd.Series(y[::-1])) == pytest.approx(6)
     assert sd.phenotypes(*two_kinds[:2], pd.Series(y))["odds_ratio"][0] == pytest.approx(6)
+
+
+def test_a_sample_is_a_member_of_the_component_that_holds_most_of_its_observed_data():
+    # The last twenty are seen only in the first month, which has a hundredth of the second component.
+    months = np.array([[0.5, 0.01], [0.5, 0.99]])
+    amounts = np.repeat([[200, 100], [0, 300], [200, 500]], [12, 14, 20], axis=0)
+    seen = np.ones((46, 2))
+    seen[26:, 1] = 0
+    dense = np.einsum("ir,jr,kr,ik->ijk", amounts, np.eye(2), months, seen)
+    exposure = Exposure.of(dense.shape, (0, 2), np.argwhere(seen).T, 1)
+    X = sd.SparseTensor(np.argwhere(dense), dense[dense > 0], dense.shape, exposure=exposure)
+    model = sd.CPAPR(2, init=[amounts + 1.0, np.eye(2), months]).fit(X)
+    rates = model.transform(X)
+    assert rates[-1].argmax() == rates[12].argmax() != rates[0].argmax()
+    assert sorted(sd.phenotypes(model, X, np.arange(46) % 2)["samples"]) == [14, 32]
+    assert "32 of the 46 samples" in sd.report(model)
