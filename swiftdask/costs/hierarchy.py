@@ -179,9 +179,10 @@ def _warn_of_order(levels: pd.DataFrame) -> None:
         pairs = levels.iloc[:, level - 1 : level + 1].drop_duplicates()
         pairs = pairs[(pairs != "").all(axis=1)]
         before, after = pairs.nunique()
-        if 1 < after < before == len(pairs):
+        # Real tables reuse a few names, such as "other", under several groups, so the nesting is not exact.
+        if 1 < after < before and len(pairs) < 1.5 * before:
             message = (
-                f"The hierarchy's column {pairs.columns[1]!r} has no effect, because its groups are broader "
+                f"The hierarchy's column {pairs.columns[1]!r} has little effect, as its groups are broader "
                 f"than those of {pairs.columns[0]!r} before it. Put the broadest column first."
             )
             warnings.warn(message, CostWarning, stacklevel=2)

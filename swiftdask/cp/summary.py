@@ -33,8 +33,8 @@ _STAPLE_NONZEROS = 0.5
 # A title chooses among this many labels of each level. A label's score is multiplied by this discount for
 # each earlier title that has it.
 _CANDIDATES, _REPEAT_DISCOUNT = 8, 0.25
-# A title leaves out a part in which the component has less than this share of the usual amount of data.
-_MIN_PRESENCE = 0.1
+# A title leaves out a part that holds less than this share of the component, or this much of its usual share.
+_MIN_PART, _MIN_PRESENCE = 0.01, 0.1
 _CODE = r"^(?:\S*\d\S*|.{0,2})$"
 # Numbers are as often identifiers, so they have an order only under a name like these.
 _TIME = r"(minute|hour|(week)?day|date|week|month|quarter|year|decade|time)s?|(day|week)of[a-z]+"
@@ -365,9 +365,12 @@ class Summary:
         descriptions: dict[int, str] = {}
         uses: Counter[tuple[str, str]] = Counter()
         for component in np.argsort(-self.sizes, kind="stable").tolist():
-            ranked = _most_telling(listed, component, self.shares, uses)
+            present = [mode.mode for mode in self.modes[1:] if _is_present(mode, component, self.shares)]
+            views = {name: levels for name, levels in listed.items() if name in present}
+            own_curves = [curve for curve in curves if curve.mode in present]
+            ranked = _most_telling(views, component, uses)
             for count in range(least, least + 3):
-                text = _worded(ranked[:count], list(listed), curves, component)
+                text = _worded(ranked[:count], present, own_curves, component)
                 if text not in descriptions.values():
                     break
             else:
@@ -414,18 +417,22 @@ def _at_each_level(mode: ModeSummary) -> list[ModeSummary]:
     return views
 
 
+def _is_present(part: ModeSummary, component: int, shares: Floats) -> bool:
+    """Say whether a part holds enough of a component to say anything of it. A whole mode always does."""
+    own, usual = part.shares[component], part.shares @ shares
+    return bool(own >= max(_MIN_PART, _MIN_PRESENCE * usual))
+
+
 def _most_telling(
-    views: Mapping[str, Sequence[ModeSummary]], component: int, shares: Floats, uses: Counter[tuple[str, str]]
+    views: Mapping[str, Sequence[ModeSummary]], component: int, uses: Counter[tuple[str, str]]
 ) -> list[tuple[str, str]]:
     """Return (mode, name) pairs, with each mode's best before any second. If none tells, the largest."""
     candidates = []
     for name, (mode, *levels) in views.items():
-        # A part in which the component has little of its data says little of it.
-        presence = min(mode.shares[component] / (mode.shares @ shares), 1)
-        if presence >= _MIN_PRESENCE:
-            scored = (_evidence(view, component, uses) for view in (mode, *levels))
-            best = max(scored, key=lambda pairs: round(sum(evidence for evidence, _ in pairs[:2]), 9))
-            candidates += [(place, -presence * score, name, text) for place, (score, text) in enumerate(best)]
+        scored = (_evidence(view, component, uses) for view in (mode, *levels))
+        best = max(scored, key=lambda pairs: round(sum(evidence for evidence, _ in pairs[:2]), 9))
+        share = mode.shares[component]
+        candidates += [(place, -share * score, name, text) for place, (score, text) in enumerate(best)]
     if views and not candidates:
         mode = max((each[0] for each in views.values()), key=lambda mode: mode.shares[component])
         return [(mode.mode, _brief(mode, leader)) for leader in mode.leaders(component, _CANDIDATES)]

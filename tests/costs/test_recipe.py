@@ -200,8 +200,10 @@ def test_a_cost_prints_as_its_description(cost_for, name):
 
 def test_a_hierarchy_from_narrow_to_broad_is_pointed_out(cost_for):
     levels = table({"block": EVERY.str[:-1], "chapter": EVERY.str[:-2]})
-    with pytest.warns(CostWarning, match="'chapter' has no effect.*'block'"):
-        cost_for(Hierarchy(levels), EVERY)
+    with_shared_name = levels.assign(block=["other", *levels["block"][1:-1], "other"])
+    for given in levels, with_shared_name:
+        with pytest.warns(CostWarning, match="'chapter' has little effect.*'block'"):
+            cost_for(Hierarchy(given), EVERY)
 
 
 @pytest.mark.parametrize("make", [list, np.array, tuple])

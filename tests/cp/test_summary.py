@@ -135,3 +135,19 @@ def test_components_are_numbered_by_their_share_of_the_data_and_not_by_their_wei
     assert_allclose(model.summary().sizes, [800, 720], rtol=0.01)
     assert_allclose(model.summary().concentrations, [1 / 4, 1 / 36], rtol=0.01)
     assert model.transform(data)[0].argmax() == model.factor(1).iloc[0].argmax() == 0
+
+
+def test_a_title_leaves_out_a_part_that_holds_next_to_none_of_the_component():
+    sizes = np.array([9e5, 1e5])
+    rows = {
+        "item": [[0.995, 0], [0, 0.9]],
+        "coupon": [[0.0047, 0], [0, 0.1]],
+        "hour": [[0.0003, 0], [0, 0], [0, 0]],
+    }
+    labels = {"item": ["fuel", "milk"], "coupon": ["a", "b"], "hour": [7, 8, 9]}
+    parts = [
+        ModeSummary.of(part, pd.Index(labels[part]), np.array(rows[part]), sizes, axis=1) for part in rows
+    ]
+    samples = ModeSummary.of("sample", pd.Index([]), np.empty((0, 2)), sizes)
+    summary = Summary(sizes, (samples, *parts), {}, False, np.zeros(2))
+    assert summary.overview()["title"].tolist() == ["item: fuel", "item: milk · coupon: b"]
