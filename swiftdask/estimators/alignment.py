@@ -26,7 +26,7 @@ from swiftdask.cp.model import CPModel
 from swiftdask.estimators.fitted import FittedCP
 from swiftdask.io.stacking import with_parts_of
 from swiftdask.io.tables.options import ReadOptions
-from swiftdask.native.arrays import Floats, Indices
+from swiftdask.native.arrays import Array, Floats, Indices
 from swiftdask.runners.base import Runner
 from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.labels import is_labelled, listing, locate
@@ -58,7 +58,7 @@ class _Extension:
     quality
         How well each new index is priced, which is 1 for the model's own.
     unpriced
-        The unseen labels that the cost cannot price.
+        The data's indices of the unseen labels that the cost cannot price.
     cost
         The cost between labels, with a column for each that it prices.
     pools, relaxation
@@ -70,7 +70,7 @@ class _Extension:
     positions: Indices
     labels: pd.Index
     quality: Floats
-    unpriced: pd.Index
+    unpriced: Array
     cost: Cost | None
     pools: Pools | None
     relaxation: Relaxation | None
@@ -84,12 +84,11 @@ class _Extension:
         if cost is not None and len(unseen := np.flatnonzero(positions < 0)):
             cost, of_unseen = cost.knowledge.priced(given[unseen])
             if len(priced := unseen[of_unseen > 0]):
-                logger.info("The cost of %s prices %s unseen labels", model.modes_[mode], f"{len(priced):,}")
+                logger.info("The cost of %s prices %d unseen labels", model.modes_[mode], len(priced))
                 positions[priced], labels = len(labels) + np.arange(len(priced)), labels.append(given[priced])
                 quality = np.append(quality, of_unseen[of_unseen > 0])
-        return cls(
-            positions, labels, quality, given[positions < 0], cost, *_pools_and_relaxation(model, mode)
-        )
+        unpriced = np.flatnonzero(positions < 0)
+        return cls(positions, labels, quality, unpriced, cost, *_pools_and_relaxation(model, mode))
 
     def with_unknown(self, multiple: float, fitted: Cost | None) -> Self:
         """Give the unpriced labels their one index, along a mode with this `fitted` cost."""
@@ -232,8 +231,7 @@ def match(
     tensor = _in_new_indices(tensor, extensions, runner)
     if len(unknown) == len(matching) > 0:
         tensor = revalued(tensor, partial(_if_any_known, unknown), runner.fold)
-    unpriced = {tensor.modes[other]: found.unpriced for other, found in extensions.items()}
-    if any(map(len, unpriced.values())):
+    if unpriced := _unpriced_with_data(given, extensions, runner):
         _warn_of_unpriced(given, tensor, unpriced)
 
     extended, pools = [np.empty((0, len(weights)))] * tensor.ndim, {}
@@ -348,11 +346,19 @@ def _if_any_known(unknown: Mapping[int, int], columns: Indices, values: Floats) 
     return values * np.any([columns[mode] != index for mode, index in unknown.items()], axis=0)
 
 
+def _unpriced_with_data(
+    given: Tensor, extensions: Mapping[int, _Extension], runner: Runner
+) -> dict[str, pd.Index]:
+    """Return the unpriced labels that have entries, by mode. A slice of a tensor keeps those of the whole."""
+    unpriced = {mode: found.unpriced for mode, found in extensions.items() if len(found.unpriced)}
+    totals = label_totals(given, runner) if unpriced else []
+    used = {given.modes[mode]: indices[totals[mode][indices] > 0] for mode, indices in unpriced.items()}
+    return {name: given.labels[name][indices] for name, indices in used.items() if len(indices)}
+
+
 def _warn_of_unpriced(given: Tensor, kept: Tensor, unpriced: Mapping[str, pd.Index]) -> None:
     listed = "; ".join(
-        f"{len(labels):,} of {name}, such as {listing(labels[:1])}"
-        for name, labels in unpriced.items()
-        if len(labels)
+        f"{len(labels):,} of {name}, such as {listing(labels[:1])}" for name, labels in unpriced.items()
     )
     lost = given.sum() - kept.sum()
     if kept.nnz == 0:

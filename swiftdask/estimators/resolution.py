@@ -23,6 +23,11 @@ logger = logging.getLogger(__name__)
 RESOLUTION = 1024
 """The most pools along a mode by default. A fit's time for each nonzero is in proportion to it."""
 
+# An update keeps a model's pools if they are at least this share of those allowed, and if no pool's new
+# labels have more than this many times the data of an average pool.
+_LEAST_USED_SHARE = 0.75
+_MOST_NEW_DATA = 10
+
 
 def check_resolution(resolution: Any) -> None:
     """Refuse a `resolution` that is wrong whatever the data."""
@@ -37,22 +42,15 @@ def check_resolution(resolution: Any) -> None:
 
 
 def resolutions_by_name(
-    resolution: Any, tensor: Tensor, fixed: Collection[str], earlier: FittedModel | None = None
+    resolution: Any, tensor: Tensor, fixed: Collection[str]
 ) -> dict[str, int | pd.Series]:
-    """Return the most pools, or else the pools to keep, of each mode or part that may have any.
+    """Return the most pools, or else the pools given, of each mode or part that may have any.
 
-    The samples and the `fixed` factors keep every label. An `earlier` model's pools are kept, unless they are
-    too many.
+    The samples and the `fixed` factors keep every label.
     """
     entries = settings_by_name(resolution, tensor.modes, tensor.parts, RESOLUTION, "resolution")
-    chosen: dict[str, Any] = {}
-    for name, entry in entries.items():
-        if entry is None or name == tensor.modes[0] or name in fixed:
-            continue
-        kept = earlier.pools_of(name) if earlier is not None and name in earlier.named_modes else None
-        is_kept = kept is not None and isinstance(entry, Integral) and kept.max() < min(len(kept) - 1, entry)
-        chosen[name] = kept if is_kept else entry
-    return chosen
+    unpooled = {tensor.modes[0], *fixed}
+    return {name: entry for name, entry in entries.items() if entry is not None and name not in unpooled}
 
 
 def most_pools(resolutions: Mapping[str, int | pd.Series]) -> dict[str, int]:
@@ -68,6 +66,7 @@ def choose_groups(
     costs: Sequence[Cost | None],
     widths: Mapping[str, float],
     totals: Callable[[], Sequence[Floats]],
+    earlier: FittedModel | None = None,
 ) -> dict[int, Array]:
     """Return, for each mode that gets pools, a number for each label that those of one pool share.
 
@@ -77,6 +76,8 @@ def choose_groups(
         The λ₁ + ε of each mode or part that has a cost.
     totals
         Returns the data's sums by mode and label, which takes a sweep.
+    earlier
+        The model that is updated. Its pools are kept wherever they still suit the data.
     """
     groups: dict[int, Array] = {}
     named = costs_by_name(costs, tensor.modes)
@@ -84,25 +85,48 @@ def choose_groups(
         cost, entry = named.get(name), resolutions.get(name)
         if cost is None or entry is None or cost.structure.forbids_moves or not cost.knowledge.is_poolable:
             continue
+        if not isinstance(entry, pd.Series) and len(span) <= entry:
+            continue
+        labels = (tensor.parts[name].labels if name in tensor.parts else tensor.labels[name]).rename(name)
         with showing_progress(f"Pooling the labels of {name}"):
             if isinstance(entry, pd.Series):
-                labels = tensor.parts[name].labels if name in tensor.parts else tensor.labels[name]
-                own = with_new_labels(_given_groups(entry, labels.rename(name)), cost, widths[name])
-            elif len(span) > entry:
-                own = group_labels(cost, totals()[mode][span.start : span.stop], entry, widths[name])
+                own = with_new_labels(_given_groups(entry, labels), cost, widths[name])
             else:
-                continue
+                masses = totals()[mode][span.start : span.stop]
+                kept = _kept_groups(earlier, labels, cost, masses, entry, widths[name])
+                own = group_labels(cost, masses, entry, widths[name]) if kept is None else kept
         own, distinct = pd.factorize(own)
         if len(distinct) < len(span):
-            logger.info("The %s labels of %s share %s pools", f"{len(span):,}", name, f"{len(distinct):,}")
+            logger.info("The %d labels of %s share %d pools", len(span), name, len(distinct))
             groups.setdefault(mode, np.arange(tensor.shape[mode]))[span.start : span.stop] = span.start + own
     return groups
 
 
-def _given_groups(pools: pd.Series, labels: pd.Index) -> Array:
+def _kept_groups(
+    earlier: FittedModel | None, labels: pd.Index, cost: Cost, masses: Floats, most: int, width: float
+) -> Array | None:
+    """Return a model's pools with each new label in its nearest, or None if they no longer suit the data."""
+    if earlier is None or (name := str(labels.name)) not in earlier.named_modes:
+        return None
+    pools = earlier.pools_of(name)
+    known = _groups_by_label(pools, labels)
+    if pools.is_unique or (known < 0).all() or not _LEAST_USED_SHARE * most - 1 <= pools.nunique() <= most:
+        return None
+    groups = with_new_labels(known, cost, width)
+    if np.bincount(groups, masses * (known < 0)).max() > _MOST_NEW_DATA * masses.sum() / most:
+        logger.info("The new labels of %s would crowd a pool, so the pools are chosen again", name)
+        return None
+    return groups
+
+
+def _groups_by_label(pools: pd.Series, labels: pd.Index) -> Array:
     """Return the number of each label's pool in a Series by label, or -1."""
     found = one_each(by_position(pools, labels), labels, f"The pools of {labels.name}")
-    groups = pd.factorize(found.reindex(range(len(labels))))[0]
+    return pd.factorize(found.reindex(range(len(labels))))[0]
+
+
+def _given_groups(pools: pd.Series, labels: pd.Index) -> Array:
+    groups = _groups_by_label(pools, labels)
     if (groups < 0).all():
         raise ValueError(
             f"The pools in resolution are for none of the labels of {labels.name}. Give a Series that is "

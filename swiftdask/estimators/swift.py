@@ -192,12 +192,12 @@ class SWIFT(CPEstimator):
             device=self.device,
         )
 
-    def _resolutions(self, tensor: Tensor, earlier: FittedModel | None = None) -> dict[str, Any]:
+    def _resolutions(self, tensor: Tensor) -> dict[str, Any]:
         if self.method == "paper":
             return {}
         given = dict.fromkeys(self.fixed_modes, True)
         is_fixed = settings_by_name(given, tensor.modes, tensor.parts, False, "fixed_modes")
-        return resolutions_by_name(self.resolution, tensor, [*filter(is_fixed.get, is_fixed)], earlier)
+        return resolutions_by_name(self.resolution, tensor, [*filter(is_fixed.get, is_fixed)])
 
     def _settle(self, arguments: FitArguments, tensor: Tensor, runner: Runner) -> Method:
         if self.fixed_modes and isinstance(self.init, str) and not arguments.is_warm:
@@ -207,7 +207,7 @@ class SWIFT(CPEstimator):
         # A misspelt mode is refused before any cost is built.
         self._constraints(tensor, {})
         given_rhos = settings_by_name(self.rho, tensor.modes, tensor.parts, "auto", "rho")
-        resolutions = self._resolutions(tensor, arguments.earlier)
+        resolutions = self._resolutions(tensor)
         self._plan(tensor, runner, resolutions, arguments.returns_samples).enforce()
 
         costs, rhos = _with_rhos(resolve_costs(self.costs, tensor, runner), tensor.modes, given_rhos)
@@ -223,7 +223,7 @@ class SWIFT(CPEstimator):
         groups = arguments.pools
         if groups is None:
             widths = {name: lam_model + 1 / each for name, each in rhos.items()}
-            groups = choose_groups(resolutions, tensor, costs, widths, totals)
+            groups = choose_groups(resolutions, tensor, costs, widths, totals, arguments.earlier)
         shares = overall_shares(totals(), tensor.exposure) if groups else []
         pools = {mode: Pools.weighted(numbers, shares[mode - 1]) for mode, numbers in groups.items()}
         by_pool = [

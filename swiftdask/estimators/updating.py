@@ -64,9 +64,9 @@ def earlier_positions(model: FittedCP, tensor: Tensor) -> list[Array]:
     for mode, found in zip(tensor.modes, positions, strict=True):
         if dropped := len(model.labels_[mode]) - len(np.unique(found[found >= 0])):
             logger.warning(
-                "The data lack %s of the model's labels of %s, which the update drops. To keep them, give "
+                "The data lack %d of the model's labels of %s, which the update drops. To keep them, give "
                 "the earlier data too.",
-                f"{dropped:,}",
+                dropped,
                 mode,
             )
     return positions

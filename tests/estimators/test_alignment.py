@@ -1,5 +1,7 @@
 """What becomes of labels that a model has not seen."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -84,3 +86,15 @@ def test_a_new_spelling_gives_the_row_of_the_old_one():
     np.testing.assert_allclose(
         model.transform(sd.read(respelt, modes=["stay", "drug"])), model.transform(X), rtol=1e-3, atol=1e-3
     )
+
+
+def test_a_slice_warns_only_of_the_unseen_labels_that_it_holds():
+    def purchases(*rows):
+        return sd.read(pd.DataFrame(rows, columns=["who", "what"]), modes=["who", "what"])
+
+    model = sd.CPAPR(1).fit(purchases(("a", "tea"), ("b", "milk")))
+    new = purchases(("c", "tea"), ("d", "milk"), ("d", "rum"), ("e", "gin"))
+    with pytest.warns(sd.UnseenLabelsWarning, match="1 of what, such as 'rum'"):
+        model.transform(new[:2])
+    with warnings.catch_warnings(action="error"):
+        model.transform(new[:1])

@@ -141,6 +141,18 @@ def test_an_update_keeps_the_pools_and_gives_a_new_label_its_nearest(model):
     assert set(after[after == after["4|new"]].index.str[0]) == {"4"}
 
 
+def test_an_update_gives_a_new_branch_pools_of_its_own():
+    events = shop(products=60)
+    model = pooled(resolution=40).fit(read(events[events["product"] < "4"])).update(read(events))
+    assert model.pools("product").equals(pooled(resolution=40).fit(read(events)).pools("product"))
+
+
+@pytest.mark.parametrize("resolution", [6, 24])
+def test_an_update_follows_a_changed_resolution(resolution):
+    model = pooled().fit(read(shop())).set_params(resolution=resolution).update(read(shop()))
+    assert model.pools("product").nunique() == resolution
+
+
 def test_another_models_pools_can_be_given(model):
     other = pooled(resolution={"product": model.pools("product")}).fit(read(shop(seed=1)))
     pairs = pd.concat([model.pools("product"), other.pools("product")], axis=1, keys=["a", "b"]).dropna()
