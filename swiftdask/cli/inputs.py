@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -54,6 +55,11 @@ class Source:
         """
         parts = getattr(like, "attrs_", {}).get("parts", ())
         tables = {name: _by_part(self.options[name], parts) for name in _TABLES if name in self.options}
+        if not parts and all(map(_names_a_part, self.paths)):
+            raise ValueError(
+                "PART=PATH is for new data of a stacked model. To put tables side by side, make a store of "
+                "each with ingest, and give those to stack."
+            )
         tensor = sd.read(_by_part(self.paths, parts), like=like, **self.options | tables)
         kept: dict[str, list[Any]] = {}
         for mode, given in self.selection:
@@ -84,6 +90,12 @@ def _by_part(paths: Sequence[str], parts: Collection[str]) -> Any:
     if 0 < sum(map(len, named.values())) < len(paths):
         raise ValueError(f"Write each of {', '.join(paths)} as PART=PATH. The parts are {', '.join(parts)}.")
     return named or paths
+
+
+def _names_a_part(text: str) -> bool:
+    """Say whether a path is written NAME=PATH, and is not one that holds the sign, such as year=2024."""
+    path = text.partition("=")[2]
+    return bool(path) and "://" not in text and Path(path).exists() and not Path(text).exists()
 
 
 def _table_path(text: str) -> str:

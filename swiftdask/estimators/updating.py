@@ -27,14 +27,14 @@ _KEYED = (pd.Series, pd.DataFrame, Mapping)
 def check_refit(model: FittedCP, tensor: Tensor) -> None:
     """Refuse data on which the model's parameters would not mean what they did in its own fit."""
     fitted = model.fitted_
+    if lacking := [name for name in fitted.parts if name not in tensor.parts]:
+        raise ValueError(
+            f"The data lack the model's part {lacking[0]}. Stack them all, or read with like=model."
+        )
     if tensor.modes != fitted.modes:
         raise ValueError(
             f"The model's modes are {', '.join(fitted.modes)}, but the data's are {', '.join(tensor.modes)}. "
             "Read the data with the model's modes, in their order."
-        )
-    if lacking := [name for name in fitted.parts if name not in tensor.parts]:
-        raise ValueError(
-            f"The data lack the model's part {lacking[0]}. Stack them all, or read with like=model."
         )
     check_matchable(tensor, model, range(1, tensor.ndim))
     if tensor.exposure is None and fitted.has_exposure:

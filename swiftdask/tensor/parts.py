@@ -175,5 +175,7 @@ def _number(key: str | int, modes: Sequence[str], parts: Collection[str]) -> int
         return int(key) % len(modes)
     if isinstance(key, str) and key in modes:
         return modes.index(key)
-    of_parts = f", and the parts of {modes[STACKED_MODE]} are {', '.join(parts)}" if parts else ""
-    raise ValueError(f"There is no mode {key!r}. The modes are {', '.join(modes)}{of_parts}.")
+    names = [modes[0], *parts, *modes[STACKED_MODE + 1 :]] if parts else modes
+    raise ValueError(
+        f"There is no mode {key!r}. The modes{' and parts' * bool(parts)} are {', '.join(names)}."
+    )

@@ -133,3 +133,8 @@ def test_a_scheduler_that_is_lost_gives_a_message_and_leaves_nothing(run, saved,
     assert "scheduler" in said.splitlines()[-1]
     assert "Traceback" not in said
     assert not Path("x.zarr").exists()
+
+
+def test_tables_given_by_part_to_a_fit_are_sent_to_stack(run, saved):
+    saved("patient,drug\na,x\n")
+    assert "give those to stack" in run("fit a=events.csv b=events.csv --rank 1 -o m.zarr", status=2).stderr

@@ -103,7 +103,7 @@ def test_a_cost_from_outside_silences_other_modes_but_not_other_parts(costs, kin
 @pytest.mark.parametrize(
     ("costs", "message"),
     [
-        ({"drugs": "names"}, "parts of feature are code, drug, ward"),
+        ({"drugs": "names"}, "modes and parts are .*, code, drug, ward"),
         ({"ward": "line"}, "^The cost of part 'ward': positions"),
     ],
 )

@@ -108,8 +108,13 @@ def stack(
 @click.option(
     "--raw", is_flag=True, help="Write a model's raw factors, rather than the model in the data's units."
 )
+@click.option(
+    "--samples/--no-samples",
+    default=True,
+    help="Whether to write each sample's label and loadings of a model.",
+)
 @input_options
-def export(source: Source, output: str, force: bool, raw: bool) -> None:
+def export(source: Source, output: str, force: bool, raw: bool, samples: bool) -> None:
     """Write a model or a tensor for other programs.
 
     If INPUT is a model, PATH may end in .csv, .tsv, .parquet or .xlsx for one table, in .nc for xarray, in
@@ -124,7 +129,7 @@ def export(source: Source, output: str, force: bool, raw: bool) -> None:
     exported = source.read() if model is None else model
     for file in exchange.export_paths(exported, output):
         check_not_read(file)
-    for written in sd.export(exported, output, overwrite=force, raw=raw):
+    for written in sd.export(exported, output, overwrite=force, raw=raw, samples=samples):
         click.echo(written)
 
 
