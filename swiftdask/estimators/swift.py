@@ -18,7 +18,6 @@ from swiftdask.cp.calibration import overall_shares
 from swiftdask.cp.marginals import label_totals
 from swiftdask.estimators.alignment import Matched
 from swiftdask.estimators.base import CPEstimator
-from swiftdask.estimators.fitted_model import FittedModel
 from swiftdask.estimators.fitting import FitArguments, Method
 from swiftdask.estimators.plan import Plan, make_plan
 from swiftdask.estimators.resolution import (

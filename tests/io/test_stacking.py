@@ -44,7 +44,7 @@ def test_tables_lie_side_by_side_and_no_sample_is_lost():
         "diagnosis": (1, range(2)),
         "drug": (1, range(2, 4)),
     }
-    with pytest.raises(ValueError, match="modes and parts are .*, diagnosis, drug"):
+    with pytest.raises(ValueError, match=r"modes and parts are .*, diagnosis, drug"):
         mode_range("icd", X.modes, X.shape, X.parts)
     assert tables()["drug"].parts == {}
 
