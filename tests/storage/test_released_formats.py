@@ -21,6 +21,7 @@ from swiftdask.io.stores.encoding import decode, encode
 from swiftdask.io.stores.tensor_store import open_tensor, write_tensor
 from swiftdask.runners.threads import ThreadRunner
 from swiftdask.tensor.exposure import Exposure
+from tests.fixtures.tables import weights
 
 RELEASED = sorted((Path(__file__).parent / "released").glob("version*"))
 
@@ -35,6 +36,19 @@ TENSOR = sd.SparseTensor(
 )
 SPANS = Exposure.of(DENSE.shape, modes=(0, 2), starts=[[0, 1, 2, 3], [0, 1, 0, 0]], lengths=[3, 2, 2, 3])
 PANEL = TENSOR.with_values(TENSOR.values * SPANS.at(TENSOR.coords.T)).with_exposure(SPANS)
+
+CODES = pd.DataFrame(
+    {"stay": list("aabbccdd"), "code": ["A.1", "A.2", "A.1", "A.3", "B.1", "B.2", "B.1", "A.2"]}
+)
+DRUGS = pd.DataFrame(
+    {"stay": list("abcde"), "drug": ["insulin", "insulins", "heparin", "heparins", "insulin"]}
+)
+STACKED = sd.stack({"code": sd.read(CODES, list(CODES)), "drug": sd.read(DRUGS, list(DRUGS))})
+
+
+def ingest_visit(url, patient, date, **options):
+    visit = pd.DataFrame({"patient": [patient], "date": [date]})
+    return sd.ingest(visit, url, modes=["patient", "date:month"], **options)
 
 
 def drug_cost(recipe):
@@ -57,6 +71,18 @@ def write_formats(folder):
     (folder / "panel.json").write_text(json.dumps(named.transform(PANEL).to_numpy().tolist()))
 
     costs = sd.costs
+    stacked = write_tensor(STACKED, folder / "stacked")
+    by_part = {"code": costs.Hierarchy(separator="."), "drug": "names"}
+    pooled = sd.SWIFT(2, costs=by_part, resolution=3, max_iter=2, tol=0)
+    pooled.fit(stacked, checkpoint=folder / "pooled-checkpoint").save(folder / "pooled")
+    pools = {part: pooled.pools(part).tolist() for part in by_part}
+    loadings = pooled.transform(STACKED).to_numpy().tolist()
+    (folder / "pooled.json").write_text(json.dumps({"pools": pools, "loadings": loadings}))
+
+    outage = pd.DataFrame({"patient": ["a"], "start": ["2021-02-01"], "end": [None]})
+    ingest_visit(folder / "outage", "a", "2021-01-09", missing=outage)
+    ingest_visit(folder / "outage", "b", "2021-02-09", append=True, missing=outage[:0])
+
     places = pd.DataFrame({"lat": [1.0, 2, 3, 5], "lon": [4.0, 3, 1, 1]}, LABELS["drug"])
     recipes = [
         costs.Features(places),
@@ -119,6 +145,28 @@ def test_an_appended_store_with_an_exposure_opens_and_so_does_its_model(later):
     model, loadings = sd.load_model(later / "panel-model"), json.loads((later / "panel.json").read_text())
     assert list(model.factor("patient").index) == list(LABELS["patient"])
     np.testing.assert_allclose(model.transform(PANEL), loadings, rtol=0.02, atol=0.02)
+
+
+@pytest.mark.parametrize("later", RELEASED[3:], ids=lambda folder: folder.name)
+def test_a_stacked_store_opens_and_its_pooled_fit_goes_on(later, tmp_path):
+    stored, model = open_tensor(later / "stacked"), sd.load_model(later / "pooled")
+    assert (stored.load().fingerprint(), list(stored.parts)) == (STACKED.fingerprint(), ["code", "drug"])
+    expected = json.loads((later / "pooled.json").read_text())
+    np.testing.assert_allclose(model.transform(STACKED), expected["loadings"], rtol=0.02, atol=0.02)
+
+    checkpoint = shutil.copytree(later / "pooled-checkpoint", tmp_path / "checkpoint")
+    resumed = sd.SWIFT(**model.get_params() | {"max_iter": 4}).fit(stored, checkpoint=checkpoint, resume=True)
+    pd.testing.assert_frame_equal(resumed.history_[:2], model.history_[:2])
+    for each in (model, resumed):
+        assert {part: each.pools(part).tolist() for part in stored.parts} == expected["pools"]
+
+
+@pytest.mark.parametrize("later", RELEASED[3:], ids=lambda folder: folder.name)
+def test_an_open_span_of_a_store_goes_on_into_appended_months(later, tmp_path):
+    url = shutil.copytree(later / "outage", tmp_path / "outage")
+    nothing = pd.DataFrame(columns=["patient", "start", "end"])
+    stored = ingest_visit(url, "c", "2021-03-09", append=True, missing=nothing)
+    assert weights(stored.load()).tolist() == [[1, 0, 0], [1, 1, 1], [1, 1, 1]]
 
 
 def test_a_smoothed_model_gives_the_same_embeddings_even_if_saved_again(folder, tmp_path):
