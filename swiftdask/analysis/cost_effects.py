@@ -76,6 +76,14 @@ def _effect(model: SWIFT, cost: Cost, mode: ModeSummary, withheld: Sequence[int]
     is_public = 2 * amounts[:, withheld].sum(axis=1) <= amounts.sum(axis=1)
     is_example = (largest >= _LEAST_EXAMPLE_SHARE) & is_public[common] & is_public[receivers]
     chosen = [place for place in np.argsort(-largest * weights) if is_example[place]][:_EXAMPLES]
-    examples = zip(mode.text(common[chosen]), mode.text(receivers[chosen]), largest[chosen], strict=True)
+    examples = zip(
+        _named(mode, common[chosen]), _named(mode, receivers[chosen]), largest[chosen], strict=True
+    )
     share = np.average(credited.sum(axis=1), weights=weights)
     return CostEffect(mode.mode, cost.description, share, tuple(examples))
+
+
+def _named(mode: ModeSummary, positions: Array) -> list[str]:
+    """Return display names with their labels, as labels that are alike often share a name."""
+    pairs = zip(mode.text(positions), mode.labels[positions].astype("str"), strict=True)
+    return [name if name == label else f"{name} ({label})" for name, label in pairs]

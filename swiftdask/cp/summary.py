@@ -27,6 +27,9 @@ MOSTLY = 0.501
 # cost.
 _MIN_NONZEROS, _MIN_SHARE = 10, 0.02
 _TELLING_LIFT = 1.2
+# A group is in a title only if it holds this share of what the largest group holds. Otherwise an excess of
+# meat would title a component of drinks, whose own department is too common to have any lift.
+_MIN_GROUP = 0.2
 _MAX_POINTS = 400
 # A label with this many nonzeros for each sample is one that most samples hold, as most baskets hold milk.
 _STAPLE_NONZEROS = 0.5
@@ -414,7 +417,11 @@ def _at_each_level(mode: ModeSummary) -> list[ModeSummary]:
             is_bare = pd.Index(view.text(np.arange(len(view.labels)))).str.contains(_CODE)
             view = replace(view, overall=np.where(is_bare, 0, view.overall))
         views.append(view)
-    return views
+    # Identifiers tell a reader nothing, so a level of mere numbers serves only if no level has words.
+    texts = [pd.Index(view.text(np.arange(min(len(view.labels), _MAX_POINTS)))) for view in views]
+    if all(text.str.contains(_CODE).all() for text in texts):
+        return views
+    return [view for view, text in zip(views, texts, strict=True) if not text.str.isdecimal().all()]
 
 
 def _is_present(part: ModeSummary, component: int, shares: Floats) -> bool:
@@ -432,18 +439,24 @@ def _most_telling(
         scored = (_evidence(view, component, uses) for view in (mode, *levels))
         best = max(scored, key=lambda pairs: round(sum(evidence for evidence, _ in pairs[:2]), 9))
         share = mode.shares[component]
+        if not best and MOSTLY < share < 1 - _MIN_PART:  # Smaller parts alone would misname the component.
+            best = [(np.inf, _brief(mode, leader)) for leader in mode.leaders(component, 1, "loading")]
         candidates += [(place, -share * score, name, text) for place, (score, text) in enumerate(best)]
     if views and not candidates:
         mode = max((each[0] for each in views.values()), key=lambda mode: mode.shares[component])
-        return [(mode.mode, _brief(mode, leader)) for leader in mode.leaders(component, _CANDIDATES)]
+        return [
+            (mode.mode, _brief(mode, leader)) for leader in mode.leaders(component, _CANDIDATES, "loading")
+        ]
     return [(name, text) for _, _, name, text in sorted(candidates)]
 
 
 def _evidence(mode: ModeSummary, component: int, uses: Counter[tuple[str, str]]) -> list[tuple[float, str]]:
     """Return the telling names, best first, each with its term in the divergence from the overall shares."""
     terms: dict[str, float] = {}
+    least = _MIN_GROUP * mode.loadings[:, component].max() if mode.is_rolled_up else 0
     for leader in mode.telling(component, _CANDIDATES):
-        terms.setdefault(_brief(mode, leader), leader.loading * np.log(leader.lift))
+        if leader.loading >= least:
+            terms.setdefault(_brief(mode, leader), leader.loading * np.log(leader.lift))
     scored = [(term * _REPEAT_DISCOUNT ** uses[mode.mode, text], text) for text, term in terms.items()]
     return sorted(scored, key=lambda pair: -pair[0])
 

@@ -167,6 +167,8 @@ def test_the_effect_of_a_cost_is_that_of_the_plan_of_a_lone_entry():
     model = sd.SWIFT(1, costs={"drug": cost}, rho=10).fit(tensor)
     plan = reference.optimal_plan(model.factors_[1][:, 0], np.eye(3)[0], cost, 10, model.lam_)
     assert f"<bdi>a</bdi> credited to <bdi>b</bdi>: {plan[1, 0] / plan.sum():.1%}" in sd.report(model)
+    named = sd.report(model, names={1: {"a": "milk", "b": "milk"}})
+    assert "<bdi>milk (a)</bdi> credited to <bdi>milk (b)</bdi>" in named
 
 
 def test_curves_are_rates_under_an_exposure():

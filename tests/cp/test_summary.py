@@ -151,3 +151,12 @@ def test_a_title_leaves_out_a_part_that_holds_next_to_none_of_the_component():
     samples = ModeSummary.of("sample", pd.Index([]), np.empty((0, 2)), sizes)
     summary = Summary(sizes, (samples, *parts), {}, False, np.zeros(2))
     assert summary.overview()["title"].tolist() == ["item: fuel", "item: milk · coupon: b"]
+
+
+def test_a_title_prefers_words_to_identifiers_and_large_groups_to_slight_excesses():
+    summary = summary_of([[[700, 100], [100, 700], [70, 30], [130, 170]]], item=[11, 12, 13, 14])
+    kinds = Level("kind", pd.Index(["cola", "cheese", "ham", "soap"]), csr_array(np.eye(4)))
+    aisles = Level("aisle", pd.Index(["grocery", "meat", "home"]), csr_array(np.eye(3)[[0, 0, 1, 2]]))
+    summary = replace(summary, modes=(summary.modes[0], replace(summary.modes[1], levels=(aisles, kinds))))
+    assert summary.title(0) == "item: cola"
+    assert summary.at_level("aisle").title(0) == "item: grocery, home"
