@@ -9,6 +9,7 @@ import ast
 import functools
 import logging
 import os
+import re
 import traceback
 import warnings
 from collections.abc import Sequence
@@ -63,9 +64,17 @@ class PrivateFormatter(logging.Formatter):
             return message
         for pieces in _phrases():
             if gaps := _gaps_around(pieces, message):
-                first, *others = map(self.text, gaps)
+                counts = _literals()[pieces]
+                first, *others = (
+                    self._count(gap) if at in counts else self.text(gap) for at, gap in enumerate(gaps)
+                )
                 return first + "".join(piece + gap for piece, gap in zip(pieces, others, strict=True))
         return WITHHELD
+
+    def _count(self, gap: str) -> str:
+        """Return a field that the source fills with a count. Other wording may come before the first."""
+        found = re.fullmatch(r"(.*[.:] |)(\d[\d,]*)", gap)
+        return self.text(found[1]) + found[2] if found else self.text(gap)
 
     def error(self, error: BaseException) -> str:
         """Return an error's class, and as much of its text as is safe."""
@@ -118,15 +127,30 @@ def _gaps_around(pieces: Sequence[str], message: str) -> list[str] | None:
 
 
 @functools.cache
-def _literals() -> frozenset[tuple[str, ...]]:
-    """Return every string in swiftdask's source. An f-string is the pieces that lie between its fields."""
-    found = set()
+def _literals() -> dict[tuple[str, ...], set[int]]:
+    """Return every string in swiftdask's source, with the places of its fields that always hold counts.
+
+    An f-string is the pieces that lie between its fields, and a field's place counts those before it.
+    """
+    found: dict[tuple[str, ...], set[int]] = {}
     for path in Path(__file__).parents[1].rglob("*.py"):
         for node in ast.walk(ast.parse(path.read_bytes())):
             parts = node.values if isinstance(node, ast.JoinedStr) else [node]
-            constants = [part.value for part in parts if isinstance(part, ast.Constant)]
-            found.add(tuple(value for value in constants if value and isinstance(value, str)))
-    return frozenset(found)
+            pieces: list[str] = []
+            is_count: dict[int, bool] = {}
+            for part in parts:
+                if isinstance(part, ast.FormattedValue):
+                    is_count[len(pieces)] = len(pieces) not in is_count and _is_count(part)
+                elif isinstance(part, ast.Constant) and part.value and isinstance(part.value, str):
+                    pieces.append(part.value)
+            counts = {place for place in is_count if is_count[place]}
+            found[*pieces] = found.get((*pieces,), counts) & counts
+    return found
+
+
+def _is_count(field: ast.FormattedValue) -> bool:
+    """Say whether a field is a length, or is written with marks for thousands, as no label or value is."""
+    return re.fullmatch(r"\{(len\([\w.]+\)|.*:,)\}", ast.unparse(field)) is not None
 
 
 @functools.cache

@@ -41,6 +41,12 @@ def failure(formatter, action):
     return formatter.format(logging.makeLogRecord(record))
 
 
+def test_a_count_is_kept_and_a_number_that_may_be_a_label_is_not(formatter):
+    message = "it needs a row for each of 1,234 indices, but has shape {}."
+    assert formatter.text(message.format(77)) == message.format("<withheld>")
+    assert "Quimby" not in formatter.text(message.replace("1,234", "Quimby"))
+
+
 @pytest.mark.parametrize("label", LABELS, ids=repr)
 def test_a_label_is_withheld_and_the_wording_is_kept(formatter, label):
     message = "There is no patient {}. Give labels that the data has."
