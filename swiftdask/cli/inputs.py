@@ -1,6 +1,7 @@
 """The INPUT argument, the options that say how to read it, and tables of the samples' outcomes."""
 
 import functools
+import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -68,9 +69,9 @@ class Source:
         return tensor.sel(**kept) if kept else tensor
 
     def table(self, path: str) -> "pd.DataFrame":
-        """Return another of the user's tables, such as one of costs or outcomes, as text."""
+        """Return another of the user's tables, such as one of costs or outcomes, as it is written."""
         if path not in self._tables:
-            self._tables[path] = sd.read_table(path, encoding=self.options.get("encoding"))
+            self._tables[path] = sd.read_table(path, encoding=self.options.get("encoding"), decimal=".")
         return self._tables[path]
 
     def keyed_table(self, path: str, mode: str) -> "pd.DataFrame":
@@ -99,10 +100,12 @@ def _names_a_part(text: str) -> bool:
 
 
 def _table_path(text: str) -> str:
-    """Note a path as an input, also if a part's name comes before it."""
-    if path := text.partition("=")[2]:
+    """Note a path as an input, also if a part's name comes before it, or columns' names after it."""
+    for path in filter(None, [text, text.partition("=")[2]]):
         input_path(path)
-    return input_path(text)
+        if file := re.fullmatch(r"(..+):[^:/\\]+", path):
+            input_path(file[1])
+    return text
 
 
 def _table_option(name: str, description: str) -> Decorator:
@@ -149,6 +152,7 @@ _OPTIONS: dict[str, Decorator] = {
         "skip-empty-values", "Leave out rows with an empty value. A wide table's empty cells are unobserved."
     ),
     "empty_as_zero": _flag("empty-as-zero", "An empty value is zero, as in a pivot table."),
+    "absent_as_zero": _flag("absent-as-zero", "A column that a wide file lacks is zeros, rather than empty."),
     "join": _table_option("join", "Join another table, so that cells are pairs. Repeatable. See also stack."),
     "on": click.option(
         "--on", metavar="A,B", help="The keys of a join: columns, or A=B. By default, the samples'."
@@ -158,7 +162,7 @@ _OPTIONS: dict[str, Decorator] = {
         metavar="A,B",
         help="The columns by which a window or spans filter the other joined tables.",
     ),
-    "undated": _flag("undated", "Join a table that has no dates whole, despite a window or spans."),
+    "undated": _flag("undated", "Take a joined table or a lookup whole, despite a window or spans."),
     "lookup": _table_option("lookup", "Add the columns of a table with one row for each key. Repeatable."),
     "tables": click.option(
         "--tables", metavar="A,B", help="Names for the tables in TABLE.COLUMN. By default, their files'."
@@ -180,9 +184,17 @@ _OPTIONS: dict[str, Decorator] = {
     ),
     "no_totals": _flag("no-totals", "Rows that look like totals are data."),
     "observed": _table_option(
-        "observed", "What was observed: spans (sample, start, end), or some modes' labels and an exposure."
+        "observed",
+        "What was observed: spans (sample, start, end), or some modes' labels and an exposure. "
+        "TABLE:[SAMPLE,]START,END names other columns.",
     ),
-    "missing": _table_option("missing", "What was not observed."),
+    "missing": _table_option("missing", "What was not observed, in the same forms."),
+    "exposure_unit": click.option(
+        "--exposure-unit",
+        metavar="PERIODS",
+        type=float,
+        help="Without a mode of time, the periods in an exposure of 1. By default the window's, or one.",
+    ),
     "whole_periods": _flag("whole-periods", "Count a period whole if a span touches it."),
     "literal_times": _flag(
         "literal-times", "Take an end as its first instant, and ignore differences of zone."
@@ -192,7 +204,9 @@ _OPTIONS: dict[str, Decorator] = {
         metavar="MODE|COLUMN:BIN",
         help="The time of spans, origins and the window. By default, the last mode with calendar bins.",
     ),
-    "origin": _table_option("origin", "Count time from each sample's date in this table."),
+    "origin": _table_option(
+        "origin", "Count time from each sample's date in TABLE, or TABLE:[SAMPLE,]COLUMN."
+    ),
     "window": click.option(
         "--window", metavar="START,STOP", help="The periods to keep, without STOP: dates, or such as -12,0."
     ),
@@ -310,6 +324,7 @@ class OutcomeOptions:
 
     def y(self, source: Source, tensor: "Tensor") -> "pd.Series":
         """Return the outcomes by sample. One is missing if it is empty, or a word for that such as NA."""
+        from swiftdask.io.tables.numbers import with_decimal_points
         from swiftdask.tensor.keying import without_words
 
         table = self._table(source, tensor)
@@ -317,7 +332,7 @@ class OutcomeOptions:
         column = self.column(self.outcome or (others[0] if len(others) == 1 else None), source, tensor)
         if column is None:
             raise ValueError(f"Name the column of {self.path} to predict with --outcome. {_columns(table)}")
-        return without_words(column)
+        return without_words(with_decimal_points(column.fillna("")))
 
     def y_for(self, estimator: Any, source: Source, tensor: "Tensor") -> "pd.Series | None":
         """Return the `y` with which to fit an estimator, which must be given just where it is needed."""

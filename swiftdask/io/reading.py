@@ -5,6 +5,7 @@ import logging
 import os
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -22,7 +23,8 @@ from swiftdask.io.tables.columns import ColumnSelection, listed
 from swiftdask.io.tables.files import TEXT_SUFFIXES, File
 from swiftdask.io.tables.labels import text_cells
 from swiftdask.io.tables.ledger import Ledger
-from swiftdask.io.tables.options import ReadOptions, check_limit
+from swiftdask.io.tables.numbers import with_decimal_points
+from swiftdask.io.tables.options import ReadOptions, check_limit, split_bin
 from swiftdask.io.tables.side_tables import SideTable, read_observation
 from swiftdask.io.tables.sources import Table, is_frame
 from swiftdask.io.tables.spellings import Conventions
@@ -58,9 +60,11 @@ def read(source: Any, modes: Sequence[str] | None = None, value: str | None = No
         A table of the only cells that were observed, or of those that were not. It has columns for some of
         the modes, and perhaps ``start`` and ``end`` for spans of time, and ``exposure`` for weights. A span
         includes both its ends, and a period's exposure is the part of it that the spans cover. Without a
-        mode of time, a sample's is the part of the window, or else the number of periods.
+        mode of time, a sample's is the part of the window, or else the number of periods. A path may name
+        columns that are called otherwise: ``"stays.csv:admitted,left"``, or ``"stays.csv:id,admitted,left"``.
     origin
-        A Series or a table with each sample's index date, from which time is then counted.
+        A Series or a table with each sample's index date, from which time is then counted. A path may name
+        its column, and the samples' before that: ``"stays.csv:admitted"``, or ``"stays.csv:id,admitted"``.
     like
         A fitted model or a tensor. A table is read as its own was, but for the options that are given.
         If it is stacked, so is each part, and a part that `source` leaves out is unobserved.
@@ -113,16 +117,36 @@ class Request:
         side_tables = {name: given.pop(name) for name in names}
         joined, lookups = ([Table.of(table) for table in _listed(tables)] for tables in (join, lookup))
         source = _opened(source, given.get("encoding"))
+        dating = [name for name in ("dated_by", "undated") if given.get(name)]
         known: dict[str, pd.Index] = {}
         if like is not None and not isinstance(source, File | Tensor):
             recorded, known = _recorded(like, side_tables)
+            if recorded.get("exposure_unit") and "exposure_unit" not in given:
+                _check_same_bins(recorded["along"], given.get("along"))
             given = recorded | ({} if joined or lookups else {"on": None}) | given
         options = ReadOptions.of(**given)
         if options.on and not (joined or lookups):
             raise ValueError("on names keys, but there is no table to join. Give join or lookup (--join).")
         if isinstance(source, File | Tensor) and (joined or lookups or "origin" in side_tables):
             raise ValueError("The input is a tensor already, and join, lookup and origin apply to tables.")
-        return cls(source, options, joined, lookups, side_tables, known)
+        request = cls(source, options, joined, lookups, side_tables, known)
+        if dating and not request.filters_other_tables():
+            raise ValueError(
+                f"{dating[0]} says how a window or spans filter joined tables, and would do nothing here. "
+                "Leave it out, or give join (--join) with window, observed or missing."
+            )
+        return request
+
+    def filters_other_tables(self) -> bool:
+        """Say whether there are joins or lookups, and a window or spans to choose among their rows."""
+        cells = (
+            SideTable(name, source, self.options, Conventions({}))
+            for name, source in self.side_tables.items()
+            if name != "origin" and self.options.modes
+        )
+        return bool(self.joined or self.lookups) and (
+            bool(self.options.window) or any(side.times for side in cells)
+        )
 
     def scanners(self, table: Table) -> list[reader.Scanner]:
         """Return a scanner for a table that stands for the source, and one for each joined table."""
@@ -131,13 +155,14 @@ class Request:
                 "A table needs modes (--modes): at least two of its columns, the samples' first. "
                 f"Its columns are {listed(table.header(self.options))}."
             )
-        cells = (
-            SideTable(name, source, self.options, Conventions({}))
-            for name, source in self.side_tables.items()
-            if name != "origin" and self.joined
+        is_timed = self.filters_other_tables()
+        scanners = joins.scanners(
+            [table, *self.joined],
+            self.lookups,
+            self.options,
+            is_timed=is_timed,
+            has_origin="origin" in self.side_tables,
         )
-        is_timed = bool(self.options.window) or any(side.times for side in cells)
-        scanners = joins.scanners([table, *self.joined], self.lookups, self.options, is_timed=is_timed)
         return [replace(scanner, known=self.known) for scanner in scanners]
 
     def read(self) -> Tensor:
@@ -218,15 +243,21 @@ class Request:
 def read_table(source: Any, **options: Any) -> pd.DataFrame:
     """Read a whole table as text, such as one of costs, features, outcomes or display names.
 
-    An empty cell is ``""``, and empty rows and columns are left out.
+    An empty cell is ``""``, and empty rows and columns are left out. Where semicolons or tabs separate the
+    cells, a column of numbers with decimal commas gets points, unless it seems to hold the rows' labels.
 
     Parameters
     ----------
     source
         Any table that `swiftdask.read` takes. The rows of several files are put together.
     **options
-        ``encoding``, ``separator``, ``quoting`` or ``sheet``, where the file does not show it.
+        ``encoding``, ``separator``, ``quoting``, ``sheet`` or ``decimal``, where the file does not show it.
+        With ``decimal="."`` every cell stays as it is written.
     """
+    if unknown := options.keys() - {"encoding", "separator", "quoting", "sheet", "decimal"}:
+        raise ValueError(
+            f"read_table takes encoding, separator, quoting, sheet and decimal, not {min(unknown)!r}."
+        )
     table = Table.of(source)
     name = table.files[0].url if table.files else "The table"
     check_limit(sum(file.entry.size for file in table.files), "bytes", name, "Leave out columns.")
@@ -254,7 +285,21 @@ def read_table(source: Any, **options: Any) -> pd.DataFrame:
     text = text.iloc[np.flatnonzero(is_filled.any(axis=1)), np.flatnonzero(is_column)]
     text.index = pd.RangeIndex(1, len(text) + 1)
     text.attrs = {"source": name, "separator": chunks[0].separator}
-    return text
+    decimal = options.get("decimal")
+    has_commas = decimal == "," if decimal else chunks[0].separator in (";", "\t")
+    return _with_numbers_respelt(text, decimal) if has_commas else text
+
+
+def _with_numbers_respelt(table: pd.DataFrame, decimal: str | None) -> pd.DataFrame:
+    """Give numbers decimal points. The first column holds labels, which stay, unless a later one may."""
+    later = [cells for _, cells in table.iloc[:, 1:].items()]
+    is_keyed_later = not later or any(
+        cells.is_unique and cells.str.contains(r"[^\W\deE]").all() for cells in later
+    )
+    for at in range(0 if is_keyed_later else 1, table.shape[1]):
+        with suppress(ValueError):  # Such a column may never be used, or may hold lists.
+            table.isetitem(at, with_decimal_points(table.iloc[:, at], decimal).to_numpy())
+    return table
 
 
 def is_store(source: Any) -> bool:
@@ -317,6 +362,11 @@ def _recorded(like: Any, side_tables: Mapping[str, Any]) -> tuple[dict[str, Any]
         logger.warning("Every cell of the new data is taken as observed. %s", advice)
     known = {mode: labels[mode] for mode in modes[1:]} | {modes[0]: next(sharded(labels, modes[0]).parts())}
     return {"modes": modes} | current_options(attrs.get("read", {})), known
+
+
+def _check_same_bins(earlier: str, along: Any) -> None:
+    if isinstance(along, str) and split_bin(along)[1] != split_bin(earlier)[1]:
+        raise ValueError(f"The earlier data's exposure is in periods of {earlier}. Give along the same bins.")
 
 
 def _listed(source: Any) -> list[Any]:

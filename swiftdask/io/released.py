@@ -9,7 +9,7 @@ def current_options(read: Mapping[str, Any]) -> dict[str, Any]:
 
     Up to format 3, time was the last mode, a period counted whole if a span touched it, and times were
     taken as they were written. A window filtered only the tables of a join that had the mode of time. Every
-    other column of a wide table held values, and its empty cells were zeros.
+    other column of a wide table held values, and empty cells and columns that a file lacked were zeros.
     """
     if not read or "whole_periods" in read:
         return dict(read)
@@ -20,5 +20,6 @@ def current_options(read: Mapping[str, Any]) -> dict[str, Any]:
         "literal_times": True,
         "undated": True,
         "empty_as_zero": bool(read.get("wide") and read.get("skip_empty_values")),
+        "absent_as_zero": True,
         "annotations": [],
     }

@@ -74,15 +74,27 @@ def keyed(table: Any, labels: pd.Index, column: str | None = None) -> pd.DataFra
         return pd.DataFrame(array, labels)
     for name in (labels.name, column):
         if (key := key_column(frame, name)) is not None:
-            return frame.set_index(key)
-    if frame.shape[1] > 1 and frame.index.name is None and frame.index.dtype.kind == "i":
-        first = pd.Index(frame.iloc[:, 0])
-        if first.dtype.kind not in "biuf" or re.search(_IDENTIFIER, str(first.name)):
-            found = locate(first, labels)
-            # A few matches prove nothing: a hierarchy's groups may be spelt as some of its labels are.
-            if 2 * len(np.unique(found[found >= 0])) > len(labels):
-                return frame.iloc[:, 1:].set_axis(first)
+            return (frame if key == frame.columns[0] else _without_saved_index(frame)).set_index(key)
+    for columns in (frame, _without_saved_index(frame)):
+        if _starts_with_labels(columns, labels):
+            return columns.iloc[:, 1:].set_axis(pd.Index(columns.iloc[:, 0]))
     return frame
+
+
+def _without_saved_index(frame: pd.DataFrame) -> pd.DataFrame:
+    """Leave out the first column if it has no name, as pandas and R save their row numbers."""
+    return frame.iloc[:, 1:] if list(frame.columns[:1]) in ([""], ["Unnamed: 0"]) else frame
+
+
+def _starts_with_labels(frame: pd.DataFrame, labels: pd.Index) -> bool:
+    if frame.shape[1] < 2 or frame.index.name is not None or frame.index.dtype.kind != "i":
+        return False
+    first = pd.Index(frame.iloc[:, 0])
+    if first.dtype.kind in "biuf" and not re.search(_IDENTIFIER, str(first.name)):
+        return False
+    found = locate(first, labels)
+    # A few matches prove nothing: a hierarchy's groups may be spelt as some of its labels are.
+    return 2 * len(np.unique(found[found >= 0])) > len(labels)
 
 
 def by_position(table: Rows, labels: pd.Index) -> Rows:

@@ -16,6 +16,7 @@ from swiftdask.io.stores.segments import Placement
 from swiftdask.io.tables.labels import folded
 from swiftdask.io.tables.ledger import Ledger
 from swiftdask.io.tables.modes import in_one_type, labels_of_all
+from swiftdask.io.tables.options import split_bin
 from swiftdask.native.arrays import Array
 from swiftdask.tensor.labels import is_labelled, listing, locate, locate_exactly, plain
 from swiftdask.tensor.shards import Sharded, stored
@@ -63,6 +64,8 @@ def joined(store: Side, new: Side) -> tuple[Side, Placement, Placement]:
     )
     whole = Side(dict(zip(store.labels, [samples, *indexes], strict=True)), attrs)
     _check_rare_labels(store, new, whole)
+    if are_tables:
+        _check_wide_columns(store, new, whole)
 
     ledger = Ledger.total([Ledger.from_attrs(side.attrs) for side in (store, new)]).as_attrs()
     ledger["shape"] = whole.shape
@@ -82,8 +85,9 @@ def _joined_options(store: Side, new: Side) -> dict[str, Any]:
     for name in (name for name in ours if name in theirs and ours[name] != theirs[name]):
         if name == "reach":
             raise ValueError(
-                "Spans without an end were closed at the first and last periods of each reading, and those "
-                f"of the new samples differ from the store's. Give a window (--window), and {_START_AGAIN}."
+                "Without a window, open spans and the time outside missing ones reach to the first and last "
+                "periods of each reading, and those of the new samples differ from the store's. "
+                f"Give a window (--window), and {_START_AGAIN}."
             )
         if name == "origin":
             which = "an" if ours[name] else "no"
@@ -105,6 +109,7 @@ def _meaning(attrs: Mapping[str, Any]) -> dict[str, Any]:
         meaning["window"] = list(attrs.get("window") or read["window"]) or None
     if tables - {"origin"}:
         meaning |= {"whole_periods": bool(read["whole_periods"]), "reach": attrs.get("reach")}
+        meaning["exposure_unit"] = read.get("exposure_unit")
     return meaning
 
 
@@ -126,6 +131,22 @@ def _check_rare_labels(store: Side, new: Side, whole: Side) -> None:
             )
 
 
+def _check_wide_columns(store: Side, new: Side, whole: Side) -> None:
+    """Refuse cells of a wide table that neither side has, which would become zeros that nobody observed."""
+    read = current_options(store.attrs["read"])
+    if not read.get("wide") or read.get("empty_as_zero") or read.get("absent_as_zero"):
+        return
+    columns = [split_bin(spec)[0] for spec in read["modes"]]
+    for number, mode in list(enumerate(whole.labels))[1:]:
+        is_lacking = min(store.shape[number], new.shape[number]) < whole.shape[number]
+        if is_lacking and read["wide"] in (columns[0], columns[number]):
+            raise ValueError(
+                f"The store's wide table and the new one differ in the labels of {mode}, and cells that "
+                f"one lacks would count as zeros. Instead, {_START_AGAIN}, and with skip_empty_values "
+                "(--skip-empty-values) if they were not observed, or absent_as_zero (--absent-as-zero)."
+            )
+
+
 def _joined_samples(old: Any, new: Any, mode: str, attrs: Mapping[str, Any]) -> pd.Index | Sharded:
     """Return the old samples' labels and then the new. Either is an index or is in shards."""
     if not _are_labelled(old, new, mode):
@@ -136,9 +157,13 @@ def _joined_samples(old: Any, new: Any, mode: str, attrs: Mapping[str, Any]) -> 
     keys = _keys(added, attrs)
     for part in old.parts():
         if (is_repeat := locate_exactly(_keys(part, attrs), keys) >= 0).any():
+            tables = " or ".join(attrs.get("side_tables", ()))
+            also = f" A sample counts even without events if it is in {tables}, so leave them out there too."
             raise ValueError(
                 f"The store already holds the {mode} {listing(part[is_repeat])}, and only new samples can be "
                 "appended. Leave them out, or write the whole tensor again with overwrite=True (--force)."
+                + also
+                * bool(tables)
             )
     return Sharded([*old.shards, *(new if added is given else Sharded.of(added)).shards])
 

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
-from swiftdask.io.tables import reader, wide
-from swiftdask.io.tables.columns import ColumnSelection, listed, matches
-from swiftdask.io.tables.labels import Coded, folded, without_zero_decimals
+from swiftdask.io.tables import dates, reader, wide
+from swiftdask.io.tables.columns import ROWS_SEARCHED, ColumnSelection, listed, matches
+from swiftdask.io.tables.labels import Coded, folded, text_cells, without_zero_decimals
 from swiftdask.io.tables.ledger import Ledger
 from swiftdask.io.tables.modes import in_one_type
 from swiftdask.io.tables.options import ReadOptions, check_limit, split_bin
@@ -20,6 +21,7 @@ from swiftdask.io.tables.side_tables import SideTable, read_observation
 from swiftdask.io.tables.sources import Batch, Table
 from swiftdask.io.tables.spellings import Conventions
 from swiftdask.native.arrays import Indices
+from swiftdask.tensor.keying import without_words
 from swiftdask.tensor.sparse_tensor import SparseTensor
 
 logger = logging.getLogger(__name__)
@@ -94,11 +96,16 @@ def _matched(wanted: Coded, held: Coded) -> Indices:
 
 
 def scanners(
-    joined: Sequence[Table], lookups: Sequence[Table], options: ReadOptions, *, is_timed: bool
+    joined: Sequence[Table],
+    lookups: Sequence[Table],
+    options: ReadOptions,
+    *,
+    is_timed: bool,
+    has_origin: bool,
 ) -> list[reader.Scanner]:
     """Return a scanner for the source and for each table that is joined to it. Lookups serve the source.
 
-    `is_timed` says whether an origin, a window or spans choose among the rows.
+    `is_timed` says whether a window or spans choose among the rows.
     """
     tables = [*joined, *lookups]
     if len(tables) == 1:
@@ -124,6 +131,8 @@ def scanners(
             )
 
     source, *others = members[: len(joined)]
+    if is_timed:
+        _check_dates(members[: len(joined)], members[len(joined) :], options, has_origin=has_origin)
     adding = [_Lookup.of(member, source, options) for member in members[len(joined) :]]
     selected = source.columns | {key: key for lookup in adding for key in lookup.keys}
     if not others:
@@ -133,6 +142,48 @@ def scanners(
     supplied = [name for member in members[len(joined) :] for name in member.columns]
     first = _alone(source._replace(columns=selected), supplied, options, is_timed, is_source=True)
     return [replace(first, lookups=adding), *(_alone(member, [], options, is_timed) for member in others)]
+
+
+def _check_dates(
+    joined: Sequence[_Member], lookups: Sequence[_Member], options: ReadOptions, *, has_origin: bool
+) -> None:
+    """Refuse a lookup whose own dates would be ignored, and a name in ``dated_by`` that dates no table."""
+    time = options.time_mode.column
+    for lookup in lookups:
+        gives_time = time in lookup.columns and time not in joined[0].columns
+        is_key = any(key == time for key, _ in _keys(options)) or bool(matches(lookup.header[:1], time))
+        column = _date_column(lookup, replace(options, undated=options.undated or is_key))
+        # What is known of a sample may have become known after its origin, whatever the dates are called.
+        is_of_samples = all(options.table_modes[0].column in own.columns for own in (lookup, joined[0]))
+        if has_origin and is_of_samples and not (column or gives_time or options.undated):
+            column = _unused_dates(lookup, options)
+        if column and not (gives_time and matches([column], lookup.columns[time])):
+            raise ValueError(
+                f"A lookup is dated by {column!r}, but lookups are not filtered, so its rows from outside "
+                "the window or the spans would be used too. Filter it with join (--join) and dated_by. "
+                "Or, if it holds at all times, give undated=True (--undated) without dated_by."
+            )
+    for name in options.dated_by:
+        alone = replace(options, dated_by=[name], undated=True)
+        if name != time and not any(_date_column(own, alone) for own in joined if time not in own.columns):
+            headers = "; ".join(listed(member.header) for member in [*joined, *lookups])
+            raise ValueError(
+                f"dated_by names {name!r}, which is in no joined table that lacks {time!r}. "
+                f"The tables' columns are {headers}."
+            )
+
+
+def _unused_dates(member: _Member, options: ReadOptions) -> str | None:
+    """Return the first column that is not read and begins with dates, if a table has one."""
+    used = [*member.columns.values(), *(other for _, other in _keys(options))]
+    taken = {at for column in used for at in matches(member.header, column)}
+    cells = next(member.table.chunks(ColumnSelection(rest=True), options, ROWS_SEARCHED)).cells
+    for at, name in enumerate(cells.column_names):
+        if at not in taken and not pa.types.is_nested(cells[at].type):
+            texts = without_words(pd.Index(text_cells(cells[at][:ROWS_SEARCHED], is_text=False))).dropna()
+            if len(texts) and dates.to_dates(texts, None, first_year=1969).notna().all():
+                return str(name)
+    return None
 
 
 def _keys(options: ReadOptions) -> list[tuple[str, str]]:
@@ -171,6 +222,7 @@ def _alone(
         along=along,
         window=options.window if along else (),
         date_format=date_format,
+        exposure_unit=None,
     )
     return reader.Scanner(alone, ColumnSelection(columns, numeric=options.value))
 
@@ -179,13 +231,18 @@ def _columns(specs: Sequence[str]) -> list[str]:
     return [split_bin(spec)[0] for spec in specs]
 
 
-def _own_dates(member: _Member, used: Mapping[str, str], options: ReadOptions) -> str | None:
-    """Return the column that dates the rows of a table without that of time, or None if it needs none."""
+def _date_column(member: _Member, options: ReadOptions) -> str | None:
+    """Return a table's column that is named in ``dated_by``, or else as the column of time is."""
     names = [name.removeprefix(f"{member.name}.") for name in options.dated_by]
     if not options.undated:  # Tables often name their dates alike, as in conditions.START and drugs.START.
         names.append(options.time_mode.column.rpartition(".")[2])
-    if found := [member.header[at] for name in names for at in matches(member.header, name)]:
-        return found[0]
+    return next((member.header[at] for name in names for at in matches(member.header, name)), None)
+
+
+def _own_dates(member: _Member, used: Mapping[str, str], options: ReadOptions) -> str | None:
+    """Return the column that dates the rows of a table without that of time, or None if it needs none."""
+    if found := _date_column(member, options):
+        return found
     taken = {at for column in used.values() for at in matches(member.header, column)}
     unused = [name for at, name in enumerate(member.header) if name and at not in taken]
     if options.undated or not (unused or _has_several_rows_a_sample(member, used, options)):

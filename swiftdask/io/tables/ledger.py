@@ -23,7 +23,7 @@ _REASONS = {
     "repeated_headers": "as copies of the header",
     "no_match": "for no match in a joined table",
     "totals": "as totals",
-    "empty_keys": "for an empty key",
+    "empty_keys": "for an empty key or date",
     "empty_values": "for an empty value",
     "no_origin": "for a sample without an origin",
     "outside_window": "as outside the window",
@@ -99,7 +99,7 @@ class Ledger:
                     f"No row is left: {self.rows[reason]:,} were left out {_REASONS[reason]}. The tables "
                     "have no labels or periods in common. Check that they spell them alike."
                 )
-        keys = " or ".join(dict.fromkeys(mode.column for mode in options.table_modes))
+        keys = " or ".join(dict.fromkeys([*(mode.column for mode in options.read_modes), *options.dated_by]))
         empty = {"empty_keys": keys, "empty_values": options.value or "cell"}
         for reason in reasons:
             why = f"for an empty {empty[reason]}" if reason in empty else _REASONS[reason]

@@ -103,6 +103,24 @@ def to_numbers(column: pd.Series, decimal: str | None = None) -> Floats:
     return numbers[codes]
 
 
+def with_decimal_points(cells: pd.Series, decimal: str | None = None) -> pd.Series:
+    """Respell a column of `read_table` that holds numbers with commas, and leave any other as it is.
+
+    Examples
+    --------
+    >>> with_decimal_points(pd.Series(["1,5", "NA"])).tolist(), with_decimal_points(pd.Series(["007"]))[0]
+    (['1.5', 'NA'], '007')
+    """
+    if not cells.str.contains(",", regex=False).any():
+        return cells
+    is_filled = cells.str.contains(r"\d").to_numpy()  # Gaps such as NULL matter only in rows that are used.
+    if not (is_filled.any() and cells[is_filled].str.fullmatch(r"[\d\s.,eE+\-−]+").all()):
+        return cells
+    respelt = cells.copy()
+    respelt[is_filled] = to_numbers(cells[is_filled], decimal).astype(str)
+    return respelt
+
+
 def _parse(cells: pd.Index, decimal: str, *, only_check: bool = False) -> Floats:
     """Return NaN for whatever is not a number when written with this decimal mark."""
     texts = pa.array(cells.array, pa.large_string())

@@ -10,7 +10,7 @@ import pandas as pd
 
 from swiftdask.io.tables import dates
 from swiftdask.io.tables.coverage import Coverage
-from swiftdask.io.tables.labels import Coded, natural_order, spelling
+from swiftdask.io.tables.labels import TEXT, Coded, natural_order, spelling
 from swiftdask.io.tables.modes import with_numbers_between
 from swiftdask.io.tables.options import CALENDAR_BINS, Mode, ReadOptions
 from swiftdask.io.tables.span_ends import check_kind
@@ -42,6 +42,8 @@ class Observation:
         The positions at which open spans were closed, if there is neither a mode of time nor a window.
     gaps
         The empty cells of a wide table.
+    unit
+        The number of periods that make an exposure of 1, if spans give one without a mode of time.
     """
 
     timeline: Timeline
@@ -51,6 +53,7 @@ class Observation:
     periods: pd.Index | None = None
     reach: tuple[float, float] | None = None
     gaps: Coverage | None = None
+    unit: float | None = None
 
     @property
     def options(self) -> ReadOptions:
@@ -128,7 +131,11 @@ class Observation:
     def _keys(self, coverage: Coverage | None, mode: Mode) -> list[Coded]:
         """Return a table's labels in a mode, as a list of one column or of none."""
         pairs = zip(coverage.modes, coverage.keys, strict=True) if coverage else ()
-        return [Coded.each(column.labels) for at, column in pairs if self.options.table_modes[at] == mode]
+        return [
+            Coded.each(column.labels)
+            for at, column in pairs
+            if self.options.table_modes[at] == mode and len(column.labels)
+        ]
 
 
 def coverage_of(option: str, keys: Mapping[Mode, Coded], weights: Floats, options: ReadOptions) -> Coverage:
@@ -163,12 +170,39 @@ def observation_of_spans(
         table = replace(table, time=options.table_modes.index(timeline.mode), ends=ends)
         return Observation(timeline, option, table, spans, periods)
     keys, time = spans.person_time()
-    if extent:
-        time = time / (
-            np.ceil(extent[1]) - np.floor(extent[0]) if options.whole_periods else extent[1] - extent[0]
+    length = _length(extent, options) if extent else 1.0
+    unit = options.exposure_unit or length
+    if not (keys or options.exposure_unit):
+        return Observation(timeline, option, None, spans, periods, reach)
+    table = coverage_of(
+        option, keys, np.round((time if keys else time.sum(keepdims=True)) / length, 8), options
+    )
+    table = replace(table, weights=table.weights * (length / unit), fill=table.fill * (length / unit))
+    table = table if keys else _alike(table.weights[0])
+    return Observation(timeline, option, table, spans, periods, reach, unit=unit)
+
+
+def observation_throughout(timeline: Timeline) -> Observation:
+    """Return what holds without a table: every sample was observed for the window, or else for one unit."""
+    unit, extent = timeline.options.exposure_unit, timeline.extent()
+    if unit == 1 and not extent:
+        raise ValueError(
+            f"The exposure is in periods of {timeline.mode.spec}, and nothing says for how many these "
+            "samples were observed. Give observed (--observed) or window (--window)."
         )
-    weighted = coverage_of(option, keys, np.round(time, 8).astype(float), options) if keys else None
-    return Observation(timeline, option, weighted, spans, periods, reach)
+    if not (unit and extent) or (length := _length(extent, timeline.options)) == unit:
+        return Observation(timeline)
+    return Observation(timeline, "missing", _alike(length / unit))
+
+
+def _length(extent: tuple[float, float], options: ReadOptions) -> float:
+    start, stop = extent
+    return float(np.ceil(stop) - np.floor(start) if options.whole_periods else stop - start)
+
+
+def _alike(weight: float) -> Coverage:
+    """Return the same weight for every sample."""
+    return Coverage([0], [Coded.each(TEXT)], np.empty(0), float(weight))
 
 
 def _reach(timeline: Timeline, data_periods: DataPeriods | None) -> tuple[float, float]:

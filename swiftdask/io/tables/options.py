@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, NamedTuple, Self
 from zoneinfo import ZoneInfo
 
@@ -20,6 +20,7 @@ _KEPT_FOR_NEW_DATA = (
     *("modes", "value", "aggregate", "skip_empty_values", "totals", "split", "wide", "on", "tables"),
     *("along", "window", "decimal", "date_format", "first_year", "timezone", "quoting"),
     *("dated_by", "undated", "whole_periods", "literal_times", "empty_as_zero", "annotations", "ignore_case"),
+    *("absent_as_zero", "exposure_unit"),
 )
 
 
@@ -62,6 +63,8 @@ class ReadOptions:
     skip_empty_values, empty_as_zero
         An empty value is refused, unless its row is to be left out, or it is to be read as zero. An empty
         cell of a wide table that is left out is unobserved.
+    absent_as_zero
+        Whether a column that a file of a wide table lacks holds zeros. By default its cells are empty.
     ignore_case
         True, or the columns in which labels that differ only in case are one, in its commonest spelling.
     totals
@@ -80,7 +83,10 @@ class ReadOptions:
         be a column that is no mode, as in ``"date:month"``.
     dated_by, undated
         In a join, the columns by which the tables without that column of time are filtered, and whether
-        a table that has none of them is joined whole, rather than refused.
+        a table that has none of them, or a lookup that has dates, is taken whole rather than refused.
+    exposure_unit
+        Without a mode of time, the number of periods that make an exposure of 1. By default it is the
+        window's length, or else one period. New data take the model's.
     whole_periods
         Whether a period that a span touches counts whole. By default its exposure is the part covered.
     literal_times
@@ -130,6 +136,8 @@ class ReadOptions:
     undated: bool = False
     whole_periods: bool = False
     literal_times: bool = False
+    absent_as_zero: bool = False
+    exposure_unit: float | None = None
 
     def __post_init__(self) -> None:
         for name in ("modes", "on", "tables", "window", "dated_by", "annotations", "ignore_case"):
@@ -139,6 +147,7 @@ class ReadOptions:
         vars(self)["totals"] = [self.totals] if isinstance(self.totals, str) else self.totals
         columns = [mode.column for mode in self.table_modes]
         keys = [key.partition("=")[0] for key in self.on]
+        unit = self.exposure_unit
         splits = isinstance(self.split, Mapping) and all(self.split.values()) and {*self.split} <= {*columns}
         for name, is_valid, expected in [
             ("modes", len(set(self.modes)) == len(self.modes), "different columns"),
@@ -165,6 +174,11 @@ class ReadOptions:
                 "True, or columns of modes",
             ),
             ("along", isinstance(self.along, str | None), "a mode, or a column such as date:month"),
+            (
+                "exposure_unit",
+                unit is None or (isinstance(unit, Real) and unit > 0 and not self.has_time_mode),
+                "a number of periods, where along is no mode",
+            ),
             ("window", len(self.window) in (0, 2), "a start and an end"),
             ("decimal", self.decimal in (".", ",", None), "'.' or ','"),
             ("date_format", isinstance(self.date_format, str | Mapping | None), "a format or a dict"),

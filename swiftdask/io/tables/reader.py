@@ -112,6 +112,8 @@ class Scanner:
 
     def _telling(self, batch: Batch) -> Iterable[tuple[tuple[str, str], Any]]:
         options = self.options
+        if options.wide:
+            yield ("columns", options.wide), batch.columns[options.wide].labels
         for mode in options.read_modes:
             name, column, form = mode.column, batch.columns[mode.column], options.format_of(mode.column)
             if not mode.date_bin:
@@ -253,6 +255,20 @@ class Interpreter:
         )
 
 
+def with_absent_cells(scanned: Sequence[Scanned], scanner: Scanner) -> list[Scanned]:
+    """Add the empty cells that a wide table's files would have, if they were one table with every column."""
+    options = scanner.options
+    if not options.wide or options.empty_as_zero or options.absent_as_zero:
+        return list(scanned)
+    headers = [part.telling["columns", options.wide] for part in scanned]
+    batches = wide.absent_cells(headers, lambda at: scanned[at].batch.load(), scanner.known, options)
+    added = [
+        Scanned(scanner.stage(f"scanned/absent-{number}", batch), len(batch.positions), {}, False)
+        for number, batch in enumerate(batches)
+    ]
+    return [*scanned, *added]
+
+
 def settle(scanned: Sequence[Scanned], options: ReadOptions, side_tables: Mapping[str, Any]) -> Interpreter:
     """Decide, once for a whole table, whatever the options leave open."""
     telling: dict[str, dict[str, list[Any]]] = defaultdict(lambda: defaultdict(list))
@@ -368,6 +384,7 @@ def read_rows(
     for part in scanner(table):
         scanned.append(part)
         check_limit(sum(part.rows for part in scanned), "rows", "The input")
+    scanned = with_absent_cells(scanned, scanner)
     interpreter = settle(scanned, scanner.options, side_tables)
     parts, ledgers, marked = zip(*(interpreter(part.batch.load()) for part in scanned), strict=True)
     refuse_totals(Ledger.total(marked), interpreter.options)
@@ -390,6 +407,7 @@ def table_attrs(observation: Observation, ledger: Ledger, shape: Sequence[int]) 
     """Check the ledger, and return the attributes of a table's tensor, which has this `shape`."""
     ledger.check(options := observation.options)
     read, tables = options.for_new_data(), ["origin"]
+    read["exposure_unit"] = observation.unit or options.exposure_unit
     if observation.timeline.origins is None:  # The window is then that of these data alone.
         read["window"], tables = [], []
     optional = {

@@ -1,5 +1,7 @@
 """Reading the tables of ``observed``, ``missing`` and ``origin``, and the ``window``, as an `Observation`."""
 
+import os
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -14,7 +16,13 @@ from swiftdask.io.tables.columns import ColumnSelection, listed, matches
 from swiftdask.io.tables.labels import Coded, cast
 from swiftdask.io.tables.ledger import total_words
 from swiftdask.io.tables.numbers import to_numbers
-from swiftdask.io.tables.observation import DataPeriods, Observation, coverage_of, observation_of_spans
+from swiftdask.io.tables.observation import (
+    DataPeriods,
+    Observation,
+    coverage_of,
+    observation_of_spans,
+    observation_throughout,
+)
 from swiftdask.io.tables.options import CALENDAR_BINS, Mode, ReadOptions, check_limit
 from swiftdask.io.tables.sources import Batch, Table
 from swiftdask.io.tables.spans import Spans
@@ -28,6 +36,8 @@ from swiftdask.tensor.labels import listing, locate_exactly
 # A span passes through all of such a cycle many times, so it covers each of its places about equally.
 _SHORT_CYCLES = ("hour", "weekday", "dayofmonth")
 _NO_END = (*GAPS, "inf", "-inf", "Inf", "-Inf", "infinity", "-infinity", "NaT", "None")
+# Digits alone are no date among events, but the end of a span can be nothing else.
+_COARSE_ENDS = {"%Y": r"(1[89]|2\d|99)\d\d", "%Y%m": r"(1[89]|2\d|99)\d\d(0[1-9]|1[0-2])"}
 
 
 def read_observation(
@@ -46,7 +56,25 @@ def read_observation(
     if "origin" in tables:
         timeline = replace(timeline, origins=tables.pop("origin").origins(timeline))
     timeline = _with_window(timeline) if options.window else timeline
-    return tables.popitem()[1].observation(timeline, data_periods) if tables else Observation(timeline)
+    return (
+        tables.popitem()[1].observation(timeline, data_periods)
+        if tables
+        else observation_throughout(timeline)
+    )
+
+
+def _with_named_columns(source: Any) -> tuple[Table, list[str]]:
+    """Return a table, and the columns that its path names, as ``stays.csv:admitted,left`` does."""
+    items = source if isinstance(source, list | tuple) else [source]
+    texts = [os.fspath(item) if isinstance(item, str | os.PathLike) else "" for item in items]
+    found = [re.fullmatch(r"(..+):([^:/\\]+)", text) for text in texts]
+    if len(named := {match[2] for match in found if match}) > 1:
+        return Table.of(source), []
+    for columns in named:
+        with suppress(ValueError, FileNotFoundError):  # The colon may be a part of the file's name.
+            paths = [match[1] if match else item for match, item in zip(found, items, strict=True)]
+            return Table.of(paths), [name.strip() for name in columns.split(",")]
+    return Table.of(source), []
 
 
 def _with_window(timeline: Timeline) -> Timeline:
@@ -95,8 +123,10 @@ class SideTable:
     conventions: Conventions
 
     def __post_init__(self) -> None:
-        self.table, self.reading = Table.of(self._as_table()), ReadOptions(encoding=self.options.encoding)
+        self.table, named = _with_named_columns(self._as_table())
+        self.reading = ReadOptions(encoding=self.options.encoding)
         self.header = self.table.header(self.reading)
+        self.named = self._roles(named)
         self.weighed = self._column("exposure") if self.name == "observed" else None
         self.keyed, self.times = self._origin_columns() if self.name == "origin" else self._key_columns()
 
@@ -168,7 +198,11 @@ class SideTable:
             table = replace(table, time=self.options.table_modes.index(time))
             periods = Coded.joined(table.ends).labels
             start, end = (column.positions(table.in_order(periods)) for column in table.ends)
-            self._refuse_reversed((start > end) & (end >= 0))
+            is_real = [~own.by_row(span_ends.is_placeholder(own.labels), True) for own in table.ends]
+            is_open = (start > end) & is_real[0] & ~is_real[1]
+            self._refuse_reversed((start > end) & (end >= 0) & ~is_open)
+            last = replace(table.ends[1], codes=np.where(is_open, -1, table.ends[1].codes))
+            table = replace(table, ends=[table.ends[0], last])
             periods = periods[~span_ends.is_placeholder(periods)]
         return Observation(timeline, self.name, table.take(is_kept), periods=periods)
 
@@ -186,6 +220,17 @@ class SideTable:
                 return source.rename_axis(samples)
         return source
 
+    def _roles(self, columns: Sequence[str]) -> dict[str, str]:
+        """Return the columns that the user named, by the names that they would otherwise need."""
+        times = ["origin"] if self.name == "origin" else ["start", "end"]
+        if len(columns) not in (0, len(times), len(times) + 1):
+            form = ",".join(times).upper()
+            raise ValueError(f"Name the columns of {self.name} as FILE:{form} or FILE:SAMPLE,{form}.")
+        roles = [self.options.table_modes[0].column, *times]
+        named = dict(zip(reversed(roles), reversed(columns), strict=False))
+        ColumnSelection(named).within(self.header, self.name)
+        return named
+
     def _origin_columns(self) -> tuple[dict[Mode, str], list[str]]:
         """Return the column of the samples, and that of their origins."""
         sample, time = self.options.table_modes[0], self.options.time_mode
@@ -199,7 +244,10 @@ class SideTable:
         column = self._column("origin", time.column, *others[: len(others) == 1])
         if key is None or not column:
             lacking = sample.column if key is None else "origin"
-            raise ValueError(f"origin needs a column named {lacking}. Its columns are {listed(self.header)}.")
+            raise ValueError(
+                f"origin needs a column named {lacking}. Its columns are {listed(self.header)}. "
+                "A path may name others, as FILE:COLUMN or FILE:SAMPLE,COLUMN."
+            )
         return {sample: key}, [column]
 
     def _key_columns(self) -> tuple[dict[Mode, str], list[str]]:
@@ -214,18 +262,21 @@ class SideTable:
         if len(ends) == 1 or (not keyed and (unused or not ends)):
             raise ValueError(
                 f"{self.name} needs columns for some of the modes ({', '.join(self.options.names)}), and may "
-                f"have both start and end, and exposure. Its columns are {listed(self.header)}."
+                f"have both start and end, and exposure. Its columns are {listed(self.header)}. "
+                "A path may name others, as FILE:START,END or FILE:SAMPLE,START,END."
             )
         if unused and not (ends or any(mode == time or mode.date_bin for mode in keyed)):
             raise ValueError(
                 f"{self.name} has no column {time.column!r}, nor start and end, but has {listed(unused)}. "
-                f"Rename those, or leave them out if each row holds for every {time.name}."
+                f"Name the ends of spans as FILE:START,END, or leave those columns out if each row holds for "
+                f"every {time.name}."
             )
         if ends:
             _check_modes_of_time(self.options)
         return keyed, ends
 
     def _column(self, *names: str) -> str | None:
+        names = tuple(self.named.get(name, name) for name in names)
         return next((self.header[at] for name in names for at in matches(self.header, name)), None)
 
     def _times(self, name: str) -> Coded:
@@ -247,7 +298,8 @@ class SideTable:
             self.keyed
         )
         is_by_cell = self.weighed or options.whole_periods or names_cells
-        if not time.date_bin or (timeline.origins is not None and span_ends.are_periods(columns)):
+        are_periods = timeline.origins is not None and span_ends.are_periods(columns)
+        if not time.date_bin or (are_periods and not (self.times and span_ends.are_years(columns, time))):
             ends, is_by_cell = span_ends.of_numbers(columns, timeline, samples, self.name), True
         else:
             ends = span_ends.of_dates(self._dates(columns, time, timeline), timeline, samples)
@@ -319,11 +371,17 @@ class SideTable:
         if form is None or any(own.times.hasnans for own in read(form)):
             first, *others = (dates.telling_days(dates.date_texts(column.labels)) for column in columns)
             form = dates.settle_format(first.append(others).unique(), self.name)
+        if form is None and len(self.times) == 2:
+            texts = dates.date_texts(columns[0].labels).append(dates.date_texts(columns[1].labels))
+            form = next(
+                (own for own, digits in _COARSE_ENDS.items() if texts.str.fullmatch(digits).any()), None
+            )
         for own in (dated := read(form)):
             if own.times.hasnans:
                 wrong = listing(own.written.labels[own.times.isna()][:1])
                 raise ValueError(
                     f"{self.name} has {wrong}, which is not a date. Correct it, or give date_format "
-                    f"(--date-format), such as {{{names[0]!r}: 'excel'}} for a spreadsheet's numbers."
+                    f"(--date-format), such as {{{names[0]!r}: 'excel'}} for a spreadsheet's numbers, "
+                    "or a format such as '%d%m%Y' for other digits."
                 )
         return dated

@@ -41,7 +41,8 @@ class Ends(NamedTuple):
 
     @classmethod
     def of(cls, starts: Floats, stops: Floats, is_real: Sequence[Array]) -> "Ends":
-        """Open the ends that have no position."""
+        """Open the ends that have no position, and the placeholders, such as 1900, before a real start."""
+        stops = np.where((stops <= starts) & is_real[0] & ~is_real[1], np.nan, stops)
         is_closed = ~np.isnan([starts, stops])
         return cls(np.nan_to_num(starts, nan=-OPEN), np.nan_to_num(stops, nan=OPEN), is_closed & is_real)
 
@@ -67,6 +68,12 @@ def are_periods(columns: Sequence[Coded]) -> bool:
     """Say whether columns of time hold the numbers of periods from an origin, rather than dates."""
     digits = len(str(LARGEST_COUNTED_PERIOD))
     return all(as_text(column.labels).str.fullmatch(rf"-?(\d{{1,{digits}}}|9+)").all() for column in columns)
+
+
+def are_years(columns: Sequence[Coded], time: Mode) -> bool:
+    """Say whether ends such as 2017 are years. That many hours or days from an origin are likely too."""
+    ends = as_text(columns[0].labels).append(as_text(columns[1].labels))
+    return time.date_bin not in ("datehour", "day") and ends.str.fullmatch(r"(19|20)\d\d|9999").all()
 
 
 def of_numbers(columns: Sequence[Coded], timeline: Timeline, samples: Coded | None, name: str) -> Ends:

@@ -1,21 +1,23 @@
 """Wide tables: the columns that only annotate their rows, and their empty cells."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from swiftdask.io.tables.columns import listed, matches
 from swiftdask.io.tables.coverage import Coverage, cell_numbers
-from swiftdask.io.tables.labels import Coded
+from swiftdask.io.tables.labels import TEXT, Coded, folded
 from swiftdask.io.tables.options import ReadOptions
 from swiftdask.io.tables.sources import VALUES, Batch
 from swiftdask.native.arrays import Array
+from swiftdask.tensor.labels import as_text
 
 IF_EMPTY = (
     "Give skip_empty_values (--skip-empty-values) if empty cells were not observed, or empty_as_zero "
-    "(--empty-as-zero) if they are zeros, as in a pivot table."
+    "(--empty-as-zero) if they are zeros, as in a pivot table. A column that a file lacks is empty in it."
 )
 
 # Counting tools put these beside the counts, and some of them are numbers too.
@@ -61,6 +63,56 @@ def _advice(columns: list[str]) -> str:
         f"Leave out every column that only describes its row, with annotations={columns} (--annotations), "
         "or name it in modes. Give annotations=[] if there is none."
     )
+
+
+def absent_cells(
+    headers: Sequence[pd.Index],
+    load: Callable[[int], Batch],
+    known: Mapping[str, pd.Index],
+    options: ReadOptions,
+) -> Iterator[Batch]:
+    """Yield as empty the cells whose columns are lacking in every file that has their row.
+
+    `headers` has each batch's columns of values, and `load` gives a batch by its position. The columns of
+    earlier data, which are among the `known` labels, count too, unless these data have none of them.
+    """
+    mode = str(options.wide)
+
+    def compared(labels: pd.Index, column: str = mode) -> pd.Index:
+        return folded(as_text(labels)) if options.ignores_case(column) else as_text(labels)
+
+    names = TEXT.append(list(headers)).unique()
+    earlier = TEXT if mode == options.table_modes[0].column else known.get(mode, TEXT)
+    if earlier.dtype == "str" and compared(earlier).isin(compared(names)).any():
+        names = names.append(earlier)
+    names = names[~compared(names).duplicated()]
+    every = compared(names)
+    places = {at: np.unique(every.get_indexer(compared(own))) for at, own in enumerate(headers) if len(own)}
+    if all(len(own) == len(names) for own in places.values()):
+        return
+
+    def rows_of(at: int) -> Batch:
+        codes = (batch := load(at)).columns[mode].codes
+        return batch.take(np.flatnonzero(codes == codes.max()))
+
+    def keys_of(rows: Batch) -> pd.DataFrame:
+        columns = {own.column: rows.columns[own.column] for own in options.read_modes if own.column != mode}
+        return pd.DataFrame(
+            {name: own.by_row(compared(own.labels, name), "") for name, own in columns.items()}
+        )
+
+    keys = [keys_of(rows_of(at)) for at in places]
+    numbers = pd.concat(keys).groupby(list(keys[0].columns)).ngroup().to_numpy()
+    by_batch = dict(zip(places, np.split(numbers, np.cumsum(list(map(len, keys)))[:-1]), strict=True))
+    is_given = np.zeros((numbers.max() + 1, len(names)), bool)
+    for at, own in by_batch.items():
+        is_given[np.ix_(own, places[at])] = True
+    for at, own in by_batch.items():
+        rows, columns = np.nonzero(~is_given[own])
+        if len(rows):
+            batch, empty = rows_of(at).take(rows), Coded.distinct(pd.Index(np.full(len(rows), np.nan)))
+            cells = {mode: Coded.each(names).take(columns), VALUES: empty}
+            yield replace(batch, columns=batch.columns | cells, headers=0)
 
 
 def empty_cells(batches: Callable[[], Iterable[tuple[list[Coded], Array]]]) -> Coverage | None:

@@ -104,10 +104,10 @@ def test_the_ledger_has_words_also_for_a_tensor_of_an_earlier_release(saved):
         ("read", 3, 5),
         ("kept", 1, 2),
         ("left out as copies of the header", 1, 0),
-        ("left out for an empty key", 1, 3),
+        ("left out for an empty key or date", 1, 3),
     ]
     released = {"rows": 4, "empty_keys": 1, "empty_values": 0}
-    assert ledger_lines(released) == [("read", 4, None), ("left out for an empty key", 1, None)]
+    assert ledger_lines(released) == [("read", 4, None), ("left out for an empty key or date", 1, None)]
 
 
 def test_a_row_that_only_resembles_the_header_is_kept(saved, either):

@@ -48,3 +48,37 @@ def test_annotations_are_refused_until_they_are_named(either, columns):
 
 def test_a_measure_may_be_called_length():
     assert sd.read(pd.DataFrame({"sample": ["a"], "length": 2, "width": 1}), **WIDE).sum() == 3
+
+
+OLD = pd.DataFrame({"sample": ["a", "b"], "x": [1, 2]})
+NEW = pd.DataFrame({"sample": ["c"], "x": [3], "y": [4]})
+
+
+def test_a_column_that_one_file_lacks_is_empty_in_it(either):
+    with pytest.raises(ValueError, match="y is empty"):
+        either([OLD, NEW], **WIDE)
+    apart = either([OLD, NEW], **WIDE, skip_empty_values=True)
+    whole = sd.read(pd.concat([OLD, NEW]), **WIDE, skip_empty_values=True)
+    assert weights(apart).tolist() == weights(whole).tolist() == [[1, 0], [1, 0], [1, 1]]
+    assert apart.attrs["ledger"] == whole.attrs["ledger"]
+    assert weights(sd.read(OLD, like=whole)).tolist() == [[1, 0], [1, 0]]
+    assert either([OLD, NEW], **WIDE, absent_as_zero=True).exposure is None
+
+
+def test_files_may_divide_the_columns_among_them():
+    tensor = sd.read([OLD, OLD.rename(columns={"x": "y"})], **WIDE)
+    assert (tensor.exposure, tensor.to_dense().tolist()) == (None, [[1, 1], [2, 2]])
+
+
+def test_a_released_model_reads_a_column_that_a_file_lacks_as_zeros():
+    earlier = sd.read(NEW, **WIDE)
+    earlier.attrs["read"] = {"modes": ["sample", "marker"], "wide": "marker"}
+    assert sd.read([OLD, NEW], like=earlier).to_dense().tolist() == [[1, 0], [2, 0], [3, 4]]
+
+
+def test_an_append_makes_no_zeros_of_a_column_that_one_side_lacks(tmp_path):
+    sd.ingest(NEW, tmp_path / "full", **WIDE, skip_empty_values=True)
+    assert weights(sd.ingest(OLD, tmp_path / "full", append=True)).tolist() == [[1, 1], [1, 0], [1, 0]]
+    sd.ingest(OLD, tmp_path / "narrow", **WIDE, skip_empty_values=True)
+    with pytest.raises(ValueError, match="would count as zeros"):
+        sd.ingest(NEW, tmp_path / "narrow", append=True)
