@@ -57,8 +57,10 @@ class Sets(CategoryRecipe):
 
     def categories(self, features: pd.DataFrame, size: int) -> list[Categories]:
         sets, names = _members(features, size)
-        title = " and ".join(name for name in self.table.columns if isinstance(name, str)) or "tag"
-        return [Categories(title, names.get_level_values(1), sets)]
+        columns, members = names.get_level_values(0), names.get_level_values(1)
+        titles = [name if isinstance(name, str) else "tag" for name in self.table.columns]
+        owns = {title: np.flatnonzero(pd.Index(titles)[columns] == title) for title in titles}
+        return [Categories(title, members[own], sets[:, own]) for title, own in owns.items() if len(own)]
 
 
 def _members(features: pd.DataFrame, total: int) -> tuple[Sparse, pd.MultiIndex]:

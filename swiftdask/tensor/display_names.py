@@ -40,6 +40,7 @@ def _chosen_column(table: pd.DataFrame, labels: pd.Index, column: str | None) ->
     if table.shape[1] != 1:
         raise ValueError(
             f"The names for {labels.name} need a column of labels and one of names, but beside the labels "
-            f"there are: {listing(table.columns) or 'none'}. Say which holds the names, or call it 'name'."
+            f"there are: {listing(table.columns) or 'none'}. Say which holds the names "
+            "(--names MODE=FILE:COLUMN), or call it 'name'."
         )
     return table.iloc[:, 0]

@@ -48,3 +48,10 @@ def test_a_code_is_near_its_own_parent(cost_for):
 def test_bad_sets_are_named(cost_for, recipe, message):
     with pytest.raises(ValueError, match=message):
         cost_for(recipe, ["a|x", "a|y"])
+
+
+def test_each_column_is_a_level_of_its_own(cost_for):
+    table = pd.DataFrame({"kind": ["tea", "tea", "jam"], "maker": ["1", "2", "2"]}, list("abc"))
+    kind, maker = cost_for(Sets(table), list("abc")).knowledge.categories()
+    assert (kind.title, list(kind.names), maker.title) == ("kind", ["tea", "jam"], "maker")
+    assert maker.members.toarray().tolist() == [[1, 0], [0, 1], [0, 1]]
