@@ -68,6 +68,8 @@ def export(
             raise ValueError(
                 f"{file} exists. Give another path, or replace it with overwrite=True (--force)."
             )
+    if isinstance(source, Tensor):
+        warn_of_lost_exposure(source, "A .tns file")
     for file, write in files.items():
         with file.writing() as stream:
             write(stream)

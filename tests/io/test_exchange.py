@@ -224,7 +224,7 @@ def test_an_exposure_is_exported_beside_the_entries(tmp_path, caplog):
     _, beside = sd.export(stored, tmp_path / "x.tns")
     assert pd.read_csv(beside).fillna(-1).to_numpy().tolist() == [[-1, -1, -1, 0], [1, 1, 3, 1], [2, 3, 2, 1]]
     assert sd.to_pyttb(stored).full().data[0, 1] == 5
-    assert caplog.text.count("cannot hold the tensor's exposure") == 1
+    assert caplog.text.count("cannot hold the tensor's exposure") == 2
 
 
 @pytest.mark.parametrize(
