@@ -352,8 +352,9 @@ def _unpriced_with_data(
     """Return the unpriced labels that have entries, by mode. A slice of a tensor keeps those of the whole."""
     unpriced = {mode: found.unpriced for mode, found in extensions.items() if len(found.unpriced)}
     totals = label_totals(given, runner) if unpriced else []
-    used = {given.modes[mode]: indices[totals[mode][indices] > 0] for mode, indices in unpriced.items()}
-    return {name: given.labels[name][indices] for name, indices in used.items() if len(indices)}
+    used = {mode: indices[totals[mode][indices] > 0] for mode, indices in unpriced.items()}
+    names = dict(enumerate(given.modes)) | ({STACKED_MODE: " or ".join(given.parts)} if given.parts else {})
+    return {names[mode]: given.labels[given.modes[mode]][own] for mode, own in used.items() if len(own)}
 
 
 def _warn_of_unpriced(given: Tensor, kept: Tensor, unpriced: Mapping[str, pd.Index]) -> None:

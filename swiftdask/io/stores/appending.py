@@ -158,12 +158,13 @@ def _joined_samples(old: Any, new: Any, mode: str, attrs: Mapping[str, Any]) -> 
     for part in old.parts():
         if (is_repeat := locate_exactly(_keys(part, attrs), keys) >= 0).any():
             tables = " or ".join(attrs.get("side_tables", ()))
-            also = f" A sample counts even without events if it is in {tables}, so leave them out there too."
+            also = (
+                tables and f" A sample in {tables} counts even without events, so leave them out there too."
+            )
             raise ValueError(
                 f"The store already holds the {mode} {listing(part[is_repeat])}, and only new samples can be "
                 "appended. Leave them out, or write the whole tensor again with overwrite=True (--force)."
                 + also
-                * bool(tables)
             )
     return Sharded([*old.shards, *(new if added is given else Sharded.of(added)).shards])
 
