@@ -142,6 +142,8 @@ def chosen_columns(
     table: "pd.DataFrame", key: str, columns: list[str], *, may_hold_numbers: bool = True
 ) -> "pd.DataFrame":
     """Return the `columns` of a table of text, or all, indexed by `key`. Numbers get decimal points."""
+    from swiftdask.io.tables.numbers import with_decimal_points
+
     _check_columns(table, [key, *columns])
     names = list(table.columns)
     place = names.index(key)
@@ -149,19 +151,5 @@ def chosen_columns(
     others = [number for number, name in enumerate(names) if number != place and (name or number)]
     chosen = table[columns] if columns else table.iloc[:, others]
     if may_hold_numbers:
-        chosen = chosen.apply(_with_decimal_points)
+        chosen = chosen.apply(with_decimal_points)
     return chosen.set_index(table.iloc[:, place])
-
-
-def _with_decimal_points(cells: "pd.Series") -> "pd.Series":
-    """Respell a column of numbers that has commas, and leave any other as it is."""
-    from swiftdask.io.tables.numbers import to_numbers
-
-    if not cells.str.contains(",", regex=False).any():
-        return cells
-    is_filled = cells.str.contains(r"\d").to_numpy()  # Gaps such as NULL matter only in rows that are used.
-    if not cells[is_filled].str.fullmatch(r"[\d\s.,eE+\-−]+").all():
-        return cells
-    respelt = cells.copy()
-    respelt[is_filled] = to_numbers(cells[is_filled]).astype(str)
-    return respelt

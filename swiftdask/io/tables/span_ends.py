@@ -73,7 +73,7 @@ def are_periods(columns: Sequence[Coded]) -> bool:
 def are_years(columns: Sequence[Coded], time: Mode) -> bool:
     """Say whether ends such as 2017 are years. That many hours or days from an origin are likely too."""
     ends = as_text(columns[0].labels).append(as_text(columns[1].labels))
-    return time.date_bin not in ("datehour", "day") and ends.str.fullmatch(r"(19|20)\d\d|9999").all()
+    return time.date_bin not in ("datehour", "day") and all(ends.str.fullmatch(r"(19|20)\d\d|9999"))
 
 
 def of_numbers(columns: Sequence[Coded], timeline: Timeline, samples: Coded | None, name: str) -> Ends:

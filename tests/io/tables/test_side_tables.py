@@ -65,6 +65,22 @@ def test_new_data_come_in_the_earlier_unit_of_exposure(window, days, either):
         assert by_sample(new) == [count / days for count in observed]
 
 
+def test_joins_and_stacks_keep_the_unit_of_exposure():
+    timing = {"along": "ts:day", "observed": SPANS, "window": TEN_DAYS}
+    drugs = EVENTS.rename(columns={"dx": "rx"})
+    joined = sd.read(EVENTS, "p,dx,rx", join=drugs, **timing)
+    assert weights(sd.read(EVENTS, like=joined, join=drugs, observed=SPANS)).ravel().tolist() == [0.5, 1]
+    stacked = sd.read({"a": EVENTS, "b": EVENTS}, "p,dx", **timing)
+    assert by_sample(sd.read({"a": EVENTS}, like=stacked, observed=SPANS)) == [0.5, 1]
+
+
+def test_an_append_says_that_a_held_sample_may_be_only_in_a_side_table(tmp_path):
+    sd.ingest(EVENTS[:1], tmp_path / "s", **TIMELESS, observed=SPANS[:1])
+    with pytest.raises(ValueError, match="in observed counts even without events"):
+        sd.ingest(EVENTS[1:], tmp_path / "s", append=True, observed=SPANS)
+    assert by_sample(sd.ingest(EVENTS[1:], tmp_path / "s", append=True, observed=SPANS[1:])) == [5, 10]
+
+
 def test_a_unit_that_new_data_cannot_be_put_in_is_refused():
     earlier = sd.read(EVENTS, **TIMELESS, observed=SPANS)
     with pytest.raises(ValueError, match="for how many"):
