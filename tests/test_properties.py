@@ -35,7 +35,7 @@ REFUSALS = (
     "No row is left",
     "With origin, a table of times needs",
     "min_count has left out",
-    "Spans without an end were closed",
+    "Without a window, open spans",
 )
 
 days = st.integers(0, 200)
