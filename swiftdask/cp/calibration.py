@@ -5,6 +5,7 @@ each label gets a multiplier, such that the model has the data's total for every
 are the multipliers of greatest Poisson likelihood, and finding them takes the totals alone, not the data.
 """
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
@@ -92,13 +93,13 @@ def fit_totals(model: CPModel, totals: Sequence[Floats], exposure: Exposure | No
     (weights, given), mass = nonnegative_part(model), totals[-1].sum()
     given = [view_rows(_with_background, f, total, mass) for f, total in zip(given, totals, strict=True)]
     weights = floored_weights(weights) * mass / (floored_weights(weights) @ observed_parts(exposure, given))
-    factors, sums = list(given), np.ones((len(given), len(weights)))
+    factors, sums = list(given), [np.ones(len(weights))] * len(given)
 
     def scale(mode: int) -> Floats:
         """Scale one mode's rows to its totals, and return the expected total per unit of each entry."""
         # Every round starts from the given rows, so lazy views of partitioned rows do not pile up.
         factors[mode] = given[mode]
-        observed = denominator(exposure, factors, mode) * (weights * np.delete(sums, mode, 0).prod(axis=0))
+        observed = denominator(exposure, factors, mode) * (weights * math.prod(sums[:mode] + sums[mode + 1 :]))
         factors[mode], sums[mode] = _scaled(given[mode], totals[mode], observed)
         return observed
 
@@ -112,7 +113,7 @@ def fit_totals(model: CPModel, totals: Sequence[Floats], exposure: Exposure | No
         scale(0)
         if misplaced < _TOLERANCE * mass:
             break
-    return CPModel(weights * sums.prod(axis=0), factors), weights * sums[1:].prod(axis=0)
+    return CPModel(weights * math.prod(sums), factors), weights * math.prod(sums[1:])
 
 
 def overall_shares(totals: Sequence[Floats], exposure: Exposure | None) -> list[Floats]:
@@ -158,7 +159,8 @@ def _with_background(factor: Floats, total: Floats, mass: float) -> Floats:
 def _scaled(factor: Floats, total: Floats, observed: Floats) -> tuple[Floats, Floats]:
     """Scale rows to give these totals with `observed`. Return them with columns of sum one, and the sums."""
     rows = view_rows(_scaled_rows, factor, total, observed)
-    sums, n_observed = np.split(sum_rows(_sums_and_count, rows, observed), [-1])
+    found = sum_rows(_sums_and_count, rows, observed)
+    sums, n_observed = found[:-1], found[-1]
     # Nothing is known of a label that was never observed, so it is taken to be an average one.
     mean = sums / n_observed
     if n_observed < len(factor):
@@ -173,7 +175,9 @@ def _scaled_rows(factor: Floats, total: Floats, observed: Floats) -> Floats:
 
 
 def _sums_and_count(rows: Floats, observed: Floats) -> Floats:
-    return np.append(np.einsum("ir->r", rows), np.broadcast_to(observed.any(axis=1), len(rows)).sum())
+    is_observed = observed.any(axis=1)  # One row of `observed` may stand for all.
+    count = np.count_nonzero(is_observed) * (len(rows) if len(observed) == 1 else 1)
+    return np.concatenate([np.einsum("ir->r", rows), [count]])
 
 
 def _with_unobserved_filled(rows: Floats, observed: Floats, mean: Floats | float) -> Floats:

@@ -73,7 +73,9 @@ def floored(model: CPModel) -> CPModel:
 
 def _shares(rows: Floats, sums: Floats, size: int) -> Floats:
     """Divide some of a factor's `size` rows by its columns' sums. A column of zeros becomes flat."""
-    shares: Floats = rows / np.where(sums > 0, sums, 1)
+    if (sums > 0).all():
+        return rows / sums
+    shares = rows / np.where(sums > 0, sums, 1)
     shares[:, ~(sums > 0)] = 1 / size
     return shares
 

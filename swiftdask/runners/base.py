@@ -243,8 +243,8 @@ def _merged(sizes: Sequence[int], *parts: Gathered | Iterable[tuple[Rows, Contri
 
 def _selector(rows: Indices) -> Indices | slice:
     """Return an index for sorted distinct rows: a slice, which copies nothing, if they have no gaps."""
-    if len(rows) and rows[-1] - rows[0] == len(rows) - 1:
-        return slice(rows[0], rows[-1] + 1)
+    if len(rows) and (last := rows.item(-1)) - (first := rows.item(0)) == len(rows) - 1:
+        return slice(first, last + 1)
     return rows
 
 

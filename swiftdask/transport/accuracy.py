@@ -1,5 +1,6 @@
 """How exactly fibres must be solved, and in what precision, for the loss to be right to a given error."""
 
+from functools import lru_cache
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -38,6 +39,7 @@ class Accuracy(NamedTuple):
         return cls(float(max(max_divergence, _divergence_floor(relaxation, precision))), precision)
 
 
+@lru_cache
 def _rounding_of_loss(relaxation: Relaxation) -> float:
     """Return the error that float32 leaves in the loss, as a share of λ₁ΣΔ.
 
@@ -47,6 +49,7 @@ def _rounding_of_loss(relaxation: Relaxation) -> float:
     return float(np.finfo(np.float32).eps) * (0.5 + 3 * relaxation.q) / (1 - relaxation.q)
 
 
+@lru_cache
 def _divergence_floor(relaxation: Relaxation, precision: Any) -> float:
     """Return the least divergence that rounding allows: log v has a magnitude of up to a few λρ."""
     rounding = float(np.finfo(precision).eps) * (30 + 3 / (relaxation.q + relaxation.kappa))

@@ -67,7 +67,7 @@ class BandPass(TiledPass):
             absorbed=aligned_zeros((most_kept, LANES), precision),
             absorbed_cells=np.empty(most_kept, np.int32),
         )
-        scratch = new_scratch(entries, cells, precision)
+        scratch = self._reused(new_scratch, entries, cells, precision)
         band_pass(TiledWork(problem, task.fibres, task.runs, tile, operands, scratch), segments)
 
 

@@ -1,8 +1,10 @@
 """What the passes that run compiled code on the processor share: a block, turned into plain arrays."""
 
+import threading
 from abc import abstractmethod
+from collections.abc import Callable
 from itertools import accumulate
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -19,6 +21,8 @@ from swiftdask.transport.exposure_kernels import Runs
 from swiftdask.transport.passes import BlockResult, BlockTask, Pass
 from swiftdask.transport.relaxation import Relaxation
 from swiftdask.transport.tile_kernels import Fibres
+
+Arrays = TypeVar("Arrays")
 
 # An exposure of ones, so that fits with and without one share their compiled code.
 _NO_RUNS = Runs(
@@ -68,6 +72,10 @@ class CompiledPass(Pass):
     structure: ClassVar[type]
     """The class of `Structure` that it can solve."""
 
+    def __init__(self, cost: Cost, relaxation: Relaxation) -> None:
+        super().__init__(cost, relaxation)
+        self._thread = threading.local()
+
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.cost, self.relaxation)
 
@@ -116,6 +124,17 @@ class CompiledPass(Pass):
     @abstractmethod
     def _solve(self, task: FibreTask) -> Floats | None:
         """Solve the fibres, add to the other modes' sums, and return their own mode's if they are wanted."""
+
+    def _reused(self, allocate: Callable[..., Arrays], room: int, *arguments: Any) -> Arrays:
+        """Return the working arrays ``allocate(room, *arguments)``, or this thread's last, if they suffice.
+
+        Those hold stale values. Allocating them anew can take longer than solving a small block.
+        """
+        held = vars(self._thread)
+        last = held.get(allocate.__name__)
+        if last is None or last[0] < room or last[1] != arguments:
+            last = held[allocate.__name__] = room, arguments, allocate(room, *arguments)
+        return last[2]
 
     def _check_within(self, span: range, indices: Indices) -> None:
         if not _is_within(span, self.reach(indices[_is_within(span, indices)])).all():

@@ -2,7 +2,6 @@
 
 import math
 import sys
-import threading
 from abc import abstractmethod
 from typing import Any, ClassVar, NamedTuple, cast
 
@@ -39,9 +38,9 @@ class _Prepared(NamedTuple):
     """The fibres' own factor, as it was given and as the products take it."""
 
     own: Floats
-    peaks: Floats
-    scaled: Floats  # (rank, cells): its transpose, divided by the peaks.
+    scaled: Floats  # (rank, cells): its transpose, divided by the tile's peaks.
     operands: Operands
+    tile: Tile
 
 
 class TiledPass(CompiledPass):
@@ -55,14 +54,16 @@ class TiledPass(CompiledPass):
 
     def __init__(self, cost: Cost, relaxation: Relaxation, order: Indices) -> None:
         super().__init__(cost, relaxation)
-        self._order, self._thread = order, threading.local()
+        self._order, self._cell_of = order, frozen(np.argsort(order).astype(np.int32))
 
     def _solve(self, task: FibreTask) -> Floats | None:
-        _, peaks, scaled, operands = self._prepare(task.own, self._product_precision(task.accuracy))
-        operands = operands._replace(own_sums=operands.own_sums[: len(peaks) * task.contracts_own])
+        _, scaled, operands, tile = self._prepare(task.own, self._product_precision(task.accuracy))
+        if not task.contracts_own:
+            self._run(task, tile, operands._replace(own_sums=operands.own_sums[:0]))
+            return None
         operands.own_sums.fill(0)
-        self._run(task, new_tile(len(operands.weights) - ROWS, peaks), operands)
-        return (operands.own_sums * scaled).take(operands.cell_of, axis=1).T if task.contracts_own else None
+        self._run(task, tile, operands)
+        return (operands.own_sums * scaled).take(operands.cell_of, axis=1).T
 
     @abstractmethod
     def _run(self, task: FibreTask, tile: Tile, operands: Operands) -> None:
@@ -72,16 +73,22 @@ class TiledPass(CompiledPass):
         return accuracy.precision
 
     def _prepare(self, own: Floats, precision: Any) -> _Prepared:
-        """Make the operands. A sweep gives every block the same factor, so each thread caches them."""
-        last: _Prepared | None = getattr(self._thread, "prepared", None)
-        if last is None or last.operands.factor.dtype != precision or not np.array_equal(last.own, own):
-            scaled = np.zeros((own.shape[1], padded(len(own))))
-            scaled[:, : len(own)] = own.take(self._order, axis=0).T
-            peaks = scaled.max(axis=1, initial=sys.float_info.min)
-            scaled /= peaks[:, None]
-            operands = _new_operands(scaled, np.argsort(self._order).astype(np.int32), precision)
-            last = self._thread.prepared = _Prepared(own.copy(), peaks, scaled, operands)
-        return last
+        """Fill in the operands, unless this thread's last block had the same factor, as those of a sweep do."""
+        length, rank = own.shape
+        prepared = self._reused(self._new_prepared, length, rank, precision)
+        held, scaled, operands, tile = prepared
+        if not (held == own).all():
+            held[0] = np.nan  # An interruption must not leave it looking valid.
+            scaled[:, :length] = own.take(self._order, axis=0).T
+            scaled /= scaled.max(axis=1, initial=sys.float_info.min, out=tile.peaks[:rank])[:, None]
+            operands.transposed[:], operands.factor[:, :rank] = scaled, scaled.T
+            held[:] = own
+        return prepared
+
+    def _new_prepared(self, length: int, rank: int, precision: Any) -> _Prepared:
+        operands = _new_operands(rank, self._cell_of, precision)
+        tile = new_tile(len(operands.weights) - ROWS, np.ones(rank))
+        return _Prepared(np.full((length, rank), np.nan), np.zeros((rank, padded(length))), operands, tile)
 
 
 def count_evaluations(form: Form, workload: Workload) -> float:
@@ -134,7 +141,7 @@ class DensePass(TiledPass):
 
     def _run(self, task: FibreTask, tile: Tile, operands: Operands) -> None:
         (max_divergence, precision), entries = task.accuracy, task.most_entries
-        table, scratch = self._table(precision), new_scratch(entries, self.cost.size, precision)
+        table, scratch = self._table(precision), self._reused(new_scratch, entries, len(self._order), precision)
         problem = table.problem._replace(max_divergence=max_divergence)
         for values, fibres in table.batches(task.fibres, precision):
             columns = new_columns(values, problem.is_log, entries)
@@ -142,7 +149,7 @@ class DensePass(TiledPass):
 
     def _table(self, precision: Any) -> GibbsTable:
         cost, tabled = self.cost, self._tabled
-        shape = len(tabled), cost.size
+        shape = len(tabled), len(self._order)
         precision, is_held = storage(shape, precision)
 
         def columns(chosen: Indices) -> Floats:
@@ -180,11 +187,11 @@ class GroupedPass(DensePass):
         super()._run(task._replace(fibres=fibres), tile, operands)
 
 
-def _new_operands(transposed: Floats, cell_of: Indices, precision: Any) -> Operands:
-    rank, cells = transposed.shape
+def _new_operands(rank: int, cell_of: Indices, precision: Any) -> Operands:
+    cells = padded(len(cell_of))
     slots = min(max(_PRODUCT_TERMS // (cells * rank * LANES), 2), 8) * LANES
     width = min(max(_PRODUCT_TERMS // (slots * rank * LANES), 1) * LANES, cells)
-    operands = Operands(
+    return Operands(
         factor=aligned_zeros((cells, padded(rank)), precision),
         transposed=aligned_zeros((rank, cells), precision),
         weights=aligned_zeros((slots + ROWS, padded(rank)), precision),
@@ -192,8 +199,6 @@ def _new_operands(transposed: Floats, cell_of: Indices, precision: Any) -> Opera
         fibre_sums=aligned_zeros((slots + ROWS, padded(rank)), precision),
         chunk=aligned_zeros((rank, width), precision),
         own_sums=aligned_zeros((rank, cells), np.float64),
-        cell_of=frozen(cell_of),
+        cell_of=cell_of,
         exposure=aligned_zeros((cells,), precision),
     )
-    operands.transposed[:], operands.factor[:, :rank] = transposed, transposed.T
-    return operands

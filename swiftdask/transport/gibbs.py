@@ -4,6 +4,7 @@ import itertools
 import math
 import threading
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -44,6 +45,7 @@ def table_bytes(shape: tuple[int, int]) -> int:
     return math.prod(shape) * sum(np.dtype(precision).itemsize for precision in held)
 
 
+@lru_cache
 def biased_problem(
     relaxation: Relaxation, ceiling: float, precision: Any, most_bias: float = math.inf
 ) -> Problem:
@@ -86,7 +88,7 @@ class GibbsTable:
         self._table = aligned_zeros((self._count * self._is_held, self._stride), precision)
         # Chunks are fixed, so that a column's rounding does not depend on which block asked for it first.
         self._chunk = max(_CHUNK_ENTRIES // self._stride, _LEAST_CHUNK_COLUMNS)
-        self._is_made = np.zeros(self._count // self._chunk + 1, bool)
+        self._is_made = np.zeros(-(-self._count // self._chunk), bool)
         self._locks = [threading.Lock() for _ in self._is_made[:_MOST_LOCKS]]
 
     def batches(self, fibres: Fibres, precision: Any) -> Iterator[tuple[Array, Fibres]]:
@@ -109,6 +111,8 @@ class GibbsTable:
 
     def filled(self, indices: Indices) -> Array:
         """Return the whole table, in which at least these columns have been made."""
+        if self._is_made.all():
+            return self._table
         chunks = indices // self._chunk
         missing = set(chunks[~self._is_made[chunks]].tolist())
         # A thread first makes the chunks that no other is making, and only then waits for the rest.

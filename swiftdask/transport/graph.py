@@ -18,7 +18,7 @@ from swiftdask.transport.fibre_kernels import new_scratch
 from swiftdask.transport.gibbs import LEAST_LOGARITHM, biased_problem
 from swiftdask.transport.graph_kernels import BATCH_CELLS, Batch, Coupled, Moves, Reach, graph_pass
 from swiftdask.transport.relaxation import Relaxation
-from swiftdask.transport.tile_kernels import new_tile
+from swiftdask.transport.tile_kernels import Tile, new_tile
 
 _FIBRES_PER_BATCH = 64
 _NANOSECONDS_PER_FIBRE, _NANOSECONDS_PER_MOVE, _NANOSECONDS_PER_MOVE_AND_COMPONENT = 40.0, 3.0, 0.25
@@ -76,7 +76,7 @@ class GraphPass(CompiledPass):
 
     def _solve(self, task: FibreTask) -> Floats | None:
         fibres, runs, rows, own, (max_divergence, precision), contracts_own, entries = task
-        rank, moves = own.shape[1], int(self._most_moves[entries])
+        rank = own.shape[1]
         reach = Reach(
             offsets=self._offsets,
             neighbours=self._neighbours,
@@ -91,13 +91,18 @@ class GraphPass(CompiledPass):
             movers=np.zeros(entries + 1, np.int64),
         )
         reach.row_of[rows] = np.arange(len(rows))
-        tile = new_tile(_FIBRES_PER_BATCH, np.ones(rank))
-        tile.scales.fill(1)
+        tile, batch, coupled = self._reused(self._new_arrays, entries, rank, precision)
+        batch.rows.fill(0)  # The kernel reads the rows of spare cells, and another block's may not exist.
         # The y of weakly coupled entries can differ without bound, so a graph always needs logarithms.
         problem = biased_problem(self.relaxation, math.inf, precision)._replace(max_divergence=max_divergence)
-        coupled = _new_coupled(entries, moves, len(rows), precision)
-        graph_pass(problem, fibres, runs, tile, reach, _new_batch(BATCH_CELLS + moves, rank), coupled)
+        graph_pass(problem, fibres, runs, tile, reach, batch, coupled)
         return reach.own_sums[:, :rank] if contracts_own else None
+
+    def _new_arrays(self, entries: int, rank: int, precision: Any) -> tuple[Tile, Batch, Coupled]:
+        tile, moves = new_tile(_FIBRES_PER_BATCH, np.ones(rank)), int(self._most_moves[entries])
+        tile.scales.fill(1)
+        coupled = _new_coupled(entries, moves, self.cost.size, precision)
+        return tile, _new_batch(BATCH_CELLS + moves, rank), coupled
 
 
 def _demand(reach: float, workload: Workload) -> Demand:
