@@ -99,7 +99,9 @@ def fit_totals(model: CPModel, totals: Sequence[Floats], exposure: Exposure | No
         """Scale one mode's rows to its totals, and return the expected total per unit of each entry."""
         # Every round starts from the given rows, so lazy views of partitioned rows do not pile up.
         factors[mode] = given[mode]
-        observed = denominator(exposure, factors, mode) * (weights * math.prod(sums[:mode] + sums[mode + 1 :]))
+        observed = denominator(exposure, factors, mode) * (
+            weights * math.prod(sums[:mode] + sums[mode + 1 :])
+        )
         factors[mode], sums[mode] = _scaled(given[mode], totals[mode], observed)
         return observed
 

@@ -26,7 +26,7 @@ from swiftdask.tensor.base import Tensor
 _PRIOR_NONZEROS = 3
 _MAX_STEPS = 10
 # The steps end once one moves less than this share of the data.
-_TOLERANCE = 1e-3
+_TOLERANCE = 3e-3
 # Steps are damped by this share of a label's mean denominator. A rate whose own denominator is smaller,
 # because its component was barely observed at that label, then hardly moves.
 _DAMPING = 0.01

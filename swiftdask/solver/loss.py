@@ -59,6 +59,9 @@ class Loss(Protocol):
     def evaluate(self, model: CPModel, tolerance: float) -> Evaluation:
         """Sweep at `model`. The objective may be too high by `tolerance` times its scale."""
 
+    def measure(self, model: CPModel, tolerance: float) -> Evaluation:
+        """Do as `evaluate` does, but leave out the sums if that saves time."""
+
     def row_sums(self, factors: Sequence[Floats], mode: int, tolerance: float) -> Floats:
         """Return the sums of one mode, whose factor holds the weights. Its rows of zeros are skipped."""
 

@@ -150,7 +150,14 @@ class MultiplicativeStep:
         self._guide = None if guide is None else MultiplicativeStep(guide, update, rate_prior=rate_prior)
 
     def begin(self, model: CPModel) -> _Iterate:
-        return self._evaluate(floored(model), _MAX_TOLERANCE, scale_share=1.0)
+        if self._guide is None or self._is_warm:
+            return self._evaluate(floored(model), _MAX_TOLERANCE, scale_share=1.0)
+        # The first iteration follows the guide, so it needs only the value of the loss.
+        start = self._guide.begin(model)
+        objective, scale, *_ = self._loss.measure(start.model, _MAX_TOLERANCE)
+        return Iterate(
+            start.model, objective + self._penalties(start), scale, start.memory, _MAX_TOLERANCE * scale
+        )
 
     def rough_fit(self, model: CPModel) -> _Iterate:
         """Take enough iterations from `model` to come near an optimum."""
@@ -181,12 +188,15 @@ class MultiplicativeStep:
         return _with_memory(following, step_size=step_size, gain=gain)
 
     def final_objective(self, current: _Iterate) -> float:
-        model, scale = current.model, current.scale / current.memory.scale_share
-        observed = model.weights * observed_parts(self._loss.tensor.exposure, model.factors)
-        unobserved = (current.memory.masses - observed).sum()
-        penalties = self._loss.mass_price * float(unobserved + self._update.penalty(model))
+        penalties, scale = self._penalties(current), current.scale / current.memory.scale_share
         unpenalised = replace(current, objective=current.objective - penalties, scale=scale)
         return self._loss.final_objective(unpenalised) + penalties
+
+    def _penalties(self, iterate: _Iterate) -> float:
+        model = iterate.model
+        observed = model.weights * observed_parts(self._loss.tensor.exposure, model.factors)
+        unobserved = (iterate.memory.masses - observed).sum()
+        return self._loss.mass_price * float(unobserved + self._update.penalty(model))
 
     def _guided(self, current: _Iterate, guide: "MultiplicativeStep") -> _Iterate:
         """Take rough fits under the guide while they lower the objective and the log-steps agree."""
@@ -206,7 +216,10 @@ class MultiplicativeStep:
             current = _with_memory(guided, gain=(current.objective - guided.objective) / guided.scale)
             if _log_step_cosine(current, guide_steps) < _MIN_GUIDE_COSINE:
                 break
-        return current if math.isfinite(current.memory.gain) else _with_memory(current, scale_share=share)
+        if math.isfinite(current.memory.gain):
+            return current
+        del guided
+        return self._evaluate(current.model, _MAX_TOLERANCE, share)  # The start has the guide's directions.
 
     def _evaluate(self, model: CPModel, tolerance: float, scale_share: float) -> _Iterate:
         objective, scale, sums, observed, power = self._loss.evaluate(model, tolerance)

@@ -46,6 +46,8 @@ class PoissonLoss:
         sums = [factor * gathered.sums[mode] for mode, factor in enumerate(factors)]
         return Evaluation(objective, scale, sums, masses)
 
+    measure = evaluate
+
     def row_sums(self, factors: Sequence[Floats], mode: int, tolerance: float) -> Floats:
         # The sweep divides by the model's values in every row, so rows of zeros go in as ones.
         rows = factors[mode] + ~factors[mode].any(axis=1, keepdims=True)

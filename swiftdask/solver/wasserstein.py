@@ -85,6 +85,9 @@ class WassersteinLoss:
     def evaluate(self, model: CPModel, tolerance: float) -> Evaluation:
         return self._evaluation(model, TransportSettings(tolerance))
 
+    def measure(self, model: CPModel, tolerance: float) -> Evaluation:
+        return self._evaluation(model, TransportSettings(tolerance, only=NO_MODE))
+
     def row_sums(self, factors: Sequence[Floats], mode: int, tolerance: float) -> Floats:
         return self._sweep(factors, TransportSettings(tolerance, mode)).sums[mode] / len(self._relaxations)
 

@@ -141,7 +141,10 @@ class DensePass(TiledPass):
 
     def _run(self, task: FibreTask, tile: Tile, operands: Operands) -> None:
         (max_divergence, precision), entries = task.accuracy, task.most_entries
-        table, scratch = self._table(precision), self._reused(new_scratch, entries, len(self._order), precision)
+        table, scratch = (
+            self._table(precision),
+            self._reused(new_scratch, entries, len(self._order), precision),
+        )
         problem = table.problem._replace(max_divergence=max_divergence)
         for values, fibres in table.batches(task.fibres, precision):
             columns = new_columns(values, problem.is_log, entries)
