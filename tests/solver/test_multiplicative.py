@@ -10,6 +10,7 @@ from swiftdask.solver.driver import drive
 from swiftdask.solver.multiplicative import MultiplicativeMemory, MultiplicativeStep
 from swiftdask.solver.poisson import PoissonLoss
 from swiftdask.solver.starts import make_start
+from swiftdask.solver.updates import MultiplicativeUpdate
 from swiftdask.solver.wasserstein import WassersteinLoss
 from swiftdask.transport.relaxation import Relaxation
 
@@ -22,6 +23,10 @@ class CountedLoss(WassersteinLoss):
     def evaluate(self, model, tolerance):
         self.sweeps += 1
         return super().evaluate(model, tolerance)
+
+    def measure(self, model, tolerance):
+        self.sweeps += 1
+        return super().measure(model, tolerance)
 
 
 @pytest.fixture
@@ -50,6 +55,17 @@ def test_the_guide_is_followed_while_it_leads_the_same_way_and_saves_most_sweeps
 
 def test_the_guide_is_dropped_where_transport_leads_another_way(runner):
     assert fit(runner, 1, max_iter=1)[0].sweeps == 2
+
+
+def test_a_guide_that_gains_nothing_leaves_the_fit_as_it_would_be_without_one(runner):
+    loss, seen = fit(runner, 1)
+    update = MultiplicativeUpdate(sparsity={1: 1e-3})
+    guided, unguided = (
+        drive(MultiplicativeStep(loss, update, guide), seen[-1].iterate.model, max_iter=1, tol=0)
+        for guide in (PoissonLoss(TENSOR, runner), None)
+    )
+    np.testing.assert_allclose(guided.objectives, unguided.objectives, atol=1e-4 * unguided.iterate.scale)
+    np.testing.assert_allclose(guided.iterate.model.weights, unguided.iterate.model.weights, rtol=0.01)
 
 
 def test_a_warm_start_takes_no_rough_fit(runner):
