@@ -54,7 +54,7 @@ class BandPass(TiledPass):
         most_bias = -math.log(np.finfo(precision).eps) / 0.9
         problem = biased_problem(self.relaxation, math.inf, precision, most_bias)
         problem = problem._replace(max_divergence=max_divergence)
-        most_kept = entries * table.shape[1] + 1
+        absorbed, absorbed_cells = self._reused(_new_absorbed, entries * table.shape[1] + 1, precision)
         segments = Segments(
             table=table,
             first_cells=first_cells,
@@ -64,11 +64,15 @@ class BandPass(TiledPass):
             offsets=np.zeros(entries + 1, np.int64),
             far_by_entry=aligned_zeros((padded(entries),), precision),
             far_by_cell=aligned_zeros((padded(cells),), precision),
-            absorbed=aligned_zeros((most_kept, LANES), precision),
-            absorbed_cells=np.empty(most_kept, np.int32),
+            absorbed=absorbed,
+            absorbed_cells=absorbed_cells,
         )
         scratch = self._reused(new_scratch, entries, cells, precision)
         band_pass(TiledWork(problem, task.fibres, task.runs, tile, operands, scratch), segments)
+
+
+def _new_absorbed(segments: int, precision: Any) -> tuple[Array, Indices]:
+    return aligned_zeros((segments, LANES), precision), np.empty(segments, np.int32)
 
 
 def _segments(band: Band, rho: float, precision: Any) -> tuple[Array, Indices]:

@@ -65,8 +65,11 @@ class Segments(NamedTuple):
                 term = load(self.absorbed, segment * LANES) * item(v, j)
                 part = term * load(u, i)
                 linear += part
-                quadratic += part * (term * load(inverse, i))
-            sums[j], squares[j] = total(linear), total(quadratic)
+                if with_squares:
+                    quadratic += part * (term * load(inverse, i))
+            sums[j] = total(linear)
+            if with_squares:
+                squares[j] = total(quadratic)
         far_sum, linear, quadratic = _far_sum(self, entries, v), like(sums, 0), like(sums, 0)
         for i in range(0, cells, LANES):
             term = load(self.far_by_cell, i) * (far_sum * self.inverse_bias)
@@ -77,7 +80,8 @@ class Segments(NamedTuple):
         for j in range(0, entries, LANES):
             share = load(self.far_by_entry, j) * load(v, j) * (1 / far_sum)
             store(sums, j, load(sums, j) + share * far_linear)
-            store(squares, j, load(squares, j) + share * share * far_quadratic)
+            if with_squares:
+                store(squares, j, load(squares, j) + share * share * far_quadratic)
 
     def absorb(self, entries: int, cells: int, y: Array, bias: float, levels: Array) -> None:
         highest, width = like(y, -np.inf), self.table.shape[1]
