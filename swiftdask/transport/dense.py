@@ -73,7 +73,7 @@ class TiledPass(CompiledPass):
         return accuracy.precision
 
     def _prepare(self, own: Floats, precision: Any) -> _Prepared:
-        """Fill in the operands, unless this thread's last block had the same factor, as those of a sweep do."""
+        """Fill in the operands, unless this thread's last block had the same factor, as a sweep's do."""
         length, rank = own.shape
         prepared = self._reused(self._new_prepared, length, rank, precision)
         held, scaled, operands, tile = prepared
