@@ -74,6 +74,10 @@ class Cost(ABC):
     def between(self, model: Indices, data: Indices) -> Floats:
         """Return ``C[model][:, data]``, in time that does not grow with the length of the mode."""
 
+    def moves_from(self, model: Indices) -> Callable[[Indices], Floats]:
+        """Return `between` for these model indices. A cost may prepare them once, for many calls."""
+        return lambda data: self.between(model, data)
+
     def nearest(self, k: int, runner: Runner) -> "NeighbourCost":
         """Return the graph of each index's `k` cheapest moves, counting its stay. The cost must be square."""
         found = []

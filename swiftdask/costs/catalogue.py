@@ -65,7 +65,7 @@ class Neighbours(Recipe):
         whole = as_recipe(self.of).form(mode)
         if mode.size <= self.above:
             return whole
-        return Form("graph", min(int(self.k), mode.size), whole.is_searched)
+        return Form("graph", min(int(self.k), mode.size), whole.is_searched, source_bytes=whole.source_bytes)
 
     def build(self, mode: TensorMode) -> Cost:
         recipe = as_recipe(self.of)

@@ -14,6 +14,8 @@ from swiftdask.costs.derived import DerivedCost
 from swiftdask.costs.distances import ArcCost, CosineCost, PointCost, to_unit_length
 from swiftdask.costs.labelled import LabelCost, LabelRecipe
 from swiftdask.costs.points import as_points, in_units, numeric_rows, on_circle, with_unplaced_far
+from swiftdask.costs.recipe import TensorMode
+from swiftdask.costs.structure import Form
 from swiftdask.native.arrays import Floats
 from swiftdask.tensor.keying import keyed
 from swiftdask.tensor.labels import listing
@@ -74,6 +76,10 @@ class Features(_Surroundings):
             raise ValueError(f"metric must be 'cosine' or 'euclidean', not {self.metric!r}.")
         if self.metric == "cosine" and self.scale is not None:
             raise ValueError("Cosine distances have no units, so they take no scale.")
+
+    def form(self, mode: TensorMode) -> Form:
+        dimensions = 0 if (table := self.keyed_table(mode)) is None else table.shape[1]
+        return Form("formula", mode.size, source_bytes=8 * mode.size * dimensions)
 
     def features(self, rows: pd.DataFrame, known: pd.DataFrame | None) -> pd.DataFrame:
         if rows.shape[1] == 0:

@@ -1,6 +1,7 @@
 """Costs from what is known of each label: matching a table to the mode, and pricing unseen labels."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
@@ -159,6 +160,9 @@ class LabelCost(DerivedCost):
     @property
     def knowledge(self) -> Knowledge:
         return _LabelKnowledge(self, self.inner.knowledge.is_ordered, self.recipe.is_poolable)
+
+    def moves_from(self, model: Indices) -> Callable[[Indices], Floats]:
+        return self.inner.moves_from(model)
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,9 @@ from swiftdask.costs import shaping
 from swiftdask.costs.base import Cost
 from swiftdask.costs.features import cosine_cost, extended_cosine_cost
 from swiftdask.costs.labelled import LabelCost, LabelRecipe
+from swiftdask.costs.recipe import TensorMode
 from swiftdask.costs.spelling import SpellingCost
+from swiftdask.costs.structure import Form
 from swiftdask.native.arrays import Array, Indices
 from swiftdask.runners.progress import with_progress
 from swiftdask.tensor.labels import as_text
@@ -22,6 +24,8 @@ _TEXTS_PER_BATCH = 1024
 _PROBES = 8
 # Another device or a lower precision moves a vector by less than this share of its length.
 _SAME_VECTOR = 0.03
+# These are for planning: a typical name's n-grams and bridges, and a typical sentence model's vector.
+_BYTES_PER_SPELLING, _BYTES_PER_MEANING = 1000, 8 * 512
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +56,10 @@ class Names(LabelRecipe):
     def __post_init__(self) -> None:
         if isinstance(self.descriptions, str):
             raise ValueError(f"descriptions must be a table. For a model, write model={self.descriptions!r}.")
+
+    def form(self, mode: TensorMode) -> Form:
+        per_label = _BYTES_PER_SPELLING if self.model is None else _BYTES_PER_MEANING
+        return Form("formula", mode.size, source_bytes=per_label * mode.size)
 
     def features(self, rows: pd.DataFrame, known: pd.DataFrame | None) -> pd.DataFrame:
         texts: dict[Any, list[str]] = {}

@@ -33,6 +33,8 @@ class Form(NamedTuple):
         For groups, how many there are. A tree counts as one.
     parts
         For parts, each one's number of model indices and its form.
+    source_bytes
+        The size of the vectors from which the costs are computed, where that matters.
     """
 
     kind: Literal["matrix", "formula", "groups", "graph", "band", "parts"]
@@ -40,6 +42,7 @@ class Form(NamedTuple):
     is_searched: bool = False
     n_groups: int = 1
     parts: "tuple[tuple[int, Form], ...]" = ()
+    source_bytes: int = 0
 
     @classmethod
     def of_parts(cls, parts: "Iterable[tuple[int, Form]]") -> "Form":

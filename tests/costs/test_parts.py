@@ -49,7 +49,8 @@ def test_each_part_has_the_cost_and_the_rho_that_it_would_have_alone(resolve, ta
     np.testing.assert_array_equal(cost.to_dense(), block_diagonal([each.to_dense() for each in alone]))
     assert cost.structure.rhos == (5, 1.5, 10)
     with ThreadRunner(1) as runner:
-        assert resolve_forms(COSTS, stacked, runner)[1] == cost.structure.form
+        planned = resolve_forms(COSTS, stacked, runner)[1].parts
+        assert tuple((n, form._replace(source_bytes=0)) for n, form in planned) == cost.structure.form.parts
         assert cost.nearest(2, runner).neighbours[:, 1].tolist() == [1, 0, 2, 4, 5, 4, 6, 7]
     for again in (cost, Scaled(cost, 1), COSTS):
         np.testing.assert_array_equal(resolve([None, again], stacked)[1].to_dense(), cost.to_dense())
