@@ -1,6 +1,7 @@
 """Costs made from another cost: scaled, cut to a graph, or given columns for labels that the model lacks."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, singledispatch
 
@@ -68,7 +69,11 @@ class RepricedCost(DerivedCost):
         return self._repriced(self.inner.columns(indices), indices)
 
     def between(self, model: Indices, data: Indices) -> Floats:
-        return self._repriced(self.inner.between(model, data).T, data).T
+        return self.moves_from(model)(data)
+
+    def moves_from(self, model: Indices) -> Callable[[Indices], Floats]:
+        inner = self.inner.moves_from(model)
+        return lambda data: self._repriced(inner(data).T, data).T
 
     def nearest(self, k: int, runner: Runner) -> NeighbourCost:
         found = self.inner.nearest(k, runner)
@@ -140,7 +145,11 @@ class RectangularCost(DerivedCost):
         return self.inner.columns(self.chosen[indices])[:, : self.length]
 
     def between(self, model: Indices, data: Indices) -> Floats:
-        return self.inner.between(model, self.chosen[data])
+        return self.moves_from(model)(data)
+
+    def moves_from(self, model: Indices) -> Callable[[Indices], Floats]:
+        inner = self.inner.moves_from(model)
+        return lambda data: inner(self.chosen[data])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -163,8 +172,11 @@ class _WithUnknown(DerivedCost):
         return columns
 
     def between(self, model: Indices, data: Indices) -> Floats:
-        costs = self.inner.between(model, data % self.inner.n_columns)
-        return np.where(data == self.inner.n_columns, self.far, costs)
+        return self.moves_from(model)(data)
+
+    def moves_from(self, model: Indices) -> Callable[[Indices], Floats]:
+        inner, unknown = self.inner.moves_from(model), self.inner.n_columns
+        return lambda data: np.where(data == unknown, self.far, inner(data % unknown))
 
 
 @singledispatch

@@ -4,6 +4,7 @@ All are square, symmetric, and free on the diagonal.
 """
 
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
@@ -98,6 +99,10 @@ class PointCost(_Distance):
     def knowledge(self) -> Knowledge:
         return Knowledge(self, is_ordered=self.points.shape[1] == 1)
 
+    def moves_from(self, model: Indices) -> Callable[[Indices], Floats]:
+        points = self.points[model]
+        return lambda data: with_free_stays(self._between_points(self.points[data], points), data, model).T
+
     def nearest(self, k: int, runner: Runner) -> NeighbourCost:
         placed = np.flatnonzero(self._is_placed())
         found, costs = np.zeros((self.size, k - 1), dtype=np.int32), np.full((self.size, k - 1), np.inf)
@@ -145,7 +150,10 @@ class PointCost(_Distance):
         return chords
 
     def _moves(self, first: Indices, second: Indices | slice) -> Floats:
-        costs = self._of_chords(_euclidean_distances(self.points[first], self.points[second]))
+        return self._between_points(self.points[first], self.points[second])
+
+    def _between_points(self, first: Floats, second: Floats) -> Floats:
+        costs = self._of_chords(_euclidean_distances(first, second))
         return np.where(np.isnan(costs), self.far, costs) if self.far else costs
 
 
@@ -196,8 +204,8 @@ class CosineCost(PointCost):
         # Points whose cosine is zero or negative are not neighbours.
         return np.where(distances > 1 - 1e-12, np.inf, distances)
 
-    def _moves(self, first: Indices, second: Indices | slice) -> Floats:
-        return _cosines_to_distances(self.points[first] @ self.points[second].T)
+    def _between_points(self, first: Floats, second: Floats) -> Floats:
+        return _cosines_to_distances(first @ second.T)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -243,6 +251,10 @@ class SetCost(_Distance):
             lambda groups: _cosines_to_distances(dense_product(rows[groups], by_member)),
         )
 
+    def moves_from(self, model: Indices) -> Callable[[Indices], Floats]:
+        by_member = _transposed(self.vectors[model])
+        return lambda data: with_free_stays(self._distances(data, by_member), data, model).T
+
     def nearest(self, k: int, runner: Runner) -> NeighbourCost:
         return NeighbourCost.of(*nearest_rows(self.vectors, k - 1, runner), self.description)
 
@@ -256,13 +268,15 @@ class SetCost(_Distance):
 
     @cached_property
     def _by_member(self) -> Sparse:
-        by_member = self.vectors.T.tocsr()
-        by_member.indices = by_member.indices.astype(np.int32)  # Otherwise every product converts them.
-        return by_member
+        return _transposed(self.vectors)
 
     def _moves(self, first: Indices, second: Indices | slice) -> Floats:
-        others = self._by_member if isinstance(second, slice) else self.vectors[second].T.tocsr()
-        return _cosines_to_distances(dense_product(self.vectors[first], others))
+        return self._distances(
+            first, self._by_member if isinstance(second, slice) else _transposed(self.vectors[second])
+        )
+
+    def _distances(self, indices: Indices, by_member: Sparse) -> Floats:
+        return _cosines_to_distances(dense_product(self.vectors[indices], by_member))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -367,6 +381,12 @@ def row_kinds(rows: Sparse) -> Array:
     members = rows.sorted_indices().indices
     content, bounds = members.tobytes(), (rows.indptr.astype(np.int64) * members.itemsize).tolist()
     return pd.factorize(pd.Series([content[start:stop] for start, stop in pairwise(bounds)]))[0]
+
+
+def _transposed(rows: Sparse) -> Sparse:
+    columns = rows.T.tocsr()
+    columns.indices = columns.indices.astype(np.int32)  # Otherwise every product converts them.
+    return columns
 
 
 def _cosines_to_distances(cosines: Floats) -> Floats:

@@ -1,8 +1,9 @@
 """The cost of a mode whose labels are pooled. Its rows are the pools, and its columns the labels."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self, cast
+from typing import Any, Self, cast
 
 import numpy as np
 import scipy.sparse
@@ -43,6 +44,9 @@ class MeanKernelCost(DerivedCost):
     offsets: Array
     width: float
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_from_members"}
+
     @classmethod
     def of(cls, cost: Cost, description: str, of: Array, width: float, labels: Indices | None = None) -> Self:
         """Choose members at random, given the pool `of` each of the `labels`, which by default are all."""
@@ -62,7 +66,7 @@ class MeanKernelCost(DerivedCost):
         return Whole(self.shape)
 
     def columns(self, indices: Indices) -> Floats:
-        costs = self.inner.between(self.members, indices)
+        costs = self._from_members(indices)
         # Each column's cheapest move is taken out first, so that a far label's kernel does not underflow.
         least = costs.min(axis=0)
         costs -= least
@@ -73,6 +77,10 @@ class MeanKernelCost(DerivedCost):
 
     def between(self, model: Indices, data: Indices) -> Floats:
         return self.columns(data).T[model]
+
+    @cached_property
+    def _from_members(self) -> Callable[[Indices], Floats]:
+        return self.inner.moves_from(self.members)
 
     @cached_property
     def _averaging(self) -> scipy.sparse.csr_array:

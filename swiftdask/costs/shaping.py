@@ -8,6 +8,7 @@ Each takes the square matrix of distances among the model's `size` labels and an
 label's column depends only on that label and the model's labels, so unseen labels do not affect each other.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -65,8 +66,9 @@ class ShapedCost(RepricedCost):
         columns[np.arange(len(indices)), indices] = 0
         return columns
 
-    def between(self, model: Indices, data: Indices) -> Floats:
-        return with_free_stays(super().between(model, data), model, data)
+    def moves_from(self, model: Indices) -> Callable[[Indices], Floats]:
+        repriced = super().moves_from(model)
+        return lambda data: with_free_stays(repriced(data), model, data)
 
     def nearest(self, k: int, runner: Runner) -> NeighbourCost:
         graph = super().nearest(k, runner)

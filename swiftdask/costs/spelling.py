@@ -7,7 +7,7 @@ generic name. And names that are numbered differently, as CD4 and CD8 are, are s
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -107,10 +107,16 @@ class SpellingCost(DerivedCost):
         )
 
     def columns(self, indices: Indices) -> Floats:
-        return self._adjusted(self.inner.columns(indices), np.arange(self.size, dtype=np.int32), indices)
+        every = np.arange(self.size, dtype=np.int32)
+        return self._adjusted(self.inner.columns(indices), every, every, indices)
 
     def between(self, model: Indices, data: Indices) -> Floats:
-        return self._adjusted(self.inner.between(data, model), model, data).T
+        return self.moves_from(model)(data)
+
+    def moves_from(self, model: Indices) -> Callable[[Indices], Floats]:
+        inner, columns = self.inner.moves_from(model), np.full(self.size, -1, np.int32)
+        columns[model] = np.arange(len(model))
+        return lambda data: self._adjusted(inner(data).T, model, columns, data).T
 
     def nearest(self, k: int, runner: Runner) -> NeighbourCost:
         """Return the nearest by their n-grams. A neighbour graph uses no bridges."""
@@ -124,13 +130,14 @@ class SpellingCost(DerivedCost):
     def _search(self) -> RowSearch:
         return RowSearch(self.inner.vectors, _SEARCH_STEPS_PER_ENTRY)
 
-    def _adjusted(self, distances: Floats, model: Indices, data: Indices) -> Floats:
-        """Return (data, model) cosine distances as bridges shorten them and as numbers lengthen them."""
+    def _adjusted(self, distances: Floats, model: Indices, columns: Indices, data: Indices) -> Floats:
+        """Return (data, model) cosine distances as bridges shorten them and as numbers lengthen them.
+
+        `columns` has each name's position in `model`, or -1.
+        """
         from swiftdask.costs.spelling_kernels import set_apart, shorten_by_bridges
 
         if self.bridges.size:
-            columns = np.full(self.size, -1, np.int32)
-            columns[model] = np.arange(len(model))
             rows = frozen(np.asarray(data, np.int32))
             shorten_by_bridges(frozen(self.bridges), frozen(self.cosines), rows, columns, distances)
             # If an index is repeated in `model`, the kernel has shortened only its last column.
