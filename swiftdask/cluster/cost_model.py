@@ -1,4 +1,7 @@
-"""The cost model: the memory and the time that a fit takes. docs/clusters.md checks it against real runs."""
+"""The cost model: the memory and the time that a fit takes.
+
+docs/clusters.md describes it, and ``python -m benchmarks.cost_model`` checks it against real runs.
+"""
 
 import functools
 import math
@@ -12,7 +15,7 @@ from swiftdask.cluster.memory import BASE_BYTES, SENT_ROW_COPIES, cache_limit
 from swiftdask.native.simd import padded
 from swiftdask.runners.demand import Demand
 
-# Times are those of one core of the reference machine, the Xeon in docs/clusters.md.
+# Times are those of a reference core, which takes this long for the matrix product in `core_slowness`.
 _NANOSECONDS_PER_TRIAL_PRODUCT = 14_500.0
 _NANOSECONDS_PER_SINKHORN_CELL = 10.0
 _NANOSECONDS_PER_BLOCK, _NANOSECONDS_PER_BLOCK_FACTOR_ENTRY = 120_000.0, 4.0
@@ -78,7 +81,7 @@ class Machines(NamedTuple):
 
 @functools.cache
 def core_slowness() -> float:
-    """Return this machine's time for a small matrix product, over that of the machine that was measured."""
+    """Return this machine's time for a small matrix product, over that of the reference core."""
     square = np.ones((96, 96), np.float32)
     seconds = min(timeit.repeat(lambda: square @ square, number=1, repeat=30))
     return 1e9 * seconds / _NANOSECONDS_PER_TRIAL_PRODUCT

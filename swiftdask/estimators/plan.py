@@ -193,7 +193,8 @@ def _cheaper_terms(term: Term, *, is_alone: bool, can_pool: bool) -> Iterator[tu
         for pools in (pools for pools in _ADVISED_RESOLUTIONS if pools < term.size):
             yield f"resolution={{{term.name!r}: {pools}}}", [term._replace(most_pools=pools)]
     if term.form.reach > NEIGHBOURS:
-        graph = Form("graph", NEIGHBOURS, term.form.is_searched and term.form.kind != "matrix")
+        is_searched = term.form.is_searched and term.form.kind != "matrix"
+        graph = Form("graph", NEIGHBOURS, is_searched, source_bytes=term.form.source_bytes)
         yield f"costs.Neighbours as the cost of {term.name!r}", [term._replace(form=graph, most_pools=None)]
     elif not is_alone:
         yield f"None as the cost of {term.name!r}", []

@@ -34,7 +34,8 @@ def choose_pass(cost: Cost, relaxation: Relaxation, device: str = "cpu") -> Pass
 def estimate_demand(form: Form, workload: Workload, device: str = "cpu") -> Demand:
     """Return the time and the memory of a sweep under a cost without parts, before that is built."""
     able, typical = (each for each in DEVICES[device] if each.takes(form)), _typical(*workload[:2])
-    return min(able, key=lambda each: each.demand(form, typical).nanoseconds).demand(form, workload)
+    demand = min(able, key=lambda each: each.demand(form, typical).nanoseconds).demand(form, workload)
+    return demand._replace(cost_bytes=demand.cost_bytes + form.source_bytes)
 
 
 def _typical(size: int, n_columns: int) -> Workload:
