@@ -107,9 +107,8 @@ class CPAPR(CPEstimator):
         return Method(make_step, is_by_sample=True)
 
     def _fit_rows(self, matched: Matched, mode: int, runner: Runner, prior: Prior | None) -> Floats:
-        loss = PoissonLoss(matched.tensor, runner)
-        settings = self.fitted_.projection_settings
-        return project(loss, matched.model, mode, sizes=matched.sizes, prior=prior, **settings)
+        loss, rate_prior = PoissonLoss(matched.tensor, runner), self.fitted_.rate_prior
+        return project(loss, matched.model, mode, sizes=matched.sizes, prior=prior, rate_prior=rate_prior)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -247,11 +247,6 @@ class FittedModel:
         """Return the shares towards which `smoothing` draws the rows of new samples, up to a scale."""
         return encoded_rows(cast(Encoder, self.encoder), tensor, runner)
 
-    @property
-    def projection_settings(self) -> dict[str, Any]:
-        """The keywords with which `project` fits this model's new rows."""
-        return {"rate_prior": self.rate_prior}
-
     def reported_rows(self, rows: Floats, model: CPModel, mode: int, exposure: Exposure | None) -> Floats:
         """Return projected `rows` for `transform`. Only models of earlier formats change them."""
         return rows

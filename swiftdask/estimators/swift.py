@@ -271,7 +271,7 @@ class SWIFT(CPEstimator):
         loss = WassersteinLoss.across(
             mode, tensor, matched.costs, relaxations, runner, self.device, matched.passes
         )
-        return project(loss, model, mode, sizes=sizes, prior=prior, **self.fitted_.projection_settings)
+        return project(loss, model, mode, sizes=sizes, prior=prior, rate_prior=self.fitted_.rate_prior)
 
 
 def _with_rhos(

@@ -28,7 +28,7 @@ _MIN_ROW_TOLERANCE = 1e-4
 # After this many sweeps, and each time that the count doubles, the unconverged slices are copied to a smaller
 # tensor if they are the minority. The copy loses Sinkhorn's warm starts. They are dropped at these counts
 # even when no copy is made, so that a row does not depend on its batch.
-_FIRST_SWEEPS, _MAX_SWEEPS = 6, 384
+_FIRST_SWEEPS, _MAX_SWEEPS = 16, 384
 
 
 class Prior(NamedTuple):
@@ -46,7 +46,6 @@ def project(
     sizes: Sequence[int] | None = None,
     prior: Prior | None = None,
     rate_prior: float = 0.0,
-    first_sweeps: int = _FIRST_SWEEPS,
 ) -> Floats:
     """Return the rows of `mode` that minimise `loss`, with the other factors fixed and unweighted.
 
@@ -59,8 +58,6 @@ def project(
         The shares towards which the rows are smoothed.
     rate_prior
         The strength of the prior on unobserved cells.
-    first_sweeps
-        The sweeps after which warm starts are first dropped. It changes rows only within their tolerance.
     """
     tensor, rank = loss.tensor, len(model.weights)
     if tensor.nnz == 0:
@@ -71,7 +68,7 @@ def project(
     ]
     rates = _rates(tensor, factors, mode, sizes or tensor.shape, rate_prior)
     row_rates = np.broadcast_to(rates, (tensor.shape[mode], rank))
-    slices = _Slices(loss, factors, mode, row_rates, prior, first_sweeps)
+    slices = _Slices(loss, factors, mode, row_rates, prior)
     with showing_progress(f"Fitting {tensor.shape[mode]:,} rows"):
         return slices.solve(*slices.start()) * rates
 
@@ -85,7 +82,6 @@ class _Slices:
     mode: int
     rates: Floats
     prior: Prior | None
-    first_sweeps: int
 
     def start(self) -> tuple[Search, Floats]:
         """Return the search at the shares of a few Poisson updates, and each row's mass."""
@@ -102,7 +98,7 @@ class _Slices:
         # A prior adds curvature, so the rows that it dominates reach a tighter tolerance in no more sweeps.
         data_weights = np.ones(len(masses)) if self.prior is None else 1 - self.prior.weights[:, 0]
         row_tolerances = frozen(np.maximum(self.loss.row_tolerance * data_weights**2, _MIN_ROW_TOLERANCE))
-        moving, last = search.is_moving, max(2 * done, self.first_sweeps)
+        moving, last = search.is_moving, max(2 * done, _FIRST_SWEEPS)
         while done < last and moving.any():
             tolerance = max(_FIRST_SWEEP_TOLERANCE * _SWEEP_TOLERANCE_RATIO**done, _MIN_SWEEP_TOLERANCE)
             sums = self._sums_at(search.roots**2 * (masses * moving)[:, None], tolerance)

@@ -50,10 +50,6 @@ class ReleasedModel(FittedModel):
     def even_share(self, mode: int, data: Tensor) -> float:
         return 1 / max(data.shape[mode], 1)
 
-    @property
-    def projection_settings(self) -> dict[str, Any]:
-        return {"first_sweeps": 16}  # Their own count reproduces those releases' rows exactly.
-
     def reported_rows(self, rows: Floats, model: CPModel, mode: int, exposure: Exposure | None) -> Floats:
         return bounded(rows, model.factors, mode, exposure)
 
