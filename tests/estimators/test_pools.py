@@ -43,7 +43,7 @@ def test_a_fit_is_an_optimum_of_the_dense_objective_on_pools(kind, pooled_modes)
     exposure, weights = random_exposure(kind, shape, rng) if kind else (None, np.ones(shape))
     data = reference.random_problem(shape, density=0.7)[0] * (weights > 0)
     costs = [None, *(sd.costs.Features(rng.normal(size=(size, 3)), shaped=False) for size in shape[1:])]
-    options = {"rho": 3, "lam": LAM, "tol": 1e-6}
+    options = {"rho": 3, "lam": LAM, "tol": 1e-6, "max_iter": 1000}
     model = sd.SWIFT(2, costs=costs, resolution={1: 3, 2: 3 if 2 in pooled_modes else None}, **options)
     model.fit(sd.read(data).with_exposure(exposure))
 
