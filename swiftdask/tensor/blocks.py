@@ -17,8 +17,8 @@ from swiftdask.tensor.ordering import lexical_order, renumber, run_starts
 # Work is counted in entries of the kernel that are read. A fibre's products with the factors take about as
 # long as this many of its nonzeros do.
 _NONZEROS_PER_FIBRE = 24
-# A longer mode is solved on pools or on a neighbour graph, so its work grows no further with its length.
-_LONGEST_SOLVED = 4096
+# A longer mode is solved on this many pools by default, or on a graph, so its work grows no further.
+_LONGEST_SOLVED = 1024
 # A block takes about a millisecond or more, so that Python's overhead stays small.
 _LEAST_BLOCK_WORK = 2**24
 _LEAST_PARTITION_NONZEROS = 2**15

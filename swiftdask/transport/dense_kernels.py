@@ -57,7 +57,8 @@ class Columns(NamedTuple):
 
     def sum_plan(self, entries: int, cells: int, with_squares: bool, arrays: PlanArrays) -> None:
         (table, starts), (v, u, inverse, sums, squares) = _current(self), arrays
-        for j in range(0, entries, GROUP):
+        # The columns that `apply` read last are still in the fastest cache, so this goes backwards.
+        for j in range((entries - 1) // GROUP * GROUP, -1, -GROUP):
             start0, start1, start2, start3 = _group(starts, j)
             v0, v1, v2, v3 = _group(v, j)
             sum0 = sum1 = sum2 = sum3 = square0 = square1 = square2 = square3 = like(sums, 0)

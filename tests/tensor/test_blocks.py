@@ -44,4 +44,4 @@ def test_the_modes_are_cut_at_the_same_samples_and_few_samples_still_give_many_b
     assert len(tensor.partitions()) >= partitions
     for mode in (1, 2):
         assert [block for part in tensor.partitions() for block in part.blocks[mode]] == tensor.blocks(mode)
-        assert len(tensor.blocks(mode)) >= 28
+        assert len(tensor.blocks(mode)) >= 16
