@@ -61,10 +61,7 @@ class Ingest:
         return write_and_commit(self.space.draft, request.read())
 
     def _table(self, request: Request) -> StoredTensor:
-        source = request.source
-        table = source if isinstance(source, Table) else Table(frames=[source._meta])
-        scanner = replace(request.scanners(table)[0], stage=self.space.stage, rows=self.space.rows)
-        scanned = reader.with_absent_cells(list(chain(*self._scan(source, table, scanner))), scanner)
+        scanned = self._scan(request)
         interpreter = reader.settle(scanned, request.options, request.side_tables)
         options, observation = interpreter.options, interpreter.observation
         logger.info("Read %s rows.", f"{sum(part.rows for part in scanned):,}")
@@ -87,19 +84,24 @@ class Ingest:
             self.space.draft, records, named, attrs=attrs, exposure=exposure, coverages=coverages
         )
 
-    def _scan(self, source: Any, table: Table, scanner: reader.Scanner) -> list[list[reader.Scanned]]:
+    def _scan(self, request: Request) -> list[reader.Scanned]:
+        source = request.source
+        table = source if isinstance(source, Table) else Table(frames=[source._meta])
+        scanner = replace(request.scanners(table)[0], stage=self.space.stage, rows=self.space.rows)
         scan, selection = partial(_scan, scanner), scanner.selection
         if table is source:
             # Small files go together, so that each task is worth its scheduling.
             groups = list(map(Table, in_groups(table.files, lambda file: file.entry.size, BLOCK_BYTES)))
             frames = [(len(groups) + at, Table(frames=[frame])) for at, frame in enumerate(table.frames)]
-            return self.map(scan, range(len(groups)), groups) + self.local.map(partial(_star, scan), frames)
-        selection.within(table.header(scanner.options), "The DataFrame")
-        if not selection.rest:  # Dask then reads only these columns from the frame's own files.
-            names = list(map(str, source.columns))
-            wanted = {at for column in selection.columns.values() for at in matches(names, column)}
-            source = source[list(source.columns[sorted(wanted)])]
-        return self.on_partitions(lambda number, frame: scan(number, Table(frames=[frame])), source)
+            found = self.map(scan, range(len(groups)), groups) + self.local.map(partial(_star, scan), frames)
+        else:
+            selection.within(table.header(scanner.options), "The DataFrame")
+            if not selection.rest:  # Dask then reads only these columns from the frame's own files.
+                names = list(map(str, source.columns))
+                wanted = {at for column in selection.columns.values() for at in matches(names, column)}
+                source = source[list(source.columns[sorted(wanted)])]
+            found = self.on_partitions(lambda number, frame: scan(number, Table(frames=[frame])), source)
+        return reader.with_absent_cells(list(chain(*found)), scanner)
 
     def _tensor_file(self, request: Request) -> StoredTensor:
         file, options = request.source, request.options
