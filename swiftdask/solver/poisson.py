@@ -17,12 +17,13 @@ from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.blocks import FibreBlock
 from swiftdask.tensor.exposure import Exposure
 
-# Gains are measured against the data's mass, or against this multiple of the loss where that is less. Dense
-# data are mostly a shared background that any model explains, so their mass says nothing of what is left to
-# gain. The noise in sparse counts alone keeps their loss above a fifth of their mass.
-_SCALE_PER_LOSS = 5
-# The scale is at least this share of the mass, or a fit of noiseless data would never converge.
-_MIN_SCALE = 0.01
+# Gains are measured against the data's mass while the loss is at least this share of it, as the noise in
+# sparse counts ensures. Dense data are mostly a shared background that any model explains, so their mass says
+# nothing of what is left to gain. Below this share, the scale falls with the square of the loss.
+_LEAST_SPARSE_LOSS = 0.1
+# The scale is at least this share of the mass, or a fit of noiseless data would never converge. At twice as
+# much, fits of real spectra can stop on the plateau that comes before a faint component separates.
+_MIN_SCALE = 0.005
 
 
 class PoissonLoss:
@@ -42,9 +43,9 @@ class PoissonLoss:
         gathered = self._sweep(factors, None)
         masses = model.weights * observed_parts(self.tensor.exposure, model.factors)
         objective = float(gathered.totals[0] + self._constant + masses.sum())
-        scale = min(max(_SCALE_PER_LOSS * objective, _MIN_SCALE * self._mass), self._mass)
+        share = min(objective / (_LEAST_SPARSE_LOSS * self._mass), 1.0) ** 2
         sums = [factor * gathered.sums[mode] for mode, factor in enumerate(factors)]
-        return Evaluation(objective, scale, sums, masses)
+        return Evaluation(objective, max(share, _MIN_SCALE) * self._mass, sums, masses)
 
     measure = evaluate
 

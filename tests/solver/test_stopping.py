@@ -22,12 +22,12 @@ def on_a_background(noise):
     return means * rng.lognormal(0, noise, means.shape), amounts
 
 
-@pytest.mark.parametrize(("noise", "share"), [(0.001, 0.01), (0.2, None), (2, 1)])
-def test_the_scale_is_five_times_the_poisson_loss_between_a_hundredth_of_the_mass_and_all(noise, share):
+@pytest.mark.parametrize(("noise", "share"), [(0.001, 0.005), (0.2, None), (2, 1)])
+def test_the_scale_falls_with_the_square_of_a_small_poisson_loss_down_to_a_floor(noise, share):
     data, model = on_a_background(noise)[0], sd.CPAPR(2)
     scale = scales(model, data)[-1]
     loss = kl_div(data, reference.reconstruct(model.factors_, model.weights_)).sum()
-    assert scale == pytest.approx(5 * loss if share is None else share * data.sum())
+    assert scale == pytest.approx((share or (10 * loss / data.sum()) ** 2) * data.sum())
 
 
 @pytest.mark.parametrize("estimator", [sd.CPAPR(2), sd.SWIFT(2, costs={1: "line"})], ids=str)
@@ -40,4 +40,4 @@ def test_a_faint_component_on_a_shared_background_is_found(estimator):
 
 def test_swift_takes_its_share_of_the_scale_from_the_poisson_loss():
     first, *later = scales(sd.SWIFT(2, costs={1: "line"}, max_iter=3, tol=0), on_a_background(0.003)[0])
-    np.testing.assert_allclose(later, first / 100, rtol=0.05)
+    np.testing.assert_allclose(later, first / 200, rtol=0.05)
