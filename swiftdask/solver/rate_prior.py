@@ -19,6 +19,11 @@ from swiftdask.tensor.exposure import Exposure, ExposureTable
 RATE_PRIOR = 0.003
 """The prior's strength δ. Mass in an unobserved cell costs δ times as much as in an average cell."""
 
+# A component can lie almost wholly in one part of a stack. For a slice that lacks that part, the component's
+# stray remainder in the others would fit a few events, and be scaled up a hundredfold. So a component is
+# charged as if the slice had seen at least this fraction of the share that it saw of the average one.
+_LEAST_SEEN = 0.2
+
 
 def charged_exposure(exposure: Exposure | None, strength: float) -> Exposure | None:
     """Return the weight with which the objective charges for the model's mass in each cell."""
@@ -37,8 +42,14 @@ def charged_denominator(exposure: Exposure, strength: float, factors: Sequence[F
     observed = denominator(exposure, factors, mode)
     if not strength:
         return observed
-    unobserved = denominator(exposure.map_tables(_is_unobserved), factors, mode)
-    return observed + strength * observed.mean(axis=1, keepdims=True) * unobserved
+    unobserved = denominator(exposure.map_tables(partial(_where, np.equal)), factors, mode)
+    charged = observed + strength * observed.mean(axis=1, keepdims=True) * unobserved
+    if len(exposure.tables) == 1:
+        return charged
+    # The parts' exposures can have different units, so shares of cells are compared, and not their weights.
+    seen = denominator(exposure.map_tables(partial(_where, np.greater)), factors, mode)
+    mean_weights = np.divide(observed, seen, out=np.zeros(seen.shape), where=seen > 0)
+    return np.maximum(charged, mean_weights * _LEAST_SEEN * seen.mean(axis=1, keepdims=True))
 
 
 def _with_unobserved_at(share: float, table: ExposureTable) -> ExposureTable:
@@ -47,5 +58,6 @@ def _with_unobserved_at(share: float, table: ExposureTable) -> ExposureTable:
     return replace(table, weights=weights, fill=table.fill or weight)
 
 
-def _is_unobserved(table: ExposureTable) -> ExposureTable:
-    return replace(table, weights=(table.weights == 0).astype(float), fill=float(table.fill == 0))
+def _where(compare: np.ufunc, table: ExposureTable) -> ExposureTable:
+    """Return a table of ones where the weight compares so with zero, and of zeros elsewhere."""
+    return replace(table, weights=compare(table.weights, 0).astype(float), fill=float(compare(table.fill, 0)))

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 
 import swiftdask as sd
+from swiftdask.tensor.exposure import Exposure
 from tests import reference
 from tests.fixtures import optima
 from tests.fixtures.exposures import KINDS, random_exposure
@@ -89,6 +90,30 @@ def test_a_part_that_is_left_out_is_unobserved_and_not_zero(model):
     whole = model.transform(sd.read(parts, like=model)).sum(axis=1)
     without = model.transform(sd.read({"code": parts["code"], "ward": parts["ward"]}, like=model)).sum(axis=1)
     assert (without / whole).median() == pytest.approx(1, abs=0.1)
+
+
+@pytest.mark.parametrize("estimator", [sd.SWIFT, sd.CPAPR])
+def test_a_component_of_a_lacking_part_gets_no_loading_from_its_stray_remainder(estimator):
+    # The last component is nearly all prizes, and the rest of it is the first post alone.
+    rows = 1000 * np.eye(3)[np.arange(30) % 3]
+    posts, prizes = np.array([[0.5, 0, 0.01], [0.5, 0, 0], [0, 1, 0]]), np.array([[0, 0, 0.99]])
+    parts = {"post": sd.read(rows @ posts.T), "prize": sd.read(rows @ prizes.T)}
+    options = {"costs": {"post": sd.costs.Identity(), "prize": None}} if estimator is sd.SWIFT else {}
+    model = estimator(3, init=[rows + 1e-6, np.vstack([posts, prizes]) + 1e-9], **options).fit(
+        sd.stack(parts)
+    )
+    row = np.asarray(model.transform(sd.stack({"post": sd.read(np.array([[20.0, 0, 0]]))})))[0]
+    assert row.argmax() == model.factors_[1][1].argmax()
+    assert row.sum() < 2 * 20
+
+
+def test_parts_whose_exposures_have_different_units_do_not_shrink_each_others_components():
+    rates, days = np.array([[30.0, 10], [5, 20], [10, 10]]), Exposure.of((3, 1), (0,), [range(3)], 1, 365.0)
+    tensor = sd.stack(
+        {"daily": sd.read(365 * rates[:, :1]).with_exposure(days), "plain": sd.read(rates[:, 1:])}
+    )
+    model = sd.CPAPR(2, init=[rates, np.eye(2) + 1e-12]).fit(tensor)
+    np.testing.assert_allclose(np.sort(model.transform(tensor)), np.sort(rates), rtol=0.01)
 
 
 def test_rows_for_a_parts_labels(model):
