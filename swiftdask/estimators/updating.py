@@ -17,6 +17,7 @@ from swiftdask.solver.updates import Span
 from swiftdask.tensor.base import Tensor
 from swiftdask.tensor.labels import is_labelled, locate
 from swiftdask.tensor.parts import mode_range
+from swiftdask.tensor.stacked_exposure import part_exposure
 
 logger = logging.getLogger(__name__)
 
@@ -27,9 +28,10 @@ _KEYED = (pd.Series, pd.DataFrame, Mapping)
 def check_refit(model: FittedCP, tensor: Tensor) -> None:
     """Refuse data on which the model's parameters would not mean what they did in its own fit."""
     fitted = model.fitted_
-    if lacking := [name for name in fitted.parts if name not in tensor.parts]:
+    if lacking := [name for name in fitted.parts if not _is_observed(tensor, name)]:
         raise ValueError(
-            f"The data lack the model's part {lacking[0]}. Stack them all, or read with like=model."
+            f"The data lack the model's part {lacking[0]}, so a refit would lose all that the model knows of "
+            "it. Give every part."
         )
     if tensor.modes != fitted.modes:
         raise ValueError(
@@ -77,6 +79,14 @@ def fixed_rows(model: FittedCP, tensor: Tensor) -> set[int | Span]:
     keys = getattr(model, "fixed_modes", ())
     ranges = [mode_range(key, tensor.modes, tensor.shape, tensor.parts) for key in keys]
     return {mode if len(span) == tensor.shape[mode] else (mode, span) for mode, span in ranges}
+
+
+def _is_observed(tensor: Tensor, name: str) -> bool:
+    """Say whether a part has any observed cell. Reading `like` a model adds parts that have none."""
+    if name not in tensor.parts:
+        return False
+    exposure = part_exposure(tensor.exposure, tensor.parts[name])
+    return exposure is None or exposure.peak > 0
 
 
 def _check_cost(name: str, entry: Any, given: pd.Index, fitted: pd.Index) -> None:

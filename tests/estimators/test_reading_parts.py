@@ -119,6 +119,9 @@ def test_an_update_holds_a_fixed_part_while_another_grows():
 def test_an_update_needs_every_part(model):
     with pytest.raises(ValueError, match="lack the model's part diagnosis"):
         copy.copy(model).update(sd.stack({"drug": TENSOR.part("drug"), "other": TENSOR.part("diagnosis")}))
+    drugs = table(DRUGS, 2, {"heart": 5})
+    with pytest.raises(ValueError, match="lack the model's part diagnosis"):
+        copy.copy(model).update(sd.read({"drug": drugs}, like=model))
 
 
 def test_a_baseline_takes_a_cost_for_a_part():
