@@ -22,9 +22,9 @@ _MOST_CANDIDATES = 2**13
 _UNSEEN_PER_BATCH = 256
 
 DESCRIBED_BY_SAMPLES = (
-    "A cost describes its labels by the samples, so a model without samples can keep it only as a matrix, "
-    f"for up to {LONGEST_DENSE:,} labels and without pools of sets. Fit with the cost 'cosine', which names "
-    "no sample."
+    "A cost describes its labels by the samples{}, so a model without samples can keep it only as a matrix, "
+    f"for up to {LONGEST_DENSE:,} labels and without pools of sets. If the names agree by chance, rename "
+    "them in the cost's table. Otherwise fit with the cost 'cosine', which names no sample."
 )
 
 
@@ -209,12 +209,13 @@ class _LabelKnowledge(Knowledge):
         cost, spare = self.cost, self._spare_rows
         if spare is None:
             return cost
-        if not any(_are_samples(names, labels) for names in (spare.columns, *_texts(cost.features))):
+        named = [_named_samples(names, labels) for names in (spare.columns, *_texts(cost.features))]
+        if not any(map(len, named)):
             kept: dict[str, Any] = {cost.recipe.table_field: without_people(spare, labels)}
             return replace(cost, recipe=replace(cost.recipe, **kept))
         # The labels are described by the samples that hold them, so only the prices between them may stay.
         if cost.size > LONGEST_DENSE:
-            raise ValueError(DESCRIBED_BY_SAMPLES)
+            raise ValueError(DESCRIBED_BY_SAMPLES.format(f" ({listing(max(named, key=len))})"))
         return DenseCost(cost.to_dense(), cost.description, rho=cost.proposed_rho)
 
     @property
@@ -229,12 +230,13 @@ def _texts(features: pd.DataFrame) -> list[pd.Index]:
     ]
 
 
-def _are_samples(names: pd.Index, samples: pd.Index) -> bool:
-    """Say whether a table's columns or cells name samples. Numbers must nearly coincide with theirs."""
+def _named_samples(names: pd.Index, samples: pd.Index) -> pd.Index:
+    """Return the samples that a table's columns or cells name. Numbers must nearly coincide with theirs."""
     if names.equals(pd.RangeIndex(len(names))):
-        return False
+        return names[:0]
     found = names[locate(names, samples) >= 0]
-    return bool(as_numbers(found).isna().any() or len(found) > 0.9 * max(len(names), len(samples)))
+    is_chance = as_numbers(found).notna().all() and len(found) <= 0.9 * max(len(names), len(samples))
+    return found[:0] if is_chance else found
 
 
 def _check_missing(missing: pd.Index, labels: pd.Index) -> None:

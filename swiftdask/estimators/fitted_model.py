@@ -270,7 +270,7 @@ class FittedModel:
                 )
         for before, after in zip(self.others, others, strict=True):
             if before.pools is not None and _structures(before.cost) != _structures(after.cost):
-                raise ValueError(DESCRIBED_BY_SAMPLES)
+                raise ValueError(DESCRIBED_BY_SAMPLES.format(""))
         return replace(self, samples=None, others=others, attrs=public_attrs(self.attrs))
 
     def for_projection(self, model: CPModel | None = None) -> Self:

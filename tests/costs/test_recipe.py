@@ -264,3 +264,13 @@ def test_a_cost_that_describes_labels_by_their_samples_stays_only_as_its_matrix(
     if kind == "sets":
         with pytest.raises(ValueError, match="by the samples"):
             model.set_params(resolution=3).fit(tensor).without_samples()
+
+
+def test_a_refusal_to_keep_a_long_cost_names_the_samples_that_it_found():
+    items = np.arange(5000)
+    tensor = sd.read(
+        pd.DataFrame({"who": np.where(items % 2, "perl", "vim"), "item": items}), modes=["who", "item"]
+    )
+    cost = sd.costs.Hierarchy(pd.DataFrame({"section": np.where(items < 99, "perl", "libs")}))
+    with pytest.raises(ValueError, match=r"by the samples \('perl'\).* rename"):
+        sd.SWIFT(1, costs={"item": cost}).fit(tensor).without_samples()
