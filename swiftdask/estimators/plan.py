@@ -37,7 +37,8 @@ class Plan:
     ----------
     seconds
         The time of an iteration. The first few take longer, as they also descend the Poisson loss and make
-        the kernels. An automatic cost is taken to allow few moves, and takes longer if it finds many.
+        the kernels. Building the costs and the pools is not counted. An automatic cost is taken to allow few
+        moves, and takes longer if it finds many.
     driver_bytes, worker_bytes
         The peak memory of the driver and of each Dask worker, by what it is for. Without a client, the
         driver does the workers' part.
