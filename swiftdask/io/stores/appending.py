@@ -16,7 +16,8 @@ from swiftdask.io.stores.segments import Placement
 from swiftdask.io.tables.labels import folded
 from swiftdask.io.tables.ledger import Ledger
 from swiftdask.io.tables.modes import in_one_type, labels_of_all
-from swiftdask.io.tables.options import split_bin
+from swiftdask.io.tables.options import ReadOptions, split_bin
+from swiftdask.io.tables.zones import StatedZones
 from swiftdask.native.arrays import Array
 from swiftdask.tensor.labels import is_labelled, listing, locate, locate_exactly, plain
 from swiftdask.tensor.shards import Sharded, stored
@@ -56,6 +57,7 @@ def joined(store: Side, new: Side) -> tuple[Side, Placement, Placement]:
     attrs = {name: held for name, held in new.attrs.items() if name != "window"} | dict(store.attrs)
     if are_tables:
         attrs["read"] = _joined_options(store, new)
+        attrs |= _joined_zones(store, new).as_attrs()
     first, *others = store.labels
     samples = _joined_samples(stored(store.labels, first), stored(new.labels, first), first, attrs)
     indexes, old_positions, new_positions = zip(
@@ -111,6 +113,23 @@ def _meaning(attrs: Mapping[str, Any]) -> dict[str, Any]:
         meaning |= {"whole_periods": bool(read["whole_periods"]), "reach": attrs.get("reach")}
         meaning["exposure_unit"] = read.get("exposure_unit")
     return meaning
+
+
+def _joined_zones(store: Side, new: Side) -> StatedZones:
+    """Return the zones that both sides state. Refuse them unless one reading would take each side's clock."""
+    ours, theirs = (StatedZones.from_attrs(side.attrs) for side in (store, new))
+    both = StatedZones(ours.data | theirs.data, ours.others | theirs.others)
+    options = ReadOptions.of(**current_options(store.attrs["read"]))
+    has_origin = "origin" in store.attrs.get("side_tables", ())
+    with contextlib.suppress(ValueError):
+        whole, *own = (zones.clock(options, has_origin=has_origin) for zones in (both, ours, theirs))
+        if {*own} <= {whole, None}:
+            return both
+    raise ValueError(
+        "The store's times and the new ones do not state the same time zone, so they would meet their "
+        "origins, spans or window by different clocks. Write all the times alike, or give the data's zone as "
+        f"timezone (--timezone), and {_START_AGAIN}."
+    )
 
 
 def _check_rare_labels(store: Side, new: Side, whole: Side) -> None:

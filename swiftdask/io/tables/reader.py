@@ -417,6 +417,7 @@ def table_attrs(observation: Observation, ledger: Ledger, shape: Sequence[int]) 
         "time": options.time_mode.name if observation.is_time(options.time_mode) else None,
         "min_count": {mode.name: int(least) for mode, least in options.least_rows().items() if least > 1},
     }
+    optional |= observation.timeline.zones.as_attrs()
     tables += filter(None, [observation.option])
     return {"read": read, "side_tables": tables, **ledger.as_attrs()} | {
         name: value for name, value in optional.items() if value

@@ -28,7 +28,7 @@ from swiftdask.io.tables.sources import Batch, Table
 from swiftdask.io.tables.spans import Spans
 from swiftdask.io.tables.spellings import Conventions, Spelling
 from swiftdask.io.tables.timeline import Timeline, whole_numbers
-from swiftdask.io.tables.zones import common_clock, stated_zones
+from swiftdask.io.tables.zones import StatedZones, stated_zones
 from swiftdask.native.arrays import Floats
 from swiftdask.tensor.keying import GAPS, without_words
 from swiftdask.tensor.labels import listing, locate_exactly
@@ -50,9 +50,10 @@ def read_observation(
     if {"observed", "missing"} <= given.keys():
         raise ValueError("Give observed or missing, not both. Each is the complement of the other.")
     tables = {name: SideTable(name, source, options, conventions) for name, source in given.items()}
-    zones = stated_zones(pd.Index(options.window), None).union(*(table.zones() for table in tables.values()))
-    counts_hours = "origin" in tables and options.time_mode.date_bin == "datehour"
-    timeline = Timeline(options, common_clock(conventions.zones, zones, options, counts_hours=counts_hours))
+    # With an origin, the window is in periods, which have no zone.
+    others = stated_zones(pd.Index(() if "origin" in tables else options.window), None)
+    zones = StatedZones(conventions.zones, others.union(*(table.zones() for table in tables.values())))
+    timeline = Timeline(options, zones.clock(options, has_origin="origin" in tables), zones=zones)
     if "origin" in tables:
         timeline = replace(timeline, origins=tables.pop("origin").origins(timeline))
     timeline = _with_window(timeline) if options.window else timeline
@@ -154,7 +155,7 @@ class SideTable:
         """Return the zones that its times state."""
         time = self.options.time_mode
         names = [*self.times, *filter(None, [self.keyed.get(time)])] if time.date_bin else []
-        return set[str]().union(*(stated_zones(self._times(name).labels, None) for name in names))
+        return set[str]().union(*(stated_zones(self._times(name).labels, self._form(time)) for name in names))
 
     def origins(self, timeline: Timeline) -> pd.Series:
         """Return each sample's origin, as a date or a number."""
@@ -358,6 +359,10 @@ class SideTable:
             raise ValueError(f"An exposure must be nonnegative, not {weights.min():g}.")
         return weights
 
+    def _form(self, mode: Mode) -> str | None:
+        """Return the format that is known for this table's dates, or else for the data's."""
+        return next(filter(None, map(self.options.format_of, [*self.times, mode.column])), None)
+
     def _dates(self, columns: Sequence[Coded], mode: Mode, timeline: Timeline) -> list[span_ends.Dated]:
         """Read dates in the data's format, or else in the one that they show together."""
 
@@ -366,8 +371,7 @@ class SideTable:
                 span_ends.Dated(column, timeline.dates(column.labels, form, mode), form) for column in columns
             ]
 
-        names = [*self.times, mode.column]
-        form = next(filter(None, map(self.options.format_of, names)), None)
+        names, form = [*self.times, mode.column], self._form(mode)
         if form is None or any(own.times.hasnans for own in read(form)):
             first, *others = (dates.telling_days(dates.date_texts(column.labels)) for column in columns)
             form = dates.settle_format(first.append(others).unique(), self.name)

@@ -3,7 +3,7 @@
 A *position* on it is a period's number plus the fraction of that period that has passed.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ import pandas as pd
 from swiftdask.io.tables import dates
 from swiftdask.io.tables.labels import Coded, sort_keys
 from swiftdask.io.tables.options import Mode, ReadOptions
+from swiftdask.io.tables.zones import StatedZones
 from swiftdask.native.arrays import Array, Floats
 from swiftdask.tensor.labels import listing
 
@@ -31,6 +32,8 @@ class Timeline:
         Each sample's origin, as a date or a number.
     window, bounds
         Every period that is kept, and the window's ends if they are dates, which may lie inside periods.
+    zones
+        The zones from which the clock was chosen.
     """
 
     options: ReadOptions
@@ -38,6 +41,7 @@ class Timeline:
     origins: pd.Series | None = None
     window: pd.Index | None = None
     bounds: pd.DatetimeIndex | None = None
+    zones: StatedZones = field(default_factory=StatedZones)
 
     @property
     def mode(self) -> Mode:

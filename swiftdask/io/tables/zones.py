@@ -1,7 +1,8 @@
 """The time zones that tables state, and the one clock by which their times are compared."""
 
-from collections.abc import Set
+from collections.abc import Mapping, Set
 from datetime import timedelta, timezone, tzinfo
+from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -58,31 +59,40 @@ def on_clock(times: Array, zones: pd.Index, clock: str) -> Array:
     return shown
 
 
-def common_clock(data: Set[str], others: Set[str], options: ReadOptions, *, counts_hours: bool) -> str | None:
-    """Return the zone in which to compare the data's times with `others`, or None to take each as written.
+class StatedZones(NamedTuple):
+    """The zones that the data state, and those of the origins, the spans and the window."""
 
-    Parameters
-    ----------
-    data, others
-        The zones that the data state, and those of the origins, the spans and the window.
-    counts_hours
-        Whether time is counted in hours from an origin.
-    """
-    if options.literal_times or not (others - {NO_ZONE}) or not data:
-        return options.timezone
-    if (
-        counts_hours and NO_ZONE not in data | others
-    ):  # A clock that never changes counts the hours that pass.
-        return _named(pd.Timestamp("2001-01-01", tz=zone(options.timezone or min(data))).strftime("%z"))
-    if options.timezone or others - {NO_ZONE} <= data:
-        return options.timezone
-    if len(data) == 1 and NO_ZONE not in data:
-        return min(data)
-    own = "state no time zone" if data == {NO_ZONE} else "state several time zones"
-    raise ValueError(
-        f"The data's times {own}, but those of the origin, the spans or the window are in "
-        f"{min(others - data - {NO_ZONE})}. Give the data's zone as timezone (--timezone)."
-    )
+    data: Set[str] = frozenset({NO_ZONE})
+    others: Set[str] = frozenset()
+
+    @classmethod
+    def from_attrs(cls, attrs: Mapping[str, Any]) -> "StatedZones":
+        """Return those that a tensor's attributes record."""
+        return cls(**{name: set(zones) for name, zones in attrs.get("zones", {}).items()})
+
+    def as_attrs(self) -> dict[str, Any]:
+        """Return them as a tensor's attributes, by which an append is checked, if any zone is stated."""
+        if (self.data | self.others) <= {NO_ZONE}:
+            return {}
+        return {"zones": {"data": sorted(self.data), "others": sorted(self.others)}}
+
+    def clock(self, options: ReadOptions, *, has_origin: bool) -> str | None:
+        """Return the zone in which to compare all the times, or None to take each as it is written."""
+        data, others = self
+        if options.literal_times or not (others - {NO_ZONE}) or not data:
+            return options.timezone
+        if has_origin and options.time_mode.date_bin == "datehour" and NO_ZONE not in data | others:
+            # A clock that never changes counts the hours that pass.
+            return _named(pd.Timestamp("2001-01-01", tz=zone(options.timezone or min(data))).strftime("%z"))
+        if options.timezone or (len(data) == 1 and NO_ZONE not in data):
+            return options.timezone or min(data)
+        own = "state several time zones"
+        if NO_ZONE in data:
+            own = "state no time zone" if len(data) == 1 else "do not all state a time zone"
+        raise ValueError(
+            f"The data's times {own}, but those of the origin, the spans or the window are in "
+            f"{min(others - {NO_ZONE})}. Give the data's zone as timezone (--timezone)."
+        )
 
 
 def zone(name: str) -> tzinfo:

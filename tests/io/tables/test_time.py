@@ -267,3 +267,45 @@ def test_the_index_of_an_origin_may_have_any_name(name, saved):
     origin = pd.Series(["2023-03-10"], pd.Index(["a"], name=name), name="diagnosed")
     for given in origin, origin.to_frame(), saved(origin.rename_axis(None).to_csv()):
         assert sd.read(CLAIMS, MODES, origin=given).labels["date"].tolist() == [-2, -1, 0]
+
+
+LONDON = pd.DataFrame({"p": ["a", "b"], "t": ["2022-07-21T00:30+01:00", "2022-01-20T12:00+00:00"]})
+IN_UTC = pd.Series({"a": "2022-07-20T23:30Z", "b": "2022-01-20T12:00Z"})
+
+
+@pytest.mark.parametrize("events", [LONDON, LONDON.assign(t=["2022-07-21 00:30", "2022-01-20T12:00Z"])])
+@pytest.mark.parametrize(
+    "timing",
+    [
+        {"origin": IN_UTC},
+        {"origin": {"a": 1658359800, "b": 1642680000}, "date_format": {"origin": "unix"}},
+        {"observed": pd.DataFrame({"p": IN_UTC.index, "start": "2022-01-01T00:00Z", "end": IN_UTC.array})},
+        {"window": ("2022-01-01T00:00Z", "2022-07-21T00:00Z")},
+    ],
+)
+def test_times_in_several_zones_need_a_timezone_even_if_one_is_the_side_table_s(either, events, timing):
+    with pytest.raises(ValueError, match="Give the data's zone as timezone"):
+        either(events, "p,t:day", **timing)
+    days = ["0", "0"] if "origin" in timing else ["2022-07-21", "2022-01-20"]
+    tensor = either(events, "p,t:day", timezone="Europe/London", **timing)
+    assert cells(tensor) == {("a", days[0]): 1, ("b", days[1]): 1}
+
+
+def test_zones_that_one_reading_refuses_cannot_be_appended_or_joined(tmp_path):
+    def ingest(rows, **options):
+        return sd.ingest(rows, tmp_path, "p,t:day", origin=IN_UTC[rows["p"]], **options)
+
+    ingest(LONDON[:1])
+    with pytest.raises(ValueError, match=r"different clocks.*timezone"):
+        ingest(LONDON[1:], append=True)
+    ingest(LONDON[:1], overwrite=True, timezone="Europe/London")
+    assert cells(ingest(LONDON[1:], append=True).load()) == {("a", "0"): 1, ("b", "0"): 1}
+    drugs = pd.DataFrame({"p": ["a"], "drug": "x", "t": IN_UTC["a"]})
+    with pytest.raises(ValueError, match="several time zones"):
+        sd.read(LONDON[:1], "p,drug,t:day", join=drugs, origin=IN_UTC)
+
+
+def test_a_window_does_not_change_the_hours_from_an_origin():
+    events = pd.DataFrame({"p": "a", "t": ["2023-03-11T22:30-06:00", "2023-03-12T09:30-05:00"]})
+    tensor = sd.read(events, "p,t:datehour", origin={"a": "2023-03-12T04:00Z"}, window=(0, 24))
+    assert list(cells(tensor)) == [("a", "0"), ("a", "10")]
