@@ -6,6 +6,7 @@ that cannot be had from what the store has kept, it is refused.
 
 import contextlib
 from collections.abc import Mapping
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from swiftdask.io.released import current_options
 from swiftdask.io.stores.segments import Placement
 from swiftdask.io.tables.labels import folded
 from swiftdask.io.tables.ledger import Ledger
-from swiftdask.io.tables.modes import in_one_type, labels_of_all
+from swiftdask.io.tables.modes import in_one_type, labels_of_all, mode_as_read
 from swiftdask.io.tables.options import ReadOptions, split_bin
 from swiftdask.io.tables.zones import StatedZones
 from swiftdask.native.arrays import Array
@@ -23,6 +24,8 @@ from swiftdask.tensor.labels import is_labelled, listing, locate, locate_exactly
 from swiftdask.tensor.shards import Sharded, stored
 
 _START_AGAIN = "ingest all the tables again with overwrite=True (--force)"
+_FOR_EMPTY_CELLS = ("skip_empty_values", "empty_as_zero", "absent_as_zero")
+_LEAVING_OUT = ("totals", "annotations")
 
 
 class Side(NamedTuple):
@@ -58,6 +61,7 @@ def joined(store: Side, new: Side) -> tuple[Side, Placement, Placement]:
     if are_tables:
         attrs["read"] = _joined_options(store, new)
         attrs |= _joined_zones(store, new).as_attrs()
+        _check_left_out(store, new)
     first, *others = store.labels
     samples = _joined_samples(stored(store.labels, first), stored(new.labels, first), first, attrs)
     indexes, old_positions, new_positions = zip(
@@ -96,23 +100,58 @@ def _joined_options(store: Side, new: Side) -> dict[str, Any]:
             raise ValueError(f"The store was read with {which} origin, and so must its new samples be.")
         raise ValueError(
             f"The store was read with {name}={ours[name]!r}, and so must its new samples be. "
-            "Ingest them with append=True, which reads them as the store's were."
+            "Ingest them with append=True and without that option, which reads them as the store's were. "
+            f"To change it, {_START_AGAIN}."
         )
-    settled = new.attrs["read"]  # The new files may show what the store's did not, such as a decimal mark.
-    return {name: settled.get(name) if held is None else held for name, held in store.attrs["read"].items()}
+    read, settled = dict(store.attrs["read"]), new.attrs["read"]
+    for name, held in read.items():
+        if name in _LEAVING_OUT and held and settled.get(name):
+            read[name] = list(dict.fromkeys([*held, *settled[name]]))
+        # The new files may show or need what the store's did not, such as a decimal mark.
+        elif held is None or (name in (*_FOR_EMPTY_CELLS, *_LEAVING_OUT) and settled.get(name)):
+            read[name] = settled.get(name)
+    return read
 
 
 def _meaning(attrs: Mapping[str, Any]) -> dict[str, Any]:
-    """Return what decides the meaning of a reading's cells, unlike the options that describe its files."""
+    """Return what decides the meaning of a reading's cells, unlike the options that describe its files.
+
+    An option that can have had no effect on the cells is left out, so that the other side may choose it.
+    """
     read, tables = current_options(attrs["read"]), set(attrs.get("side_tables", ()))
-    meaning = {name: read[name] for name in ("modes", "value", "aggregate")}
-    meaning |= {"ignore_case": bool(read.get("ignore_case")), "origin": "origin" in tables}
-    if read == attrs["read"] or "origin" in tables:  # Earlier releases recorded a window only with an origin.
+    options, is_current = ReadOptions.of(**read), read == attrs["read"]
+    names = ["modes", "value", "aggregate", "wide", "split", "timezone", "first_year"]
+    # Without any of these, an empty cell is refused, so the table had none.
+    for_empty_cells = _FOR_EMPTY_CELLS if options.wide else _FOR_EMPTY_CELLS[:2]
+    names += for_empty_cells if any(getattr(options, name) for name in for_empty_cells) else ()
+    names += ["dated_by", "undated"] if is_current else []
+    meaning = {name: getattr(options, name) for name in names}
+    meaning |= {
+        "on": sorted(key.partition("=")[0] for key in options.on),
+        "ignore_case": [mode.name for mode in options.table_modes if options.ignores_case(mode.column)],
+        "origin": "origin" in tables,
+    }
+    if is_current or tables:  # The rules that earlier releases took for granted concern only side tables.
+        meaning |= {name: getattr(options, name) for name in ("whole_periods", "literal_times")}
+        meaning["along"] = options.time_mode.spec
+    if is_current or "origin" in tables:  # Earlier releases recorded a window only with an origin.
         meaning["window"] = list(attrs.get("window") or read["window"]) or None
     if tables - {"origin"}:
-        meaning |= {"whole_periods": bool(read["whole_periods"]), "reach": attrs.get("reach")}
-        meaning["exposure_unit"] = read.get("exposure_unit")
+        meaning |= {"reach": attrs.get("reach"), "exposure_unit": options.exposure_unit}
     return meaning
+
+
+def _check_left_out(store: Side, new: Side) -> None:
+    """Refuse a label that one side keeps, and that the other leaves out as a total or an annotation."""
+    for name, (side, other) in product(_LEAVING_OUT, [(store, new), (new, store)]):
+        ours, theirs = (set(map(str, own.attrs["read"].get(name) or ())) for own in (side, other))
+        for mode in other.labels if ours - theirs else ():
+            for part in Sharded.of(stored(other.labels, mode)).parts():
+                if len(kept := part[part.astype("str").isin(ours - theirs)]):
+                    raise ValueError(
+                        f"The store and the new samples differ in {name}, so only one of them would keep "
+                        f"{listing(kept)}. Give the store's {name}, or {_START_AGAIN}."
+                    )
 
 
 def _joined_zones(store: Side, new: Side) -> StatedZones:
@@ -173,9 +212,9 @@ def _joined_samples(old: Any, new: Any, mode: str, attrs: Mapping[str, Any]) -> 
     old, new = Sharded.of(old), Sharded.of(new)
     given = new.load()
     added = _in_type_of(given, old[:0].load(), mode)
-    keys = _keys(added, attrs)
+    keys = _keys(added, mode, attrs)
     for part in old.parts():
-        if (is_repeat := locate_exactly(_keys(part, attrs), keys) >= 0).any():
+        if (is_repeat := locate_exactly(_keys(part, mode, attrs), keys) >= 0).any():
             tables = " or ".join(attrs.get("side_tables", ()))
             also = (
                 tables and f" A sample in {tables} counts even without events, so leave them out there too."
@@ -197,7 +236,8 @@ def _joined_labels(
     is_as_read = (are_tables or old.dtype == "str") and labels_of_all([old], mode, attrs).equals(old)
     if are_tables:
         old, new = in_one_type([old, new])
-    found = (locate_exactly if are_tables else locate)(_keys(new, attrs), _keys(old, attrs)).astype(np.int64)
+    find = locate_exactly if are_tables else locate
+    found = find(_keys(new, mode, attrs), _keys(old, mode, attrs)).astype(np.int64)
     if not pd.Index(found[found >= 0]).is_unique:
         raise ValueError(f"Several new labels of {mode} stand for one of the store's. Spell each in one way.")
     both = old if (found >= 0).all() else old.append(_in_type_of(new[found < 0], old, mode))
@@ -214,10 +254,10 @@ def _joined_labels(
     return labels.rename(mode), places[: len(old)], places[found]
 
 
-def _keys(labels: pd.Index, attrs: Mapping[str, Any]) -> pd.Index:
+def _keys(labels: pd.Index, mode: str, attrs: Mapping[str, Any]) -> pd.Index:
     """Return labels as they are compared. Where case is ignored, the store keeps its own spelling."""
-    ignores_case = attrs.get("read", {}).get("ignore_case") and labels.dtype == "str"
-    return folded(labels) if ignores_case else plain(labels)
+    ignores_case = ReadOptions.of(**attrs.get("read", {})).ignores_case(mode_as_read(mode, attrs).column)
+    return folded(labels) if ignores_case and labels.dtype == "str" else plain(labels)
 
 
 def _are_labelled(old: Any, new: Any, mode: str) -> bool:

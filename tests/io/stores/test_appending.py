@@ -276,3 +276,43 @@ def test_a_released_store_takes_new_samples_and_is_recut_by_a_copy(tmp_path):
     np.testing.assert_array_equal(
         sd.write_tensor(new, url, append=True).to_dense(), old.to_dense()[[0, 1, 2, 3, 0]]
     )
+
+
+@pytest.mark.parametrize("append", [ingest, write])
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ({"timezone": "UTC"}, {"timezone": "Asia/Tokyo"}),
+        ({}, {"timezone": "UTC"}),
+        ({}, {"split": {"drug": ";"}}),
+        ({}, {"literal_times": True}),
+        ({}, {"whole_periods": True}),
+        ({}, {"first_year": 1930}),
+        ({}, {"along": "date:day"}),
+        ({"ignore_case": ["patient"]}, {"ignore_case": ["drug"]}),
+        ({"empty_as_zero": True}, {"skip_empty_values": True}),
+        ({}, {"totals": ["x"]}),
+        ({"totals": ["y"]}, {"totals": False}),
+    ],
+)
+def test_an_option_that_changes_the_meaning_of_cells_must_be_the_store_s(append, first, second, tmp_path):
+    append(visits("a", "2021-01-09", drug="x"), tmp_path, **first)
+    with pytest.raises(ValueError, match=rf"(read with|differ in) {min(second)}"):
+        append(visits("b", "2021-01-09", drug="y"), tmp_path, **second)
+
+
+def test_new_files_may_be_written_otherwise_and_need_options_that_the_store_s_did_not(tmp_path):
+    first, second, url = tmp_path / "a.csv", tmp_path / "b.csv", tmp_path / "store"
+    first.write_text("patient,drug,date,dose\na,x,2021-01-09,1.5\n")
+    second.write_text("patient|drug|date|dose\nb|x|9.1.2021|2,5\nb|x|9.1.2021|\nTotal|x|9.1.2021|2,5\n")
+    sd.ingest(first, url, MODES, "dose")
+    written = {"separator": "|", "decimal": ",", "date_format": "%d.%m.%Y"}
+    stored = sd.ingest(second, url, append=True, skip_empty_values=True, totals="Total", **written)
+    assert stored.to_dense().ravel().tolist() == [1.5, 2.5]
+    assert (stored.attrs["read"]["skip_empty_values"], stored.attrs["read"]["totals"]) == (True, ["Total"])
+
+
+def test_an_append_ignores_case_only_in_the_columns_that_were_named(tmp_path):
+    ingest(visits("a", "2021-01-09", drug="x"), tmp_path, ignore_case=["patient"])
+    stored = ingest(visits("b", "2021-01-09", drug="X"), tmp_path)
+    assert sorted(stored.labels["drug"]) == ["X", "x"]
