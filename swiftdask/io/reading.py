@@ -119,12 +119,16 @@ class Request:
         source = _opened(source, given.get("encoding"))
         dating = [name for name in ("dated_by", "undated") if given.get(name)]
         known: dict[str, pd.Index] = {}
+        lacking = None
         if like is not None and not isinstance(source, File | Tensor):
-            recorded, known = _recorded(like, side_tables)
+            recorded, known, lacking = _recorded(like, side_tables)
             if recorded.get("exposure_unit") and "exposure_unit" not in given:
                 _check_same_bins(recorded["along"], given.get("along"))
             given = recorded | ({} if joined or lookups else {"on": None}) | given
         options = ReadOptions.of(**given)
+        if lacking and not options.needs_spans:  # If they are needed, the reading is refused instead.
+            advice = f"If they were not, give {lacking} (--{lacking}), as for the earlier data."
+            logger.warning("Every cell of the new data is taken as observed. %s", advice)
         if options.on and not (joined or lookups):
             raise ValueError("on names keys, but there is no table to join. Give join or lookup (--join).")
         if isinstance(source, File | Tensor) and (joined or lookups or "origin" in side_tables):
@@ -341,10 +345,13 @@ def _holds_tensor(file: File, encoding: str | None) -> bool:
     return not is_table and tns.looks_like_tensor(file, ReadOptions(encoding=encoding))
 
 
-def _recorded(like: Any, side_tables: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, pd.Index]]:
+def _recorded(
+    like: Any, side_tables: Mapping[str, Any]
+) -> tuple[dict[str, Any], dict[str, pd.Index], str | None]:
     """Return the options with which the table of a model or a tensor was read, and its labels by column.
 
-    Of the samples' labels, the first shard is enough to show how they are written.
+    Of the samples' labels, the first shard is enough to show how they are written. The last result names
+    ``observed`` or ``missing``, if the earlier data had that table and the new data have neither.
     """
     attrs, modes, labels = described(like)
     if "parts" in attrs:
@@ -357,11 +364,9 @@ def _recorded(like: Any, side_tables: Mapping[str, Any]) -> tuple[dict[str, Any]
         raise ValueError(
             "The earlier data counted time from an origin. Give the new samples' origin (--origin)."
         )
-    if {*earlier} - {"origin"} and not side_tables.keys() - {"origin"}:
-        advice = f"If they were not, give {earlier[-1]} (--{earlier[-1]}), as for the earlier data."
-        logger.warning("Every cell of the new data is taken as observed. %s", advice)
+    lacking = earlier[-1] if {*earlier} - {"origin"} and not side_tables.keys() - {"origin"} else None
     known = {mode: labels[mode] for mode in modes[1:]} | {modes[0]: next(sharded(labels, modes[0]).parts())}
-    return {"modes": modes} | current_options(attrs.get("read", {})), known
+    return {"modes": modes} | current_options(attrs.get("read", {})), known, lacking
 
 
 def _check_same_bins(earlier: str, along: Any) -> None:

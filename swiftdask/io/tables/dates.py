@@ -45,12 +45,14 @@ _SERIALS: dict[str | None, tuple[Any, str]] = {
 # Timetables write 25:30 for half past one in the night after the day of service.
 _PAST_MIDNIGHT = r"^(.*[T ]|)(2[4-9]|3\d|4[0-7])(:\d\d[:.\d]*)$"
 _MONTH = r"\d{4}[-/]\d\d?|\d\d?/\d{4}|[A-Za-z]+ \d{4}"
+_YEAR = r"[12]\d{3}"
 _PERIOD_LENGTHS = {"week": 7, "quarter": 3, "year": 12}
 _MONTHLY = ("month", "quarter", "year")
 _DAYS = (
     *("%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y", "%d.%m.%Y", "%Y.%m.%d", "%m/%Y"),
     *("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d%b%Y", "%b %d, %Y", "%B %d, %Y", "%b %Y", "%B %Y"),
     *("%d/%m/%y", "%m/%d/%y", "%d.%m.%y", "%d-%b-%y", "%d%b%y"),
+    "%a, %d %b %Y",
 )
 _TIMES = (" %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p", ":%H:%M:%S")
 
@@ -60,7 +62,7 @@ def telling_days(texts: pd.Index) -> pd.Index:
     texts = texts[texts.str.contains(r"[-/. ]|^\d\d?[A-Za-z]{3}")]  # This soon rules out most identifiers.
     texts = texts[~texts.str.fullmatch(ISO)]
     days = texts.str.replace(r"(^| )\d\d?:\d\d.*|(:\d\d){3}$", "", regex=True).unique()
-    return days[days.str.fullmatch(r"(\w+[-/. ].*|\d\d?[A-Za-z]{3}\d*)\d\d")]
+    return days[days.str.fullmatch(r"((\w+|[A-Za-z]{3},)[-/. ].*|\d\d?[A-Za-z]{3}\d*)\d\d")]
 
 
 def day_formats(days: pd.Index) -> dict[str, pd.DatetimeIndex]:
@@ -92,6 +94,13 @@ def date_texts(labels: pd.Index) -> pd.Index:
     is_typed = isinstance(labels, pd.DatetimeIndex | pd.PeriodIndex)
     texts = (labels[:0] if is_typed else labels).astype("str").str.strip()
     return texts.str.removesuffix(".0") if texts.str.endswith(".0").any() else texts
+
+
+def with_years_as_days(labels: pd.Index) -> pd.Index:
+    """Write each year of four digits as its first day, for callers that know such digits to be a year."""
+    texts = date_texts(labels)
+    is_year = texts.str.fullmatch(_YEAR)
+    return texts.where(~is_year, texts + "-01-01") if is_year.any() else labels
 
 
 def to_dates(
@@ -241,6 +250,8 @@ def stops_of(labels: pd.Index, times: pd.DatetimeIndex, form: str | None, is_day
     texts, months = date_texts(labels), np.zeros(len(labels), np.int64)
     if form and not re.search("%[dejUWVxcDF]", form):  # The format has no day, though an ISO date does.
         months[~texts.str.match(r"\d{4}-\d\d-\d\d")] = 1 if re.search("%[mbB]", form) else 12
+    if not form:
+        months[texts.str.fullmatch(_YEAR)] = 12
     months[texts.str.fullmatch(_MONTH)] = 1
     return stops.where(months == 0, pd.DatetimeIndex((times.to_numpy("M8[M]") + months).astype("M8[us]")))
 

@@ -185,7 +185,7 @@ def observation_of_spans(
 def observation_throughout(timeline: Timeline) -> Observation:
     """Return what holds without a table: every sample was observed for the window, or else for one unit."""
     unit, extent = timeline.options.exposure_unit, timeline.extent()
-    if unit == 1 and not extent:
+    if timeline.options.needs_spans:
         raise ValueError(
             f"The exposure is in periods of {timeline.mode.spec}, and nothing says for how many these "
             "samples were observed. Give observed (--observed) or window (--window)."

@@ -242,6 +242,11 @@ class ReadOptions:
         return self.along is None or self.time_mode in self.table_modes
 
     @property
+    def needs_spans(self) -> bool:
+        """Whether the exposure is a number of periods, which without a window only spans can give."""
+        return self.exposure_unit == 1 and not self.window
+
+    @property
     def read_modes(self) -> tuple[Mode, ...]:
         """The tensor's modes, and then time if it is not one of them."""
         return self.table_modes if self.has_time_mode else (*self.table_modes, self.time_mode)

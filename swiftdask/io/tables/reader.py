@@ -232,10 +232,11 @@ class Interpreter:
             return replace(column, labels=times)
         if (is_wrong := column.by_row(times.isna(), False) & is_kept).any():
             text = str(column.cell(row := int(is_wrong.argmax())))[:60]
+            expected = f"the column's format, {form}" if form else "any format that is recognised"
             raise ValueError(
-                f"{batch.row_name(row)}: {mode.column} is {text!r}, which is not a date in the column's "
-                f"format{f', {form}' if form else ''}. Correct it, or give date_format (--date-format): such "
-                "as '%d/%m/%Y', 'unix', 'unix-ms' or 'excel'. If the row is a total, give totals (--totals)."
+                f"{batch.row_name(row)}: {mode.column} is {text!r}, which is not a date in {expected}. "
+                "Correct it, or give date_format (--date-format): such as '%d/%m/%Y', '%Y' for years, "
+                "'unix', 'unix-ms' or 'excel'. If the row is a total, give totals (--totals)."
             )
         return column.relabelled(times)
 

@@ -83,11 +83,15 @@ def _with_window(timeline: Timeline) -> Timeline:
     if timeline.origins is not None or not mode.date_bin:
         start, stop = whole_numbers(ends, mode, "window")
     else:
-        start, stop = times = timeline.dates(ends, None, mode)
-        if times.hasnans or mode.date_bin not in CALENDAR_BINS:
+        if mode.date_bin not in CALENDAR_BINS:
             raise ValueError(
-                f"window needs ISO dates and calendar bins, as in along={mode.column}:day, or origin, "
-                f"not {listing(ends)}."
+                f"window needs calendar bins, not the cycle {mode.spec}. Give along={mode.column}:day (--along)."
+            )
+        start, stop = times = timeline.dates(dates.with_years_as_days(ends), None, mode)
+        if times.hasnans:
+            raise ValueError(
+                "Without origin, window needs ISO dates, such as 2024, 2024-01 or 2024-01-31, "
+                f"not {listing(ends[times.isna()])}."
             )
     if start >= stop:
         raise ValueError(f"window must start before its end, which it excludes, but is {listing(ends)}.")

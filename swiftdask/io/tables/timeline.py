@@ -58,6 +58,9 @@ class Timeline:
     def dates(self, labels: pd.Index, form: str | None, mode: Mode) -> pd.DatetimeIndex:
         """Read a mode's labels as times, with NaT for those that are none."""
         clock = self.clock if mode == self.mode else self.options.timezone
+        # A year does not show on which side of an origin in that year an event lies.
+        if mode.date_bin == "year" and form is None and self.origins is None:
+            labels = dates.with_years_as_days(labels)
         return dates.to_dates(labels, form, self.options.first_year, clock, or_times=mode.date_bin == "hour")
 
     def binned(self, mode: Mode, column: Coded, samples: Coded | None) -> Coded:

@@ -309,3 +309,37 @@ def test_a_window_does_not_change_the_hours_from_an_origin():
     events = pd.DataFrame({"p": "a", "t": ["2023-03-11T22:30-06:00", "2023-03-12T09:30-05:00"]})
     tensor = sd.read(events, "p,t:datehour", origin={"a": "2023-03-12T04:00Z"}, window=(0, 24))
     assert list(cells(tensor)) == [("a", "0"), ("a", "10")]
+
+
+def test_the_dates_of_mail_headers_are_read(either):
+    events = pd.DataFrame({"p": "a", "t": ["Tue, 20 Sep 2022 12:17:15 -0400", "Fri,  2 Sep 2022 01:00 GMT"]})
+    tensor = either(events, "p,t:day", timezone="Asia/Tokyo")
+    assert list(cells(tensor)) == [("a", "2022-09-02"), ("a", "2022-09-21")]
+    with pytest.raises(ValueError, match="not a date in any format that is recognised"):
+        either(events.assign(t="the day after"), "p,t:day")
+
+
+@pytest.mark.parametrize("dtype", ["str", int, float])
+def test_plain_years_are_read_under_yearly_bins(either, dtype):
+    events = pd.DataFrame({"member": "a", "t": [2004, 2006, 2010]}).astype({"t": dtype})
+    expected = {("a", "2004-01-01"): 1, ("a", "2006-01-01"): 1}
+    for timing in {"window": ("2004", "2010")}, {"observed": spans(("a", "2004-07-01", "2006-03-31"))}:
+        assert cells(either(events, "member,t:year", **timing)) == expected
+    for modes, origin in ("member,t:month", None), ("member,t:year", {"a": "2004-07-01"}):
+        with pytest.raises(ValueError, match="'%Y' for years"):
+            either(events, modes, origin=origin)
+
+
+def test_a_window_may_name_years_under_any_calendar_bins():
+    assert sd.read(CLAIMS, MODES, window=(2023, "2024")).shape == (2, 2, 12)
+    with pytest.raises(ValueError, match=r"ISO dates.*not 'soon'"):
+        sd.read(CLAIMS, MODES, window=("2023", "soon"))
+
+
+def test_new_data_that_are_refused_for_lack_of_spans_are_not_said_to_be_observed(caplog):
+    earlier = sd.read(CLAIMS, "member,code", along="date:month", observed=SPANS)
+    with pytest.raises(ValueError, match="Give observed"):
+        sd.read(CLAIMS, like=earlier)
+    assert "taken as observed" not in caplog.text
+    sd.read(CLAIMS, like=earlier, window=("2023-01", "2023-05"))
+    assert "taken as observed" in caplog.text
