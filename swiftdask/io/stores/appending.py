@@ -18,7 +18,7 @@ from swiftdask.io.tables.labels import folded
 from swiftdask.io.tables.ledger import Ledger
 from swiftdask.io.tables.modes import in_one_type, labels_of_all, mode_as_read
 from swiftdask.io.tables.options import ReadOptions, split_bin
-from swiftdask.io.tables.zones import StatedZones
+from swiftdask.io.tables.zones import NO_ZONE, StatedZones
 from swiftdask.native.arrays import Array
 from swiftdask.tensor.labels import is_labelled, listing, locate, locate_exactly, plain
 from swiftdask.tensor.shards import Sharded, stored
@@ -161,8 +161,11 @@ def _joined_zones(store: Side, new: Side) -> StatedZones:
     options = ReadOptions.of(**current_options(store.attrs["read"]))
     has_origin = "origin" in store.attrs.get("side_tables", ())
     with contextlib.suppress(ValueError):
-        whole, *own = (zones.clock(options, has_origin=has_origin) for zones in (both, ours, theirs))
-        if {*own} <= {whole, None}:
+        whole, used = both.clock(options, has_origin=has_origin), set[str]()
+        for zones in ours, theirs:
+            # A side without events has no clock, so its side tables were taken as they are written.
+            used |= {own} if (own := zones.clock(options, has_origin=has_origin)) else zones.others
+        if whole is None or used <= {whole, NO_ZONE}:
             return both
     raise ValueError(
         "The store's times and the new ones do not state the same time zone, so they would meet their "

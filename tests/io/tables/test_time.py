@@ -343,3 +343,10 @@ def test_new_data_that_are_refused_for_lack_of_spans_are_not_said_to_be_observed
     assert "taken as observed" not in caplog.text
     sd.read(CLAIMS, like=earlier, window=("2023-01", "2023-05"))
     assert "taken as observed" in caplog.text
+
+
+def test_spans_that_are_appended_without_events_must_be_on_the_store_s_clock(tmp_path):
+    stay = pd.DataFrame({"p": ["a"], "start": "2022-07-20T10:00Z", "end": "2022-07-21T10:00Z"})
+    sd.ingest(LONDON[:1], tmp_path, "p,t:day", observed=stay)
+    with pytest.raises(ValueError, match="different clocks"):
+        sd.ingest(LONDON[:0], tmp_path, observed=stay.assign(p="b"), append=True)
