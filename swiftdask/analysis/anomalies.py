@@ -14,8 +14,9 @@ from swiftdask.analysis.misfits import Misfits, labelled, scores_among, volumes
 from swiftdask.analysis.presentation import Tables, at_level, presented
 from swiftdask.analysis.residuals import FEWEST_PEERS, FittedSlices, PeerNorms
 from swiftdask.cluster.choice import open_runner
+from swiftdask.cp.mode_summary import ModeSummary
 from swiftdask.cp.reconstruction import positions_of
-from swiftdask.cp.summary import LevelChoice, ModeSummary
+from swiftdask.cp.summary import LevelChoice
 from swiftdask.estimators.base import CPEstimator
 from swiftdask.runners.base import Runner
 from swiftdask.tensor.conversion import as_tensor

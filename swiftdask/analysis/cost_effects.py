@@ -8,7 +8,8 @@ from scipy.special import softmax
 
 from swiftdask.costs.base import Cost
 from swiftdask.costs.pooled import pooled_cost
-from swiftdask.cp.summary import ModeSummary, Summary
+from swiftdask.cp.mode_summary import ModeSummary
+from swiftdask.cp.summary import Summary
 from swiftdask.estimators.fitted_model import FittedModel
 from swiftdask.estimators.swift import SWIFT
 from swiftdask.native.arrays import Array

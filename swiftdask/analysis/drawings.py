@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
-from swiftdask.cp.summary import ModeSummary, shortened
+from swiftdask.cp.mode_summary import ModeSummary
+from swiftdask.cp.titles import shortened
 from swiftdask.native.arrays import Floats
 
 _WIDTH, _MARGIN, _LARGEST_RADIUS = 400, 20, 26

@@ -12,7 +12,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from swiftdask.analysis.presentation import Tables, at_level, dominated, presented, similarities, ticks
-from swiftdask.cp.summary import LevelChoice, ModeSummary, shortened
+from swiftdask.cp.mode_summary import ModeSummary
+from swiftdask.cp.summary import LevelChoice
+from swiftdask.cp.titles import shortened
 from swiftdask.estimators.base import CPEstimator
 
 COLOURS = ("#2f6db5", "#d1702b", "#2e8b6b", "#8a5cb5", "#b5476b", "#7a7a2e")

@@ -10,7 +10,10 @@ import pandas as pd
 from scipy.sparse import csr_array
 
 from swiftdask.analysis.scores import congruences
-from swiftdask.cp.summary import MOSTLY, Level, LevelChoice, ModeSummary, Summary, is_time
+from swiftdask.cp.levels import Level
+from swiftdask.cp.mode_summary import MOSTLY, ModeSummary
+from swiftdask.cp.ordering import is_time
+from swiftdask.cp.summary import LevelChoice, Summary
 from swiftdask.estimators.base import CPEstimator
 from swiftdask.native.arrays import Floats
 from swiftdask.tensor.display_names import name_column

@@ -29,7 +29,9 @@ from swiftdask.analysis.presentation import (
 from swiftdask.analysis.refitting import STABLE, concentrations, with_observed_rows
 from swiftdask.analysis.resampling import Bootstrap
 from swiftdask.costs import features
-from swiftdask.cp.summary import Level, LevelChoice, ModeSummary, Summary
+from swiftdask.cp.levels import Level
+from swiftdask.cp.mode_summary import ModeSummary
+from swiftdask.cp.summary import LevelChoice, Summary
 from swiftdask.estimators.base import CPEstimator
 from swiftdask.estimators.swift import SWIFT
 from swiftdask.io.locations import Url, locate

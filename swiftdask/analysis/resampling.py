@@ -22,7 +22,7 @@ from swiftdask.analysis.refitting import (
     with_observed_rows,
 )
 from swiftdask.analysis.residuals import finest_step
-from swiftdask.cp.summary import MOSTLY, ModeSummary
+from swiftdask.cp.mode_summary import MOSTLY, ModeSummary
 from swiftdask.estimators.base import CPEstimator
 from swiftdask.estimators.swift import SWIFT
 from swiftdask.estimators.updating import check_refit

@@ -35,7 +35,7 @@ def show_table(table: "pd.DataFrame", most: int | None = None) -> None:
 
 def show_components(summary: "Summary", top: int = 5, by: str = "loading") -> None:
     """Print each component's share, size and title, and its top labels in each mode that has rows."""
-    from swiftdask.cp.summary import shortened
+    from swiftdask.cp.titles import shortened
 
     modes = [mode for mode in summary.modes if len(mode.loadings)]
     width = max(len(mode.mode) for mode in modes)

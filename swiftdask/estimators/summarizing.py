@@ -10,8 +10,10 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
+from swiftdask.cp.levels import Level
+from swiftdask.cp.mode_summary import ModeSummary
 from swiftdask.cp.model import CPModel
-from swiftdask.cp.summary import Level, ModeSummary, Summary
+from swiftdask.cp.summary import Summary
 from swiftdask.estimators.fitted_model import FittedModel, NamedMode
 from swiftdask.native.arrays import Floats
 from swiftdask.tensor.shards import lazy_list, stored

@@ -7,7 +7,9 @@ from numpy.testing import assert_allclose
 from scipy.sparse import csr_array
 
 import swiftdask as sd
-from swiftdask.cp.summary import Level, ModeSummary, Summary
+from swiftdask.cp.levels import Level
+from swiftdask.cp.mode_summary import ModeSummary
+from swiftdask.cp.summary import Summary
 from tests.fixtures.clinic import labelled
 
 
