@@ -105,7 +105,8 @@ def phenotypes(
             The adjusted change in the log odds, or in the amount, for one standard deviation of the square
             root of a sample's share in this component.
 
-        A last column for each mode lists labels.
+        A last column for each mode lists labels. It is empty for a part of which the component holds next to
+        nothing.
     """
     summary, _ = presented(model, names, (), show_samples=False)
     overview = summary.overview()[["title", "share"]].reset_index()

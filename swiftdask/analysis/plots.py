@@ -62,7 +62,9 @@ def plot_components(
         for place, (mode, axes) in enumerate(zip(shown, row, strict=True)):
             colour = COLOURS[place % len(COLOURS)]
             if component in withheld:
-                _draw_notice(axes)
+                _draw_notice(axes, "Mostly one sample, whose labels\nare drawn only with show_samples=True")
+            elif not mode.is_held(component):
+                _draw_notice(axes, mode.share_text(component).capitalize())
             elif mode.is_ordered:
                 _draw_curve(axes, mode, component, colour)
             else:
@@ -180,8 +182,7 @@ def _style_axes(axes: Axes, x_label: str, y_label: str) -> None:
     axes.spines[["left", "bottom"]].set_color(_GREY)
 
 
-def _draw_notice(axes: Axes) -> None:
-    notice = "Mostly one sample, whose labels\nare drawn only with show_samples=True"
+def _draw_notice(axes: Axes, notice: str) -> None:
     axes.text(0.5, 0.5, notice, ha="center", va="center", fontsize=8, color=_NOTE_COLOUR)
     axes.set(xticks=[], yticks=[], frame_on=False)
 

@@ -30,7 +30,7 @@ from swiftdask.analysis.refitting import STABLE, concentrations, with_observed_r
 from swiftdask.analysis.resampling import Bootstrap
 from swiftdask.costs import features
 from swiftdask.cp.levels import Level
-from swiftdask.cp.mode_summary import ModeSummary
+from swiftdask.cp.mode_summary import ModeSummary, percent
 from swiftdask.cp.summary import LevelChoice, Summary
 from swiftdask.estimators.base import CPEstimator
 from swiftdask.estimators.swift import SWIFT
@@ -42,8 +42,6 @@ from swiftdask.tensor.keying import keyed
 from swiftdask.tensor.parts import mode_ranges
 
 _LEAST_RESEMBLANCE = 0.5
-# A component's labels in a part are noise if the part holds less than this share of the component.
-_LEAST_PART = 1e-4
 
 _PARAMETER_MEANINGS = {
     "rank": "The number of components.",
@@ -165,7 +163,6 @@ def report(
         estimator=type(model).__name__,
         lengths=lengths,
         panels=panels,
-        least_part=_LEAST_PART,
         top=top,
         by=by,
         components=list(
@@ -194,7 +191,7 @@ def _template() -> jinja2.Template:
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters.update(
-        amount=_amount, percent=_percent, times=_times, ticks=ticks, of_component=findings.of_component
+        amount=_amount, percent=percent, times=_times, ticks=ticks, of_component=findings.of_component
     )
     environment.globals.update(curve=drawings.curve, map_of=drawings.map_of, example_of=example_of)
     return environment.from_string(files("swiftdask.analysis").joinpath("report.html").read_text("utf-8"))
@@ -214,7 +211,6 @@ class _Panel(NamedTuple):
     """
 
     mode: ModeSummary
-    is_part: bool
     level: str | None = None
     levels: Sequence[tuple[Level, ModeSummary]] = ()
     places: Floats | None = None
@@ -225,10 +221,10 @@ def _panel(
     model: CPEstimator, mode: ModeSummary, shown: ModeSummary, table: Any, resampled: pd.DataFrame | None
 ) -> _Panel:
     """Gather what goes with a mode's labels, unless it is `shown` by the nodes of a level."""
-    cost, is_part = model.fitted_.named_modes[mode.mode].cost, mode.mode in model.fitted_.parts
+    cost = model.fitted_.named_modes[mode.mode].cost
     intervals = None if resampled is None or mode.axis == 0 else _interval_ends(resampled, mode)
     if shown is not mode:
-        return _Panel(shown, is_part, str(shown.labels.name))
+        return _Panel(shown, str(shown.labels.name))
     places = None if cost is None else cost.knowledge.places
     if table is not None:
         own = mode.labels.rename(mode.mode)
@@ -239,7 +235,7 @@ def _panel(
                 f"{labels.listing(mode.labels)}. Put those in a column called {mode.mode}."
             )
     levels = [(level, mode.rolled_up(level)) for level in levels_of(mode)]
-    return _Panel(mode, is_part, None, levels, places, intervals)
+    return _Panel(mode, None, levels, places, intervals)
 
 
 def _lengths(model: CPEstimator) -> list[dict[str, int]]:
@@ -402,12 +398,6 @@ def _as_url(figure: Figure) -> str:
 
 def _amount(number: float) -> str:
     return f"{number:,.0f}" if 100 <= number < 1e12 else f"{number:.3g}"
-
-
-def _percent(share: float) -> str:
-    if abs(share) >= 0.01:
-        return f"{share:.1%}"
-    return f"{share:.2%}" if share >= 0.001 else f"{round(100 * share, 4):.2g}%"
 
 
 def _times(lift: float) -> str:

@@ -48,7 +48,7 @@ def show_components(summary: "Summary", top: int = 5, by: str = "loading") -> No
                 f"{shortened(leader.name, 48)} ({leader.loading:.1%}, {leader.lift:.1f}x)"
                 for leader in mode.leaders(component, top, by)
             )
-            show(f"  {mode.mode:<{width}}  {', '.join(leaders)}")
+            show(f"  {mode.mode:<{width}}  {mode.with_share(component, ', '.join(leaders))}")
 
 
 class _Handler(logging.Handler):

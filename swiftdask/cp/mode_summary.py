@@ -22,6 +22,10 @@ _MIN_NONZEROS, _MIN_SHARE = 10, 0.02
 TELLING_LIFT = 1.2
 # A label with this many nonzeros for each sample is one that most samples hold, as most baskets hold milk.
 _STAPLE_NONZEROS = 0.5
+MIN_PART, MIN_PRESENCE = 0.01, 0.1
+"""A part is slight in a component below this share of it, and below this much of its share of all data."""
+# Less than half a nonzero of a part stands for no event at all.
+_MIN_PART_NONZEROS = 0.5
 
 
 class Leader(NamedTuple):
@@ -62,6 +66,8 @@ class ModeSummary:
         The `overall` share from which a label is one that nearly every sample holds.
     is_rolled_up
         Whether the labels are the nodes of a level.
+    is_part, usual_share
+        Whether the labels are a part of a stacked mode, and how much of all the data lies in them.
     """
 
     mode: str
@@ -78,6 +84,8 @@ class ModeSummary:
     shares: Floats = field(default_factory=lambda: np.ones(1))
     staple_share: float = np.inf
     is_rolled_up: bool = False
+    is_part: bool = False
+    usual_share: float = 1.0
 
     @classmethod
     def of(
@@ -105,8 +113,33 @@ class ModeSummary:
             smeared=None if smeared is None else smeared / shares,
             shares=shares,
             staple_share=_STAPLE_NONZEROS * n_samples / own_nonzeros,
+            usual_share=own_nonzeros / nonzeros.sum(),
             **fields,
         )
+
+    def is_held(self, component: int) -> bool:
+        """Say whether a component holds more than next to nothing of a part. It always holds a whole mode.
+
+        Loadings sum to one within a part however little of it there is, so those of a part that is not held
+        look sure and are noise. Such a part has no top labels.
+        """
+        share = self.shares[component]
+        if not self.is_part or share > MOSTLY:
+            return True
+        # The second bound of each pair keeps a part that is small in all the data, or in smaller units.
+        return bool(
+            share >= min(MIN_PART, MIN_PRESENCE * self.usual_share)
+            and self.nonzeros[component] >= min(_MIN_PART_NONZEROS, MIN_PART * self.nonzeros.sum())
+        )
+
+    def share_text(self, component: int) -> str:
+        """Say how much of a component lies in a part."""
+        share = percent(self.shares[component]) if self.is_held(component) else "next to none"
+        return f"{share} of the component"
+
+    def with_share(self, component: int, labels: str) -> str:
+        """Return a list of `labels` for display, which in a part follows its share of the component."""
+        return ": ".join(filter(None, [self.share_text(component), labels])) if self.is_part else labels
 
     def level(self, choice: str | int) -> Level | None:
         """Return the level with this title or number, if the mode has it."""
@@ -146,6 +179,8 @@ class ModeSummary:
             raise ValueError(f"top must be at least 1, not {count}.")
         if by not in ("auto", "loading", "lift"):
             raise ValueError(f"by must be 'auto', 'loading' or 'lift', not {by!r}.")
+        if not self.is_held(component):
+            return np.empty(0, int)
         if by != "lift":
             scores, others = self.loadings[:, component].copy(), np.arange(len(self.nonzeros)) != component
             if by == "auto" and others.any():
@@ -161,6 +196,8 @@ class ModeSummary:
 
     def telling(self, component: int, count: int) -> list[Leader]:
         """Return the labels that most set a component apart, by loading times log lift. There may be none."""
+        if not self.is_held(component):
+            return []
         supported, lifts = self._supported(component), self.lifts(component)
         lifted = supported[lifts[supported] > TELLING_LIFT]
         evidence = self.loadings[lifted, component] * np.log(lifts[lifted])
@@ -204,6 +241,13 @@ class ModeSummary:
         text = self.labels[chosen].astype("str"), self.text(chosen)
         numbers = self.loadings[chosen, component], self.lifts(component)[chosen]
         return [Leader(*fields) for fields in zip(chosen, *text, *numbers, strict=True)]
+
+
+def percent(share: float) -> str:
+    """Write a share with the decimals that it takes to tell it from zero."""
+    if abs(share) >= 0.01:
+        return f"{share:.1%}"
+    return f"{share:.2%}" if share >= 0.001 else f"{round(100 * share, 4):.2g}%"
 
 
 def _largest(values: Floats, count: int) -> Array:

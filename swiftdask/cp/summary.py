@@ -97,6 +97,7 @@ class Summary:
         """Return the `top` labels of each mode: ``component``, ``mode``, ``label``, ``loading``, ``lift``.
 
         If labels have display names, ``description`` holds them. If components have names, ``name`` does.
+        A component has no rows for a part of which it holds next to nothing.
 
         Parameters
         ----------
@@ -130,7 +131,8 @@ class Summary:
                     row.append(f"mostly one {self.modes[0].mode}")
                 else:
                     leaders = mode.leaders(component, 3)
-                    row.append(", ".join(f"{leader.name} ({leader.loading:.1%})" for leader in leaders))
+                    listed = ", ".join(f"{leader.name} ({leader.loading:.1%})" for leader in leaders)
+                    row.append(mode.with_share(component, listed))
             rows.append(row)
         caption += f": the first {most} components" if len(self.sizes) > most else ""
         return html_table(caption, ["component", "share", *(mode.mode for mode in self.modes[1:])], rows)

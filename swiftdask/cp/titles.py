@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from swiftdask.cp.mode_summary import MOSTLY, TELLING_LIFT, Leader, ModeSummary
+from swiftdask.cp.mode_summary import MIN_PART, MIN_PRESENCE, MOSTLY, TELLING_LIFT, Leader, ModeSummary
 from swiftdask.cp.ordering import MAX_POINTS
 from swiftdask.native.arrays import Floats
 from swiftdask.tensor.parts import STACKED_MODE
@@ -18,8 +18,6 @@ _MIN_GROUP = 0.2
 # A title chooses among this many labels of each level. A label's score is multiplied by this discount for
 # each earlier title that has it.
 _CANDIDATES, _REPEAT_DISCOUNT = 8, 0.25
-# A title leaves out a part that holds less than this share of the component, or this much of its usual share.
-_MIN_PART, _MIN_PRESENCE = 0.01, 0.1
 _CODE = r"^(?:\S*\d\S*|.{0,2})$"
 
 
@@ -35,7 +33,7 @@ def describe(modes: Sequence[ModeSummary], shares: Floats) -> list[str]:
     descriptions: dict[int, str] = {}
     uses: Counter[tuple[str, str]] = Counter()
     for component in np.argsort(-shares, kind="stable").tolist():
-        present = [mode.mode for mode in modes if _is_present(mode, component, shares)]
+        present = [mode.mode for mode in modes if _is_prominent(mode, component)]
         views = {name: levels for name, levels in listed.items() if name in present}
         own_curves = [curve for curve in curves if curve.mode in present]
         ranked = _most_telling(views, component, uses)
@@ -80,10 +78,10 @@ def _at_each_level(mode: ModeSummary) -> list[ModeSummary]:
     return [view for view, text in zip(views, texts, strict=True) if not text.str.isdecimal().all()]
 
 
-def _is_present(part: ModeSummary, component: int, shares: Floats) -> bool:
-    """Say whether a part holds enough of a component to say anything of it. A whole mode always does."""
-    own, usual = part.shares[component], part.shares @ shares
-    return bool(own >= max(_MIN_PART, _MIN_PRESENCE * usual))
+def _is_prominent(part: ModeSummary, component: int) -> bool:
+    """Say whether a part may name a component, which takes more than to be listed. A whole mode may."""
+    least = max(MIN_PART, MIN_PRESENCE * part.usual_share)
+    return part.is_held(component) and bool(part.shares[component] >= least)
 
 
 def _most_telling(
@@ -95,7 +93,7 @@ def _most_telling(
         scored = (_evidence(view, component, uses) for view in (mode, *levels))
         best = max(scored, key=lambda pairs: round(sum(evidence for evidence, _ in pairs[:2]), 9))
         share = mode.shares[component]
-        if not best and MOSTLY < share < 1 - _MIN_PART:  # Smaller parts alone would misname the component.
+        if not best and MOSTLY < share < 1 - MIN_PART:  # Smaller parts alone would misname the component.
             best = [(np.inf, _brief(mode, leader)) for leader in mode.leaders(component, 1, "loading")]
         candidates += [(place, -share * score, name, text) for place, (score, text) in enumerate(best)]
     if views and not candidates:

@@ -172,6 +172,8 @@ class FittedCP(BaseEstimator):  # type: ignore[misc]
     ) -> pd.DataFrame:
         """Return each component's `top` labels in every mode or part, with their loadings and lifts.
 
+        A component has no rows for a part of which it holds next to nothing.
+
         Parameters
         ----------
         top

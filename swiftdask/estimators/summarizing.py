@@ -51,6 +51,7 @@ def summary_of(fitted: FittedModel, names: Mapping[int, str], *, samples: bool) 
             names=_display_names(mode),
             axis=mode.axis,
             span=mode.span,
+            is_part=name in fitted.parts,
             n_samples=fitted.shape[0],
         )
         modes.append(summary)

@@ -157,3 +157,32 @@ def test_resolutions_are_compared_on_held_out_data(X):
     assert found.table["resolution"].tolist() == [1, None]
     assert found.best_params == {"rank": 2, "resolution": None}
     assert "resolution None" in repr(found)
+
+
+def test_a_part_of_which_a_component_holds_next_to_nothing_lists_no_labels(run):
+    # The first component has a trace of the large part "post", and most of the tiny part "award".
+    amounts = {"team": [[9900, 0], [0, 2000]], "post": [[60, 0], [0, 4000]], "award": [[40, 0], [0, 0.01]]}
+    kinds = np.eye(2)[np.arange(60) % 2] / 30
+    X = sd.stack(
+        {
+            part: labelled(kinds @ np.transpose(rows), stay=STAYS, label=[f"{part}0", f"{part}1"])
+            for part, rows in amounts.items()
+        }
+    )
+    model = sd.CPAPR(2, init=[kinds, np.vstack(list(amounts.values()))], max_iter=0).fit(X)
+    for by in "auto", "loading", "lift":
+        listed = model.components(1, by).query("mode != 'stay'")
+        assert listed["label"].tolist() == ["team0", "award0", "team1", "post1"]
+    found = sd.phenotypes(model, X, np.arange(60) % 3 == 0).set_index("component").sort_index()
+    assert found[["post", "award"]].to_numpy().tolist() == [["", "award0"], ["post1", ""]]
+    model.save("model.zarr")
+    printed = run("components model.zarr").stdout
+    assert (
+        "  post   next to none of the component\n  award  0.40% of the component: award0 (100.0%" in printed
+    )
+    drawn = " ".join(
+        text.get_text().lower() for axes in sd.plot_components(model).axes for text in axes.texts
+    )
+    for shown in printed, drawn, sd.report(model), model.summary().html(""):
+        assert shown.count("next to none of the component") == 2
+        assert not re.search("post0|award1", shown)

@@ -162,3 +162,16 @@ def test_a_title_prefers_words_to_identifiers_and_large_groups_to_slight_excesse
     summary = replace(summary, modes=(summary.modes[0], replace(summary.modes[1], levels=(aisles, kinds))))
     assert summary.title(0) == "item: cola"
     assert summary.at_level("aisle").title(0) == "item: grocery, home"
+
+
+@pytest.mark.parametrize(
+    ("shares", "nonzeros", "is_held"),
+    [
+        ([0.05, 0.95], [1e3, 1e5], True),  # Far less than usual is still fifty nonzeros.
+        ([0.002, 0.002], [100, 1e5], False),  # The usual share is a fifth of a nonzero.
+        ([1e-6, 1e-6], [1e4, 1e5], True),  # The part is in much smaller units than the others.
+    ],
+)
+def test_a_part_is_held_by_its_share_and_its_amount(shares, nonzeros, is_held):
+    part = ModeSummary.of("award", pd.Index(["a"]), np.array([shares]), np.array(nonzeros), is_part=True)
+    assert part.is_held(0) == bool(part.leaders(0, 1)) == is_held

@@ -32,6 +32,8 @@ from swiftdask.cli.outputs import Results, check_output, output_options, result_
 if TYPE_CHECKING:
     import pandas as pd
 
+    from swiftdask.cp.mode_summary import ModeSummary
+
 logger = logging.getLogger(__name__)
 
 
@@ -367,17 +369,18 @@ def phenotypes(
         names=_tables_by_mode(inputs.source, inputs.model, names),
         **options,
     )
-    _show_phenotypes(table, [mode.mode for mode in inputs.model.summary().modes[1:]])
+    _show_phenotypes(table, inputs.model.summary().modes[1:])
     results.write(table)
 
 
-def _show_phenotypes(table: "pd.DataFrame", modes: list[str]) -> None:
+def _show_phenotypes(table: "pd.DataFrame", modes: "tuple[ModeSummary, ...]") -> None:
     from swiftdask.analysis.findings import AMOUNT_COLUMNS, CLASS_COLUMNS, effect_text, level_text
 
     is_class = CLASS_COLUMNS[0] in table.columns[: -len(modes)]
     effect_name, level_name = ("odds ratio", "rate") if is_class else ("difference", "mean")
     if adjusted_for := table["adjusted_for"].iloc[0]:
         show(f"Each {effect_name} is adjusted for {adjusted_for}.")
+    width = max(len(mode.mode) for mode in modes)
     for component, rows in table.groupby("component", sort=False):
         first = rows.iloc[0]
         members = f"{first['samples']:,} of {first['overall_samples']:,} samples"
@@ -390,4 +393,4 @@ def _show_phenotypes(table: "pd.DataFrame", modes: list[str]) -> None:
                 f"{level_text(figures[:3], is_class)}, against {level_text(figures[3:4], is_class)} overall."
             )
         for mode, text in zip(modes, first.iloc[-len(modes) :], strict=True):
-            show(f"  {mode:<{max(map(len, modes))}}  {text}")
+            show(f"  {mode.mode:<{width}}  {mode.with_share(first['component'], text)}")
