@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -98,8 +98,8 @@ def checked_tables(outcomes: Any, shares: Floats) -> list[pd.DataFrame]:
     return tables
 
 
-def shown_outcomes(table: pd.DataFrame) -> Iterator[ShownOutcome]:
-    """Yield the classes or the amount of a checked table."""
+def shown_outcomes(table: pd.DataFrame, hidden: Collection[int]) -> Iterator[ShownOutcome]:
+    """Yield the classes or the amount of a checked table, without the findings of `hidden` components."""
     is_class, is_alone = "rate" in table, table["outcome"].nunique() == 1
     figures = table.rename(columns=dict(zip(AMOUNT_COLUMNS, CLASS_COLUMNS, strict=True)))
     least = FEWEST_CASES if is_class else FEWEST_MEMBERS
@@ -109,7 +109,8 @@ def shown_outcomes(table: pd.DataFrame) -> Iterator[ShownOutcome]:
             # Even the name of a rare class may point to one sample.
             logger.warning("Too few samples have %s = %s for the report to show it.", variable, name)
             continue
-        findings = {int(row["component"]): _finding(row, is_class, least) for _, row in rows.iterrows()}
+        shown = rows[~rows["component"].isin(hidden)]
+        findings = {int(row["component"]): _finding(row, is_class, least) for _, row in shown.iterrows()}
         names_class = is_class and not (is_alone and str(name).lower() in _YES)
         yield ShownOutcome(
             str(variable),

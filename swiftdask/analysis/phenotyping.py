@@ -99,8 +99,9 @@ def phenotypes(
             The number of groups behind the figure of the members, of the others and of all samples. For a
             class it is those with the class or those without, whichever are fewer but not none. `report`
             withholds figures that have little support.
-        ``concentration``
-            The share of the component's data that its largest group holds, if `X` is the fitted tensor.
+        ``concentration``, ``overall_concentration``
+            The share of the component's data that its largest group holds, and that group's share of all the
+            data, if `X` is the fitted tensor.
         ``coefficient``
             The adjusted change in the log odds, or in the amount, for one standard deviation of the square
             root of a sample's share in this component.
@@ -138,7 +139,7 @@ def phenotypes(
     observed = _observed_amounts(model, tensor, rows.to_numpy(), client)
     roots = root_shares(observed)[samples]
     largest, standardised = np.where(roots.any(axis=1), roots.argmax(axis=1), -1), scale(roots)
-    concentration = _concentrations(model, tensor, observed, samples, numbers)
+    concentration = _concentrations(model, tensor, observed, samples, numbers, summary.shares)
     tables = []
     for name, outcome in described:
         regression = Regression(outcome, design, numbers)
@@ -149,7 +150,7 @@ def phenotypes(
         table.insert(2, "adjusted_for", ", ".join(taken))
         table.insert(3, "grouped_by", group_name(groups))
         table["overall_samples"], table["left_out"] = len(samples), len(rows) - len(samples)
-        table["concentration"] = concentration
+        table["concentration"], table["overall_concentration"] = concentration
         table["coefficient"] = [regression.slope(column) for column in standardised.T]
         for mode, listed in leading.items():
             table[f"{mode} labels" if mode in table else mode] = listed
@@ -172,14 +173,14 @@ def _observed_amounts(model: CPEstimator, tensor: Tensor, rows: Floats, client: 
 
 
 def _concentrations(
-    model: CPEstimator, tensor: Tensor, amounts: Floats, samples: Array, groups: Array
-) -> Floats:
-    """Return each component's concentration in the `groups` of some samples. Any other is its own group."""
+    model: CPEstimator, tensor: Tensor, amounts: Floats, samples: Array, groups: Array, shares: Floats
+) -> tuple[Floats, Floats]:
+    """Return the components' `concentrations` in the `groups` of some samples. Any other is its own group."""
     if (tensor.modes, tensor.shape, tensor.nnz) != (model.modes_, model.shape_, model.nnz_):
-        return np.full(amounts.shape[1], np.nan)
+        return np.full(len(shares), np.nan), np.full(len(shares), np.nan)
     numbers = len(amounts) + np.arange(len(amounts))
     numbers[samples] = groups
-    return concentrations(amounts, numbers)
+    return concentrations(amounts, numbers, shares)
 
 
 def _ranked(table: pd.DataFrame, columns: tuple[str, ...]) -> pd.DataFrame:

@@ -15,7 +15,7 @@ from swiftdask.cp.mode_summary import MOSTLY, ModeSummary
 from swiftdask.cp.ordering import is_time
 from swiftdask.cp.summary import LevelChoice, Summary
 from swiftdask.estimators.base import CPEstimator
-from swiftdask.native.arrays import Floats
+from swiftdask.native.arrays import Array, Floats
 from swiftdask.tensor.display_names import name_column
 from swiftdask.tensor.keying import matching
 
@@ -24,6 +24,8 @@ Tables: TypeAlias = Mapping[str, Any]
 
 # The rows of more samples than this may be in shards, and are read only if the user asks to see them.
 _FEW_SAMPLES = 100_000
+# A group dominates a component only if its share of it is this many times its share of all the data.
+_LEAST_EXCESS = 2
 
 
 def presented(
@@ -65,13 +67,23 @@ def key_name(model: CPEstimator, mode: str) -> str:
     return model.fitted_.parts[mode].column if mode in model.fitted_.parts else mode
 
 
-def dominated(summary: Summary, by_group: Iterable[tuple[str, Floats]] = ()) -> dict[int, str]:
+def dominated(summary: Summary, by_group: Iterable[tuple[str, Floats, Floats]] = ()) -> dict[int, str]:
     """Return the components that are mostly one sample or one group, with what that one is called.
 
-    `by_group` holds the name of each way to group the samples, and the components' concentrations under it.
+    `by_group` holds the name of each way to group the samples, and the arguments of `is_mostly_one` under it.
     """
-    every = [*by_group, (summary.modes[0].mode, summary.concentrations)]
-    return {int(number): name for name, each in every for number in np.flatnonzero(each > MOSTLY)}
+    every = [*by_group, (summary.modes[0].mode, summary.concentrations, None)]
+    return {int(number): name for name, *each in every for number in np.flatnonzero(is_mostly_one(*each))}
+
+
+def is_mostly_one(concentration: Any, overall: Any) -> Array:
+    """Say which components are mostly one sample or group, given its shares of them and of all the data.
+
+    A group that holds most of the data holds most of an ordinary component too, so it must hold far more than
+    its `overall` share. That is None for a single sample, whose labels may identify it however large it is.
+    """
+    usual = 0 if overall is None else np.nan_to_num(overall)
+    return np.asarray((concentration > MOSTLY) & (concentration >= _LEAST_EXCESS * usual))
 
 
 def whole_loadings(summary: Summary) -> list[Floats]:

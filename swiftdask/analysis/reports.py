@@ -3,6 +3,7 @@
 import base64
 import html
 import io
+import logging
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from importlib.resources import files
 from typing import Any, NamedTuple
@@ -40,6 +41,8 @@ from swiftdask.native.arrays import Array, Floats
 from swiftdask.tensor import labels
 from swiftdask.tensor.keying import keyed
 from swiftdask.tensor.parts import mode_ranges
+
+logger = logging.getLogger(__name__)
 
 _LEAST_RESEMBLANCE = 0.5
 
@@ -129,7 +132,8 @@ def report(
         Modes to draw as curves, besides those that plainly have an order, such as dates and hours.
     show_samples
         Whether to show the first mode even if it is not time. It is often people, and reports get shared.
-        For the same reason, the labels of a component that is mostly one sample or group are shown only then.
+        For the same reason, the labels and outcomes of a component that is mostly one sample or group are
+        shown only then.
     title
         The page's heading.
     """
@@ -144,13 +148,24 @@ def report(
     tables = findings.checked_tables(outcomes, summary.shares)
     given = [table for table in [resampled, *tables] if table is not None]
     by_group = [
-        (findings.text_of(table, "grouped_by"), _by_component(table, "concentration", len(summary.sizes)))
+        (
+            findings.text_of(table, "grouped_by"),
+            _by_component(table, "concentration", len(summary.sizes)),
+            _by_component(table, "overall_concentration", len(summary.sizes)),
+        )
         for table in given
     ]
     if groups is not None:
-        by_group.append((group_name(groups), _concentrations(model, groups)))
-    mostly_one = dominated(summary, [(name or model.modes_[0], each) for name, each in by_group])
-    withheld = [] if 0 in modes else list(mostly_one)
+        by_group.append((group_name(groups), *_concentrations(model, groups, summary.shares)))
+    mostly_one = dominated(summary, [(name or model.modes_[0], own, usual) for name, own, usual in by_group])
+    withheld = [] if 0 in modes else sorted(mostly_one)
+    for number in withheld:
+        logger.warning(
+            "Component %d is mostly one %s, so the report hides its labels and outcomes. "
+            "show_samples=True (--show-samples) shows them.",
+            number,
+            mostly_one[number],
+        )
     lengths, alike = _lengths(model), similarities(summary)
     np.fill_diagonal(alike, 0)
     drawn = plots.plot_weights, plots.plot_convergence, plots.plot_similarity
@@ -168,8 +183,8 @@ def report(
         components=list(
             _cards(summary, _member_counts(model, summary), alike, resampled, mostly_one, withheld)
         ),
-        has_groups=any(name for name, _ in by_group),
-        outcomes=[outcome for table in tables for outcome in findings.shown_outcomes(table)],
+        has_groups=any(name for name, *_ in by_group),
+        outcomes=[outcome for table in tables for outcome in findings.shown_outcomes(table, withheld)],
         fewest_members=findings.FEWEST_MEMBERS,
         fewest_cases=findings.FEWEST_CASES,
         confidence=None if resampled is None else float(resampled["level"].iloc[0]),
@@ -293,14 +308,14 @@ def _by_component(table: pd.DataFrame | None, column: str, rank: int) -> Floats:
     return found
 
 
-def _concentrations(model: CPEstimator, groups: Any) -> Floats:
+def _concentrations(model: CPEstimator, groups: Any, shares: Floats) -> tuple[Floats, Floats]:
     if model.fitted_.samples is None:
         raise ValueError(
             "The model was saved without its samples, so groups cannot be matched to them. Give the groups "
             "to bootstrap or to phenotypes, and their table to the report."
         )
     amounts = with_observed_rows(model.calibrated().factors, model.exposure_)[0]
-    return concentrations(amounts, group_numbers(groups, model.labels_[model.modes_[0]]))
+    return concentrations(amounts, group_numbers(groups, model.labels_[model.modes_[0]]), shares)
 
 
 def _member_counts(model: CPEstimator, summary: Summary) -> Array:

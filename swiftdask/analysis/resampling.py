@@ -13,7 +13,7 @@ from sklearn.base import clone
 
 from swiftdask.analysis.noise import with_entries
 from swiftdask.analysis.outcomes import by_sample, group_name, group_numbers
-from swiftdask.analysis.presentation import whole_loadings
+from swiftdask.analysis.presentation import is_mostly_one, whole_loadings
 from swiftdask.analysis.refitting import (
     STABLE,
     agreements,
@@ -22,7 +22,7 @@ from swiftdask.analysis.refitting import (
     with_observed_rows,
 )
 from swiftdask.analysis.residuals import finest_step
-from swiftdask.cp.mode_summary import MOSTLY, ModeSummary
+from swiftdask.cp.mode_summary import ModeSummary
 from swiftdask.estimators.base import CPEstimator
 from swiftdask.estimators.swift import SWIFT
 from swiftdask.estimators.updating import check_refit
@@ -52,9 +52,10 @@ class Bootstrap:
         A fitted estimator whose components are the medians of the refits', under the same numbers and names.
     titles
         The components' titles.
-    concentration
-        By component, the share of its data that its largest sample or group holds. A component that is mostly
-        one of them describes no pattern, however stable it is.
+    concentration, overall_concentration
+        By component, the share of its data that its largest sample or group holds, and that one's share of
+        all the data. A component that is mostly one sample, or one group far beyond its overall share,
+        describes no pattern, however stable it is.
     grouped_by
         The name of the groups, or nothing if single samples were drawn.
     """
@@ -65,6 +66,7 @@ class Bootstrap:
     consensus: CPEstimator
     titles: tuple[str, ...]
     concentration: pd.Series
+    overall_concentration: pd.Series
     grouped_by: str
 
     @property
@@ -73,16 +75,21 @@ class Bootstrap:
         by_mode = self.intervals.groupby("mode")["label"]
         labels = by_mode.transform(lambda part: part.infer_objects().astype("str")).astype("str")
         table = self.intervals.assign(label=labels, level=self.level, grouped_by=self.grouped_by)
-        return table.join(self.stability, on="component").join(self.concentration, on="component")
+        figures = pd.concat([self.stability, self.concentration, self.overall_concentration], axis=1)
+        return table.join(figures, on="component")
 
     def __repr__(self) -> str:
         lines = ["  #  stability      component"]
+        mostly_one = is_mostly_one(
+            self.concentration, self.overall_concentration if self.grouped_by else None
+        )
         for component, (stability, title) in enumerate(zip(self.stability, self.titles, strict=True)):
             verdict = "" if stability >= STABLE else "unstable"
             lines.append(f"{component:>3}  {np.floor(100 * stability) / 100:.2f} {verdict:<8}  {title}")
-            if (share := self.concentration[component]) > MOSTLY:
+            if mostly_one[component]:
+                share = self.concentration[component]
                 lines[-1] += f" ({share:.0%} of it is one {self.grouped_by or 'sample'})"
-        count = ((self.stability >= STABLE) & (self.concentration <= MOSTLY)).sum()
+        count = ((self.stability >= STABLE) & ~mostly_one).sum()
         lines += ["", f"{count} of {len(self.titles)} components are stable, at {STABLE} or more."]
         return "\n".join(lines)
 
@@ -157,8 +164,12 @@ def bootstrap(
     medians = [np.median(factors, axis=0) for factors in refitted]
     consensus = model.with_factors(medians, tensor, y, client=client)
     titles = tuple(summary.overview()["title"])
-    concentration = pd.Series(concentrations(original[0], numbers), stability.index, name="concentration")
-    return Bootstrap(stability, intervals, float(level), consensus, titles, concentration, group_name(groups))
+    own, overall = concentrations(original[0], numbers, summary.shares)
+    concentration = pd.Series(own, stability.index, name="concentration")
+    usual = pd.Series(overall, stability.index, name="overall_concentration")
+    return Bootstrap(
+        stability, intervals, float(level), consensus, titles, concentration, usual, group_name(groups)
+    )
 
 
 def _checked_tensor(model: CPEstimator, tensor: SparseTensor) -> SparseTensor:

@@ -2,6 +2,7 @@
 
 import html
 import re
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -105,3 +106,33 @@ def test_the_page_says_on_how_many_samples_an_outcome_rests(stays):
     text = text_of(sd.report(model, outcomes=outcomes))
     assert "The rate over all 157 samples is 31%. Odds" in text
     assert "The rate over 100 samples is 40%. Left out for lack of this outcome: 57 more." in text
+
+
+def test_a_group_that_holds_most_of_all_the_data_hides_nothing(stays, caplog):
+    model, X, table = stays
+    countries = pd.Series(np.where(np.arange(157) % 5, "USA", "other"), table.index, name="country")
+    sources = {
+        "groups": countries,
+        "bootstrap": sd.bootstrap(model, X, 2, countries),
+        "outcomes": sd.phenotypes(model, X, table["age"], groups=countries),
+    }
+    for found in sources["bootstrap"].table, sources["outcomes"]:
+        assert found["concentration"].min() > 0.7
+        assert found["overall_concentration"].to_numpy() == pytest.approx(125 / 157, abs=1e-3)
+    assert "one country" not in repr(sources["bootstrap"])
+    for name, source in sources.items():
+        assert "one country" not in sd.report(model, **{name: source})
+    assert "hides" not in caplog.text
+
+
+def test_a_hidden_component_loses_its_outcomes_and_the_command_says_so(stays, run):
+    model, X, table = stays
+    model.save("model.zarr")
+    pd.Series(np.r_[0:130, [130] * 13, 143:157], table.index, name="person").to_csv("persons.csv")
+    sd.phenotypes(model, X, table["age"]).to_csv("age.csv", index=False)
+    for option, is_hidden in ("", True), ("--show-samples", False):
+        said = run(f"report model.zarr --outcomes age.csv --groups persons.csv -o r.html --force {option}")
+        text = text_of(Path("r.html").read_text())
+        assert ("Component 3 is mostly one person, so the report hides" in said.stderr) == is_hidden
+        assert ("80.2 (80.1 to 80.4)" not in text) == is_hidden
+        assert "50.2" in text

@@ -186,8 +186,8 @@ def rename(model_path: str, names: tuple[tuple[str, str], ...]) -> None:
 def report(model_path: str, output: str, force: bool, encoding: str | None, **options: Any) -> None:
     """Explain a model's components in one self-contained HTML page.
 
-    Unless --show-samples is given, the page names no sample, and leaves out the labels of a component that is
-    mostly one sample or group.
+    Unless --show-samples is given, the page names no sample, and leaves out the labels and outcomes of a
+    component that is mostly one sample or group.
     """
     from swiftdask.io.exchange import checked_suffix
 
