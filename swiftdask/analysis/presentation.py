@@ -136,7 +136,12 @@ def _having_level(summary: Summary, key: str | int) -> dict[str, str]:
 
 def _with_named_nodes(mode: ModeSummary, title: str, table: Any) -> ModeSummary:
     def named(level: Level) -> Level:
-        return level._replace(names=_display_names(table, level.nodes.rename(title), title))
+        # The table may name a node as it is shown, "W in AL", or all the nodes that are called "W".
+        shown = level.qualified(mode.levels).nodes
+        keys = level.nodes.append(shown).unique().rename(title)
+        found = _display_names(table, keys, title)
+        own, shared = (found.iloc[keys.get_indexer(each)].to_numpy() for each in (shown, level.nodes))
+        return level._replace(names=pd.Series(np.where(pd.isna(own), shared, own)))
 
     levels = tuple(named(level) if level.title == title else level for level in mode.levels)
     return replace(mode, levels=levels)

@@ -24,10 +24,11 @@ from swiftdask.tensor.labels import as_text, listing, locate_exactly, plain
 
 
 class _Level(NamedTuple):
-    """The nodes of one level: each one's code, the last step of its path, and which labels lie under it."""
+    """The nodes of one level: each one's code, last step and parent's number, and the labels under it."""
 
     codes: pd.Index
     steps: pd.Index
+    parents: Array
     members: Sparse
 
 
@@ -137,10 +138,13 @@ class Hierarchy(CategoryRecipe):
     def categories(self, features: pd.DataFrame, size: int) -> list[Categories]:
         columns = [] if self.table is None else [name for name in self.table.columns if isinstance(name, str)]
         found = []
-        for number, (codes, steps, members) in enumerate(self._levels(features, size)):
+        for number, (codes, steps, parents, members) in enumerate(self._levels(features, size)):
             shown = steps if self.separator is not None else codes
             if self.names is not None:
                 shown = pd.Index(self.names.reindex(codes).fillna(dict(zip(codes, shown, strict=True))))
+                # No ancestor can tell apart two children of one parent that were given the same name.
+                is_twin = pd.MultiIndex.from_arrays([parents, shown]).duplicated(keep=False)
+                shown = shown.where(~is_twin, shown.astype(str) + " [" + steps.astype(str) + "]")
             title = columns[number] if number < len(columns) else f"level {number + 1}"
             found.append(Categories(title, shown, members))
         return found
@@ -155,13 +159,14 @@ class Hierarchy(CategoryRecipe):
             codes = steps = pd.Index(paths.iloc[:, -1]).rename(None)
             if self.table is None and self.prefixes is None:
                 codes = pd.Index(map((self.separator or "").join, paths.fillna("").to_numpy()), dtype=str)
-            yield _Level(codes, steps, incidence(labels, numbers, (size, len(first))))
+            parents = nodes[labels[first], :level].max(axis=1, initial=0)
+            yield _Level(codes, steps, parents, incidence(labels, numbers, (size, len(first))))
 
     def _node_names(self, names: pd.Series, features: pd.DataFrame, labels: pd.Index) -> pd.Series:
         """Return the names of the nodes that have one, by their codes. Nothing else of `names` is kept."""
         texts, keys = names.to_numpy(), as_text(plain(names.index))
         found: dict[str, str] = {}
-        for codes, steps, members in self._levels(features, len(labels)):
+        for codes, steps, _, members in self._levels(features, len(labels)):
             # A group's code may equal that of a label outside it, as numbers do by chance. The names are then
             # for the labels, so this level gets none.
             twins = locate_exactly(codes, labels)

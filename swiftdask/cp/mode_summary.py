@@ -148,6 +148,7 @@ class ModeSummary:
 
     def rolled_up(self, level: Level) -> "ModeSummary":
         """Return the mode with a level's nodes for labels. A label that is in no node stands for itself."""
+        level = level.qualified(self.levels)
         alone = np.flatnonzero(level.members.sum(axis=1) == 0)
 
         def summed(rows: Floats) -> Floats:

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from swiftdask.cp.levels import Level
 from swiftdask.cp.mode_summary import MIN_PART, MIN_PRESENCE, MOSTLY, TELLING_LIFT, Leader, ModeSummary
 from swiftdask.cp.ordering import MAX_POINTS
 from swiftdask.native.arrays import Floats
@@ -64,18 +65,33 @@ def shortened(text: str, length: int) -> str:
 
 def _at_each_level(mode: ModeSummary) -> list[ModeSummary]:
     """Return the mode at each level that a title may use, finest first."""
-    views = [mode]
-    for view in map(mode.rolled_up, reversed(mode.levels)):
+    views, texts = [mode], [pd.Index(mode.text(np.arange(min(len(mode.labels), MAX_POINTS))))]
+    for level in reversed(mode.levels):
+        view = _by_nodes(mode, level)
+        # A code is no less a code for its ancestor's name, so names are judged without those.
+        plain = _by_nodes(replace(mode, levels=()), level)
+        text = pd.Index(plain.text(np.arange(len(plain.labels))))
         if mode.names is not None:
             # A bare code such as I50 says less than the name of any label under it, so it gets no lift.
-            is_bare = pd.Index(view.text(np.arange(len(view.labels)))).str.contains(_CODE)
-            view = replace(view, overall=np.where(is_bare, 0, view.overall))
+            view = replace(view, overall=np.where(text.str.contains(_CODE), 0, view.overall))
         views.append(view)
+        texts.append(text[:MAX_POINTS])
     # Identifiers tell a reader nothing, so a level of mere numbers serves only if no level has words.
-    texts = [pd.Index(view.text(np.arange(min(len(view.labels), MAX_POINTS)))) for view in views]
     if all(text.str.contains(_CODE).all() for text in texts):
         return views
     return [view for view, text in zip(views, texts, strict=True) if not text.str.isdecimal().all()]
+
+
+def _by_nodes(mode: ModeSummary, level: Level) -> ModeSummary:
+    """Return the mode added up by a level, in which a node of one label has that label's display name."""
+    view = mode.rolled_up(level)
+    if mode.names is None:
+        return view
+    labels, nodes = level.members.nonzero()
+    is_lone = np.bincount(nodes)[nodes] == 1
+    names = pd.Series(mode.names.to_numpy()[labels[is_lone]], nodes[is_lone], object)
+    names = names.reindex(range(len(view.labels)))
+    return replace(view, names=names if view.names is None else names.where(names.notna(), view.names))
 
 
 def _is_prominent(part: ModeSummary, component: int) -> bool:

@@ -186,3 +186,30 @@ def test_a_part_of_which_a_component_holds_next_to_nothing_lists_no_labels(run):
     for shown in printed, drawn, sd.report(model), model.summary().html(""):
         assert shown.count("next to none of the component") == 2
         assert not re.search("post0|award1", shown)
+
+
+def test_nodes_of_one_name_are_told_apart_by_their_ancestors():
+    paths = ["AL West Bay", "AL West Bay", "NL West Bay", "NL West Bay", "NL East Bay", "NL East Lake"]
+    tree = pd.DataFrame(map(str.split, paths), list("abcdef"), ["league", "division", "area"])
+    counts = np.kron(np.eye(3), np.full((10, 2), 9))
+    X = labelled(counts, player=range(30), team=tree.index)
+    model = sd.SWIFT(3, costs={"team": sd.costs.Hierarchy(tree)}, n_jobs=1).fit(X)
+    divisions = {"West in AL", "West in NL", "East"}
+    assert set(model.components(1, level="division").query("mode == 'team'")["label"]) == divisions
+    assert set(sd.explain(model, X, 0, level="division")["label"]) == divisions
+    titles = model.summary(level="division").overview()["title"]
+    assert set(titles) == {f"team: {name}" for name in divisions}
+    areas = model.summary(level="area").mode("team").labels.tolist()
+    assert areas == ["Bay in West in AL", "Bay in West in NL", "Bay in East", "Lake"]
+    assert "<bdi>West in NL</bdi>" in sd.report(model)
+    for names, shown in ({"West": "Pacific"}, "Pacific in NL"), ({"West in NL": "Pacific"}, "Pacific"):
+        assert f"<bdi>{shown}</bdi>" in sd.report(model, names={"division": names})
+
+
+def test_children_of_one_parent_with_one_display_name_keep_their_codes(X):
+    costs = {
+        "diagnosis": sd.costs.Hierarchy(prefixes=[1, 2], names=dict.fromkeys(["I1", "I5", "J1"], "Other"))
+    }
+    model = sd.SWIFT(2, costs=costs, max_iter=1, n_jobs=1).fit(X)
+    labels = model.summary(level=2).mode("diagnosis").labels
+    assert labels.tolist() == ["Other [I1]", "Other [I5]", "Other", "J4"]

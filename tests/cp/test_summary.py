@@ -175,3 +175,12 @@ def test_a_title_prefers_words_to_identifiers_and_large_groups_to_slight_excesse
 def test_a_part_is_held_by_its_share_and_its_amount(shares, nonzeros, is_held):
     part = ModeSummary.of("award", pd.Index(["a"]), np.array([shares]), np.array(nonzeros), is_part=True)
     assert part.is_held(0) == bool(part.leaders(0, 1)) == is_held
+
+
+def test_a_title_calls_a_node_of_one_label_by_that_labels_name():
+    summary = summary_of([[[300, 0], [300, 0], [400, 0], [0, 1000]]], team=["BRO", "LAN", "CL", "NYA"])
+    members = csr_array(np.eye(3)[[0, 0, 1, 2]])
+    level = Level("franchise", pd.Index(["Dodgers", "CLE", "NYY"]), members)
+    names = pd.Series(["Brooklyn", "Los Angeles", "Cleveland", "New York"])
+    mode = replace(summary.modes[1], names=names, levels=(level,))
+    assert replace(summary, modes=(summary.modes[0], mode)).title(0) == "team: Dodgers, Cleveland"
