@@ -28,11 +28,11 @@ def curve(mode: ModeSummary, component: int, intervals: Floats | None) -> Curve:
     loadings = mode.loadings[:, component]
     low, high = (0 * loadings, loadings) if intervals is None else intervals[:, :, component]
     smeared = loadings if mode.smeared is None else mode.smeared[:, component]
-    positions, _ = mode.curve(loadings)
+    places = mode.along(mode.curve(loadings)[0])
     heights = np.array([mode.curve(values)[1] for values in (loadings, mode.overall, smeared, low, high)])
     # An unstable component's band would flatten its curve, so the band may leave the box.
     top = min(heights.max(), 1.5 * heights[:3].max())
-    xs = 1000 * (positions - positions[0]) / np.ptp(positions)
+    xs = 1000 * (places - places[0]) / np.ptp(places)
     ours, theirs, behind, lows, highs = (
         [f"{x:.0f},{y:.1f}" for x, y in zip(xs, ys, strict=True)] for ys in 100 * (1 - heights / top)
     )

@@ -202,12 +202,15 @@ def _draw_bars(axes: Axes, mode: ModeSummary, component: int, colour: str, top: 
 
 def _draw_curve(axes: Axes, mode: ModeSummary, component: int, colour: str) -> None:
     (positions, loadings), (_, overall) = mode.curve(mode.loadings[:, component]), mode.curve(mode.overall)
+    places, named = mode.along(positions), ticks(mode)
     if mode.smeared is not None:
-        axes.fill_between(*mode.curve(mode.smeared[:, component]), color=_GREY, alpha=0.35, linewidth=0)
-    axes.fill_between(positions, loadings, color=colour, alpha=0.2, linewidth=0)
-    axes.plot(positions, loadings, color=colour, linewidth=1.2)
-    axes.plot(positions, overall, color=_GREY, linestyle="--", linewidth=0.8)
-    axes.set_xticks(ticks(mode), mode.text(ticks(mode)), fontsize=7, parse_math=False)
-    axes.set(yticks=[], xlim=(0, len(mode.labels) - 1), ylim=(0, None))
+        axes.fill_between(
+            places, mode.curve(mode.smeared[:, component])[1], color=_GREY, alpha=0.35, linewidth=0
+        )
+    axes.fill_between(places, loadings, color=colour, alpha=0.2, linewidth=0)
+    axes.plot(places, loadings, color=colour, linewidth=1.2)
+    axes.plot(places, overall, color=_GREY, linestyle="--", linewidth=0.8)
+    axes.set_xticks(mode.spacing[named], mode.text(named), fontsize=7, parse_math=False)
+    axes.set(yticks=[], xlim=(0, 1), ylim=(0, None))
     axes.spines[["top", "left", "right"]].set_visible(False)
     axes.spines["bottom"].set_color(_GREY)

@@ -101,8 +101,13 @@ def ticks(mode: ModeSummary) -> list[int]:
     """Return the positions to name on an axis: both ends, and as many between as have room."""
     last = len(mode.labels) - 1
     most = max(44 // (max(map(len, mode.text([0, last // 2, last]))) + 3), 2)
-    step = -(-last // (most - 1))
-    return [*range(0, last - step * 2 // 3, step), last]
+    # The gap is a little short, so that rounding does not skip a label that is just far enough.
+    places, gap, chosen = mode.spacing, 1 / (most - 1) - 1e-9, [0]
+    while (
+        places[following := min(int(places.searchsorted(places[chosen[-1]] + gap)), last)] <= 1 - 0.75 * gap
+    ):
+        chosen.append(following)
+    return [*chosen, last]
 
 
 def levels_of(mode: ModeSummary) -> list[Level]:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from swiftdask.cp.levels import Level
-from swiftdask.cp.ordering import MAX_POINTS, has_order
+from swiftdask.cp.ordering import MAX_POINTS, has_order, spacing
 from swiftdask.native.arrays import Array, Floats
 
 MOSTLY = 0.501
@@ -209,6 +209,15 @@ class ModeSummary:
         starts = np.arange(0, len(values), -(-len(values) // MAX_POINTS))
         lengths = np.diff(starts, append=len(values))
         return starts + (lengths - 1) / 2, np.add.reduceat(values, starts) / lengths
+
+    def along(self, positions: Sequence[int] | Array) -> Floats:
+        """Return where some positions, such as a `curve`'s, lie on the mode's axis from 0 to 1."""
+        return np.asarray(np.interp(positions, np.arange(len(self.labels)), self.spacing))
+
+    @cached_property
+    def spacing(self) -> Floats:
+        """Where each label lies on the mode's axis. Numbers and times are spaced by their values."""
+        return spacing(self.labels)
 
     def peak(self, component: int) -> Leader:
         """Return the label at which a component's `curve` is highest, with the curve's values there."""

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -87,3 +89,41 @@ def test_names_are_matched_by_label_and_may_be_partial(clinic_model, names):
 def test_names_that_fit_nothing_are_refused(clinic_model, names, message):
     with pytest.raises(ValueError, match=message):
         presented(clinic_model, names, (), show_samples=False)
+
+
+@pytest.mark.parametrize(
+    ("labels", "middle"),
+    [
+        ([1954, 1992, 2000], 38 / 46),
+        (["40", "30", "0"], 1 / 4),
+        (pd.to_datetime(["2024-01-01", "2024-01-02", "2024-01-05"]), 1 / 4),
+        (pd.PeriodIndex(["2024-01", "2024-02", "2024-04"], freq="M"), 31 / 91),
+        (pd.to_timedelta([0, 1, 4], "h"), 1 / 4),
+        (["2024-01-01", "2024-01-02", "2024-01-05"], 1 / 4),
+        (["31.12.2023", "01.01.2024", "04.01.2024"], 1 / 4),
+        ([20231231, 20240101, 20240104], 1 / 4),
+        ([202312, 202401, 202402], 1 / 2),
+        ([202351, 202352, 202401], 1 / 2),
+        (["8:00", "8:30", "10:00"], 1 / 4),
+        ([22, 23, 0], 1 / 2),
+        (["low", "mid", "high"], 1 / 2),
+    ],
+)
+def test_labels_are_spaced_by_value_where_they_have_one(labels, middle):
+    assert view_of("when", labels).spacing == pytest.approx([0, middle, 1])
+
+
+def test_curves_and_their_ticks_follow_the_spacing():
+    tensor = labelled(np.ones((2, 4)), sample=["a", "b"], year=[1950, 1951, 1990, 2000])
+    model = sd.CPAPR(1, max_iter=0).fit(tensor)
+    page = sd.report(model)
+    [points] = re.findall('<polyline points="(.*?)"', page)
+    assert re.findall(r"(\d+),", points) == ["0", "20", "800", "1000"]
+    assert re.findall(r'--at: ([\d.]+)%">(\d+)', page) == [
+        ("0.0", "1950"),
+        ("80.0", "1990"),
+        ("100.0", "2000"),
+    ]
+    [axes] = sd.plot_components(model).axes
+    assert axes.lines[0].get_xdata() == pytest.approx([0, 0.02, 0.8, 1])
+    assert axes.get_xticks() == pytest.approx([0, 0.8, 1])
