@@ -230,6 +230,10 @@ class FittedCP(BaseEstimator):  # type: ignore[misc]
     def rename(self, names: Mapping[int | str, str | None] | Sequence[str | None]) -> Self:
         """Name components. The names are saved with the model, and head its tables, plots and reports.
 
+        Once any component has a name, the columns of `transform` and `factor` are all text: the names, and
+        ``component_1`` and so on for the rest. Tables with rows for components, such as `components` and the
+        overview, keep the numbers. ``component_index()[number]`` is a component's column either way.
+
         Parameters
         ----------
         names
