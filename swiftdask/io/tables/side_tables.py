@@ -85,7 +85,8 @@ def _with_window(timeline: Timeline) -> Timeline:
     else:
         if mode.date_bin not in CALENDAR_BINS:
             raise ValueError(
-                f"window needs calendar bins, not the cycle {mode.spec}. Give along={mode.column}:day (--along)."
+                f"window needs calendar bins, not the cycle {mode.spec}. "
+                f"Give along={mode.column}:day (--along)."
             )
         start, stop = times = timeline.dates(dates.with_years_as_days(ends), None, mode)
         if times.hasnans:
