@@ -100,8 +100,8 @@ def phenotypes(
             class it is those with the class or those without, whichever are fewer but not none. `report`
             withholds figures that have little support.
         ``concentration``, ``overall_concentration``
-            The share of the component's data that its largest group holds, and that group's share of all the
-            data, if `X` is the fitted tensor.
+            The share of the component's data that its largest group holds, and that group's share of the
+            samples, if `X` is the fitted tensor.
         ``coefficient``
             The adjusted change in the log odds, or in the amount, for one standard deviation of the square
             root of a sample's share in this component.
@@ -139,7 +139,7 @@ def phenotypes(
     observed = _observed_amounts(model, tensor, rows.to_numpy(), client)
     roots = root_shares(observed)[samples]
     largest, standardised = np.where(roots.any(axis=1), roots.argmax(axis=1), -1), scale(roots)
-    concentration = _concentrations(model, tensor, observed, samples, numbers, summary.shares)
+    concentration = _concentrations(model, tensor, observed, samples, numbers)
     tables = []
     for name, outcome in described:
         regression = Regression(outcome, design, numbers)
@@ -173,14 +173,14 @@ def _observed_amounts(model: CPEstimator, tensor: Tensor, rows: Floats, client: 
 
 
 def _concentrations(
-    model: CPEstimator, tensor: Tensor, amounts: Floats, samples: Array, groups: Array, shares: Floats
+    model: CPEstimator, tensor: Tensor, amounts: Floats, samples: Array, groups: Array
 ) -> tuple[Floats, Floats]:
     """Return the components' `concentrations` in the `groups` of some samples. Any other is its own group."""
     if (tensor.modes, tensor.shape, tensor.nnz) != (model.modes_, model.shape_, model.nnz_):
-        return np.full(len(shares), np.nan), np.full(len(shares), np.nan)
+        return np.full(amounts.shape[1], np.nan), np.full(amounts.shape[1], np.nan)
     numbers = len(amounts) + np.arange(len(amounts))
     numbers[samples] = groups
-    return concentrations(amounts, numbers, shares)
+    return concentrations(amounts, numbers)
 
 
 def _ranked(table: pd.DataFrame, columns: tuple[str, ...]) -> pd.DataFrame:

@@ -24,7 +24,7 @@ Tables: TypeAlias = Mapping[str, Any]
 
 # The rows of more samples than this may be in shards, and are read only if the user asks to see them.
 _FEW_SAMPLES = 100_000
-# A group dominates a component only if its share of it is this many times its share of all the data.
+# A group dominates a component only if its share of it is this many times its share of the samples.
 _LEAST_EXCESS = 2
 
 
@@ -77,9 +77,9 @@ def dominated(summary: Summary, by_group: Iterable[tuple[str, Floats, Floats]] =
 
 
 def is_mostly_one(concentration: Any, overall: Any) -> Array:
-    """Say which components are mostly one sample or group, given its shares of them and of all the data.
+    """Say which components are mostly one sample or group, given its shares of them and of the samples.
 
-    A group that holds most of the data holds most of an ordinary component too, so it must hold far more than
+    A group with most of the samples holds most of an ordinary component too, so it must hold far more than
     its `overall` share. That is None for a single sample, whose labels may identify it however large it is.
     """
     usual = 0 if overall is None else np.nan_to_num(overall)

@@ -65,14 +65,14 @@ def with_observed_rows(factors: Sequence[Floats], exposure: Exposure | None) -> 
     return [factors[0] * denominator(exposure, factors, 0), *factors[1:]]
 
 
-def concentrations(amounts: Floats, groups: Array, shares: Floats) -> tuple[Floats, Floats]:
-    """Return the share of each component that its largest group holds, and that group's share of all data.
+def concentrations(amounts: Floats, groups: Array) -> tuple[Floats, Floats]:
+    """Return the share of each component that its largest group holds, and that group's share of samples.
 
-    `amounts` are each sample's amount of each component, and `shares` are the components' shares of the data.
+    `amounts` are each sample's amount of each component.
     """
     by_group = np.array([np.bincount(groups, np.abs(column)) for column in amounts.T], float)
     by_group /= np.maximum(by_group.sum(axis=1, keepdims=True), np.finfo(float).tiny)
-    return by_group.max(axis=1), (shares @ by_group)[by_group.argmax(axis=1)]
+    return by_group.max(axis=1), np.bincount(groups)[by_group.argmax(axis=1)] / len(groups)
 
 
 class _LoadableJob(NamedTuple):

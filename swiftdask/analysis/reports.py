@@ -156,7 +156,7 @@ def report(
         for table in given
     ]
     if groups is not None:
-        by_group.append((group_name(groups), *_concentrations(model, groups, summary.shares)))
+        by_group.append((group_name(groups), *_concentrations(model, groups)))
     mostly_one = dominated(summary, [(name or model.modes_[0], own, usual) for name, own, usual in by_group])
     withheld = [] if 0 in modes else sorted(mostly_one)
     for number in withheld:
@@ -308,14 +308,14 @@ def _by_component(table: pd.DataFrame | None, column: str, rank: int) -> Floats:
     return found
 
 
-def _concentrations(model: CPEstimator, groups: Any, shares: Floats) -> tuple[Floats, Floats]:
+def _concentrations(model: CPEstimator, groups: Any) -> tuple[Floats, Floats]:
     if model.fitted_.samples is None:
         raise ValueError(
             "The model was saved without its samples, so groups cannot be matched to them. Give the groups "
             "to bootstrap or to phenotypes, and their table to the report."
         )
     amounts = with_observed_rows(model.calibrated().factors, model.exposure_)[0]
-    return concentrations(amounts, group_numbers(groups, model.labels_[model.modes_[0]]), shares)
+    return concentrations(amounts, group_numbers(groups, model.labels_[model.modes_[0]]))
 
 
 def _member_counts(model: CPEstimator, summary: Summary) -> Array:

@@ -54,7 +54,7 @@ class Bootstrap:
         The components' titles.
     concentration, overall_concentration
         By component, the share of its data that its largest sample or group holds, and that one's share of
-        all the data. A component that is mostly one sample, or one group far beyond its overall share,
+        the samples. A component that is mostly one sample, or one group far beyond its size,
         describes no pattern, however stable it is.
     grouped_by
         The name of the groups, or nothing if single samples were drawn.
@@ -164,7 +164,7 @@ def bootstrap(
     medians = [np.median(factors, axis=0) for factors in refitted]
     consensus = model.with_factors(medians, tensor, y, client=client)
     titles = tuple(summary.overview()["title"])
-    own, overall = concentrations(original[0], numbers, summary.shares)
+    own, overall = concentrations(original[0], numbers)
     concentration = pd.Series(own, stability.index, name="concentration")
     usual = pd.Series(overall, stability.index, name="overall_concentration")
     return Bootstrap(
