@@ -73,6 +73,11 @@ class Dispatcher:
         """Release the last tasks."""
         self._started = []
 
+    def check_connection(self) -> None:
+        """Raise `ClusterError` if the client can no longer run anything."""
+        if self._client.status != "running":
+            raise ClusterError("The Dask client was closed, or has lost its scheduler.")
+
     def workers(self, *, fresh: bool = False) -> dict[str, int]:
         """Return the number of threads of each worker that can work, as of a moment ago."""
         if fresh or time.monotonic() - self._checked > _CHECK_SECONDS:
@@ -186,7 +191,7 @@ class Dispatcher:
         async def call() -> Any:
             return await start()
 
-        self._check_connection()
+        self.check_connection()
         return asyncio.run_coroutine_threadsafe(call(), self._client.loop.asyncio_loop)  # type: ignore[union-attr]
 
     def _require(self, needed: Collection[str], known: set[str]) -> None:
@@ -227,7 +232,7 @@ class Dispatcher:
         began, has_warned = time.monotonic(), False
         try:
             while not concurrent.futures.wait([pending], _CHECK_SECONDS).done:
-                self._check_connection()
+                self.check_connection()
                 if (waited := time.monotonic() - began) > max(self._patience, _STALL_SECONDS / 4):
                     raise ClusterError(
                         f"The Dask scheduler has not answered for {waited:.0f} seconds. Restart it, or allow "
@@ -242,10 +247,6 @@ class Dispatcher:
         finally:
             pending.cancel()
         return workers
-
-    def _check_connection(self) -> None:
-        if self._client.status != "running":
-            raise ClusterError("The Dask client was closed, or has lost its scheduler.")
 
 
 @dataclass(frozen=True)

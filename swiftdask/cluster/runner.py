@@ -138,6 +138,10 @@ class DaskRunner:
                 f"{error.last_attempt.exception()!r}. See the workers' logs: if they ran out of memory, "
                 "raise their limit or lower the rank."
             ) from None
+        except Exception:
+            # A client can close between any two calls, and Dask's errors for that vary.
+            self._dispatcher.check_connection()
+            raise
 
     def _note_failure(self, state: tenacity.RetryCallState) -> None:
         error = state.outcome and state.outcome.exception()

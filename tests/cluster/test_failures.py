@@ -280,3 +280,12 @@ def test_memory_stays_flat_over_300_iterations(client):
     assert np.diff(readings, axis=0).max() < 20e6
     assert tasks[1] - tasks[0] < 10  # The last round's tasks may or may not have been released yet.
     assert spans[0] == spans[1]
+
+
+def test_a_client_that_closes_between_two_rounds_is_named():
+    with local_client(n_workers=1) as client, DaskRunner(client) as on_workers:
+        assert on_workers.map(abs, [-1]) == [1]
+        assert on_workers.threads == 1  # The workers are then known, so the next round asks nothing first.
+        client.close()
+        with pytest.raises(ClusterError, match="closed"):
+            on_workers.map(abs, [-1])
