@@ -25,9 +25,9 @@ _CACHE_SHARE = 0.55
 # The factor rows that a worker is sent, their sums, and those of the last round until Dask forgets them.
 SENT_ROW_COPIES = 4
 
-# The numbers of two of glibc's settings, and the values that they get.
-_MALLOC_TRIM_THRESHOLD, _MOST_BYTES_UNRETURNED = -1, 2**24
-_MALLOC_MMAP_THRESHOLD, _LARGEST_REUSED_BYTES = -3, 2**21
+# The numbers of two of glibc's settings, and the highest values to which it would raise them by itself.
+_MALLOC_TRIM_THRESHOLD, _MOST_BYTES_UNRETURNED = -1, 2**26
+_MALLOC_MMAP_THRESHOLD, _LARGEST_REUSED_BYTES = -3, 2**25
 
 
 def driver_limit() -> int:
@@ -52,10 +52,10 @@ def array_bytes(value: Any) -> int:
 
 
 def reuse_scratch_memory() -> None:
-    """Let this process reuse a few megabytes of freed memory.
+    """Let this process reuse some freed memory.
 
     Dask's nanny by default has glibc return all but 64 kB at once. Every block would then fault its scratch
-    arrays in afresh, which costs a tenth of a pass. A threshold that the user has chosen is left alone.
+    arrays in afresh, which costs a third of a projection. A threshold that the user has chosen is left alone.
     """
     if os.environ.get("MALLOC_TRIM_THRESHOLD_") == "65536" and platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
