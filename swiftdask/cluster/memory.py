@@ -3,6 +3,7 @@
 import ctypes
 import dataclasses
 import enum
+import functools
 import os
 import pickle
 import platform
@@ -25,9 +26,12 @@ _CACHE_SHARE = 0.55
 # The factor rows that a worker is sent, their sums, and those of the last round until Dask forgets them.
 SENT_ROW_COPIES = 4
 
-# The numbers of two of glibc's settings, and the highest values to which it would raise them by itself.
-_MALLOC_TRIM_THRESHOLD, _MOST_BYTES_UNRETURNED = -1, 2**26
-_MALLOC_MMAP_THRESHOLD, _LARGEST_REUSED_BYTES = -3, 2**25
+# The numbers of glibc's settings for the most freed bytes that it keeps and the largest array that it reuses.
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
+_WITH_ROOM = {_TRIM_THRESHOLD: 2**26, _MMAP_THRESHOLD: 2**25}
+_WHEN_FULL = {_TRIM_THRESHOLD: 2**24, _MMAP_THRESHOLD: 2**21}
+# A worker counts as full from this share of its limit, which leaves time to give memory back before a pause.
+_FULL_SHARE = 0.68
 
 
 def driver_limit() -> int:
@@ -51,16 +55,25 @@ def array_bytes(value: Any) -> int:
     return sum(map(array_bytes, value)) if isinstance(value, list | tuple) else 0
 
 
-def reuse_scratch_memory() -> None:
-    """Let this process reuse some freed memory.
+def reuse_freed_memory(used_share: float) -> None:
+    """Let this process reuse freed memory, or give it back if it is using too large a share of its limit.
 
-    Dask's nanny by default has glibc return all but 64 kB at once. Every block would then fault its scratch
-    arrays in afresh, which costs a third of a projection. A threshold that the user has chosen is left alone.
+    Dask's nanny by default has glibc return all but 64 kB at once. Every block would then fault its arrays in
+    afresh, which costs a third of a large fit. But Dask counts freed memory as used, and would pause a full
+    worker for it. A threshold that the user has chosen is left alone.
     """
-    if os.environ.get("MALLOC_TRIM_THRESHOLD_") == "65536" and platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_MALLOC_TRIM_THRESHOLD, _MOST_BYTES_UNRETURNED)
-        libc.mallopt(_MALLOC_MMAP_THRESHOLD, _LARGEST_REUSED_BYTES)
+    if libc := _tunable_libc():
+        is_full = used_share > _FULL_SHARE
+        for setting, value in (_WHEN_FULL if is_full else _WITH_ROOM).items():
+            libc.mallopt(setting, value)
+        if is_full:
+            libc.malloc_trim(0)
+
+
+@functools.cache
+def _tunable_libc() -> ctypes.CDLL | None:
+    is_tunable = os.environ.get("MALLOC_TRIM_THRESHOLD_") == "65536" and platform.libc_ver()[0] == "glibc"
+    return ctypes.CDLL(None) if is_tunable else None
 
 
 class Priority(enum.IntEnum):

@@ -28,7 +28,7 @@ from swiftdask.cluster.memory import (
     Priority,
     array_bytes,
     cache_limit,
-    reuse_scratch_memory,
+    reuse_freed_memory,
 )
 from swiftdask.native.arrays import Array, Floats, Indices
 from swiftdask.runners.base import BlockWork, BoundWork, Contribution, Gathered, Result, Rows
@@ -215,9 +215,8 @@ def open_session(name: str) -> None:
                 MemoryPool(limit, worker.local_directory),
                 ThreadRunner(worker.state.nthreads),
             )
-            reuse_scratch_memory()
     session = _sessions[name] = Session(*_resources[worker], _sessions.get(name))
-    worker.loop.add_callback(_expire, worker, worker.get_current_task(), name, session)
+    worker.loop.add_callback(_watch, worker, worker.get_current_task(), name, session)
 
 
 def hold_worker(name: str) -> None:
@@ -240,9 +239,12 @@ def in_session(method: Callable[..., Result], shared: Sequence[Any], name: str, 
         return method(session, *shared, *own)
 
 
-async def _expire(worker: Any, lease: Key, name: str, session: Session) -> None:
+async def _watch(worker: Any, lease: Key, name: str, session: Session) -> None:
+    """Keep the worker's freed memory in check while a session's lease lasts, and then drop the session."""
+    limit = worker.memory_manager.memory_limit or MEMORY_LIMIT
     try:
         while lease in worker.state.tasks and worker.status.name not in ("closing", "closed"):
+            reuse_freed_memory(worker.monitor.get_process_memory() / limit)
             await asyncio.sleep(_LEASE_CHECK_SECONDS)
     finally:
         if _sessions.get(name) is session:
