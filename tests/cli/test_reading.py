@@ -122,7 +122,8 @@ def test_a_level_can_be_asked_for_and_resolutions_tried(run):
     assert "Pills" in run(f"components tree.zarr {options}").stdout
     run(f"explain tree.zarr {READ} --sample secret-07 {options} -o why.csv")
     pills = pd.read_csv("why.csv").set_index("description").loc["Pills"]
-    assert pills["observed"] == events.query("patient == 'secret-07' and drug in @drugs[::2]")["doses"].sum()
+    taken = events[(events["patient"] == "secret-07") & events["drug"].isin(drugs[::2])]
+    assert pills["observed"] == taken["doses"].sum()
     run("report tree.zarr --level 1 -o tree.html")
     assert "<h4>drug by kind" in Path("tree.html").read_text("utf-8")
 
