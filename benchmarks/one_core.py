@@ -22,8 +22,9 @@ from benchmarks.workloads import load
 
 def whole_fit(tensor, rank):
     """Time a default fit and `transform`, and Poisson CP's fit beside them."""
-    for estimator in (sd.CPAPR, sd.SWIFT):  # This compiles the kernels.
-        estimator(rank, max_iter=2, n_jobs=1).fit(tensor[: len(tensor) // 20]).transform(tensor[:2])
+    # This compiles the kernels. A slice might get another cost, and so need other kernels.
+    for estimator in (sd.CPAPR, sd.SWIFT):
+        estimator(rank, max_iter=2, n_jobs=1).fit(tensor).transform(tensor[:2])
     seconds, model = fit_time(sd.SWIFT(rank, n_jobs=1), tensor)
     yield "fit, s", seconds
     yield "iterations", model.n_iter_
