@@ -124,6 +124,8 @@ class Request:
             recorded, known, lacking = _recorded(like, side_tables)
             if recorded.get("exposure_unit") and "exposure_unit" not in given:
                 _check_same_bins(recorded["along"], given.get("along"))
+            if "decimal" in given:
+                recorded["decimal_in_doubt"] = False
             given = recorded | ({} if joined or lookups else {"on": None}) | given
         options = ReadOptions.of(**given)
         if lacking and not options.needs_spans:  # If they are needed, the reading is refused instead.

@@ -170,6 +170,28 @@ def test_appended_samples_are_read_as_the_store_s_own_were(tmp_path, saved, is_j
     assert cells(open_tensor(first.url)) == cells(grown)
 
 
+@pytest.mark.parametrize("is_joined", [False, True])
+@pytest.mark.parametrize("first", [["1.250"], ["7", "1.250"], ["1.250", "7"]])
+def test_a_decimal_mark_that_no_value_showed_decides_no_later_comma(tmp_path, saved, is_joined, first):
+    def ingest(sample, value, **options):
+        join = {"join": saved(f"p,w\n{sample},u\n", "w.csv")} if is_joined else {}
+        table, modes = saved(f"p\td\tv\n{sample}\tx\t{value}\n"), "p,d,w" if is_joined else "p,d"
+        store = sd.ingest(table, tmp_path / "x.zarr", modes, "v", append=sample != "s0", **join, **options)
+        return {key[0]: held for key, held in cells(store).items()}[sample]
+
+    for number, value in enumerate(first):
+        assert ingest(f"s{number}", value) == float(value)
+    with pytest.raises(ValueError, match=r"may mean 1250 or 1\.25"):
+        ingest("a", "1,250")
+    assert ingest("a", "1,250", decimal=",") == 1.25
+    with pytest.raises(ValueError, match=r"may mean 1250 or 1\.25"):
+        ingest("b", "1,250")
+    with pytest.raises(ValueError, match="but the decimal mark is"):
+        ingest("b", "1,5")
+    assert ingest("b", "0.5") == 0.5
+    assert ingest("c", "1,250") == 1250
+
+
 def test_termination_leaves_no_staged_rows(tmp_path):
     files = write_files(events(), tmp_path / "in")
     code = (

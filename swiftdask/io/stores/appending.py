@@ -104,6 +104,10 @@ def _joined_options(store: Side, new: Side) -> dict[str, Any]:
             f"To change it, {_START_AGAIN}."
         )
     read, settled = dict(store.attrs["read"]), new.attrs["read"]
+    if read.get("decimal") is None or (
+        read.get("decimal_in_doubt") and read["decimal"] == settled["decimal"]
+    ):
+        read["decimal_in_doubt"] = settled.get("decimal_in_doubt", False)
     for name, held in read.items():
         if name in _LEAVING_OUT and held and settled.get(name):
             read[name] = list(dict.fromkeys([*held, *settled[name]]))

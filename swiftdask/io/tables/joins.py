@@ -291,7 +291,9 @@ def join(
         cells.append(pd.Series(values).groupby(keys).agg(["size", "sum"]))
         ledgers.append(ledger)
         formats |= {mode.column: form for mode in own.read_modes if (form := own.format_of(mode.column))}
-        options = replace(options, decimal=options.decimal or own.decimal, tables=own.tables)
+        if own.parses_values:
+            options = replace(options, decimal=own.decimal, decimal_in_doubt=own.decimal_in_doubt)
+        options = replace(options, tables=own.tables)
     options = replace(options, date_format=options.date_format or formats or None)
 
     # Each table gets a column, named by the table's number, with the position of each of its cells.

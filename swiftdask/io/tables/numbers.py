@@ -24,6 +24,11 @@ def telling_numbers(texts: pd.Index) -> pd.Index:
     return texts[[int(kind.argmax()) for kind in kinds if kind.any()]]
 
 
+def shows_decimal(texts: pd.Index) -> bool:
+    """Say whether any of the texts is a number under one decimal mark alone."""
+    return bool((np.isnan(_parse(texts, ".")) != np.isnan(_parse(texts, ","))).any())
+
+
 def settle_decimal(texts: pd.Index, name: str, *, has_semicolons: bool) -> str | None:
     """Return the decimal mark that a column's texts show, or None if they have no marks.
 

@@ -20,7 +20,7 @@ _KEPT_FOR_NEW_DATA = (
     *("modes", "value", "aggregate", "skip_empty_values", "totals", "split", "wide", "on", "tables"),
     *("along", "window", "decimal", "date_format", "first_year", "timezone", "quoting"),
     *("dated_by", "undated", "whole_periods", "literal_times", "empty_as_zero", "annotations", "ignore_case"),
-    *("absent_as_zero", "exposure_unit"),
+    *("absent_as_zero", "exposure_unit", "decimal_in_doubt"),
 )
 
 
@@ -96,6 +96,9 @@ class ReadOptions:
         How text is written, where the files do not show it. `date_format` is a ``strptime`` format, or
         ``"unix"``, ``"unix-ms"`` or ``"excel"``, or a dict of those by column. Years of two digits fall in
         the hundred from `first_year`.
+    decimal_in_doubt
+        Whether `decimal` rests only on values such as ``1.250``, which either mark would explain. A reading
+        records this, so that later values such as ``1,250`` are refused unless `decimal` is given.
     timezone
         The zone whose clock bins the times that state a zone of their own, and shows those that do not.
     sheet, variable
@@ -138,6 +141,7 @@ class ReadOptions:
     literal_times: bool = False
     absent_as_zero: bool = False
     exposure_unit: float | None = None
+    decimal_in_doubt: bool = False
 
     def __post_init__(self) -> None:
         for name in ("modes", "on", "tables", "window", "dated_by", "annotations", "ignore_case"):

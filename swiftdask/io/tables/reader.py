@@ -24,7 +24,13 @@ from swiftdask.io.tables import labels as labelling
 from swiftdask.io.tables.columns import ColumnSelection
 from swiftdask.io.tables.labels import Coded, added_counts
 from swiftdask.io.tables.ledger import Ledger, marked_sums, refuse_totals
-from swiftdask.io.tables.numbers import parse_numbers, refuse_numbers, settle_decimal, telling_numbers
+from swiftdask.io.tables.numbers import (
+    parse_numbers,
+    refuse_numbers,
+    settle_decimal,
+    shows_decimal,
+    telling_numbers,
+)
 from swiftdask.io.tables.observation import Observation
 from swiftdask.io.tables.options import Mode, ReadOptions, check_limit
 from swiftdask.io.tables.side_tables import read_observation
@@ -303,15 +309,19 @@ def _with_formats(
     options: ReadOptions, telling: Mapping[str, Mapping[str, list[pd.Index]]], *, has_semicolons: bool
 ) -> ReadOptions:
     """Return the options with the decimal mark and the date formats that the telling cells show."""
-    formats, decimal = {}, options.decimal
+    formats, decimal, in_doubt = {}, options.decimal, options.decimal_in_doubt
     for column, (first, *others) in telling["dates"].items():
         if form := dates.settle_format(first.append(others).unique(), f"The column {column}"):
             formats[column] = form
-    if decimal is None and (numbers := telling["values"].get(VALUES)):
+    if (decimal is None or in_doubt) and (numbers := telling["values"].get(VALUES)):
         name = f"The column {options.value}" if options.value else "The table"
-        decimal = settle_decimal(numbers[0].append(numbers[1:]), name, has_semicolons=has_semicolons)
+        texts = numbers[0].append(numbers[1:])
+        settled = settle_decimal(texts, name, has_semicolons=has_semicolons)
+        decimal = decimal or settled
+        in_doubt = decimal is not None and not shows_decimal(texts)
     given: Any = options.date_format
-    return replace(options, decimal=decimal, date_format=(given or {}) | formats if formats else given)
+    date_format = (given or {}) | formats if formats else given
+    return replace(options, decimal=decimal, decimal_in_doubt=in_doubt, date_format=date_format)
 
 
 @dataclass(frozen=True)

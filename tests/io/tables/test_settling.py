@@ -39,6 +39,13 @@ def test_later_data_are_read_as_the_first_were_or_refused(saved):
     assert sd.read(saved("p,t,v\nb,01/02/2024,1.5\n"), like=first, decimal=".").sum() == 1.5
 
 
+def test_a_decimal_mark_that_was_only_assumed_is_not_laid_over_commas(saved):
+    first, later = sd.read(saved("p,d,v\na,x,1.250\n", "first.csv"), "p,d", "v"), saved("p;d;v\nb;x;1,250\n")
+    with pytest.raises(ValueError, match=r"may mean 1250 or 1\.25"):
+        sd.read(later, like=first)
+    assert [sd.read(later, like=first, decimal=mark).sum() for mark in ".,"] == [1250, 1.25]
+
+
 def test_a_format_that_the_data_do_not_show_is_not_kept(saved):
     read = sd.read(saved("p,t,v\na,01/01/2024,2\n"), "p,t:day", "v").attrs["read"]
     assert (read["decimal"], read["date_format"]) == (None, None)
