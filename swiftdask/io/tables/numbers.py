@@ -24,29 +24,24 @@ def telling_numbers(texts: pd.Index) -> pd.Index:
     return texts[[int(kind.argmax()) for kind in kinds if kind.any()]]
 
 
-def shows_decimal(texts: pd.Index) -> bool:
-    """Say whether any of the texts is a number under one decimal mark alone."""
-    return bool((np.isnan(_parse(texts, ".")) != np.isnan(_parse(texts, ","))).any())
-
-
-def settle_decimal(texts: pd.Index, name: str, *, has_semicolons: bool) -> str | None:
-    """Return the decimal mark that a column's texts show, or None if they have no marks.
+def settle_decimal(texts: pd.Index, name: str, *, has_semicolons: bool) -> tuple[str | None, bool]:
+    """Return the decimal mark of a column's texts, or None if they have no marks, and whether they show it.
 
     Where either would do, ``1.250`` has a decimal point, unless semicolons separate the file's cells.
     """
     texts = telling_numbers(texts)
     point, comma = _parse(texts, "."), _parse(texts, ",")
     if texts.empty:
-        return None
+        return None, False
     if np.isnan(point[0]) or np.isnan(comma[0]):
-        return "," if np.isnan(point[0]) else "."
+        return "," if np.isnan(point[0]) else ".", True
     if has_semicolons or "," in texts[0]:
         raise ValueError(
             f"{name} has {texts[0]!r}, which may mean {point[0]:.15g} or {comma[0]:.15g}. "
             "For the main table, give the decimal mark: decimal='.' or decimal=',' (--decimal). "
             f"In any table, write it as {texts[0]}0 if it has decimals, or else drop the mark from all."
         )
-    return "."
+    return ".", False
 
 
 def parse_numbers(cells: pd.Index, decimal: str | None) -> tuple[Floats, Array]:
@@ -97,7 +92,7 @@ def to_numbers(column: pd.Series, decimal: str | None = None) -> Floats:
     """
     source, has_semicolons = column.attrs.get("source", "The table"), column.attrs.get("separator") == ";"
     codes, texts = pd.factorize(column.astype("str").fillna("").str.strip())
-    decimal = decimal or settle_decimal(texts, f"{source}: {column.name}", has_semicolons=has_semicolons)
+    decimal = decimal or settle_decimal(texts, f"{source}: {column.name}", has_semicolons=has_semicolons)[0]
     numbers, _ = parse_numbers(texts, decimal)
     refuse_numbers(
         ~np.isfinite(numbers)[codes],

@@ -24,13 +24,7 @@ from swiftdask.io.tables import labels as labelling
 from swiftdask.io.tables.columns import ColumnSelection
 from swiftdask.io.tables.labels import Coded, added_counts
 from swiftdask.io.tables.ledger import Ledger, marked_sums, refuse_totals
-from swiftdask.io.tables.numbers import (
-    parse_numbers,
-    refuse_numbers,
-    settle_decimal,
-    shows_decimal,
-    telling_numbers,
-)
+from swiftdask.io.tables.numbers import parse_numbers, refuse_numbers, settle_decimal, telling_numbers
 from swiftdask.io.tables.observation import Observation
 from swiftdask.io.tables.options import Mode, ReadOptions, check_limit
 from swiftdask.io.tables.side_tables import read_observation
@@ -315,10 +309,11 @@ def _with_formats(
             formats[column] = form
     if (decimal is None or in_doubt) and (numbers := telling["values"].get(VALUES)):
         name = f"The column {options.value}" if options.value else "The table"
-        texts = numbers[0].append(numbers[1:])
-        settled = settle_decimal(texts, name, has_semicolons=has_semicolons)
+        settled, is_shown = settle_decimal(
+            numbers[0].append(numbers[1:]), name, has_semicolons=has_semicolons
+        )
         decimal = decimal or settled
-        in_doubt = decimal is not None and not shows_decimal(texts)
+        in_doubt = decimal is not None and not is_shown
     given: Any = options.date_format
     date_format = (given or {}) | formats if formats else given
     return replace(options, decimal=decimal, decimal_in_doubt=in_doubt, date_format=date_format)
