@@ -24,7 +24,8 @@ def whole_fit(tensor, rank):
     """Time a default fit and `transform`, and Poisson CP's fit beside them."""
     # This compiles the kernels. A slice might get another cost, and so need other kernels.
     for estimator in (sd.CPAPR, sd.SWIFT):
-        estimator(rank, max_iter=2, n_jobs=1).fit(tensor).transform(tensor[:2])
+        _, warmed = fit_time(estimator(rank, max_iter=2, n_jobs=1), tensor)
+        warmed.transform(tensor[:2])
     seconds, model = fit_time(sd.SWIFT(rank, n_jobs=1), tensor)
     yield "fit, s", seconds
     yield "iterations", model.n_iter_
