@@ -30,7 +30,9 @@ lint: setup
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/mypy
 
+# The tests start many processes, and each would compile the sources again where Python writes no bytecode.
 test: lint
+	$(BIN)/python -m compileall -q swiftdask
 	$(BIN)/pytest --numprocesses=2 --dist=loadfile
 
 test-lowest: | $(BIN)/uv
