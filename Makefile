@@ -31,9 +31,10 @@ lint: setup
 	$(BIN)/mypy
 
 # The tests start many processes, and each would compile the sources again where Python writes no bytecode.
+# Files keep their order: sorted by their number of tests, the slowest would come last and leave a core idle.
 test: lint
 	$(BIN)/python -m compileall -q swiftdask
-	$(BIN)/pytest --numprocesses=2 --dist=loadfile
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder
 
 test-lowest: | $(BIN)/uv
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/lowest
